@@ -1,0 +1,118 @@
+"""Checking the selector's arguments, and turning them into settings."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+
+from gradselect._data.loader import Workers
+from gradselect._data.task import CLASSIFICATION, REGRESSION
+from gradselect._ranking import Settings
+from gradselect.exceptions import GradSelectWarning
+
+
+def _is(value: Any, *words: str) -> bool:
+    return isinstance(value, str) and value in words
+
+
+def _whole(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _positive(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
+
+
+def _class_weights(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(_positive(weight) or weight == 0 for weight in value.values())
+
+
+def _splits(value: Any) -> bool:
+    return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
+
+
+_RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "n_features": (
+        "a count of at least 1, a share in (0, 1], or 'auto'",
+        lambda value: _is(value, "auto") or _whole(value, 1) or (_positive(value) and value <= 1),
+    ),
+    "task": ("'auto', 'classification' or 'regression'", lambda value: _is(value, "auto", CLASSIFICATION, REGRESSION)),
+    "class_weight": (
+        "None, 'balanced' or a dict of weights that are zero or more",
+        lambda value: value is None or _is(value, "balanced") or _class_weights(value),
+    ),
+    "cv": ("at least 2 folds, a splitter or a list of splits", lambda value: _whole(value, 2) or _splits(value)),
+    "learning_rate": (
+        "'auto' or a number in (0, 1]",
+        lambda value: _is(value, "auto") or (_positive(value) and value <= 1),
+    ),
+    "batch_size": ("'auto' or a count of at least 2", lambda value: _is(value, "auto") or _whole(value, 2)),
+    "accumulation_steps": ("'auto' or a count of at least 1", lambda value: _is(value, "auto") or _whole(value, 1)),
+    "timeout": ("a positive number of seconds", _positive),
+    "max_time": ("None or a positive number of seconds", lambda value: value is None or _positive(value)),
+    "num_workers": ("a count of 0 or more", lambda value: _whole(value, 0)),
+    "device": ("'auto', or a torch device or its name", lambda value: isinstance(value, str | torch.device)),
+    "verbose": ("0 or 1", lambda value: isinstance(value, bool) or _whole(value, 0)),
+    "random_state": (
+        "None, a whole number in [0, 2**32), or a NumPy RandomState or Generator",
+        lambda value: (
+            isinstance(value, np.random.RandomState | np.random.Generator | None)
+            or (_whole(value, 0) and value < 2**32)
+        ),
+    ),
+}
+
+
+def check_argument(name: str, value: Any) -> None:
+    expected, holds = _RULES[name]
+    if not holds(value):
+        raise ValueError(f"{name} must be {expected}, but is {value!r}.")
+
+
+def make_settings(arguments: Mapping[str, Any]) -> Settings:
+    for name in _RULES:
+        check_argument(name, arguments[name])
+    tuned = ("learning_rate", "batch_size", "accumulation_steps")
+    return Settings(
+        device=_resolve_device(arguments["device"]),
+        seed=_draw_seed(arguments["random_state"]),
+        workers=Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here(),
+        **{name: arguments[name] for name in tuned if not _is(arguments[name], "auto")},
+    )
+
+
+def resolve_count(n_features: float, width: int) -> int:
+    """A count or a share as a number of columns."""
+    if not isinstance(n_features, Integral):
+        return max(int(n_features * width + 1e-6), 1)
+    if n_features > width:
+        message = f"n_features={n_features} is more than the table's {width} columns, so all are kept."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+    return min(int(n_features), width)
+
+
+def _draw_seed(random_state: Any) -> int:
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))  # not from NumPy's global generator
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def _resolve_device(name: str | torch.device) -> torch.device:
+    if _is(name, "auto"):
+        for kind in ("cuda", "xpu"):
+            backend = getattr(torch, kind, None)
+            if backend is not None and backend.is_available():
+                return torch.device(kind, backend.current_device())
+        return torch.device("cpu")
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+    except Exception as error:  # torch raises a different kind for each backend
+        cause = str(error).partition("\n")[0][:200]
+        raise ValueError(f"device={name!r} can't be used here: {cause}") from error
+    return probe.device

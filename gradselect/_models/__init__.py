@@ -1,0 +1,1 @@
+"""Models: a batch and gates in, a loss and its gradients out."""

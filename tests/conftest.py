@@ -1,0 +1,14 @@
+import numpy as np
+import pytest
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def planted(rng):
+    """400 rows, more than a batch, whose target rests on the first three of 12 columns, in falling order."""
+    X = rng.normal(size=(400, 12))
+    return X, X[:, :3] @ [1.5, 1.0, 0.6] + 0.5 * rng.normal(size=400)
