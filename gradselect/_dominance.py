@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import qr
 
 from gradselect._data.scaling import Fences
 from gradselect._data.table import Table
+from gradselect._linalg import least_squares, orthonormal_basis, product
 
 _CANDIDATES = 8
 _SAMPLE_ROWS = 1000
@@ -34,7 +34,7 @@ class Dominance:
 
     def remove_from(self, table: Table) -> Table:
         basis = _basis(table.read(self.columns), self.fences, self.n_terms)
-        return replace(table, target=table.target - basis @ self.coefficients)
+        return replace(table, target=table.target - product(basis, self.coefficients))
 
 
 def find_dominance(table: Table, order: np.ndarray, fences: Fences, n_known: int) -> Dominance | None:
@@ -54,12 +54,12 @@ def find_dominance(table: Table, order: np.ndarray, fences: Fences, n_known: int
     target *= roots / spread
 
     # One factorisation gives the residual after each further column.
-    directions = qr(basis, mode="economic", check_finite=False)[0]
+    directions = orthonormal_basis(basis)
     residual, count = target, 0
     variance, typical = (target**2).mean(), np.median(np.abs(target - np.median(target, axis=0)))
     for position in range(len(candidates)):
         added = directions[:, 1 + position * n_terms :][:, :n_terms]
-        residual = residual - added @ (added.T @ residual)
+        residual = residual - product(added, product(added.T, residual))
         new_variance, new_typical = (residual**2).mean(), np.median(np.abs(residual))
         # The typical row must gain too, or one wild row that a column happens to share would do.
         if new_variance < _LEFT_OVER * variance and new_typical**2 < 2 * _LEFT_OVER * typical**2:
@@ -69,7 +69,7 @@ def find_dominance(table: Table, order: np.ndarray, fences: Fences, n_known: int
             break
     if count <= n_known:
         return None
-    coefficients = np.linalg.lstsq(basis[:, : 1 + count * n_terms], target, rcond=1e-9)[0] * spread
+    coefficients = least_squares(basis[:, : 1 + count * n_terms], target) * spread
     coefficients[0] += centre
     return Dominance(candidates[:count], fences[candidates[:count]], n_terms, coefficients, left_over)
 

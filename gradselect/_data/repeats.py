@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gradselect._data.source import BLOCK_VALUES, spans
 from gradselect._data.table import Table
+from gradselect._linalg import product
 
 # Equal rows are taken for copies only if chance would give fewer than e^-this equal pairs in the whole table.
 _CHANCE_MARGIN = 3.0
@@ -44,7 +45,7 @@ def _near_copies(table: Table, labels: np.ndarray) -> np.ndarray | None:
     norms = (values**2).sum(axis=1)
 
     def distances(rows: np.ndarray | slice) -> np.ndarray:
-        return norms[rows, None] + norms - 2 * values[rows] @ values.T
+        return norms[rows, None] + norms - 2 * product(values[rows], values.T)
 
     probes = rng.choice(len(table), _NEAR_PROBES, replace=False)
     probed = distances(probes)

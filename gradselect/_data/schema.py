@@ -8,6 +8,7 @@ from gradselect._data.scaling import Fences
 from gradselect._data.source import BLOCK_VALUES, spans, tiles
 from gradselect._data.table import Table
 from gradselect._data.targets import TargetCoder, fit_target_coder, subject_share
+from gradselect._linalg import product
 
 # Medians need no more rows than this.
 _FENCE_ROWS = 1000
@@ -64,7 +65,7 @@ def scan(table: Table, low: np.ndarray, high: np.ndarray) -> Schema:
         slope=slope,
         bend=bend,
         kurtosis=kurtosis,
-        effective_rows=float(1 / (weights @ weights)),
+        effective_rows=float(1 / (weights**2).sum()),
         code_target=coder,
         subject_share=subject_share(table, coder),
     )
@@ -100,8 +101,8 @@ class _PowerSums:
         ).T
         u = u.astype(np.float64, copy=False)
         square = u * u
-        block = [terms.sum(axis=1, keepdims=True), terms @ u, terms @ square]
-        block += [weights @ (square * u), weights @ (square * square)]
+        block = [terms.sum(axis=1, keepdims=True), product(terms, u), product(terms, square)]
+        block += [product(weights, square * u), product(weights, square * square)]
         self.sums = [old + new for old, new in zip(self.sums, block, strict=True)] if self.sums else block
 
     def summarise(self) -> tuple[np.ndarray, ...]:

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-import torch
 
 from gradselect._data.batches import Batch
+from gradselect._linalg import product
 
 WARM_UP_STEPS = 3
 _MOMENTUM = 0.5
@@ -95,8 +95,7 @@ class Gates:
 
     def _overlap(self, batch: Batch) -> np.ndarray:
         """Each column's greatest squared correlation with a stronger one."""
-        inputs = torch.from_numpy(batch.inputs)  # NumPy's product would wake threads that compete with torch's
-        products = (inputs.T @ inputs).numpy().astype(np.float64)
+        products = product(batch.inputs.T, batch.inputs).astype(np.float64)
         norms = products.diagonal() + 1e-12
         strength = np.where(self._pinned, np.inf, self._logits)
         return np.minimum((products**2 / norms / norms[:, None] * (strength > strength[:, None])).max(axis=1), 1)

@@ -1,0 +1,41 @@
+"""Every example, and every Python block in the README and the docs, runs."""
+
+import doctest
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from gradselect import _selector
+
+ROOT = Path(__file__).parents[1]
+BLOCKS = {
+    page.name: blocks
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), flags=re.DOTALL))
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", BLOCKS)
+def test_a_page_s_code_runs(page):
+    namespace = {}
+    exec("\n".join(BLOCKS[page]), namespace)
+    assert namespace["selector"].n_features_ >= 1
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_an_example_runs_and_prints_its_selection(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert "Kept, best first: " in capsys.readouterr().out
+
+
+def test_the_docstring_s_example_holds():
+    failed, attempted = doctest.testmod(_selector)
+    assert attempted
+    assert not failed
