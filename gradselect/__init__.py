@@ -1,5 +1,34 @@
 """Pick the columns of a table that matter, by gradient descent."""
 
-from gradselect._selector import GradientFeatureSelector
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["GradientFeatureSelector"]
+if TYPE_CHECKING:
+    from gradselect._privacy.declaration import Privacy
+    from gradselect._selector import GradientFeatureSelector, load
+    from gradselect._stability import stability
+    from gradselect.tuning._cv import GradientFeatureSelectorCV
+
+__all__ = ["GradientFeatureSelector", "GradientFeatureSelectorCV", "Privacy", "load", "stability"]
+
+# Names load on first use, so that `gradselect --help` needn't wait for torch.
+_HOMES = {
+    "GradientFeatureSelector": "_selector",
+    "GradientFeatureSelectorCV": "tuning._cv",
+    "Privacy": "_privacy.declaration",
+    "load": "_selector",
+    "stability": "_stability",
+}
+_MODULES = ("compat", "exceptions", "plot", "tuning")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

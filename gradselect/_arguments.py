@@ -1,8 +1,9 @@
 """Checking the selector's arguments, and turning them into settings."""
 
 import math
+import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 import torch
 from sklearn.utils import check_random_state
 
-from gradselect._data.loader import Workers
 from gradselect._data.task import CLASSIFICATION, REGRESSION
-from gradselect._ranking import Settings
+from gradselect._privacy.declaration import Privacy
+from gradselect._ranking.settings import Settings
 from gradselect.exceptions import GradSelectWarning
 
 
@@ -32,6 +33,10 @@ def _class_weights(value: Any) -> bool:
     return isinstance(value, Mapping) and all(_positive(weight) or weight == 0 for weight in value.values())
 
 
+def _many(value: Any) -> bool:
+    return isinstance(value, Collection)
+
+
 def _splits(value: Any) -> bool:
     return not isinstance(value, str) and (hasattr(value, "split") or isinstance(value, Iterable))
 
@@ -42,6 +47,21 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         lambda value: _is(value, "auto") or _whole(value, 1) or (_positive(value) and value <= 1),
     ),
     "task": ("'auto', 'classification' or 'regression'", lambda value: _is(value, "auto", CLASSIFICATION, REGRESSION)),
+    "model": (
+        "'auto', 'kernel', 'linear', 'mlp', or a function from (n_inputs, n_outputs) to a new torch module",
+        lambda value: (
+            _is(value, "auto", "kernel", "linear", "mlp")
+            or (callable(value) and not isinstance(value, torch.nn.Module))
+        ),
+    ),
+    "keep": ("None or a list of columns", lambda value: value is None or _whole(value, 0) or _many(value)),
+    "feature_groups": ("None, or a list or dict of lists of columns", lambda value: value is None or _many(value)),
+    "effort": ("a number from 0.1 to 100", lambda value: _positive(value) and 0.1 <= value <= 100),
+    "clip_norm": ("None or a positive number", lambda value: value is None or _positive(value)),
+    "privacy": ("None or a gradselect.Privacy", lambda value: isinstance(value, Privacy | None)),
+    "curvature": ("True or False", lambda value: isinstance(value, bool | np.bool_)),
+    "distributed": ("True or False", lambda value: isinstance(value, bool | np.bool_)),
+    "checkpoint": ("None or a path", lambda value: value is None or isinstance(value, str | os.PathLike)),
     "class_weight": (
         "None, 'balanced' or a dict of weights that are zero or more",
         lambda value: value is None or _is(value, "balanced") or _class_weights(value),
@@ -74,26 +94,40 @@ def check_argument(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be {expected}, but is {value!r}.")
 
 
+def check_callbacks(callbacks: Any) -> list[Callable]:
+    listed = [] if callbacks is None else list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, listed)):
+        raise ValueError(f"callbacks must be a list of functions that take a step's record, but is {callbacks!r}.")
+    return listed
+
+
 def make_settings(arguments: Mapping[str, Any]) -> Settings:
     for name in _RULES:
         check_argument(name, arguments[name])
-    tuned = ("learning_rate", "batch_size", "accumulation_steps")
+    tuned, model = ("learning_rate", "batch_size", "accumulation_steps", "effort", "clip_norm"), arguments["model"]
+    if model == "auto" and (arguments["clip_norm"] is not None or arguments["privacy"] is not None):
+        model = "linear"
+    if model == "kernel" and arguments["clip_norm"] is not None:
+        raise ValueError("clip_norm needs each row's own gradient, but the kernel model couples the rows. Use another.")
     return Settings(
         device=_resolve_device(arguments["device"]),
         seed=_draw_seed(arguments["random_state"]),
-        workers=Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here(),
+        model=model,
         **{name: arguments[name] for name in tuned if not _is(arguments[name], "auto")},
     )
 
 
-def resolve_count(n_features: float, width: int) -> int:
-    """A count or a share as a number of columns."""
+def resolve_count(n_features: float, width: int, n_kept: int) -> int:
+    """A count or a share as a number of columns, of which ``n_kept`` are kept in any case."""
     if not isinstance(n_features, Integral):
-        return max(int(n_features * width + 1e-6), 1)
+        return max(int(n_features * width + 1e-6), 1, n_kept)
+    if n_features < n_kept:
+        message = f"n_features={n_features} is fewer than the {n_kept} columns in keep, so those are kept."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
     if n_features > width:
         message = f"n_features={n_features} is more than the table's {width} columns, so all are kept."
         warnings.warn(message, GradSelectWarning, stacklevel=3)
-    return min(int(n_features), width)
+    return min(max(int(n_features), n_kept), width)
 
 
 def _draw_seed(random_state: Any) -> int:

@@ -1,6 +1,6 @@
 """The warnings and errors that gradselect raises, beside ``ValueError`` and ``TypeError`` for bad input."""
 
-__all__ = ["GradSelectWarning", "NoSignalWarning", "WorkerError"]
+__all__ = ["GradSelectWarning", "NoSignalWarning", "PeerError", "WorkerError"]
 
 
 class GradSelectWarning(UserWarning):
@@ -13,3 +13,7 @@ class NoSignalWarning(GradSelectWarning):
 
 class WorkerError(RuntimeError):
     """A worker process that loads batches raised, died or stopped answering."""
+
+
+class PeerError(RuntimeError):
+    """Another process of a distributed fit died or stopped answering."""

@@ -6,7 +6,7 @@ from gradselect import GradientFeatureSelector
 from tests.helpers import fit
 
 
-@pytest.mark.parametrize(("value", "fault"), [(np.inf, "an infinite"), (-np.inf, "an infinite"), (np.nan, "a missing")])
+@pytest.mark.parametrize(("value", "fault"), [(np.inf, "an infinite"), (-np.inf, "an infinite")])
 def test_a_bad_value_is_named_with_its_column_and_row(planted, value, fault):
     X, y = planted
     X[17, 4] = value

@@ -23,7 +23,7 @@ def test_one_fit_ranks_and_scores_every_column(planted):
 
 def test_history_is_plain_data_with_a_record_for_each_step(planted):
     history = pd.DataFrame(records := fit(*planted).history_)
-    assert {type(value) for record in records for value in record.values()} == {int, float}
+    assert {type(value) for record in records for value in record.values()} == {int, float, str, type(None)}
     assert history.step.tolist() == list(range(len(history)))
     assert (history.live_columns.iloc[0], history.live_columns.iloc[-1]) == (12, 1)
     assert history.rows_seen.is_monotonic_increasing

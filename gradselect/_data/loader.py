@@ -2,21 +2,18 @@
 
 import copy
 import inspect
-import itertools
 import multiprocessing
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
 from types import TracebackType
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from gradselect._data.batches import Batch
 from gradselect.exceptions import GradSelectWarning, WorkerError
 
 _SECONDS_TO_EXIT = 1.0
@@ -35,32 +32,31 @@ class Workers:
         return self
 
 
-class BatchLoader:
-    """An endless iterator over ``dataset[number, live_columns()]``, to be used in a ``with`` block."""
+class Loader:
+    """An iterator over ``dataset[key] for key in keys``, in order, to be used in a ``with`` block."""
 
-    def __init__(self, dataset: Any, live_columns: Callable[[], np.ndarray], workers: Workers) -> None:
+    def __init__(self, dataset: Any, keys: Iterable[Any], workers: Workers) -> None:
         self._dataset = dataset
-        self._live_columns = live_columns
+        self._keys = keys
         self._workers = workers
         self._processes: list[BaseProcess] = []
-        self._batches: Iterator[Batch] | None = None
+        self._batches: Iterator[Any] | None = None
 
-    def __enter__(self) -> "BatchLoader":
+    def __enter__(self) -> "Loader":
         return self
 
-    def __iter__(self) -> "BatchLoader":
+    def __iter__(self) -> "Loader":
         return self
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Any:
         try:
             if self._batches is None:
                 self._batches = iter(DataLoader(self._dataset, **self._options()))
-            batch = next(self._batches)
+            return next(self._batches)
         except Exception as error:
-            if not self._workers.count:
+            if isinstance(error, StopIteration) or not self._workers.count:
                 raise
             raise WorkerError(self._explain(error)) from error
-        return batch.narrowed(self._live_columns())
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         # torch reports a dead worker from a signal handler, so its error can surface anywhere in the block.
@@ -72,9 +68,8 @@ class BatchLoader:
             raise death from error
 
     def _options(self) -> dict[str, Any]:
-        live_columns = self._live_columns  # not through self: the iterator must not be part of a reference cycle
         options: dict[str, Any] = {
-            "sampler": ((number, live_columns()) for number in itertools.count()),
+            "sampler": self._keys,
             "batch_size": None,
             "collate_fn": _unchanged,
             "generator": torch.Generator(),  # or the loader would draw from torch's global one
@@ -120,7 +115,7 @@ class BatchLoader:
                 process.join()
 
 
-def _unchanged(batch: Batch) -> Batch:
+def _unchanged(batch: Any) -> Any:
     return batch
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
-from gradselect._data.source import BLOCK_VALUES, spans
+from gradselect._data.source import BLOCK_VALUES, SparseSource, positions, spans
 from gradselect._data.table import Table
 from gradselect._linalg import product
 
@@ -22,6 +22,8 @@ def find_originals(table: Table) -> np.ndarray | None:
 
     In a table of a few yes/no columns, equal rows are separate observations, so they are left alone.
     """
+    if len(table) < 2:
+        return None
     labels = table.target if table.subjects is None else np.column_stack([table.target, table.subjects])
     label_hashes = _hash_rows(labels.reshape(len(table), -1), np.random.default_rng(0))
     sets = _near_copies(table, label_hashes)
@@ -39,6 +41,7 @@ def _near_copies(table: Table, labels: np.ndarray) -> np.ndarray | None:
         return None
     rng = np.random.default_rng(0)
     values = table.read(np.sort(rng.permutation(table.source.shape[1])[:_NEAR_COLUMNS])).astype(np.float64)
+    values[np.isnan(values)] = 0
     values /= np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
     values -= values.mean(axis=0)
     values /= np.maximum(values.std(axis=0), 1e-14)
@@ -60,12 +63,14 @@ def _near_copies(table: Table, labels: np.ndarray) -> np.ndarray | None:
     ]
     ends = np.concatenate(pairs).T
     n_sets, sets = connected_components(csr_matrix((np.ones(ends.shape[1]), tuple(ends))), directed=False)
-    whole_classes = table.has_classes and n_sets < 5 * (table.target.max() + 1)
+    whole_classes = n_sets < 5 * table.n_classes
     return None if whole_classes else sets
 
 
 def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
     """A hash for each row that only its copies share."""
+    if isinstance(table.source, SparseSource):
+        return labels + _hash_sparse_rows(table.source.matrix[table.rows])
     hashes = labels.copy()
     suspects = np.arange(len(table))
     rng = np.random.default_rng(1)
@@ -85,11 +90,23 @@ def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
 
 
 def _hash_rows(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return _hash_values(values, rng.integers(2**64, size=values.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
+
+
+def _hash_sparse_rows(matrix: csr_matrix) -> np.ndarray:
+    salts = np.random.default_rng(1).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
+    running = np.zeros(matrix.nnz + 1, dtype=np.uint64)
+    np.cumsum(_hash_values(matrix.data, salts[matrix.indices]), out=running[1:])
+    return np.diff(running[matrix.indptr])
+
+
+def _hash_values(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """Zeros hash to zero, so stored ones change nothing."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
     bits ^= bits >> np.uint64(32)
-    bits *= rng.integers(2**64, size=bits.shape[1], dtype=np.uint64) | np.uint64(1)
+    bits *= salts | np.uint64(1)
     bits ^= bits >> np.uint64(29)
-    return bits.sum(axis=1, dtype=np.uint64)
+    return bits
 
 
 def _could_be_chance(distinct: Table, n_rows: int) -> bool:
@@ -101,7 +118,7 @@ def _could_be_chance(distinct: Table, n_rows: int) -> bool:
     for span in spans(n_columns, BLOCK_VALUES // len(sample)):
         if needed < 0:
             break
-        needed -= _surprise(sample.read(np.arange(span.start, span.stop)))
+        needed -= _surprise(np.nan_to_num(sample.read(positions(span))))
     return bool(needed >= 0)
 
 

@@ -12,20 +12,21 @@ def with_rare_outcomes_raised(table: Table, batch_size: int) -> Table:
 
     A quantity that is mostly one value, such as insurance claims, is treated as two classes.
     """
-    if len(table) <= batch_size:
+    strata, n_strata = strata_of(table), table.n_classes or 2
+    tallies = [np.bincount(strata, weights, n_strata) for weights in (None, table.weights)]
+    counts, totals = table.peers.sum(np.array(tallies, dtype=np.float64))
+    if counts.sum() <= batch_size:
         return table
-    strata = strata_of(table)
-    counts = np.bincount(strata)
-    expected = batch_size * np.bincount(strata, table.weights) / table.weights.sum()
+    expected = batch_size * totals / totals.sum()
     wanted = np.minimum(counts, batch_size / (2 * np.count_nonzero(counts)))
     # Judged by row counts too, so that a class that the user gave little weight keeps that weight.
-    natural = np.maximum(expected, batch_size * counts / len(table))
+    natural = np.maximum(expected, batch_size * counts / counts.sum())
     return replace(table, weights=table.weights * np.maximum(wanted[strata] / natural[strata], 1))
 
 
 def strata_of(table: Table) -> np.ndarray:
-    if table.has_classes:
-        return table.target
+    if table.n_classes or not len(table):
+        return table.target.reshape(-1).astype(np.intp, copy=False)
     unusual = (table.target != np.median(table.target, axis=0)).any(axis=1)
     return (unusual & (unusual.mean() < 0.5)).astype(np.intp)
 
@@ -42,7 +43,7 @@ class BatchSampler:
         self._weights = table.weights / self._chances
         self._size = min(batch_size, len(table))
         self._per_epoch = max(len(table) // batch_size, 1)
-        self._seed = seed
+        self._seed = [seed, table.peers.rank] if table.peers.rank else [seed]
         self._epoch = -1
 
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -58,11 +59,23 @@ class BatchSampler:
         return positions, self._weights[positions]
 
     def _shuffle(self, epoch: int) -> None:
-        rng = np.random.default_rng([self._seed, epoch])
+        rng = np.random.default_rng([*self._seed, epoch])
         order = rng.permutation(len(self._strata))
         self._order = order[np.argsort(self._strata[order], kind="stable")]
         self._ends = np.cumsum(self._chances[self._order])
         self._offset, self._epoch = rng.random(), epoch
+
+
+class PoissonSampler:
+    """Takes each row independently with one chance, as the privacy accountant assumes. A batch may be empty."""
+
+    def __init__(self, table: Table, chance: float, seed: int) -> None:
+        self._n_rows, self._chance, self._seed = len(table), chance, [seed, table.peers.rank]
+
+    def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        rng = np.random.default_rng([*self._seed, number])
+        positions = np.flatnonzero(rng.random(self._n_rows) < self._chance)
+        return positions, np.ones(len(positions))
 
 
 def _inclusion_chances(weights: np.ndarray, size: int) -> np.ndarray:

@@ -1,11 +1,14 @@
-"""The scan: all that must be known about the rows before training, as one value."""
+"""The scan: all that must be known about the inputs before training, as one value."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gradselect._data.scaling import Fences
-from gradselect._data.source import BLOCK_VALUES, spans, tiles
+from gradselect._data.source import BLOCK_VALUES, SparseSource, positions, spans, tile_width
 from gradselect._data.table import Table
 from gradselect._data.targets import TargetCoder, fit_target_coder, subject_share
 from gradselect._linalg import product
@@ -16,120 +19,143 @@ _FENCE_ROWS = 1000
 _MAX_STRETCH = 100.0
 # Columns whose random projections agree in this many dimensions and decimals are copies.
 _SKETCH_SIZE, _SKETCH_DECIMALS = 5, 4
+_SPARSE_TILE_WIDTH = 1 << 14
 
 
 @dataclass(frozen=True)
 class Schema:
     fences: Fences
     mean: np.ndarray  # of the fenced values
-    stretch: np.ndarray  # what gives them unit variance
-    constant: np.ndarray  # mask
-    spare: np.ndarray  # mask: a copy of an earlier column, up to shift and scale
-    slope: np.ndarray  # squared z-score of each column's straight-line link with the target; about 1 for noise
+    variance: np.ndarray  # of the fenced values; zero for a constant
+    twins: np.ndarray  # the first input that each equals up to shift and scale, which may be itself
+    slope: np.ndarray  # squared z-score of each input's straight-line link with the target; about 1 for noise
     bend: np.ndarray  # the same for its square, beyond the straight line
-    kurtosis: np.ndarray  # a column's evidence rests on about one row in this many
+    kurtosis: np.ndarray  # an input's evidence rests on about one row in this many
     effective_rows: float
     code_target: TargetCoder
-    subject_share: float
+    subject_share: float = 0.0
 
-    def encode(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Raw values of the given columns as float32 with zero mean and unit variance."""
-        encoded = self.fences[columns].apply(values).astype(np.float32, order="C", copy=False)
-        encoded -= self.mean[columns]
-        encoded *= self.stretch[columns]
+    def encode(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Raw values of the given inputs as float32 with zero mean and unit variance."""
+        encoded = self.fences[inputs].apply(values).astype(np.float32, order="C", copy=False)
+        encoded -= self.mean[inputs].astype(np.float32)
+        encoded *= (1 / np.maximum(np.sqrt(self.variance[inputs]), 1 / _MAX_STRETCH)).astype(np.float32)
         return encoded
+
+    def read(self, table: Table, inputs: np.ndarray) -> np.ndarray:
+        """All the table's rows of these inputs, which ascend, encoded."""
+        return self.encode(table.source.read(table.rows, inputs), inputs)
 
 
 def scan(table: Table, low: np.ndarray, high: np.ndarray) -> Schema:
-    """Read the table once. ``low`` and ``high`` bound each column."""
-    n_columns = table.source.shape[1]
+    """Read the table once. ``low`` and ``high`` bound each input."""
+    peers = table.peers
     fences = _fit_fences(table.thinned(_FENCE_ROWS), low, high)
     coder = fit_target_coder(table)
-    weights = table.weights / table.weights.sum()
-    probes = np.random.default_rng(0).standard_normal((len(table), _SKETCH_SIZE), dtype=np.float32)
-    parts = []
-    for columns, row_spans in tiles(len(table), n_columns):
-        sums = _PowerSums()
-        for rows in row_spans:
-            values = table.source.read(table.rows[rows], np.arange(columns.start, columns.stop))
-            sums.add(fences[columns].apply(values), weights[rows], coder(table.target[rows]), probes[rows])
-        parts.append(sums.summarise())
-    mean, variance, slope, bend, kurtosis, sketch = (np.concatenate(part) for part in zip(*parts, strict=True))
-    constant = variance == 0
+    weights = table.weights / peers.sum(table.weights.sum())
+    probes = np.random.default_rng(peers.rank).standard_normal((len(table), _SKETCH_SIZE), dtype=np.float32)
+
+    def terms(rows: slice) -> np.ndarray:
+        return _terms(weights[rows], coder(table.target[rows]), probes[rows])
+
+    is_sparse = all(peers.gather(isinstance(table.source, SparseSource)))
+    tiles = (_sparse_sums if is_sparse else _dense_sums)(table, fences, terms)
+    parts = [_summarise(*map(peers.sum, sums)) for sums in tiles]
+    mean, variance, slope, bend, kurtosis, marks = (np.concatenate(part) for part in zip(*parts, strict=True))
+    _, first, inverse = np.unique(marks, return_index=True, return_inverse=True)
     return Schema(
         fences=fences,
-        mean=mean.astype(np.float32),
-        stretch=(1 / np.maximum(np.sqrt(variance), 1 / _MAX_STRETCH)).astype(np.float32),
-        constant=constant,
-        spare=_later_copies(sketch) & ~constant,
+        mean=mean,
+        variance=variance,
+        twins=first[inverse],
         slope=slope,
         bend=bend,
         kurtosis=kurtosis,
-        effective_rows=float(1 / (weights**2).sum()),
+        effective_rows=float(1 / peers.sum((weights**2).sum())),
         code_target=coder,
         subject_share=subject_share(table, coder),
     )
 
 
 def _fit_fences(sample: Table, low: np.ndarray, high: np.ndarray) -> Fences:
-    parts = [
-        Fences.around(sample.source.read(sample.rows, np.arange(span.start, span.stop)), low[span], high[span])
-        for span in spans(len(low), BLOCK_VALUES // len(sample))
-    ]
-    return Fences(np.concatenate([part.centre for part in parts]), np.concatenate([part.reach for part in parts]))
+    centre, widest = np.zeros(len(low)), np.maximum(high, -low)
+    reach, seen = np.where(widest > 0, widest, 1.0), np.ones(len(low), dtype=np.uint8)
+    matrix = sample.source.matrix[sample.rows].tocsc() if isinstance(sample.source, SparseSource) else None
+    if matrix is not None:  # a column that is zero throughout the sample has the fences set above
+        seen = (np.diff(matrix.indptr) > 0).astype(np.uint8)
+    inputs = np.flatnonzero(np.any(sample.peers.gather(seen), axis=0))
+    for span in spans(len(inputs), BLOCK_VALUES // max(sample.peers.gather(len(sample)))):
+        some = inputs[span]
+        values = sample.source.read(sample.rows, some) if matrix is None else matrix[:, some].toarray()
+        fences = Fences.around(values, low[some], high[some], peers=sample.peers)
+        centre[some], reach[some] = fences.centre, fences.reach
+    return Fences(centre, reach)
 
 
-class _PowerSums:
-    """Weighted sums of the powers of fenced values ``u``, against the target ``T`` and against random probes.
-
-    Raw powers are safe here: ``u`` is centred on its median, which lies within one standard deviation of the mean.
-    """
-
-    def __init__(self) -> None:
-        self.sums: list[np.ndarray] = []
-
-    def add(self, u: np.ndarray, weights: np.ndarray, targets: np.ndarray, probes: np.ndarray) -> None:
-        # Terms, in order: w | w² |T|² | w² | √w probes | w T
-        terms = np.column_stack(
-            [
-                weights,
-                weights**2 * (targets**2).sum(axis=1),
-                weights**2,
-                np.sqrt(weights)[:, None] * probes,
-                weights[:, None] * targets,
-            ]
-        ).T
-        u = u.astype(np.float64, copy=False)
-        square = u * u
-        block = [terms.sum(axis=1, keepdims=True), product(terms, u), product(terms, square)]
-        block += [product(weights, square * u), product(weights, square * square)]
-        self.sums = [old + new for old, new in zip(self.sums, block, strict=True)] if self.sums else block
-
-    def summarise(self) -> tuple[np.ndarray, ...]:
-        """Each column's mean, variance, slope, bend, kurtosis and sketch; see ``Schema``."""
-        total, first, second, third, fourth = self.sums
-        probes, targets = slice(3, 3 + _SKETCH_SIZE), slice(3 + _SKETCH_SIZE, None)
-        mean = first[0]
-        centred = first - mean * total  # sums of (u − mean)
-        centred_square = second - 2 * mean * first + mean**2 * total  # sums of (u − mean)²
-        varies = centred_square[0] > 1e-12 * second[0]
-        variance = np.where(varies, centred_square[0], 1.0)
-        third_moment = third - 3 * mean * second[0] + 2 * mean**3
-        fourth_moment = fourth - 4 * mean * third + 6 * mean**2 * second[0] - 3 * mean**4
-
-        # Dividing by the terms' own squares keeps one lucky row of a rare column from looking significant.
-        slope = (centred[targets] ** 2).sum(axis=0) / np.maximum(centred_square[1], 1e-300)
-        skew = third_moment / variance
-        bend_variance = fourth_moment - variance**2 - skew * third_moment  # zero for a column of two values
-        bend = ((centred_square[targets] - skew * centred[targets]) ** 2).sum(axis=0)
-        bend /= total[2] * (np.abs(bend_variance) + 0.01 * variance**2)
-        sketch = (centred[probes] / np.sqrt(variance)).T
-        return mean, variance * varies, slope * varies, bend * varies, varies * fourth_moment / variance**2, sketch
+# The scan adds up powers of the fenced values u against a few terms for each row. Raw powers are safe here: u is
+# centred on its median, which lies within one standard deviation of the mean.
 
 
-def _later_copies(sketch: np.ndarray) -> np.ndarray:
-    rounded = np.round(sketch * np.where(sketch[:, :1] < 0, -1, 1), _SKETCH_DECIMALS)
-    order = np.lexsort(rounded.T)
-    spare = np.zeros(len(sketch), dtype=bool)
-    spare[order[1:]] = (rounded[order[1:]] == rounded[order[:-1]]).all(axis=1)
-    return spare
+def _terms(weights: np.ndarray, targets: np.ndarray, probes: np.ndarray) -> np.ndarray:
+    """(terms, rows), in order: w | w² |T|² | w² | √w probes | w T"""
+    squares, roots = weights**2, np.sqrt(weights)[:, None]
+    return np.column_stack(
+        [weights, squares * (targets**2).sum(axis=1), squares, roots * probes, weights[:, None] * targets]
+    ).T
+
+
+def _dense_sums(table: Table, fences: Fences, terms: Any) -> Iterator[list[np.ndarray]]:
+    """For each span of inputs: the terms' sums, their sums times u and u², and the weights' times u³ and u⁴."""
+    width = tile_width(max(table.peers.gather(len(table))), table.source.shape[1])
+    for inputs in spans(table.source.shape[1], width):
+        sums: list[Any] = [0.0] * 5
+        for rows in list(spans(len(table), BLOCK_VALUES // width)) or [slice(0, 0)]:
+            block = terms(rows)
+            u = fences[inputs].apply(table.source.read(table.rows[rows], positions(inputs))).astype(float, copy=False)
+            square = u * u
+            new = [block.sum(axis=1, keepdims=True), product(block, u), product(block, square)]
+            new += [product(block[0], np.multiply(u, square, out=u)), product(block[0], np.square(square, out=square))]
+            sums = [old + part for old, part in zip(sums, new, strict=True)]
+        yield sums
+
+
+def _sparse_sums(table: Table, fences: Fences, terms: Any) -> Iterator[list[np.ndarray]]:
+    """The same sums, as those of a table of zeros plus what each stored value changes."""
+    assert isinstance(table.source, SparseSource)
+    matrix, block = table.source.matrix[table.rows].tocsc(), np.ascontiguousarray(terms(slice(None)).T)
+    total = block.sum(axis=0)[:, None]
+    for inputs in spans(matrix.shape[1], _SPARSE_TILE_WIDTH):
+        tile = matrix[:, inputs].T  # CSR (inputs, rows)
+        owners = np.repeat(np.arange(tile.shape[0]), np.diff(tile.indptr))
+        zero = fences[inputs].apply(np.zeros(tile.shape[0], dtype=tile.dtype)).astype(float)
+        u = fences[inputs][owners].apply(tile.data).astype(float)
+        sums = [total]
+        for power, used in ((1, slice(None)), (2, slice(None)), (3, 0), (4, 0)):
+            change = sparse.csr_matrix((u**power - (zero**power)[owners], tile.indices, tile.indptr), tile.shape)
+            sums.append((change @ block[:, used]).T + total[used] * zero**power)
+        yield sums
+
+
+def _summarise(
+    total: np.ndarray, first: np.ndarray, second: np.ndarray, third: np.ndarray, fourth: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Each input's mean, variance, slope, bend and kurtosis (see ``Schema``), and a mark that only its copies share."""
+    probes, targets = slice(3, 3 + _SKETCH_SIZE), slice(3 + _SKETCH_SIZE, None)
+    mean = first[0]
+    centred = first - mean * total  # sums of (u − mean)
+    centred_square = second - 2 * mean * first + mean**2 * total  # sums of (u − mean)²
+    varies = centred_square[0] > 1e-12 * second[0] + 1e-15 * (mean != 0)
+    variance = np.where(varies, centred_square[0], 1.0)
+    third_moment = third - 3 * mean * second[0] + 2 * mean**3
+    fourth_moment = fourth - 4 * mean * third + 6 * mean**2 * second[0] - 3 * mean**4
+
+    # Dividing by the terms' own squares keeps one lucky row of a rare column from looking significant.
+    slope = (centred[targets] ** 2).sum(axis=0) / np.maximum(centred_square[1], 1e-300)
+    skew = third_moment / variance
+    bend_variance = fourth_moment - variance**2 - skew * third_moment  # zero for a column of two values
+    bend = ((centred_square[targets] - skew * centred[targets]) ** 2).sum(axis=0)
+    bend /= total[2] * (np.abs(bend_variance) + 0.01 * variance**2)
+    sketch = centred[probes] / np.sqrt(variance)
+    digits = np.round(sketch * np.where(sketch[0] < 0, -1, 1) * 10**_SKETCH_DECIMALS).astype(np.int64)
+    marks = varies * (digits * np.random.default_rng(0).integers(2**62, size=(_SKETCH_SIZE, 1))).sum(axis=0)
+    return mean, variance * varies, slope * varies, bend * varies, varies * fourth_moment / variance**2, marks

@@ -1,9 +1,11 @@
 """Sources: tables of numbers that can be read a block at a time."""
 
+import mmap
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 # Values in one block of a pass over a table. A few float64 copies of it fit in the processor's cache.
 BLOCK_VALUES = 1 << 18
@@ -21,7 +23,8 @@ class ArraySource:
     """An array or memory map, which is neither copied whole nor written to."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+        self.array = np.asarray(array)
+        self._mapped = array if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) else None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -30,12 +33,43 @@ class ArraySource:
     def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         row_run, column_run = _as_run(rows), _as_run(columns)
         if row_run is not None:
-            return self.array[row_run, columns if column_run is None else column_run]
+            block = self.array[row_run]
+            return block.take(columns, axis=1) if column_run is None else block[:, column_run]
         if column_run is not None:
             return self.array[rows, column_run]
         if self.array.flags.c_contiguous and 8 * len(columns) > self.shape[1]:
             return self.array.take(rows, axis=0).take(columns, axis=1)  # whole rows copy faster than single values
         return self.array[np.ix_(rows, columns)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker opens a memory map again, rather than receive a copy of it."""
+        mapped = self._mapped
+        if mapped is None or mapped.filename is None or mapped.mode == "c":
+            return ArraySource, (self.array,)
+        order = "C" if mapped.flags.c_contiguous else "F"
+        return _reopen, (mapped.filename, mapped.dtype, "r", mapped.offset, mapped.shape, order)
+
+
+def _reopen(*arguments: Any) -> ArraySource:
+    return ArraySource(np.memmap(*arguments))
+
+
+class SparseSource:
+    """A CSR matrix without repeated indices. Only the block that is read is made dense."""
+
+    def __init__(self, matrix: sparse.csr_matrix) -> None:
+        self.matrix = matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.matrix[rows][:, _as_run(columns) or columns].toarray()
+
+
+def source_of(values: Any) -> Source:
+    return SparseSource(values) if sparse.issparse(values) else ArraySource(values)
 
 
 def _as_run(positions: np.ndarray) -> slice | None:
@@ -51,9 +85,10 @@ def spans(length: int, step: int) -> Iterator[slice]:
         yield slice(start, min(start + step, length))
 
 
-def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, list[slice]]]:
-    """Cover a table with blocks: each span of columns, and the spans of rows to read it in."""
-    width = min(n_columns, max(BLOCK_VALUES // n_rows, 1024))
-    row_spans = list(spans(n_rows, BLOCK_VALUES // width))
-    for columns in spans(n_columns, width):
-        yield columns, row_spans
+def positions(span: slice) -> np.ndarray:
+    return np.arange(span.start, span.stop)
+
+
+def tile_width(n_rows: int, n_columns: int) -> int:
+    """How many columns a pass over a table should read at once."""
+    return min(n_columns, max(BLOCK_VALUES // max(n_rows, 1), 1024))

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gradselect._data.scaling import REACH, Fences
+from gradselect._data.scaling import REACH, Fences, pooled_bounds
 from gradselect._data.table import Table
 
 # Targets are capped further out than columns (four standard deviations), since their tails are often the point.
@@ -13,41 +13,56 @@ _TARGET_REACH = REACH * 4 / 3
 
 
 class TargetCoder(Protocol):
+    @property
+    def n_outputs(self) -> int: ...
+
     def __call__(self, target: np.ndarray) -> np.ndarray:
         """Encode some rows' targets as float64 (rows, outputs)."""
 
 
 @dataclass(frozen=True)
-class _OneHot:
+class OneHot:
     shares: np.ndarray
 
+    @property
+    def n_outputs(self) -> int:
+        return 1 if len(self.shares) == 2 else len(self.shares)  # of two classes, one indicator says all
+
     def __call__(self, target: np.ndarray) -> np.ndarray:
-        # Of two classes, one indicator says all.
-        classes = np.arange(1 if len(self.shares) == 2 else len(self.shares))
+        classes = np.arange(self.n_outputs)
         shares = self.shares[classes]
         return ((target[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
 
 
 @dataclass(frozen=True)
-class _Standardised:
+class Standardised:
     fences: Fences
     mean: np.ndarray
     factor: np.ndarray
+
+    @classmethod
+    def of(cls, fences: Fences, mean: np.ndarray, variance: np.ndarray) -> "Standardised":
+        varies = variance > 1e-24
+        return cls(fences, mean, varies / np.sqrt(np.where(varies, variance * varies.sum(), 1)))
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.mean)
 
     def __call__(self, target: np.ndarray) -> np.ndarray:
         return (self.fences.apply(target) - self.mean) * self.factor
 
 
 def fit_target_coder(table: Table) -> TargetCoder:
-    if table.has_classes:
-        totals = np.bincount(table.target, table.weights, minlength=2)
-        return _OneHot(totals / totals.sum())
-    fences = Fences.around(table.target, table.target.min(axis=0), table.target.max(axis=0), _TARGET_REACH)
-    fenced = fences.apply(table.target)
-    mean = np.average(fenced, axis=0, weights=table.weights)
-    variance = np.average((fenced - mean) ** 2, axis=0, weights=table.weights)
-    varies = variance > 0
-    return _Standardised(fences, mean, varies / np.sqrt(np.where(varies, variance * varies.sum(), 1)))
+    peers, target, weights = table.peers, table.target, table.weights
+    if table.n_classes:
+        totals = peers.sum(np.bincount(target, weights, minlength=table.n_classes).astype(np.float64))
+        return OneHot(totals / totals.sum())
+    bounds = pooled_bounds(target.min(axis=0, initial=np.inf), target.max(axis=0, initial=-np.inf), peers)
+    fences = Fences.around(target, *bounds, _TARGET_REACH, peers)
+    fenced, shares = fences.apply(target), weights[:, None] / peers.sum(weights.sum())
+    mean = peers.sum((shares * fenced).sum(axis=0))
+    return Standardised.of(fences, mean, peers.sum((shares * (fenced - mean) ** 2).sum(axis=0)))
 
 
 def subject_share(table: Table, coder: TargetCoder) -> float:
@@ -57,8 +72,7 @@ def subject_share(table: Table, coder: TargetCoder) -> float:
     order = np.argsort(table.subjects, kind="stable")
     pairs = np.flatnonzero(np.diff(table.subjects[order]) == 0)
     pairs = pairs[:: 1 + len(pairs) // 10_000]
-    if not len(pairs):
-        return 0.0
     differences = coder(table.target[order[pairs]]) - coder(table.target[order[pairs + 1]])
-    within = np.average((differences**2).sum(axis=1), weights=table.weights[order[pairs]]) / 2
-    return float(max(1 - within, 0.0))
+    weights = table.weights[order[pairs]]
+    within, total = table.peers.sum([(weights * (differences**2).sum(axis=1)).sum() / 2, weights.sum()])
+    return float(max(1 - within / total, 0.0)) if total else 0.0

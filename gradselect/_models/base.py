@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -18,11 +18,25 @@ class Contribution:
 
     sums: Mapping[str, torch.Tensor | None]
     weight: float
+    clip_norm: float | None = None  # set if no row added more than this to the gradients
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """A step's gradients, with one row for each live input."""
+
+    gates: torch.Tensor
+    own: torch.Tensor  # of the parameters that meet the inputs; the gates', if the model has none
 
 
 class Model(Protocol):
     def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
-        """The loss, its gradient in the gates, and its gradients in the model's own parameters."""
+        """The loss and its gradients. ``gates`` has one value for each of the batch's inputs."""
 
-    def update(self, gradients: Mapping[str, torch.Tensor]) -> None:
+    def update(self, means: Mapping[str, torch.Tensor], inputs: np.ndarray, gates: np.ndarray) -> Gradients:
         """Move the model's own parameters, given a step's mean gradients."""
+
+    def state(self) -> dict[str, Any]:
+        """All that ``update`` changes, as arrays and plain values."""
+
+    def restore(self, state: Mapping[str, Any]) -> None: ...

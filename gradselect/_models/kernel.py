@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch
-from gradselect._models.base import GATES, LOSS, Contribution
+from gradselect._data.batches import Batch, as_evidence
+from gradselect._models.base import GATES, LOSS, Contribution, Gradients
 
 # The weight of the straight-line kernel beside the Gaussian one, which alone extrapolates badly.
 LINEAR = 0.5
@@ -50,17 +51,35 @@ class KernelModel:
             "subject_noise": _Dial(10.0, 0.3, 30.0),  # θ
         }
 
-    def update(self, gradients: Mapping[str, torch.Tensor]) -> None:
+    def state(self) -> dict[str, Any]:
+        return {name: dial.value for name, dial in self.dials.items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
         for name, dial in self.dials.items():
-            if name in gradients:
-                dial.turn(float(gradients[name]))
+            dial.value = state[name]
+
+    def update(self, means: Mapping[str, torch.Tensor], inputs: np.ndarray, gates: np.ndarray) -> Gradients:
+        for name, dial in self.dials.items():
+            dial.turn(float(means[name]))
+        return Gradients(means[GATES], means[GATES])
 
     def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
-        """Gradients in the gates themselves, and in the logarithms of the dials."""
-        Z, T = torch.as_tensor(batch.inputs, device=self.device), torch.as_tensor(batch.targets, device=self.device)
+        """Within the batch its weights count as evidence; against other batches, as they are."""
+        if not batch.weights.any():
+            return self.likelihood(batch, gates)
+        evidence = as_evidence(batch.weights)
+        part = self.likelihood(replace(batch, weights=evidence), gates)
+        scale = float(batch.weights.sum() / evidence.sum())
+        sums = {name: scale * value for name, value in part.sums.items() if value is not None}
+        return Contribution(sums, scale * part.weight)
+
+    def likelihood(self, batch: Batch, gates: np.ndarray) -> Contribution:
+        """Gradients in the gates themselves, and in the logarithms of the dials. A weight of 2 is a row twice."""
+        Z, T = torch.as_tensor(batch.values, device=self.device), torch.as_tensor(batch.targets, device=self.device)
         weight = float(batch.weights.sum(dtype=np.float64))
+        sums = dict.fromkeys([LOSS, *self.dials], Z.new_zeros(()))
         if not batch.targets[batch.weights > 0].any():
-            return Contribution({**dict.fromkeys([LOSS, *self.dials]), GATES: Z.new_zeros(len(gates))}, 0.0)
+            return Contribution(sums | {GATES: Z.new_zeros(len(gates))}, 0.0)
         noise, sharpness, subject_noise = (dial.value for dial in self.dials.values())
 
         gated = Z * Z.new_tensor(np.sqrt(gates))
@@ -83,7 +102,6 @@ class KernelModel:
         alpha = inverse @ T
         misfit = (T * alpha).sum()
         surplus = weight - len(Z)  # the rows that the weights stand for, beyond those in the batch
-        sums: dict[str, torch.Tensor | None] = dict.fromkeys(self.dials)
         sums[LOSS] = weight * (misfit / weight).log() + 2 * factor.diagonal().log().sum() + surplus * math.log(noise)
 
         dA = inverse.addmm_(alpha * (-weight / misfit), alpha.T)

@@ -1,40 +1,25 @@
-"""What watches the loop: the history, the time limit and the progress bar."""
+"""What watches the loop: the time limit, the progress bar, and the user's own functions."""
 
 import time
-from typing import Any
+from collections.abc import Callable, Sequence
 
-Record = dict[str, Any]
+import numpy as np
+
+from gradselect._training.run import Record, Run, following
 
 
 class Callback:
-    def on_start(self, stage: str, steps: int) -> None:
-        """A ranking of at most ``steps`` steps begins."""
+    def on_start(self, run: Run) -> None:
+        """A run begins."""
 
-    def on_step(self, record: Record) -> None:
+    def on_step(self, run: Run) -> None:
         """A step has ended."""
 
     def on_end(self) -> None:
-        """The ranking has ended, or failed."""
+        """The run has ended, or failed."""
 
     def wants_stop(self) -> bool:
         return False
-
-
-class History(Callback):
-    def __init__(self) -> None:
-        self.records: list[Record] = []
-        self._start = time.perf_counter()
-
-    def on_start(self, stage: str, steps: int) -> None:
-        self._rows_before = self.records[-1]["rows_seen"] if self.records else 0
-
-    def on_step(self, record: Record) -> None:
-        totals = {
-            "step": len(self.records),
-            "rows_seen": self._rows_before + record["rows_seen"],
-            "seconds": time.perf_counter() - self._start,
-        }
-        self.records.append(record | totals)
 
 
 class TimeLimit(Callback):
@@ -48,17 +33,38 @@ class TimeLimit(Callback):
 
 
 class ProgressBar(Callback):
-    def on_start(self, stage: str, steps: int) -> None:
+    def on_start(self, run: Run) -> None:
         from tqdm.auto import tqdm
 
         class Bar(tqdm):
             monitor_interval = 0  # tqdm's monitor thread would outlive the fit, and threads make forking unsafe
 
-        self._bar = Bar(desc=stage, total=steps, unit="step")
+        self._bar = Bar(desc=run.stage, total=run.n_steps, initial=run.step, unit="step")
 
-    def on_step(self, record: Record) -> None:
-        self._bar.set_postfix(columns=record["live_columns"], refresh=False)
+    def on_step(self, run: Run) -> None:
+        self._bar.set_postfix(columns=len(run.gates.live), refresh=False)
         self._bar.update()
 
     def on_end(self) -> None:
         self._bar.close()
+
+
+class Listeners(Callback):
+    """Calls the user's functions with each step's record. One that returns ``True`` stops the training."""
+
+    def __init__(self, functions: Sequence[Callable[[Record], object]]) -> None:
+        self._functions, self._stop = functions, False
+        self._total: Record | None = None
+
+    def on_start(self, run: Run) -> None:
+        for record in run.records:  # steps from before a resume
+            self._total = following(self._total, record)
+
+    def on_step(self, run: Run) -> None:
+        self._total = following(self._total, run.records[-1])
+        for function in self._functions:
+            answer = function(dict(self._total))
+            self._stop |= answer is True or answer is np.True_
+
+    def wants_stop(self) -> bool:
+        return self._stop

@@ -1,47 +1,89 @@
 """The training loop."""
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from itertools import islice
+from dataclasses import dataclass
+from itertools import count, islice
+
+import numpy as np
 
 from gradselect._data.batches import Batch
-from gradselect._models.base import GATES, LOSS, Model
+from gradselect._data.loader import Loader, Workers
+from gradselect._models.base import LOSS
+from gradselect._peers import ALONE, Peers
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._training.callbacks import Callback
-from gradselect._training.gates import WARM_UP_STEPS, Gates
+from gradselect._training.run import Record, Run
+from gradselect._training.statistics import CURVATURE, with_curvature
 
 
-def train(
-    model: Model,
-    gates: Gates,
-    batches: Iterator[Batch],
-    batches_per_step: int,
-    callbacks: Sequence[Callback],
-    stage: str,
-) -> None:
-    """Step and prune until one column is left or a callback asks to stop. ``gates`` then holds the ranking."""
-    accumulator = GradientAccumulator()
-    n_steps, rows_seen = gates.steps_left(), 0
-    with ExitStack() as endings:
-        for callback in callbacks:
-            callback.on_start(stage, n_steps)
-            endings.callback(callback.on_end)
+@dataclass
+class Trainer:
+    """Trains all runs of one fit."""
 
-        for step in range(n_steps):
-            if any(callback.wants_stop() for callback in callbacks):
-                break
-            accumulator.begin(step)
-            for batch in islice(batches, batches_per_step):
-                accumulator.add(model.gradients(batch, gates.values))
-                rows_seen += len(batch.inputs)
-            means = accumulator.finish()
+    callbacks: Sequence[Callback] = ()
+    workers: Workers = Workers()  # noqa: RUF009
+    peers: Peers = ALONE
+    curvature: bool = False
+    stopped: bool = False
 
-            if means is not None:
-                model.update(means)
-                gates.update(means[GATES].cpu().numpy())
-            if step >= WARM_UP_STEPS:
-                gates.prune(batch)
+    def should_stop(self) -> bool:
+        """Once a callback on any process has asked, this holds on all, for the rest of the fit."""
+        self.stopped = self.stopped or bool(self.peers.sum(sum(callback.wants_stop() for callback in self.callbacks)))
+        return self.stopped
 
-            loss = None if means is None else float(means[LOSS])
-            for callback in callbacks:
-                callback.on_step({"live_columns": len(gates.live), "loss": loss, "rows_seen": rows_seen})
+    def train(self, run: Run) -> Run:
+        """Step and prune until one gate is left or a callback asks to stop. ``run.gates`` then holds the ranking."""
+        accumulator, feed = GradientAccumulator(self.peers, run.noise), run.feed
+        with ExitStack() as endings:
+            for callback in self.callbacks:
+                callback.on_start(run)
+                endings.callback(callback.on_end)
+            first = max(run.step, feed.opening is not None) * feed.batches_per_step
+            keys = ((number, run.gates.inputs) for number in count(first))
+            loader = endings.enter_context(Loader(feed.maker, keys, self.workers))
+
+            while run.step < run.n_steps and not self.should_stop():
+                if run.step == 0 and feed.opening is not None:
+                    batches = feed.opening(run.gates.inputs)
+                else:
+                    batches = (batch.narrowed(run.gates.inputs) for batch in islice(loader, feed.batches_per_step))
+                run.records.append(self._step(run, batches, accumulator))
+                for callback in self.callbacks:
+                    callback.on_step(run)
+        return run
+
+    def _step(self, run: Run, batches: Iterable[Batch], accumulator: GradientAccumulator) -> Record:
+        start, gates, model, schedule = time.perf_counter(), run.gates, run.model, run.schedule
+        widths = gates.spread(gates.widths)
+        accumulator.begin(run.step)
+        for number, batch in enumerate(batches):
+            contribution = model.gradients(batch, widths)
+            if self.curvature:
+                rng = np.random.default_rng([run.step, number, self.peers.rank])
+                contribution = with_curvature(contribution, model, batch, gates, rng)
+            accumulator.add(contribution, len(batch.values))
+        means = accumulator.finish()
+
+        loss = norm = noise_scale = None
+        if means is not None:
+            gradients = model.update(means, gates.inputs, widths)
+            norm, noise_scale = run.statistics.observe(gates, gradients, means.get(CURVATURE), accumulator.n_rows)
+            rate = run.learning_rate * math.sqrt(schedule.haste(len(gates.live)))  # fewer steps, so longer ones
+            run.rule(gates, gates.collect(gradients.gates.cpu().numpy()), rate)
+            loss = float(means[LOSS]) if LOSS in means else None
+        private = run.noise is not None  # then nothing but the noisy sums may tell of the rows, not even the time
+        if schedule.drops_at(run.step) and gates.n_free > 1:
+            gates.prune(schedule.drop_count(gates.n_free), None if private else batch, self.peers)
+
+        return {
+            "stage": run.stage,
+            "live_columns": len(gates.live),
+            "loss": loss,
+            "gradient_norm": norm,
+            "noise_scale": noise_scale,
+            "rows_seen": accumulator.n_rows,
+            "seconds": None if private else time.perf_counter() - start,
+        }

@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 from gradselect._data.batches import Batch
-from gradselect._data.loader import BatchLoader, Workers
+from gradselect._data.loader import Loader, Workers
 from gradselect.exceptions import WorkerError
 from tests.helpers import fit, kept
 
 COLUMNS = np.arange(4)
+KEYS = [(number, COLUMNS) for number in range(20)]
 
 
 @dataclass
@@ -54,10 +55,12 @@ def _no_process_is_left():
 @pytest.mark.parametrize("count", [0, 2])
 def test_batches_come_in_order_with_the_columns_that_are_live_now(count):
     live = COLUMNS
-    with BatchLoader(Numbered(), lambda: live, Workers(count)) as batches:
-        assert next(batches).inputs.tolist() == [[0, 1, 2, 3]]
+    with Loader(Numbered(), ((n, live) for n in range(7)), Workers(count)) as batches:
+        assert next(batches).values.tolist() == [[0, 1, 2, 3]]
         live = np.array([1, 3])
-        assert [next(batches).inputs.tolist() for _ in range(6)] == [[[n + 1, n + 3]] for n in range(10, 70, 10)]
+        assert [batch.narrowed(live).values.tolist() for batch in batches] == [
+            [[n + 1, n + 3]] for n in range(10, 70, 10)
+        ]
 
 
 def test_the_result_is_the_same_for_any_worker_count(planted, start_method):
@@ -67,7 +70,7 @@ def test_the_result_is_the_same_for_any_worker_count(planted, start_method):
 
 
 def drain(fault, workers, pause=0.0):
-    with BatchLoader(Numbered(fault), lambda: COLUMNS, workers) as batches:
+    with Loader(Numbered(fault), KEYS, workers) as batches:
         for _ in range(10):
             next(batches)
             time.sleep(pause)
@@ -104,7 +107,7 @@ def test_without_workers_an_error_is_passed_on_as_it_is():
 
 def test_an_interrupt_passes_through_and_ends_the_workers():
     def interrupt():
-        with BatchLoader(Numbered("hang"), lambda: COLUMNS, Workers(2)) as batches:
+        with Loader(Numbered("hang"), KEYS, Workers(2)) as batches:
             next(batches)
             raise KeyboardInterrupt
 

@@ -8,7 +8,9 @@ from gradselect._data.table import Table
 def table_of(classes, weights=None):
     n_rows = len(classes)
     weights = np.ones(n_rows) if weights is None else weights
-    return Table(ArraySource(np.zeros((n_rows, 1))), "classification", np.arange(n_rows), classes, weights)
+    return Table(
+        ArraySource(np.zeros((n_rows, 1))), classes.max() + 1, np.arange(n_rows), classes, weights, np.arange(n_rows)
+    )
 
 
 def test_an_epoch_holds_each_row_once_and_each_batch_the_classes_evenly():

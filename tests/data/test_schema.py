@@ -2,13 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gradselect._data.intake import make_table
 from gradselect._data.schema import scan
-from gradselect._data.source import ArraySource
-
-
-def table_of(X, y, weights=None, groups=None):
-    return make_table(ArraySource(X), y, weights, groups, "auto", None)
+from tests.helpers import table_of
 
 
 def scan_of(X, y, weights=None, groups=None):

@@ -10,7 +10,7 @@ CPU = torch.device("cpu")
 
 def plain_loss(model, batch, gates, log_dials):
     """The formula of docs/method.md, written out for autograd."""
-    Z, T, weights = (torch.tensor(part) for part in (batch.inputs, batch.targets, batch.weights))
+    Z, T, weights = (torch.tensor(part) for part in (batch.values, batch.targets, batch.weights))
     noise, sharpness, subject_noise = log_dials.exp()
     C = torch.exp(-sharpness * ((Z[:, None] - Z[None]) ** 2 @ gates)) + LINEAR * (Z * gates) @ Z.T
     size = weights.sum()
@@ -25,7 +25,7 @@ def plain_loss(model, batch, gates, log_dials):
 
 
 def means(model, batch, gates):
-    contribution = model.gradients(batch, gates)
+    contribution = model.likelihood(batch, gates)
     return {name: value.numpy() / contribution.weight for name, value in contribution.sums.items() if value is not None}
 
 

@@ -1,0 +1,122 @@
+"""Data frames as one matrix of numbers: NaN where a value is missing, seconds for dates, a code for each category."""
+
+import datetime
+import re
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gradselect.exceptions import GradSelectWarning
+
+_NARROW = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
+_FRACTION = re.compile(r"\s*[-+]?\d*\.\d+\s*")
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def as_frame(X: Any) -> nw.DataFrame | None:
+    """``X`` behind narwhals, if it is a pandas, polars or pyarrow table."""
+    if hasattr(X, "iloc") and hasattr(X, "columns") and not X.columns.is_unique:
+        refuse_repeated(X.columns)
+    refuse_repeated(getattr(X, "column_names", ()))
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise ValueError("X is a lazy frame. Collect it, or pass the path of its Parquet files.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def refuse_repeated(names: Iterable[Any]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} columns are named {name!r}. Give each column a name of its own.")
+
+
+def level_codes(levels: list[Any]) -> np.ndarray:
+    """Codes that depend on each level's text alone, so that chunks and processes agree without a shared list.
+
+    They have 24 bits, which float32 holds exactly; among 10,000 levels about three pairs share one.
+    """
+    codes = {
+        level: np.nan if is_missing(level) else zlib.crc32(str(level).encode(errors="replace")) % (1 << 24)
+        for level in dict.fromkeys(levels)
+    }
+    return np.fromiter(map(codes.__getitem__, levels), np.float32, len(levels))
+
+
+def is_missing(value: Any) -> bool:
+    differs = value != value  # pandas' NA answers with itself
+    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
+
+
+def frame_values(frame: nw.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The values (rows, columns), and a mask of the categorical columns."""
+    native = frame.to_native()
+    if hasattr(native, "iloc"):  # whole-frame conversions, since a call for each of 100,000 columns is slow
+        dtypes, none = set(native.dtypes), np.zeros(frame.shape[1], dtype=bool)
+        if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return native.to_numpy(dtype=np.result_type(*dtypes)), none
+        if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+            return native.sparse.to_coo(), none
+    columns = [_column_values(series) for series in frame.iter_columns()]
+    values = np.empty(frame.shape, np.result_type(np.float32, *{column.dtype for column, _ in columns}), order="F")
+    for position, (column, _) in enumerate(columns):
+        values[:, position] = column
+    return values, np.array([categorical for _, categorical in columns], dtype=bool)
+
+
+def _column_values(series: nw.Series) -> tuple[np.ndarray, bool]:
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack or drop it.")
+    if dtype == nw.Boolean or dtype.is_float() or dtype.is_integer():
+        wanted = np.float32 if dtype in _NARROW else np.float64
+        if series.implementation.is_pandas():
+            return series.to_native().to_numpy(dtype=wanted, na_value=np.nan), False
+        numbers = series.cast(nw.Float32) if dtype == nw.Boolean else series
+        return numbers.to_numpy().astype(wanted, copy=False), False
+    if dtype == nw.Datetime or dtype == nw.Duration:
+        times = (series.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else series).to_numpy()
+        if times.dtype.kind in "mM":
+            return (times - np.zeros(1, times.dtype)) / np.timedelta64(1, "s"), False
+    items = series.to_list()
+    try:
+        levels = [level for level in dict.fromkeys(items) if not is_missing(level)]
+    except TypeError as error:
+        raise ValueError(f"Column {series.name!r} holds more than single values ({error}). Drop it.") from error
+    if dtype not in (nw.Categorical, nw.Enum):
+        meanings = {level: _as_number(level, series.name) for level in levels}
+        if dtype != nw.String and None not in meanings.values():
+            return np.array([meanings.get(item, np.nan) for item in items], dtype=np.float64), False
+        _warn_of_numbers_as_text(series.name, levels[:1000])
+    return level_codes(items), True
+
+
+def _as_number(value: Any, name: Any) -> float | None:
+    if isinstance(value, str):
+        return None
+    if isinstance(value, Real | Decimal | np.bool_):
+        return float(value)
+    if isinstance(value, datetime.date):
+        moment = (
+            value if isinstance(value, datetime.datetime) else datetime.datetime(value.year, value.month, value.day)
+        )
+        return (moment.replace(tzinfo=None) - _EPOCH).total_seconds()
+    if isinstance(value, datetime.time):
+        return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, complex):
+        raise ValueError(f"Complex data not supported in column {name!r}.")
+    return float(value.ordinal) if hasattr(value, "ordinal") else None  # pandas' periods
+
+
+def _warn_of_numbers_as_text(name: Any, levels: list[Any]) -> None:
+    if sum(bool(_FRACTION.fullmatch(str(level))) for level in levels) > max(len(levels) / 2, 10):
+        message = f"Column {name!r} holds numbers as text or among text, so it is read as categories. Convert it."
+        warnings.warn(message, GradSelectWarning, stacklevel=2)

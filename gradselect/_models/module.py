@@ -1,0 +1,116 @@
+"""The user's own ``torch.nn.Module`` behind the gates."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch.func import functional_call, grad, vmap
+
+from gradselect._data.batches import Batch
+from gradselect._models.base import Contribution, Gradients
+from gradselect._models.rowwise import Clipping, RowWiseModel, Tensors, gate_gradient, squares
+
+Factory = Callable[[int, int], torch.nn.Module]
+_RELIANCE = "reliance"
+# Rows whose separate gradients are held at once, for clipping, hold at most this many values.
+_CLIP_VALUES = 1 << 24
+_DECAY = 0.002
+
+
+class ModuleModel(RowWiseModel):
+    """Its layers are unknown, so reliance on an input is the outputs' mean squared slope in it. A dropped input reads
+    as zero. The module is a template: its parameters and buffers are held here, and passed in for each call."""
+
+    def __init__(
+        self,
+        factory: Factory,
+        inputs: np.ndarray,
+        n_outputs: int,
+        seed: int,
+        device: torch.device,
+        clipping: Clipping | None = None,
+    ) -> None:
+        super().__init__(inputs, device, clipping)
+        self._seed, self._n_outputs = seed, n_outputs
+        with self._own_state(0):
+            module = factory(len(inputs), n_outputs)
+            if not isinstance(module, torch.nn.Module):
+                raise ValueError(f"model must return a torch.nn.Module, but returned a {type(module).__name__}.")
+            self._module = copy.deepcopy(module).to(device, torch.float32).train()
+            self._module(self.tensor(np.zeros((2, len(inputs)))))  # lazy layers take their shapes
+            named = [*self._module.named_parameters(), *self._module.named_buffers()]
+            self.tensors = {f"module.{name}": tensor.detach().clone() for name, tensor in named}
+        self._names = list(self.tensors)
+        self._trained = [f"module.{name}" for name, tensor in named if tensor.requires_grad]
+
+    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+        sums = {name: torch.zeros_like(self.tensors[name]) for name in self._trained}
+        sums[_RELIANCE] = self.tensor(np.zeros(len(batch.inputs)))
+        bound = None if self.clipping is None else self.clipping.bound(len(batch.inputs))
+        if not len(batch.values):
+            return self.contribution(batch, self.tensor(batch.targets), sums, bound)
+        with self._own_state(1 + int(self.tensors.get("step", 0))):
+            live, weights, targets = self.live(batch.inputs), self.tensor(batch.weights), self.tensor(batch.targets)
+            values = weights.new_zeros(len(weights), len(self.inputs)).index_copy_(1, live, self.tensor(batch.values))
+            parameters = {name: self.tensors[name].clone().requires_grad_() for name in self._trained}
+            outputs = self._call(parameters, values.requires_grad_())
+            errors = outputs.detach() - targets
+            # One random direction among the outputs gives their summed squared slopes on average.
+            direction = torch.randint(2, (self._n_outputs,), device=self.device) * 2.0 - 1
+            (slopes,) = torch.autograd.grad(outputs, values, direction.expand_as(outputs), retain_graph=True)
+            sums[_RELIANCE] = weights @ slopes[:, live].square()
+            if bound is not None and parameters:
+                sums |= self._clipped(values.detach(), targets, weights, bound)
+            elif parameters:
+                found = torch.autograd.grad(
+                    outputs, [*parameters.values()], errors * weights[:, None], allow_unused=True
+                )
+                sums |= {name: part for name, part in zip(parameters, found, strict=True) if part is not None}
+        return self.contribution(batch, errors, sums, bound)
+
+    def update(self, means: Mapping[str, torch.Tensor], inputs: np.ndarray, gates: np.ndarray) -> Gradients:
+        self.count_step()
+        for name in self._trained:
+            self.tensors[name] = self.tensors[name] * (1 - _DECAY) + self.adam_moves(name, means[name])
+        gradient = gate_gradient(means[_RELIANCE], self.tensor(gates), 1.0)
+        return Gradients(gradient, gradient)
+
+    def _call(self, parameters: Tensors, values: torch.Tensor) -> torch.Tensor:
+        held = {name: parameters[name] if name in parameters else self.tensors[name].clone() for name in self._names}
+        outputs = functional_call(self._module, {name.partition(".")[2]: held[name] for name in held}, (values,))
+        expected, found = (len(values), self._n_outputs), tuple(getattr(outputs, "shape", ()))
+        if found != expected:
+            raise ValueError(f"The model's output has shape {found}, but the targets have shape {expected}.")
+        return outputs
+
+    def _clipped(self, values: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor, bound: float) -> Tensors:
+        def row_loss(parameters: Tensors, row: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+            return (self._call(parameters, row[None])[0] - target).square().sum() / 2
+
+        if any("BatchNorm" in type(layer).__name__ for layer in self._module.modules()):
+            raise ValueError("clip_norm needs each row's own gradient, but batch normalisation mixes the rows.")
+        parameters = {name: self.tensors[name] for name in self._trained}
+        sums = {name: torch.zeros_like(tensor) for name, tensor in parameters.items()}
+        size = max(_CLIP_VALUES // sum(tensor.numel() for tensor in parameters.values()), 1)
+        for rows, wanted, shares in zip(values.split(size), targets.split(size), weights.split(size), strict=True):
+            each = vmap(grad(row_loss), (None, 0, 0), randomness="different")(parameters, rows, wanted)
+            norms = torch.stack([squares(part.reshape(len(rows), -1)) for part in each.values()]).sum(dim=0).sqrt()
+            for name, part in each.items():
+                sums[name] += torch.tensordot(shares * (bound / (norms + 1e-6)).clamp(max=1), part, dims=1)
+        return sums
+
+    @contextmanager
+    def _own_state(self, step: int) -> Iterator[None]:
+        """Modules draw from torch's global generators, so those are seeded here, and put back afterwards."""
+        on_cpu = self.device.type == "cpu"
+        kind = {} if on_cpu else {"device_type": self.device.type}
+        with torch.random.fork_rng([] if on_cpu else [self.device], **kind), torch.inference_mode(False):  # type: ignore[arg-type]
+            seed = (self._seed + 1_000_003 * step) % 2**63
+            torch.default_generator.manual_seed(seed)
+            if not on_cpu:
+                state = torch.Generator(self.device).manual_seed(seed).get_state()
+                getattr(torch, self.device.type).set_rng_state(state, self.device)
+            with torch.enable_grad():
+                yield

@@ -1,0 +1,111 @@
+"""The processes that share a fit. Only sums and small summaries pass between them, never rows."""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from gradselect.exceptions import PeerError
+
+T = TypeVar("T")
+
+
+class Peers:
+    """A process that fits alone. With others, all must call these methods in the same order."""
+
+    rank, size = 0, 1
+
+    def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor
+
+    def sum(self, values: Any) -> Any:
+        return values
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
+        return [value]
+
+    def first(self, values: Any) -> Any:
+        """The first process's numbers; all must offer the same shape."""
+        return values
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Around work that exchanges nothing: if it fails on one process, it fails on all."""
+        try:
+            yield
+        except Exception as error:
+            self.gather(str(error))
+            raise
+        for rank, message in enumerate(self.gather(None)):
+            if message is not None:
+                raise ValueError(f"Process {rank} failed: {message}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Peers, ()  # a worker that loads batches exchanges nothing
+
+
+ALONE = Peers()
+
+
+class _Group(Peers):
+    def __init__(self, group: Any, timeout: float) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self._group, self._timeout = group, timeout
+
+    def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        total = tensor.clone(memory_format=torch.contiguous_format)
+        self._exchange(dist.all_reduce, total)
+        return total
+
+    def sum(self, values: Any) -> Any:
+        return self.sum_tensor(torch.from_numpy(np.array(values))).numpy()[()]
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        self._exchange(dist.all_gather_object, values, value)
+        return values
+
+    def first(self, values: Any) -> Any:
+        return self.sum(np.multiply(values, int(self.rank == 0)))
+
+    def _exchange(self, collective: Callable[..., Any], *arguments: Any) -> None:
+        with _explained(self._timeout):
+            collective(*arguments, group=self._group)
+
+
+@contextmanager
+def _explained(timeout: float) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PeerError(
+            f"Another process died, or didn't answer within timeout={timeout:g} seconds. "
+            "Start all processes again; with checkpoint set, they resume."
+        ) from error
+
+
+@contextmanager
+def joined(distributed: bool, device: torch.device, timeout: float) -> Iterator[Peers]:
+    """A group of this fit's own, so that its timeout and traffic leave the program's groups alone."""
+    if not distributed:
+        yield ALONE
+        return
+    if not dist.is_initialized() and "RANK" not in os.environ:
+        raise ValueError("distributed=True needs other processes. Start the script with torchrun.")
+    patience = timedelta(seconds=timeout)
+    with _explained(timeout):
+        if not dist.is_initialized():
+            dist.init_process_group("gloo", timeout=patience)  # torch can't reliably set this up twice, so it stays
+            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        group = dist.new_group(timeout=patience, backend="cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield _Group(group, timeout)
+    finally:
+        dist.destroy_process_group(group)

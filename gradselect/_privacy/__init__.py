@@ -1,0 +1,1 @@
+"""Differentially private selection. docs/privacy.md states the guarantee."""

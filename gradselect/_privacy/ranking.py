@@ -1,0 +1,93 @@
+"""A private ranking: the usual loop, with Poisson batches, clipping and noise."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gradselect._data.batches import BatchMaker
+from gradselect._data.layout import Roles, lay_out
+from gradselect._data.rows import Rows
+from gradselect._data.sampling import PoissonSampler
+from gradselect._data.task import CLASSIFICATION, REGRESSION
+from gradselect._models.curves import Curves
+from gradselect._models.rowwise import Clipping
+from gradselect._privacy import account
+from gradselect._privacy.declaration import Privacy
+from gradselect._privacy.public import declared_expansion, declared_table, noisy_schema, release_moments
+from gradselect._ranking.assembly import InParts, batches_for, row_wise_model, row_wise_run, row_wise_schedule
+from gradselect._ranking.opening import open_gates
+from gradselect._ranking.ranking import Encoding, Ranking
+from gradselect._ranking.settings import Settings
+from gradselect._training.accumulator import Noise
+from gradselect._training.checkpoint import Checkpoint
+from gradselect._training.loop import Trainer
+from gradselect._training.run import Feed
+
+# Each row's chance to be in a step. It is fixed, since the number of rows is private.
+_LINEAR_CHANCE, _NETWORK_CHANCE = 0.25, 0.04
+
+
+def declared_task(privacy: Privacy) -> str:
+    return REGRESSION if privacy.classes is None else CLASSIFICATION
+
+
+def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool) -> None:
+    privacy, model = arguments["privacy"], arguments["model"]
+    reasons = {
+        "the kernel model, whose loss couples the rows. Use model='linear' or 'mlp'": model == "kernel",
+        "your own module, whose layers may mix rows. Use model='linear' or 'mlp'": not isinstance(model, str),
+        "n_features='auto', which is chosen from exact errors. Give a count": arguments["n_features"] == "auto",
+        "a file or data set read as a stream, which can't be sampled. Pass an array, memory map or frame": streamed,
+        "weights, which would let one row count for more": weighted or arguments["class_weight"] is not None,
+        "groups: it protects one row, not one subject. Pass one row for each subject": grouped,
+    }
+    for reason, applies in reasons.items():
+        if applies:
+            raise ValueError(f"Privacy can't cover {reason}.")
+    if (privacy.classes is None) == (privacy.target_bounds is None):
+        raise ValueError("Privacy needs either classes or target_bounds, since taking them from y would reveal it.")
+    if arguments["task"] not in ("auto", declared_task(privacy)):
+        raise ValueError(f"task={arguments['task']!r}, but Privacy declares a target for {declared_task(privacy)}.")
+
+
+def draw_secrets(random_state: Any, n_earlier_releases: int) -> list[int]:
+    """Seeds for the moments' noise, the batches and the steps' noise. They are never stored."""
+    if random_state is not None and not isinstance(random_state, Integral):
+        random_state = int.from_bytes(random_state.bytes(16), "little")
+    rng = np.random.default_rng(None if random_state is None else [int(random_state), 1 + n_earlier_releases])
+    return [int.from_bytes(rng.bytes(16), "little") for _ in range(3)]
+
+
+def rank_privately(
+    rows: Rows,
+    privacy: Privacy,
+    roles: Roles,
+    settings: Settings,
+    secrets: list[int],
+    trainer: Trainer,
+    checkpoint: Checkpoint,
+) -> tuple[Ranking, list[account.Release]]:
+    peers, linear = trainer.peers, settings.model != "mlp"
+    expansion = declared_expansion(rows.header, privacy)
+    table = expansion.over(declared_table(rows, privacy, peers))
+    chance = _LINEAR_CHANCE if linear else _NETWORK_CHANCE
+    n_steps = row_wise_schedule(linear, settings).n_steps(len(np.unique(roles.gates)) - len(roles.kept))
+    moments, steps = account.plan(privacy.epsilon, privacy.delta, chance, n_steps)
+
+    released = checkpoint.recall("moments", lambda: release_moments(table, expansion, privacy, moments[0], secrets[0]))
+    schema = noisy_schema(table, expansion, privacy, released)
+    encoding = Encoding(expansion, schema, lay_out(roles, expansion, schema))
+    gates = open_gates(encoding.layout, schema, roles.kept, peers, screen=False)
+    curves = Curves.straight(len(gates.inputs)) if linear else None
+    model = row_wise_model(gates.inputs, schema, curves, Clipping(settings.clip_norm), settings)
+    expected_rows = chance * schema.effective_rows
+    n_batches = batches_for(expected_rows / peers.size, len(gates.inputs), settings)
+    feed = Feed(BatchMaker(table, schema, InParts(PoissonSampler(table, chance, secrets[1]), n_batches)), n_batches)
+    run = replace(
+        row_wise_run("ranking", model, gates, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2])
+    )
+    trainer.train(run)
+    return Ranking.after([run], roles.kept, encoding), [moments, (steps[0], chance, run.step)]

@@ -1,0 +1,31 @@
+"""The selector's arguments, checked and resolved."""
+
+from dataclasses import dataclass
+
+import torch
+
+from gradselect._models.module import Factory
+
+KERNEL_BATCH_ROWS = 320
+
+
+@dataclass(frozen=True)
+class Settings:
+    """``None`` leaves a choice to the model."""
+
+    device: torch.device
+    seed: int
+    model: str | Factory = "auto"
+    effort: float = 1.0
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    accumulation_steps: int | None = None
+    clip_norm: float | None = None
+
+    @property
+    def uses_kernel(self) -> bool:
+        return self.model in ("auto", "kernel")
+
+    @property
+    def kernel_rows(self) -> int:
+        return (self.batch_size if self.uses_kernel else None) or KERNEL_BATCH_ROWS

@@ -1,0 +1,66 @@
+"""One pass from open gates to a ranking: its fixed parts, and the state that a checkpoint holds."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gradselect._data.batches import Batch, BatchMaker
+from gradselect._models.base import Model
+from gradselect._training.accumulator import Noise
+from gradselect._training.gates import Gates, StepRule
+from gradselect._training.schedule import Schedule
+from gradselect._training.statistics import Statistics
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Feed:
+    maker: BatchMaker
+    batches_per_step: int
+    opening: Callable[[np.ndarray], Iterable[Batch]] | None = None  # the first step's batches instead, given the inputs
+
+
+@dataclass
+class Run:
+    stage: str
+    model: Model
+    gates: Gates
+    feed: Feed
+    schedule: Schedule
+    rule: StepRule
+    learning_rate: float
+    noise: Noise | None = None
+    least_steps: int = 0
+    records: list[Record] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.n_steps = max(self.schedule.n_steps(self.gates.n_free), self.least_steps)
+        self.statistics = Statistics(self.gates)
+
+    @property
+    def step(self) -> int:
+        return len(self.records)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state(),
+            "gates": dict(vars(self.gates)),
+            "statistics": self.statistics.state(),
+            "records": list(self.records),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.model.restore(state["model"])
+        self.statistics.restore(state["statistics"])
+        self.gates, self.records = Gates(**state["gates"]), list(state["records"])
+
+
+def following(total: Record | None, record: Record) -> Record:
+    """A step's record as users see it: numbered, and with the rows and seconds of those before it added."""
+    if total is None:
+        return {"step": 0} | record
+    sums = {name: total[name] + record[name] for name in ("rows_seen", "seconds") if record[name] is not None}
+    return {"step": total["step"] + 1} | record | sums

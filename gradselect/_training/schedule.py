@@ -1,0 +1,33 @@
+"""When columns drop, and how many."""
+
+import math
+from dataclasses import dataclass
+
+# The share of live gates dropped at a time. It grows with the logarithm of their number beyond _MANY_GATES.
+_DROP_SHARE, _DROP_GROWTH, _MANY_GATES, _MOST_DROP_SHARE = 0.1, 0.1, 200, 0.5
+
+
+@dataclass(frozen=True)
+class Schedule:
+    warm_up: int  # steps before the first that may drop
+    steps_per_drop: int = 1
+    effort: float = 1.0
+
+    def haste(self, n_free: int) -> float:
+        """How much faster than usual the gates are dropping."""
+        return min(
+            1 + _DROP_GROWTH / _DROP_SHARE * max(math.log(n_free / _MANY_GATES), 0), _MOST_DROP_SHARE / _DROP_SHARE
+        )
+
+    def drop_count(self, n_free: int) -> int:
+        share = min(_DROP_SHARE * self.haste(n_free) / self.effort, _MOST_DROP_SHARE)
+        return max(int(share * n_free), 1)
+
+    def drops_at(self, step: int) -> bool:
+        return step >= self.warm_up and (step - self.warm_up + 1) % self.steps_per_drop == 0
+
+    def n_steps(self, n_free: int) -> int:
+        drops = 0
+        while n_free > 1:
+            drops, n_free = drops + 1, n_free - self.drop_count(n_free)
+        return drops and self.warm_up + drops * self.steps_per_drop
