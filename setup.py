@@ -5,6 +5,14 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
+EXTRAS = {
+    "excel": ["openpyxl>=3.1"],
+    "nni": ["nni>=3.0"],
+    "optuna": ["optuna>=3.6"],
+    "parquet": ["pyarrow>=15.0"],
+    "plot": ["matplotlib>=3.7", "pandas>=2.0"],
+    "privacy": ["opacus>=1.5"],
+}
 
 setup(
     name="gradselect",
@@ -17,8 +25,15 @@ setup(
     packages=find_packages(include=["gradselect", "gradselect.*"]),
     package_data={"gradselect": ["py.typed"]},
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").splitlines(),
+    entry_points={"console_scripts": ["gradselect = gradselect._cli.main:main"]},
     extras_require={
-        "test": ["pandas>=2.0", "pytest>=8"],
+        **EXTRAS,
+        "test": [
+            *(package for extra in EXTRAS.values() for package in extra),
+            "polars>=1.20",
+            "pytest>=8",
+            "pytest-xdist",
+        ],
         "dev": ["build", "mypy", "ruff"],
     },
 )

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -104,8 +104,10 @@ class ParquetFiles:
 class ParquetStream(Stream):
     """The target, weights and groups each name a column, or hold a value for every row."""
 
-    def __init__(self, files: ParquetFiles, y: Any, sample_weight: Any, groups: Any) -> None:
-        self.files, self.columns = files, files.names
+    def __init__(
+        self, files: ParquetFiles, y: Any, sample_weight: Any, groups: Any, prepare: Callable = lambda table: table
+    ) -> None:
+        self.files, self.columns, self._prepare = files, files.names, prepare
         self._sizes = files.row_groups()
         self._arguments = [y, sample_weight, groups]
         for position, name in enumerate(("y", "sample_weight", "groups")):
@@ -124,14 +126,14 @@ class ParquetStream(Stream):
         if size > 1 and len(self._sizes) < size:
             yield from super().share(rank, size)
             return
-        yield self.open_chunk(0, self.files.schema.empty_table().select(self.columns))
+        yield self._open_chunk(0, self.files.schema.empty_table().select(self.columns))
         for start, table in self.files.tables(self.columns, rank, size):
-            rows = self.open_chunk(start, table)
+            rows = self._open_chunk(start, table)
             yield replace(rows, values=np.ascontiguousarray(rows.values))
 
-    def open_chunk(self, start: int, table: Any) -> Rows:
+    def _open_chunk(self, start: int, table: Any) -> Rows:
         arguments = [given[start : start + len(table)] if np.ndim(given) else given for given in self._arguments]
-        return open_rows(table, arguments[0], arguments[1], arguments[2], start)
+        return open_rows(self._prepare(table), arguments[0], arguments[1], arguments[2], start)
 
 
 def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:

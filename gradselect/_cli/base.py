@@ -1,0 +1,78 @@
+"""What the command asks of an input file."""
+
+import difflib
+import unicodedata
+from abc import abstractmethod
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gradselect._data.streams import Stream
+
+MOST_COLUMNS = 2_000_000
+
+
+def plain_name(name: str) -> str:
+    """A name without the differences in case, spacing and accents' encoding that people don't mean."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class InputFile(Stream):
+    """A stream of the rows that have a target, with the columns that aren't ignored."""
+
+    delimiter = ","  # for CSV output
+
+    def __init__(self, names: Sequence[str], options: Namespace) -> None:
+        self.names, self.notes = list(names), list[str]()
+        self.n_rows = self.n_without_target = 0
+        self._alike: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._alike[plain_name(name)].append(name)
+        if options.target is None:
+            raise ValueError(f"Name the column to predict with --target. The file has {some_of(names)}.")
+        self.target = self.find(options.target, "--target")
+        self.groups = None if options.groups is None else self.find(options.groups, "--groups")
+        if self.groups == self.target:
+            raise ValueError("--groups and --target name the same column.")
+        left_out = {self.target, self.groups, *self.find_all(options.ignore, "--ignore")}
+        self.keep = self.find_all(options.keep, "--keep")
+        for name in left_out.intersection(self.keep):
+            raise ValueError(f"--keep names {name!r}, which is the target, the groups, or ignored.")
+        self.candidates = [name for name in names if name not in left_out]
+        if not self.candidates:
+            raise ValueError("No column is left to choose from.")
+
+    def find(self, name: str, flag: str) -> str:
+        matches = self._alike.get(plain_name(name), [])
+        if name in matches:
+            return name
+        if len(matches) > 1:
+            raise ValueError(f"{flag} {name!r} could mean {some_of(matches)}. Spell it exactly.")
+        if not matches:
+            raise ValueError(no_such_column(name, flag, self.names))
+        return matches[0]
+
+    def find_all(self, names: Iterable[str], flag: str) -> list[str]:
+        """Names may also be joined by commas, unless a column is named just so."""
+        parts = (part for name in names for part in ([name] if plain_name(name) in self._alike else name.split(",")))
+        return [self.find(part, flag) for part in parts]
+
+    @abstractmethod
+    def cells(self, names: Sequence[str], as_written: bool) -> Iterator[list[list[Any]]]:
+        """Chunks of these columns, each a list of Python values; or of the file's own text, if asked for."""
+
+    @abstractmethod
+    def arrow_tables(self, names: Sequence[str]) -> Iterator[Any]:
+        """The same chunks as pyarrow tables of one schema."""
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    listed = ", ".join(repr(name[:60]) for name in names[:most])
+    return listed + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def no_such_column(name: str, flag: str, names: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, [other[:200] for other in names[:20_000]], 1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"The file has {some_of(names)}."
+    return f"{flag} names {name!r}, but there is no such column. {hint}"

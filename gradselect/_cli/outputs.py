@@ -1,0 +1,94 @@
+"""Writing the reduced table, in the format that its file's name asks for."""
+
+import csv
+import datetime
+import gzip
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.datasets import dump_svmlight_file
+
+from gradselect._cli.base import InputFile
+from gradselect._cli.inputs import SVMLIGHT_SUFFIXES, SvmlightInput
+from gradselect._optional import require
+
+Writer = Callable[[InputFile, Sequence[str], Path], None]
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_576, 16_384, 32_767
+
+
+def writer_for(path: Path) -> Writer:
+    """Also checks that what the format needs is installed, so that this fails before the fit."""
+    name = path.name.lower()
+    for suffix, delimiter in ((".csv", None), (".tsv", "\t")):
+        if name.removesuffix(".gz").endswith(suffix):
+            return partial(_write_text, delimiter=delimiter, opener=gzip.open if name.endswith(".gz") else open)
+    if name.endswith((".parquet", ".pq")):
+        return partial(_write_parquet, parquet=require("pyarrow.parquet", "parquet"))
+    if name.endswith(".xlsx"):
+        return partial(_write_workbook, openpyxl=require("openpyxl", "excel"))
+    if name.endswith(SVMLIGHT_SUFFIXES):
+        return write_svmlight
+    raise ValueError(f"--output {path} must end in .csv, .tsv (either with .gz), .parquet, .xlsx or .svm.")
+
+
+def _write_text(source: InputFile, names: Sequence[str], path: Path, delimiter: str | None, opener: Any) -> None:
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter or source.delimiter)
+        writer.writerow(names)
+        for columns in source.cells(names, as_written=True):
+            writer.writerows(zip(*columns, strict=True))
+
+
+def _write_parquet(source: InputFile, names: Sequence[str], path: Path, parquet: Any) -> None:
+    with ExitStack() as endings:
+        writer = None
+        for table in source.arrow_tables(names):
+            writer = writer or endings.enter_context(parquet.ParquetWriter(path, table.schema))
+            writer.write_table(table.cast(writer.schema))
+
+
+def _write_workbook(source: InputFile, names: Sequence[str], path: Path, openpyxl: Any) -> None:
+    if source.n_rows >= _SHEET_ROWS or len(names) > _SHEET_COLUMNS:
+        raise ValueError(
+            f"An xlsx sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns. Write CSV or Parquet."
+        )
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("selected")
+
+    def cell(value: Any, name: str) -> Any:
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return None
+        if isinstance(value, datetime.date | datetime.time) and getattr(value, "tzinfo", None) is None:
+            return value
+        if isinstance(value, float | Decimal) or (isinstance(value, int) and abs(value) < 10**15):
+            return value  # a spreadsheet would round a longer whole number
+        text = str(value)
+        if len(text) > _CELL_LETTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
+            raise ValueError(f"Column {name!r} has text that xlsx can't hold: {text[:60]!r}. Write CSV or Parquet.")
+        written = openpyxl.cell.WriteOnlyCell(sheet, text)
+        written.data_type = "s"  # or "=…" would become a formula
+        return written
+
+    try:
+        sheet.append(list(map(cell, names, names)))
+        for columns in source.cells(names, as_written=False):
+            for row in zip(*columns, strict=True):
+                sheet.append(list(map(cell, row, names)))
+    finally:
+        book.save(path)  # which also closes the sheet's own temporary file
+
+
+def write_svmlight(source: InputFile, names: Sequence[str], path: Path) -> None:
+    """The kept columns keep their indices."""
+    assert isinstance(source, SvmlightInput)
+    matrix = source.matrix.copy()
+    matrix.data[~np.isin(matrix.indices, np.array(names[:-1], dtype=np.intp))] = 0
+    matrix.eliminate_zeros()
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)  # as it demands
+    dump_svmlight_file(matrix, source.labels, str(path), zero_based=True)
