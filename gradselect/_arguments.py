@@ -16,6 +16,8 @@ from gradselect._privacy.declaration import Privacy
 from gradselect._ranking.settings import Settings
 from gradselect.exceptions import GradSelectWarning
 
+MODELS = ("auto", "kernel", "linear", "mlp")
+
 
 def _is(value: Any, *words: str) -> bool:
     return isinstance(value, str) and value in words
@@ -49,10 +51,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "task": ("'auto', 'classification' or 'regression'", lambda value: _is(value, "auto", CLASSIFICATION, REGRESSION)),
     "model": (
         "'auto', 'kernel', 'linear', 'mlp', or a function from (n_inputs, n_outputs) to a new torch module",
-        lambda value: (
-            _is(value, "auto", "kernel", "linear", "mlp")
-            or (callable(value) and not isinstance(value, torch.nn.Module))
-        ),
+        lambda value: _is(value, *MODELS) or (callable(value) and not isinstance(value, torch.nn.Module)),
     ),
     "keep": ("None or a list of columns", lambda value: value is None or _whole(value, 0) or _many(value)),
     "feature_groups": ("None, or a list or dict of lists of columns", lambda value: value is None or _many(value)),

@@ -106,7 +106,8 @@ class Fitting:
         ranker = Ranker(survey(table, rows.header.categorical), roles, settings, trainer)
         tall = ranker.is_tall(table)
         ranking = ranker.rank(table, "ranking", tall)
-        fitted = describe_ranking(ranking, roles, arguments["curvature"]) | {"task_": labelling.task}
+        fitted = describe_ranking(ranking, roles, arguments["curvature"])
+        fitted["task_"] = labelling.task
         if count is None:
             trainer.curvature = False
             choice = choose_count(table, folds, ranker, ranking.n_candidates, tall)

@@ -26,9 +26,9 @@ def resemblances(table: Table, encoding: Encoding, ranks: np.ndarray, n_kept: in
     speaks = (schema.variance > 0) & (common | (np.diff(owners, prepend=-1) > 0))
     best = np.argsort(ranks, kind="stable")
     references = np.flatnonzero(speaks & np.isin(owners, best[: np.clip(n_kept, _LEAST_REFERENCES, _MOST_REFERENCES)]))
-    compared = speaks & np.isin(owners, best[:_MOST_COMPARED])
-    compared[np.flatnonzero(speaks & np.isin(schema.twins, schema.twins[references]))[:_MOST_COMPARED]] = True
-    compared = np.flatnonzero(compared)
+    chosen = speaks & np.isin(owners, best[:_MOST_COMPARED])
+    chosen[np.flatnonzero(speaks & np.isin(schema.twins, schema.twins[references]))[:_MOST_COMPARED]] = True
+    compared = np.flatnonzero(chosen)
     n_rows = sample.pooled_rows()
 
     def standardised(inputs: np.ndarray) -> np.ndarray:

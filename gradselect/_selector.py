@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -21,7 +20,7 @@ from gradselect._results import Fitted
 from gradselect._sklearn_callbacks import CallbackSupportMixin, step_listeners, with_callbacks
 from gradselect._storage import PathLike
 from gradselect._summary import summary_columns
-from gradselect._transform import check_columns, kept_columns
+from gradselect._transform import check_columns, kept_columns, output_choice
 
 
 class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator):
@@ -111,6 +110,11 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     >>> GradientFeatureSelector(5, random_state=0).fit(X, y).get_support(indices=True).tolist()
     [0, 1, 2, 3, 4]
     """
+
+    ranking_: np.ndarray
+    scores_: np.ndarray
+    history_: list[dict[str, Any]]
+    gradient_stats_: dict[str, np.ndarray]
 
     def __init__(
         self,
@@ -215,8 +219,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     def transform(self, X: Any) -> Any:
         """The kept columns of ``X``, untouched. A column that ``fit`` took as target, weights or groups is left out."""
         check_is_fitted(self)
-        output = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
-        return kept_columns(self, X, output)
+        return kept_columns(self, X, output_choice(self))
 
     def set_n_features(self, n_features: int | float | str) -> "GradientFeatureSelector":
         """Keep another number of columns, without training again. The ``n_features`` parameter changes too."""
@@ -248,8 +251,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
 
     def _adopt(self, fitted: Fitted) -> None:
         for name in _saving.FITTED:
-            vars(self).pop(name, None)
-        vars(self).update({name: fitted[name] for name in _saving.FITTED if name in fitted})
+            self.__dict__.pop(name, None)
+        self.__dict__.update({name: fitted[name] for name in _saving.FITTED if name in fitted})
         self._keep_best(fitted["count"])
 
     def _keep_best(self, count: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.utils import check_array
 
 from gradselect._data.frames import as_frame
@@ -35,8 +36,12 @@ def check_columns(selector: Any, names: Sequence[Any] | None, width: int) -> Non
         )
 
 
+def output_choice(estimator: Any) -> str:
+    """What ``set_output``, or else scikit-learn's configuration, asks for."""
+    return getattr(estimator, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+
+
 def kept_columns(selector: Any, X: Any, output: str) -> Any:
-    """``output`` is scikit-learn's ``set_output`` choice."""
     kept = np.flatnonzero(selector.support_)
     if is_path(X):
         files = ParquetFiles(X)

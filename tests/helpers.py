@@ -23,3 +23,22 @@ def kept(selector):
 
 def best_first(selector):
     return np.argsort(selector.ranking_, kind="stable").tolist()
+
+
+def faint_effects(rng, n_rows=60_000, spread=0.04):
+    """The first six of 40 columns each add this spread to unit noise."""
+    X = rng.standard_normal((n_rows, 40), dtype=np.float32)
+    effects = np.column_stack([X[:, :2], X[:, 2:4] ** 2 / np.sqrt(2), np.sin(2 * X[:, 4:6]) * np.sqrt(2)])
+    return X, spread * effects.sum(axis=1) + rng.normal(size=n_rows)
+
+
+class Killed(BaseException):
+    """Stands for the end of the process."""
+
+
+def kill_at(step):
+    def callback(record):
+        if record["step"] == step:
+            raise Killed
+
+    return callback

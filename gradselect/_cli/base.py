@@ -37,8 +37,8 @@ class InputFile(Stream):
             raise ValueError("--groups and --target name the same column.")
         left_out = {self.target, self.groups, *self.find_all(options.ignore, "--ignore")}
         self.keep = self.find_all(options.keep, "--keep")
-        for name in left_out.intersection(self.keep):
-            raise ValueError(f"--keep names {name!r}, which is the target, the groups, or ignored.")
+        if clashes := [name for name in self.keep if name in left_out]:
+            raise ValueError(f"--keep names {clashes[0]!r}, which is the target, the groups, or ignored.")
         self.candidates = [name for name in names if name not in left_out]
         if not self.candidates:
             raise ValueError("No column is left to choose from.")

@@ -1,12 +1,14 @@
 """Deciding what each column of text holds, from all its cells, and refusing where that is unclear."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from gradselect._cli.base import plain_name
 from gradselect._cli.cells import CONVENTIONS, DATE, MISSING, MISSING_AMONG_NUMBERS, NUMBER, TEXT, interpret
 
 _PLAIN = re.compile(r"[-+0-9.eE\n]*")
@@ -15,6 +17,7 @@ _EITHER = re.compile(r"^.*\..*$", re.MULTILINE)
 _FLAGS = {NUMBER: "--decimal . or --decimal ,", DATE: "--dates dmy or --dates mdy"}
 # Beyond this many different words, or fewer than that many different numbers, a column of mostly words is text.
 _FEW_WORDS, _MANY_NUMBERS = 3, 10
+_MOST_WORDS = 1000
 Example = tuple[int, str]  # a line and a cell
 
 
@@ -64,8 +67,8 @@ class Column:
             if first != second:
                 needs = 1 if first is None else 0 if second is None else None
                 self.examples.setdefault((kind, needs), (first_lines[cell], cell))
-            if kind == TEXT and len(self.words) <= _FEW_WORDS:
-                self.words.add(cell)
+            if kind == TEXT and len(self.words) < _MOST_WORDS:
+                self.words.add(unicodedata.normalize("NFC", cell))
             if kind == NUMBER:
                 self.whole &= all(
                     value is None or (value.is_integer() and abs(value) < 2**53) for value in (first, second)
@@ -101,10 +104,18 @@ class Column:
             )
         self.kind = TEXT
 
+    def lookalikes(self) -> list[str]:
+        """Levels that differ only in case, spacing or a full stop. They may be slips, or as distinct as Aa and aa."""
+        plain = {word: plain_name(word).rstrip(".") for word in self.words}
+        counts = Counter(plain.values())
+        return sorted((word for word in plain if counts[plain[word]] > 1), key=lambda word: (plain[word], word))
+
     def values(self, cells: Sequence[str]) -> np.ndarray:
         """Floats with NaN for gaps, or for text, objects with None."""
         if self.kind == TEXT:
-            levels = {cell: None if self.is_gap(cell, TEXT) else cell for cell in set(cells)}
+            levels = {
+                cell: None if self.is_gap(cell, TEXT) else unicodedata.normalize("NFC", cell) for cell in set(cells)
+            }
             return np.array([levels[cell] for cell in cells], dtype=object)
         if not self.gaps and not self.convention and (plain := _plain_numbers(cells)) is not None:
             return plain[0]

@@ -82,7 +82,7 @@ class GridFile(InputFile):
 
     def _survey(self, options: Namespace) -> None:
         skipped: Counter = Counter()
-        totals, last, unnamed, labels = [], 0, set(), set[str]()
+        totals, last, unnamed = [], 0, set()
         for lines, columns in self._blocks(skipped):
             for name, column in self._columns.items():
                 column.observe(columns[self._places[name]], lines)
@@ -90,8 +90,6 @@ class GridFile(InputFile):
             totals += [
                 line for line, cell in zip(lines, columns[0], strict=True) if cell.lower().rstrip(":") in _TOTALS
             ][:2]
-            if len(labels) < 1000:
-                labels.update(columns[self._places[self.target]])
             last = lines[-1]
         if not last:
             raise ValueError(f"The file has no rows of data below its header in line {self._heading.line}.")
@@ -105,12 +103,9 @@ class GridFile(InputFile):
         for kind, words in ((TEXT, "categories"), (DATE, "dates")):
             if names := [name for name in self.candidates if self._columns[name].kind == kind]:
                 self.notes.append(f"Read as {words}: {some_of(names, 50)}.")
-        if self._columns[self.target].kind == TEXT:
-            spellings = Counter(map(plain_name, labels))
-            if alike := sorted(label for label in labels if spellings[plain_name(label)] > 1):
-                self.notes.append(
-                    f"These labels differ only in case or spacing, and count as different: {some_of(alike)}."
-                )
+        for name, column in self._columns.items():
+            if alike := column.lookalikes():
+                self.notes.append(f"In column {name!r}, these look alike but count as different: {some_of(alike, 6)}.")
 
     def _data(self, skipped: Counter) -> Iterator[Record]:
         header, width = self._heading.cells, len(self._heading.cells)

@@ -3,6 +3,7 @@
 import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -126,7 +127,7 @@ class SvmlightInput(InputFile):
     def chunks(self) -> Iterator[Rows]:
         columns = np.array(self.candidates, dtype=np.intp)
         rows = open_rows(self.matrix[:, columns], self.labels)
-        yield Rows(**vars(rows) | {"header": Header(self.candidates, rows.header.categorical)})
+        yield replace(rows, header=Header(self.candidates, rows.header.categorical))
 
     def identity(self) -> Any:
         return file_identity([self._path])

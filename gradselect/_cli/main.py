@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gradselect._text import printable
+
 
 def _count(text: str) -> int | float | str:
     try:
@@ -55,11 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     fitting.add_argument("--distributed", action="store_true", help="share the rows among torchrun's processes")
     fitting.add_argument("--timeout", type=float, default=600, help="seconds to wait for a process (default: 600)")
     return parser
-
-
-def printable(text: object) -> str:
-    """Users' text without the control characters that a terminal would act on."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
 def say(message: object) -> None:

@@ -11,12 +11,14 @@ from typing import Any
 
 from gradselect._cli.base import InputFile
 from gradselect._cli.inputs import SvmlightInput, open_input
-from gradselect._cli.main import printable, say
+from gradselect._cli.main import say
 from gradselect._cli.outputs import write_svmlight, writer_for
 from gradselect._optional import require
 from gradselect._selector import GradientFeatureSelector
 from gradselect._storage import replacing
 from gradselect._summary import summary_columns
+from gradselect._text import printable
+from gradselect.exceptions import GradSelectWarning
 
 _PRINTED_COLUMNS, _NAME_WIDTH = 100, 40
 
@@ -35,7 +37,8 @@ def select(options: Namespace) -> None:
         random_state=options.seed,
     )
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_in_flags(message)}") if leads else None  # type: ignore[assignment]
+        warnings.simplefilter("default", GradSelectWarning)
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_in_flags(message)}") if leads else None
         source = open_input(options)
         if write is write_svmlight and not isinstance(source, SvmlightInput):
             raise ValueError("Only an svmlight file can be written as svmlight.")

@@ -159,8 +159,8 @@ def fit_expansion(table: Table, survey: Survey) -> Expansion:
     if survey.categorical.any():
         targets, folds = fit_target_coder(table)(table.target), _folds_of(table)
         weights = table.weights * table.pooled_rows() / table.peers.sum(table.weights.sum())
-        for column in np.flatnonzero(survey.categorical):
-            levels[int(column)] = _fit_levels(table, column, targets, weights, folds)
+        for column in np.flatnonzero(survey.categorical).tolist():
+            levels[column] = _fit_levels(table, column, targets, weights, folds)
     return Expansion.of(survey, fill, flagged, levels)
 
 

@@ -70,7 +70,7 @@ def frame_values(frame: nw.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return values, np.array([categorical for _, categorical in columns], dtype=bool)
 
 
-def _column_values(series: nw.Series) -> tuple[np.ndarray, bool]:
+def _column_values(series: Any) -> tuple[np.ndarray, bool]:
     dtype = series.dtype
     if dtype.is_nested():
         raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack or drop it.")
@@ -83,7 +83,7 @@ def _column_values(series: nw.Series) -> tuple[np.ndarray, bool]:
     if dtype == nw.Datetime or dtype == nw.Duration:
         times = (series.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else series).to_numpy()
         if times.dtype.kind in "mM":
-            return (times - np.zeros(1, times.dtype)) / np.timedelta64(1, "s"), False
+            return (times - times.dtype.type(0, "s")) / np.timedelta64(1, "s"), False
     items = series.to_list()
     try:
         levels = [level for level in dict.fromkeys(items) if not is_missing(level)]

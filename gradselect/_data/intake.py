@@ -52,7 +52,7 @@ def take_in(X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers, p
     shared = all(other == identity is not None for other in peers.gather(identity))
     with peers.together():
         if stream is None:
-            rows = open_rows(X, y, sample_weight, groups)
+            rows = X if isinstance(X, Rows) else open_rows(X, y, sample_weight, groups)
             intake = Intake(rows, len(rows))
         else:
             intake = _sample(partial(stream.share, peers.rank, peers.size) if shared else stream.chunks)

@@ -1,5 +1,7 @@
 """Finding rows that were copied. A kernel would otherwise learn each row from its twin, through any columns at all."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
@@ -100,7 +102,7 @@ def _hash_sparse_rows(matrix: csr_matrix) -> np.ndarray:
     return np.diff(running[matrix.indptr])
 
 
-def _hash_values(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+def _hash_values(values: np.ndarray, salts: Any) -> np.ndarray:
     """Zeros hash to zero, so stored ones change nothing."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
     bits ^= bits >> np.uint64(32)

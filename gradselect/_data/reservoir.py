@@ -59,7 +59,7 @@ class Reservoir:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Reservoir":
         rows = Rows(**state["parts"] | {"header": Header(**state["parts"]["header"])})
-        return cls(**state | {"parts": (rows,)})
+        return replace(cls(**state), parts=(rows,))
 
     @property
     def _n_held(self) -> int:

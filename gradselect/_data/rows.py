@@ -142,7 +142,7 @@ def as_numpy(values: Any) -> Any:
 
 def _numbers(X: Any) -> Any:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     values = check_array(as_numpy(X), accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
     if not sparse.issparse(values):
         return X if isinstance(X, np.memmap) else values

@@ -46,8 +46,8 @@ class TorchStream(Stream):
 
     def chunks(self) -> Iterator[Rows]:
         start = 0
-        for fields in self._blocks():
-            yield (rows := open_rows(*fields, start=start))
+        for X, y, *weights in self._blocks():
+            yield (rows := open_rows(X, y, weights[0] if weights else None, start=start))
             start += len(rows)
 
     def _blocks(self) -> Iterator[list[np.ndarray]]:

@@ -8,18 +8,26 @@ import torch
 
 from gradselect._data.batches import Batch
 from gradselect._models.base import Contribution, Gradients
-from gradselect._models.rowwise import Clipping, RowWiseModel, shrink, squares
+from gradselect._models.rowwise import Clipping, RowWiseModel, gate_gradient, shrink, squares
 
 HIDDEN = 48
-# About what Adam's steps add to the weights of an input that is noise.
-_PULL = 0.004
+# What each input's weights lose in a step, in units of the sampling noise: the fewer the rows, the more.
+_PULL, _MOST_PULL = 0.5, 0.025
+_DECAY = 0.01
 
 
 class MLPModel(RowWiseModel):
     def __init__(
-        self, inputs: np.ndarray, n_outputs: int, seed: int, device: torch.device, clipping: Clipping | None = None
+        self,
+        inputs: np.ndarray,
+        n_outputs: int,
+        noise: float,
+        seed: int,
+        device: torch.device,
+        clipping: Clipping | None = None,
     ) -> None:
         super().__init__(inputs, device, clipping)
+        self._pull = min(_PULL * noise, _MOST_PULL)
         normal = np.random.default_rng(seed).standard_normal
         self.tensors = {
             "first": self.tensor(normal((len(inputs), HIDDEN)) * 0.5 / math.sqrt(max(len(inputs), 1))),
@@ -52,7 +60,18 @@ class MLPModel(RowWiseModel):
         self.count_step()
         for name in ("first bias", "second", "second bias"):
             self.tensors[name] += self.adam_moves(name, means[name])
+        self.tensors["second"] *= 1 - _DECAY  # or it would grow to make up for the first layer's shrinking
         live = self.live(inputs)
         moved = self.tensors["first"][live] + self.adam_moves("first", means["first"], live)
-        self.tensors["first"][live], gate_gradient = shrink(moved, self.tensor(gates), _PULL)
-        return Gradients(gate_gradient, means["first"])
+        self.tensors["first"][live] = first = shrink(moved, self.tensor(gates), self._pull)[0]
+        return Gradients(gate_gradient(self._reliance(first), self.tensor(gates), 1.0), means["first"])
+
+    def _reliance(self, first: torch.Tensor) -> torch.Tensor:
+        """The outputs' mean squared slope in each input, if the inputs were normal and the biases zero.
+
+        It needs no rows, so it costs no privacy. The weights' size alone would favour the noise that they memorise.
+        """
+        unit = first / (first.norm(dim=0) + 1e-12)
+        both_active = 0.25 + torch.asin((unit.T @ unit).clamp_(-1, 1)) / (2 * math.pi)
+        second = self.tensors["second"]
+        return ((first @ (both_active * (second @ second.T))) * first).sum(dim=1).clamp_(min=0)

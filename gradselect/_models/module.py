@@ -16,7 +16,7 @@ Factory = Callable[[int, int], torch.nn.Module]
 _RELIANCE = "reliance"
 # Rows whose separate gradients are held at once, for clipping, hold at most this many values.
 _CLIP_VALUES = 1 << 24
-_DECAY = 0.002
+_DECAY = 0.02
 
 
 class ModuleModel(RowWiseModel):
@@ -106,7 +106,7 @@ class ModuleModel(RowWiseModel):
         """Modules draw from torch's global generators, so those are seeded here, and put back afterwards."""
         on_cpu = self.device.type == "cpu"
         kind = {} if on_cpu else {"device_type": self.device.type}
-        with torch.random.fork_rng([] if on_cpu else [self.device], **kind), torch.inference_mode(False):  # type: ignore[arg-type]
+        with torch.random.fork_rng([] if on_cpu else [self.device], **kind), torch.inference_mode(False):
             seed = (self._seed + 1_000_003 * step) % 2**63
             torch.default_generator.manual_seed(seed)
             if not on_cpu:

@@ -42,7 +42,7 @@ def declared_expansion(header: Header, privacy: Privacy) -> Expansion:
         codes = level_codes(list(values)) if header.categorical[column] else np.array(values, dtype=float)
         levels[column] = Levels.of_indicators(codes)
     numeric = ~np.isin(np.arange(width), list(levels))
-    for column in np.flatnonzero(header.categorical & numeric):
+    for column in np.flatnonzero(header.categorical & numeric).tolist():
         raise ValueError(f"Column {header.label(column)} is categorical, so Privacy's levels must list its levels.")
 
     low, high = np.zeros(width), np.ones(width)
@@ -72,7 +72,7 @@ def _ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fences(low: np.ndarray, high: np.ndarray) -> Fences:
-    return Fences(low / 2 + high / 2, high / 2 - low / 2)
+    return Fences(low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0))
 
 
 def _target_fences(table: Table, privacy: Privacy) -> Fences:

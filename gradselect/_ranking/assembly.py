@@ -63,11 +63,11 @@ def row_wise_model(
     inputs: np.ndarray, schema: Schema, curves: Curves | None, clipping: Clipping | None, settings: Settings
 ) -> Model:
     """``curves`` is for the linear model."""
-    n_outputs = schema.code_target.n_outputs
+    n_outputs, noise = schema.code_target.n_outputs, schema.effective_rows**-0.5
     if curves is not None:
-        return LinearModel(inputs, n_outputs, curves, schema.effective_rows**-0.5, settings.device, clipping)
+        return LinearModel(inputs, n_outputs, curves, noise, settings.device, clipping)
     if isinstance(settings.model, str):
-        return MLPModel(inputs, n_outputs, settings.seed, settings.device, clipping)
+        return MLPModel(inputs, n_outputs, noise, settings.seed, settings.device, clipping)
     return ModuleModel(settings.model, inputs, n_outputs, settings.seed, settings.device, clipping)
 
 

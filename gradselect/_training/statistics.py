@@ -1,6 +1,6 @@
 """What the gradients looked like: each gate's moments and curvature, and each step's norm and noise scale."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -75,15 +75,17 @@ class Statistics:
         self._pending = []
         return self._gradient, self._curvature, self._trace
 
-    def state(self) -> list[Any]:
+    def state(self) -> dict[str, Any]:
         gradient, curvature, trace = self.read()
-        last = None if self._last is None else (self._last[0], self._last[1].cpu().numpy())
-        return [[array.copy() for array in vars(moments).values()] for moments in (gradient, curvature)] + [
-            [*trace],
-            last,
-        ]  # type: ignore[list-item]
+        return {
+            "gradient": asdict(gradient),
+            "curvature": asdict(curvature),
+            "trace": [np.concatenate(part) for part in zip(*trace, strict=True)],
+            "trace ends": np.cumsum([len(gates) for gates, _ in trace]),
+            "last": None if self._last is None else (self._last[0], self._last[1].cpu().numpy()),
+        }
 
-    def restore(self, state: list[Any]) -> None:
-        gradient, curvature, self._trace, last = state
-        self._gradient, self._curvature = Moments(*gradient), Moments(*curvature)
-        self._last = None if last is None else (last[0], torch.from_numpy(last[1]))
+    def restore(self, state: dict[str, Any]) -> None:
+        self._gradient, self._curvature = Moments(**state["gradient"]), Moments(**state["curvature"])
+        self._trace = list(zip(*(np.split(part, state["trace ends"][:-1]) for part in state["trace"]), strict=True))  # type: ignore[arg-type]
+        self._last = None if state["last"] is None else (state["last"][0], torch.from_numpy(state["last"][1]))

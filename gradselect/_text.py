@@ -1,0 +1,12 @@
+"""Users' text, made safe to show."""
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that a terminal would act on, or a picture choke on."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def shortened(text: object, most: int) -> str:
+    """Both ends stay, since long names often differ only at the end."""
+    shown = printable(text)
+    return shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[most // 2 + 1 - most :]}"

@@ -1,0 +1,100 @@
+"""Pictures of a fitted selector. Each function draws on ``ax``, or on a new figure, and returns the axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from gradselect._optional import require
+from gradselect._stability import Stability
+from gradselect._summary import column_names
+from gradselect._text import shortened
+
+__all__ = ["count_curve", "gates", "ranking", "stability"]
+
+_KEPT, _DROPPED = "#1f6fb2", "#b5bcc4"
+_NAME_LETTERS = 32
+_AS_TEXT = {"parse_math": False, "usetex": False}  # or a name with two dollar signs would become a formula
+
+
+def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
+    """The best columns' scores, with the kept ones in colour."""
+    selector = _fitted(selector)
+    best = np.argsort(selector.ranking_, kind="stable")[:top]
+    ax = _bars(ax, column_names(selector)[best], selector.scores_[best], selector.support_[best])
+    visible = selector.scores_[best][selector.scores_[best] > 1e-9]
+    if len(visible):
+        ax.set(xscale="log", xlim=(visible.min() / 2, visible.max() * 1.2))
+    ax.set_xlabel("Score")
+    ax.set_title(f"Best {len(best):,} of {selector.n_features_in_:,} columns; {selector.n_features_:,} kept (blue)")
+    return ax
+
+
+def count_curve(selector: Any, *, ax: Any = None) -> Any:
+    """Held-out error against the number of columns, with the kept number marked; or a CV selector's scores."""
+    check_is_fitted(selector)
+    if not hasattr(selector, "count_curve_") and not hasattr(selector, "cv_results_"):
+        raise ValueError("There are held-out errors only after a fit with n_features='auto'.")
+    ax = _axes(ax, 4)
+    if hasattr(selector, "cv_results_"):
+        counts, values = selector.cv_results_["n_features"], selector.cv_results_["mean_test_score"]
+        ax.set_ylabel("Held-out score")
+    else:
+        counts, values = selector.count_curve_["counts"], selector.count_curve_["errors"]
+        ax.axhline(1, color=_DROPPED, label="guessing the mean")
+        ax.set(ylabel="Held-out error", ylim=(0, 1.08 * max(values.max(), 1)))
+    ax.plot(counts, values, marker="o", markersize=3, color=_KEPT)
+    ax.axvline(selector.n_features_, color="black", linestyle="--", linewidth=1, label=f"{selector.n_features_:,} kept")
+    ax.set(xscale="log", xlabel="Number of columns", title="How many columns help")
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_formatter("{x:,.0f}" if counts.max() < 10 * counts.min() else "")
+    ax.legend(frameon=False)
+    return ax
+
+
+def gates(selector: Any, *, top: int = 8, ax: Any = None) -> Any:
+    """The best 30 columns' gates at each step, ``top`` of them named. A line ends where its column was dropped."""
+    selector = _fitted(selector)
+    if not selector.history_:
+        raise ValueError("This fit took no training step, so there are no gates to draw.")
+    trace, ax = selector._gate_trace, _axes(ax, 4)
+    names = column_names(selector)[trace["columns"][:top]]
+    if trace["widths"].shape[1] > top:
+        ax.plot(trace["widths"][:, top:], color=_DROPPED, linewidth=0.6)
+    lines = ax.plot(trace["widths"][:, :top], linewidth=1.6)
+    ax.set(yscale="log", xlabel="Step", ylabel="Share of all gates", title="Gates during training")
+    # Labels are set afterwards, since a legend skips those that start with an underscore.
+    legend = ax.legend(lines, ["-"] * len(lines), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=shortened(name, _NAME_LETTERS - 8), **_AS_TEXT)
+    return ax
+
+
+def stability(result: Stability, *, top: int = 25, ax: Any = None) -> Any:
+    """How often the most often kept columns were, from ``gradselect.stability``. Half or more is in colour."""
+    best = np.argsort(-result.frequency, kind="stable")[: min(top, np.count_nonzero(result.frequency))]
+    ax = _bars(ax, result.names[best], result.frequency[best], result.frequency[best] >= 0.5)
+    ax.set(xlim=(0, 1), xlabel="Share of refits that kept it")
+    ax.set_title(f"Stability {result.index:.2f} (95%: {result.interval[0]:.2f} to {result.interval[1]:.2f})")
+    return ax
+
+
+def _fitted(selector: Any) -> Any:
+    check_is_fitted(selector)
+    return getattr(selector, "selector_", selector)
+
+
+def _axes(ax: Any, height: float) -> Any:
+    if ax is None:
+        _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=(7.5, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _bars(ax: Any, names: Sequence[str] | np.ndarray, values: np.ndarray, strong: np.ndarray) -> Any:
+    ax, places = _axes(ax, 1.3 + 0.2 * len(names)), np.arange(len(names))
+    ax.barh(places, values, color=np.where(strong, _KEPT, _DROPPED))
+    ax.set_yticks(places, [shortened(name, _NAME_LETTERS) for name in names], fontsize=9, **_AS_TEXT)
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    return ax

@@ -1,0 +1,101 @@
+import base64
+import json
+import re
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+
+@pytest.fixture
+def path(table, tmp_path):
+    table.to_csv(tmp_path / "in.csv", index=False)
+    return tmp_path / "in.csv"
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-Ximporttime", "-m", "gradselect", "select", "--help"], capture_output=True)
+    assert b"--target" in done.stdout
+    assert not re.search(rb"\| +(torch|numpy|sklearn)\b", done.stderr)
+
+
+def test_the_ranking_goes_to_standard_output_and_the_rest_to_standard_error(table, path, run):
+    table.assign(price=table.price.mask(table.index < 4)).rename(columns={"rooms": "\x1b[2J"}).to_csv(path, index=False)
+    code, out, err = run(path, "--target", "price", "-k", 9)
+    assert code == 0
+    assert out.startswith("Kept 5 of 5 columns to predict price (regression, 116 rows).")
+    assert re.search(r"1  área .* kept", out)
+    assert "\x1b" not in out
+    assert "Dropped 4 rows with no target" in err
+    assert "warning: -k 9 is more than" in err
+
+
+def test_keep_ignore_and_groups_go_by_name(path, result):
+    found = result(path, "--keep", "DEPTH", "--ignore", "sold,town", "--groups", "rooms", "-k", 1)
+    assert (found["selected"], found["ranking"]) == (["depth"], ["depth", "área"])
+
+
+@pytest.mark.parametrize("source", ["csv", "parquet"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv.gz", "parquet", "xlsx"])
+def test_the_reduced_table_holds_the_kept_columns_and_the_target(table, path, tmp_path, result, source, suffix):
+    if source == "parquet":
+        table.to_parquet(path)
+    result(path, "--output", output := tmp_path / f"out.{suffix}", "-k", 5)
+    read = {"parquet": pd.read_parquet, "xlsx": pd.read_excel}.get(suffix)
+    found = read(output) if read else pd.read_csv(output, sep="," if suffix == "csv" else "\t", parse_dates=["sold"])
+    pd.testing.assert_frame_equal(found, table, check_dtype=False)
+
+
+def test_text_in_a_workbook_stays_text(table, path, tmp_path, result):
+    table.replace({"Köln": "=1+1", "Évry": "#REF"}).rename(columns={"town": "=A1"}).to_csv(path, index=False)
+    result(path, "--output", tmp_path / "out.xlsx")
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active["B"]
+    assert {cell.data_type for cell in cells} == {"s"}
+    assert {"=A1", "=1+1"} <= {cell.value for cell in cells}
+
+
+def test_a_failed_write_leaves_the_earlier_file(table, path, tmp_path, run):
+    table.replace({"Köln": "K\x01ln"}).to_csv(path, index=False)
+    (tmp_path / "out.xlsx").write_text("earlier")
+    code, out, err = run(path, "--target", "price", "-k", 3, "--output", tmp_path / "out.xlsx")
+    assert (code, out) == (1, "")
+    assert "Column 'town' has text that xlsx can't hold" in err
+    assert (tmp_path / "out.xlsx").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("flag", ["--output", "--report", "--checkpoint"])
+def test_nothing_is_written_over_the_input(path, tmp_path, run, flag):
+    (tmp_path / "soft.csv").symlink_to(path)
+    (tmp_path / "hard.csv").hardlink_to(path)
+    before = path.read_bytes()
+    for name in ("in.csv", "soft.csv", "hard.csv"):
+        assert "would write over" in run(path, "--target", "price", flag, tmp_path / name)[2]
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("zero_based", [False, True])
+def test_svmlight_columns_are_named_by_their_indices(planted, tmp_path, run, zero_based):
+    X, y = planted
+    dump_svmlight_file(X, y, str(tmp_path / "in.txt"), zero_based=zero_based)
+    out = run(tmp_path / "in.txt", "-k", 2, "--json", "--output", tmp_path / "out.svm")[1]
+    assert json.loads(out)["selected"] == (["0", "1"] if zero_based else ["1", "2"])
+    reduced, labels = load_svmlight_file(tmp_path / "out.svm", zero_based=zero_based)
+    np.testing.assert_allclose(np.c_[reduced.toarray(), labels], np.c_[X[:, :2], y])
+
+
+def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, run):
+    names = {"área": "<b>bold</b>", "town": "$x^$ & 東京", "sold": "_<script>alert(1)</script>"}
+    table.rename(columns=names).to_csv(path, index=False)
+    assert run(path, "--target", "price", "--report", tmp_path / "r.html")[0] == 0
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;bold" in page
+    assert not re.search('<b>|<script|href=|src="(?!data:)', page)
+    pictures = [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall('base64,([^"]*)', page)]
+    assert len(pictures) == 4
+    assert set(names.values()) <= {text.strip() for text in pictures[0].itertext()}

@@ -1,0 +1,123 @@
+"""What each process runs under torchrun. It stores each scenario's result for the tests to compare."""
+
+import os
+import pickle
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gradselect import GradientFeatureSelector, Privacy
+from gradselect._data.batches import make_batch
+from gradselect._data.expansion import fit_expansion, survey
+from gradselect._data.schema import scan
+from gradselect._models.mlp import MLPModel
+from gradselect._peers import joined
+from gradselect._training.accumulator import GradientAccumulator
+from tests.helpers import faint_effects, fit, table_of
+
+CPU = torch.device("cpu")
+
+
+def pooled_frame():
+    """Sorted so that only the first rows have the third class and the last level. No value lies beyond a fence."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(-1, 1, (900, 12))).add_prefix("x")
+    frame["shop"], frame["copy"], frame["constant"] = rng.integers(20, size=900).astype(str), 2 * frame.x0, 5.0
+    frame.loc[:40, "shop"] = "rare"
+    level = frame.x0 + frame.x1 + frame.shop.isin(["1", "2", "3", "4", "5", "6"]) + 0.2 * rng.normal(size=900)
+    frame["y"] = np.where((frame.index < 300) & (frame.x2 > 0.3), "third", np.where(level > 0.3, "high", "low"))
+    return frame
+
+
+def shard(table, rank, size):
+    """Unequal; of four, one is empty and one has a single row."""
+    cuts = (np.array([0, 1 / 3, 1] if size == 2 else [0, 1 / 3, 1 / 3, 1, 1]) * len(table)).astype(int)
+    cuts[3:-1] -= 1
+    return table[cuts[rank] : cuts[rank + 1]]
+
+
+def statistics(frame, peers):
+    table = table_of(frame, "y", peers=peers)
+    expansion = fit_expansion(table, survey(table, np.arange(15) == 12))
+    schema = scan(expansion.over(table), expansion.low, expansion.high)
+    numbers = expansion.columns != 12
+    return {
+        "mean": (schema.fences.centre + schema.mean * schema.fences.reach)[numbers],
+        "variance": (schema.variance * schema.fences.reach**2)[numbers],
+        "slope": schema.slope[numbers],
+        "twins": schema.twins[numbers] == np.flatnonzero(numbers),
+        "classes": np.sort(schema.code_target.shares),
+        "levels": expansion.levels[12].codes,
+    }
+
+
+def mean_gradient(rows, peers):
+    """With the pooled rows' schema, so that only the accumulation differs."""
+    X, y = faint_effects(np.random.default_rng(0), 300, 0.5)
+    table, inputs = table_of(X, y), np.arange(40)
+    batch = make_batch(table.take(rows), scan(table, X.min(axis=0), X.max(axis=0)), inputs)
+    accumulator = GradientAccumulator(peers)
+    accumulator.begin(0)
+    accumulator.add(MLPModel(inputs, 1, 0.1, 0, CPU).gradients(batch, np.ones(40)))
+    return {name: value.numpy() for name, value in accumulator.finish().items()}
+
+
+def everything(folder, rank, size):
+    def together(X, y, n_features=3, **arguments):
+        try:
+            return fit(X, y, n_features, distributed=True, timeout=100, **arguments)
+        except ValueError as error:
+            return error
+
+    frame, (X, y) = shard(pooled_frame(), rank, size), faint_effects(np.random.default_rng(0))
+    X, y = shard(X, rank, size), shard(y, rank, size)
+    with joined(True, CPU, 100) as peers:
+        results = {
+            "statistics": statistics(frame, peers),
+            "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), peers),
+            "gradient": mean_gradient(shard(np.arange(300), rank, size), peers),
+        }
+    broken, privacy = frame.copy(), Privacy(2, 1e-6, bounds=(-4, 4), target_bounds=(-9, 9))
+    broken.loc[899:, "x3"] = np.inf
+    by_class = shard(pooled_frame().query("y != 'third'").sort_values("y"), rank, size)
+    return results | {
+        "auto": together(frame, "y", "auto", random_state=None),
+        "mlp": together(frame, "y", 4, model="mlp", effort=0.3),
+        "by class": together(by_class, "y"),
+        "tall": together(X, y + 9 * X[:, 9], 7),
+        "private": together(X, y + X[:, 9], 1, privacy=privacy),
+        "folder": together(folder / "parts", "y", 4),
+        "stopped": together(frame, "y", max_time=None if rank else 1e-9),
+        "alone": fit(pooled_frame()[rank::size], "y"),
+        "other columns": together(frame.rename(columns={"x5": "z"} if rank == 1 else {}), "y"),
+        "other settings": together(frame, "y", effort=1 + rank),
+        "bad value": together(broken, "y"),
+    }
+
+
+def interrupted(folder, rank, size):
+    """The second process meets the fault that is named in a file, if there is one."""
+    fault, steps = (folder / "fault").read_text(), []
+
+    def callback(record):
+        steps.append(record["step"])
+        if fault and rank == 1 and record["step"] == 9:
+            os._exit(0) if fault == "die" else time.sleep(12)
+
+    path = folder / "checkpoint" if fault != "hang" else None
+    selector = GradientFeatureSelector(4, distributed=True, checkpoint=path, random_state=0)
+    fit(shard(pooled_frame(), rank, size), "y", distributed=True)  # so that the short timeout needn't cover start-up
+    try:
+        return steps, selector.set_params(timeout=5).fit(shard(pooled_frame(), rank, size), "y", callbacks=[callback])
+    except RuntimeError as error:
+        return steps, error
+
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[2]), int(os.environ["RANK"])
+    result = globals()[sys.argv[1]](folder, rank, int(os.environ["WORLD_SIZE"]))
+    (folder / f"{rank}.pickle").write_bytes(pickle.dumps(result))

@@ -1,0 +1,149 @@
+import json
+import pickle
+import signal
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import KFold
+
+import gradselect
+from gradselect import GradientFeatureSelector
+from gradselect._training import checkpoint
+from gradselect.exceptions import GradSelectWarning
+from tests.helpers import Killed, faint_effects, fit, kept, kill_at
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def test_a_saved_selector_opens_whole(planted, tmp_path):
+    frame = pd.DataFrame(planted[0]).add_prefix("x").assign(y=planted[1] > 0)
+    arguments = {"keep": ("x7",), "feature_groups": {"g": ["x8", 9]}, "class_weight": {True: 2.0}}
+    selector = fit(frame, "y", "auto", **arguments).set_output(transform="pandas")
+    selector.save(tmp_path / "s")
+    loaded = gradselect.load(tmp_path / "s")
+    np.testing.assert_equal(vars(loaded), vars(selector))
+    pd.testing.assert_frame_equal(loaded.transform(frame), selector.transform(frame))
+    pd.testing.assert_frame_equal(loaded.summary(), selector.summary())
+
+
+def test_partial_fit_goes_on_after_loading(planted, tmp_path):
+    X, y = planted[0], np.where(planted[1] > 0, "up", "down").astype(object)
+    selector = GradientFeatureSelector(3, random_state=0).partial_fit(X[:200], y[:200])
+    selector.save(tmp_path / "s")
+    resumed = gradselect.load(tmp_path / "s").partial_fit(X[200:], y[200:])
+    np.testing.assert_array_equal(resumed.scores_, selector.partial_fit(X[200:], y[200:]).scores_)
+
+
+def test_an_argument_that_needs_pickle_is_named_and_the_fit_is_saved(planted, tmp_path):
+    with pytest.warns(GradSelectWarning, match="cv is an object"):
+        fit(*planted, "auto", cv=KFold(2)).save(tmp_path / "s")
+    loaded = gradselect.load(tmp_path / "s")
+    assert kept(loaded) == [0, 1, 2]
+    with pytest.raises(ValueError, match="KFold, not saved"):
+        loaded.fit(*planted)
+
+
+def test_damaged_foreign_and_newer_files_are_refused(planted, tmp_path):
+    path, selector = tmp_path / "s", fit(*planted)
+    selector.save(path)
+    whole = path.read_bytes()
+    flipped = whole.replace(selector.scores_.tobytes(), selector.scores_[::-1].tobytes())
+    for content in (b"", whole[: len(whole) // 2], flipped, pickle.dumps(selector)):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="is damaged, or isn't a gradselect selector"):
+            gradselect.load(path)
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("header.json", json.dumps({"format": "gradselect selector", "version": 99}))
+    with pytest.raises(ValueError, match="version 99, from a newer gradselect"):
+        gradselect.load(path)
+
+
+def test_a_failed_save_leaves_the_earlier_file(planted, tmp_path):
+    selector = fit(*planted)
+    selector.save(tmp_path / "s")
+    selector.scores_ = np.zeros(12, dtype=[("fails midway", object)])
+    with pytest.raises(ValueError, match="pickle"):
+        selector.save(tmp_path / "s")
+    assert [path.name for path in tmp_path.iterdir()] == ["s"]
+    assert kept(gradselect.load(tmp_path / "s")) == [0, 1, 2]
+
+
+def sample_table():
+    """The rows behind the sample files: plain arithmetic, so that no library's random stream can change them."""
+    X = np.arange(1, 201)[:, None] * np.array([37, 53, 71, 89, 97, 113]) % np.array([101, 103, 107, 109, 127, 131])
+    return pd.DataFrame(X.astype(float), columns=list("abcdef")).assign(
+        y=2 * X[:, 1] + X[:, 4] + np.arange(200) % 7 + 0.5
+    )
+
+
+def test_selectors_of_format_1_open_whole():
+    selector = gradselect.load(SAMPLES / "selector-1.gradselect")
+    assert selector.get_feature_names_out().tolist() == ["b", "e"]
+    assert selector.set_n_features(4).set_n_features("auto").transform(sample_table()).shape == (200, 2)
+    assert selector.summary().resembles.notna().sum() == 4
+    assert selector.history_[-1]["live_columns"] < 6 == len(selector.gradient_stats_["snr"])
+    chunked = gradselect.load(SAMPLES / "partial-1.gradselect")
+    assert kept(chunked.partial_fit(sample_table()[100:], "y")) == [1, 4]
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    (tmp_path / "c").write_bytes((SAMPLES / "checkpoint-1.gradselect").read_bytes())
+    steps = []
+    selector = GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(sample_table(), "y", callbacks=[steps.append])
+    assert kept(selector) == [1, 4]
+    assert steps[0]["step"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "n_rows", "step"),
+    [
+        ({"n_features": "auto"}, 700, 7),
+        ({"n_features": "auto", "num_workers": 1}, 700, 70),
+        ({"model": "mlp"}, 700, 170),
+        ({"model": "linear"}, 3000, 14),
+        ({}, 7000, 33),
+        ({}, 7000, 50),
+    ],
+)
+def test_a_killed_fit_resumes_to_the_same_ranking(rng, tmp_path, monkeypatch, arguments, n_rows, step):
+    monkeypatch.setattr(checkpoint, "_TIME_SHARE", 1.0)
+    X, y = faint_effects(rng, n_rows, 0.5)
+    selector = GradientFeatureSelector(**{"n_features": 3, "random_state": 1} | arguments)
+    expected = vars(selector.fit(X, y)).copy()
+    selector.set_params(checkpoint=tmp_path / "c")
+    with pytest.raises(Killed):
+        selector.fit(X, y, callbacks=[kill_at(step)])
+    steps = []
+    selector.fit(X, y, callbacks=[steps.append])
+    assert 0 < steps[0]["step"] <= step + 1
+    for name in ("scores_", "support_", "gradient_stats_"):
+        np.testing.assert_equal(getattr(selector, name), expected[name])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_checkpoint_outlives_a_real_kill_and_serves_only_its_own_fit(tmp_path):
+    script = (
+        "import os, sys, numpy as np; from gradselect import GradientFeatureSelector as Selector;"
+        "X = np.random.default_rng(0).normal(size=(400, 30));"
+        "Selector(2, checkpoint=sys.argv[1], random_state=0).fit(X, X[:, 0] > X[:, 1],"
+        " callbacks=[lambda record: record['step'] == 9 and os.kill(os.getpid(), 9)])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "c"]).returncode == -signal.SIGKILL
+    X = np.random.default_rng(0).normal(size=(400, 30))
+    for changed, arguments in ((X + np.eye(400, 30), {}), (X, {"effort": 2})):
+        with pytest.raises(ValueError, match="belongs to a fit with other data"):
+            fit(changed, X[:, 0] > X[:, 1], 2, checkpoint=tmp_path / "c", **arguments)
+    resumed = fit(X, X[:, 0] > X[:, 1], 2, checkpoint=tmp_path / "c")
+    np.testing.assert_array_equal(resumed.ranking_, fit(X, X[:, 0] > X[:, 1], 2).ranking_)
+
+
+def test_another_file_at_the_checkpoint_s_path_is_left_alone(planted, tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(ValueError, match="isn't a gradselect checkpoint"):
+        fit(*planted, checkpoint=tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from gradselect.exceptions import NoSignalWarning
+from tests.helpers import faint_effects, fit, kept
+
+
+@pytest.mark.parametrize("model", ["auto", "linear"])
+def test_faint_slopes_bends_and_waves_are_found(rng, model):
+    assert kept(fit(*faint_effects(rng), 6, model=model)) == list(range(6))
+
+
+def test_a_strong_pair_is_found_beside_faint_effects_and_auto_counts_both(rng):
+    X, y = faint_effects(rng)
+    assert kept(fit(X, y + np.sign(X[:, 6] * X[:, 7]), "auto")) == list(range(8))
+
+
+def test_faint_effects_are_found_behind_a_dominant_one_and_its_near_copies(rng):
+    X, y = faint_effects(rng)
+    X[:, 20:] = X[:, [19]] + 0.3 * X[:, 20:]
+    assert kept(fit(X, y + 20 * X[:, 19], 7)) == [*range(6), 19]
+
+
+def test_more_rows_give_a_better_selection(rng):
+    X, y = faint_effects(rng, spread=0.025)
+    found = [fit(X[:n_rows], y[:n_rows], 6).support_[:6].sum() for n_rows in (2000, len(X))]
+    assert found[0] < found[1] == 6
+
+
+def test_auto_warns_on_tall_noise(rng):
+    with pytest.warns(NoSignalWarning):
+        fit(rng.normal(size=(8000, 20)), rng.normal(size=8000), "auto")
+
+
+def test_subject_effects_keep_the_linear_model_out(rng):
+    groups, X = np.arange(8000) % 40, rng.normal(size=(8000, 20))
+    X[:, 10:] = rng.normal(size=(40, 10))[groups]
+    selector = fit(X, 0.3 * X[:, :3].sum(axis=1) + rng.normal(size=40)[groups], groups=groups)
+    assert kept(selector) == [0, 1, 2]
+    assert {record["stage"] for record in selector.history_} == {"ranking"}
