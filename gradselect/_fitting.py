@@ -110,7 +110,7 @@ class Fitting:
         fitted["task_"] = labelling.task
         if count is None:
             trainer.curvature = False
-            choice = choose_count(table, folds, ranker, ranking.n_candidates, tall)
+            choice = choose_count(table, folds, ranker, ranking, tall)
             columns = np.cumsum(roles.n_columns(ranking.order))
             count = fitted["count"] = fitted["_auto_count"] = int(columns[choice.count - 1])
             fitted["count_curve_"] = {"counts": columns[choice.counts - 1], "errors": choice.errors}

@@ -1,5 +1,9 @@
+import os
+
 import numpy as np
 import pytest
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run two at a time, and many start processes of their own
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import pickle
 import pytest
 import torch
 
+import gradselect
 from tests.helpers import fit, kept
 
 GPUS = [kind for kind in ("cuda", "xpu") if hasattr(torch, kind) and getattr(torch, kind).is_available()]
@@ -19,6 +20,22 @@ def test_a_gpu_picks_what_the_cpu_picks_and_leaves_no_tensor_in_the_fit(planted)
     selector = fit(*planted, "auto", groups=[row // 4 for row in range(400)], device=GPUS[0])
     assert kept(selector) == [0, 1, 2]
     assert b"torch" not in pickle.dumps(selector)
+
+
+@needs_gpu
+@pytest.mark.parametrize("model", ["kernel", "linear", "mlp", torch.nn.Linear])
+def test_each_model_trains_on_a_gpu_and_its_saved_fit_holds_no_tensor(planted, tmp_path, model, recwarn):
+    clip_norm = None if model == "kernel" else 5.0
+    selector = fit(
+        *planted, model=model, clip_norm=clip_norm, curvature=True, checkpoint=tmp_path / "c", device=GPUS[0]
+    )
+    selector.save(tmp_path / "s")
+    assert kept(gradselect.load(tmp_path / "s")) == [0, 1, 2]
+
+
+def test_a_selector_that_names_a_missing_gpu_opens_and_transforms(planted, tmp_path):
+    fit(*planted).set_params(device=torch.device("cuda", 99)).save(tmp_path / "s")
+    assert gradselect.load(tmp_path / "s").transform(planted[0]).shape == (400, 3)
 
 
 @needs_gpu

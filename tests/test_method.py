@@ -179,6 +179,21 @@ def test_auto_keeps_the_planted_columns_and_at_most_as_many_more(make):
         assert len(chosen) <= 2 * n_true
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_pure_pair_is_found_among_a_thousand_columns(rng, n_classes):
+    X = rng.integers(3, size=(1600, 1000))
+    y = np.where(rng.random(1600) < 0.6, (X[:, 0] + X[:, 1]) % 3, rng.integers(3, size=1600)) % n_classes
+    assert sorted(fit_shuffled(X, y, None, rng, 2)) == [0, 1]
+
+
+def test_more_effort_finds_more_of_a_three_way_interaction():
+    def found(effort):
+        tables = [np.random.default_rng(seed).normal(size=(3000, 24)) for seed in range(5)]
+        return sum(fit(X, X[:, :3].prod(axis=1) > 0, effort=effort).support_[:3].sum() for X in tables)
+
+    assert found(4) > found(1)
+
+
 def test_auto_keeps_the_columns_behind_a_dominant_one(rng):
     assert kept(fit(*one_dominant_column(rng)[:2], "auto")) == [0, 1, 2, 3, 4]
 

@@ -15,7 +15,7 @@ from gradselect._data.rows import Rows, open_rows
 from gradselect._data.streams import Stream
 from gradselect._optional import require
 
-_CHUNK_VALUES = 1 << 22
+_CHUNK_VALUES = 1 << 21
 _FOOTER_BYTES = 1 << 16
 
 

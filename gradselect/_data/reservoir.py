@@ -9,7 +9,7 @@ from scipy import sparse
 from gradselect._data.rows import Header, Rows, common_header, stack
 from gradselect._data.table import codes_by_appearance, scatter
 
-MOST_BYTES, MOST_ROWS = 128 << 20, 500_000
+MOST_BYTES, MOST_ROWS = 96 << 20, 500_000
 _LEAST_ROWS = 500
 # Each label keeps at least this many rows, as long as there are few enough labels to be classes.
 _ROWS_PER_LABEL, _MOST_LABELS = 200, 1000

@@ -12,11 +12,17 @@ from gradselect._ranking.gains import Gains, measure_gains
 from gradselect._ranking.judge import counts_to_try, judge, try_counts
 from gradselect._ranking.opening import MOST_LIVE_GATES
 from gradselect._ranking.ranker import Ranker
+from gradselect._ranking.ranking import Ranking
 
 # The judge is fitted on at most this many rows of a fold, and tried on that many more.
 _JUDGED_ROWS = (400, 700)
-# The fewest columns within this share of the least error are kept.
-_TOLERANCE = 0.01
+# Keeping all columns, or this many of a narrower table's, is charged as much as this error.
+_NARROW, _PRICE = 100, 0.15
+# The fewest columns within this share of the least cost are kept, if the folds chose that share of the same ones.
+_TOLERANCE, _AGREEMENT = 0.01, 0.8
+_DEPTH, _SMOOTHING, _ALLOWANCE = 0.02, 0.7, 1.2
+# Below this error, the price and the floor's depth shrink with it.
+_SMALL_ERROR = 0.05
 # Gains beat noise if they exceed what chance gives by this many times their usual scatter.
 _SIGNIFICANT = 4.0
 
@@ -29,13 +35,13 @@ class CountChoice:
     beats_noise: bool
 
 
-def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, n_candidates: int, tall: bool) -> CountChoice:
+def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, final: Ranking, tall: bool) -> CountChoice:
     settings, peers = ranker.settings, table.peers
     if settings.uses_kernel:  # a fold has fewer rows, and its ranking only has to place the count
         ranker = replace(ranker, settings=replace(settings, batch_size=max(settings.kernel_rows * 4 // 5, 2)))
-    counts = counts_to_try(min(n_candidates, MOST_LIVE_GATES), len(ranker.roles.kept))
+    counts = counts_to_try(min(final.n_candidates, MOST_LIVE_GATES), len(ranker.roles.kept))
     raised = with_rare_outcomes_raised(table, settings.kernel_rows)
-    trials, gains = [], []
+    trials, gains, orders = [], [], []
     for number, (train, test) in enumerate(folds):
         if number and ranker.trainer.should_stop():
             break
@@ -43,12 +49,30 @@ def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, n_candidat
         sides = raised.take(train).merged(), raised.take(test).merged()
         *_, trial = try_counts(ranking, *sides, counts, _JUDGED_ROWS, settings)
         trials.append(trial)
+        orders.append(ranking.order[: counts[-1]])
         if tall or peers.size > 1:
             gains.append(measure_gains(ranking, table.take(test).merged()))
 
     verdict = judge(trials, _TOLERANCE, peers)
-    choice = CountChoice(int(counts[verdict.best]), counts, verdict.curve, verdict.beats_noise)
+    scale = min(verdict.curve.min() / _SMALL_ERROR, 1)
+    costs = verdict.curve + scale * _PRICE * counts / max(len(final.order), _NARROW)
+    count = int(counts[np.argmax(costs <= costs.min() * (1 + _TOLERANCE) + 1e-10)])
+    agreement = np.mean([np.isin(order[:count], final.order[:count]).mean() for order in orders])
+    if verdict.beats_noise and len(counts) > 1 and agreement < _AGREEMENT:
+        count = _middle_of_floor(counts, costs, scale * _DEPTH)
+    choice = CountChoice(count, counts, verdict.curve, verdict.beats_noise)
     return _extended(choice, gains) if gains else choice
+
+
+def _middle_of_floor(counts: np.ndarray, costs: np.ndarray, depth: float) -> int:
+    """When rankings differ from fold to fold, the curve's lowest point is luck, and too few columns cost more than too
+    many. So smooth the curve, and go a little past the middle of its floor."""
+    logs = np.log(counts)
+    spacing = np.gradient(logs)
+    weights = np.exp(-(((logs[:, None] - logs) / _SMOOTHING) ** 2) / 2) * spacing
+    smooth = (weights * costs).sum(axis=1) / weights.sum(axis=1)
+    floor = smooth <= smooth.min() + depth
+    return min(round(_ALLOWANCE * np.exp(np.average(logs[floor], weights=spacing[floor]))), int(counts[-1]))
 
 
 def _extended(choice: CountChoice, folds: Sequence[Gains]) -> CountChoice:

@@ -23,6 +23,11 @@ class Settings:
     clip_norm: float | None = None
 
     @property
+    def patience(self) -> float:
+        """What multiplies the steps, and again the rows of each, so that time grows as the effort does."""
+        return self.effort**0.5
+
+    @property
     def uses_kernel(self) -> bool:
         return self.model in ("auto", "kernel")
 

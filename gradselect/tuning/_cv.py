@@ -101,6 +101,8 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
             scores: dict[int, np.ndarray] = {}
 
             def measure(count: int) -> np.ndarray:
+                if count in scores:
+                    return scores[count]
                 jobs = zip(rankings, folds, strict=True)
                 found = parallel(
                     delayed(_score)(self.estimator, scorer, ranked, count, data, fold) for ranked, fold in jobs
@@ -169,7 +171,7 @@ def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: 
     """Go up from the first count, then down, each time until one falls a standard error short of the best so far."""
     best = -math.inf
     start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
-    for leg in (counts[start:], counts[:start][::-1]):
+    for leg in (counts[start:], counts[start::-1]):
         for count in leg:
             scores = measure(count)
             if np.isfinite(scores).all():

@@ -27,7 +27,9 @@ def test_a_real_experiment_runs_four_trials_and_gets_their_metrics(tmp_path):
     done = run(EXAMPLE / "experiment.py", "--trials", "4", "--port", str(port), HOME=str(tmp_path))
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Experiment DONE" in done.stdout
-    assert len(re.findall("'SUCCEEDED'|'EARLY_STOPPED'", done.stdout)) == 4
+    assert (
+        len(re.findall("'SUCCEEDED'|'EARLY_STOPPED'|'USER_CANCELED'", done.stdout)) == 4
+    )  # the last two: by the assessor
     assert re.search(r"Best accuracy 0\.\d+ with .*selector__n_features.*SNR \d", done.stdout)
 
 
