@@ -34,6 +34,7 @@ setup(
             "pytest>=8",
             "pytest-xdist",
         ],
+        "benchmarks": [*EXTRAS["optuna"], *EXTRAS["parquet"], *EXTRAS["plot"], *EXTRAS["privacy"], "lightgbm"],
         "dev": ["build", "mypy", "ruff"],
     },
 )

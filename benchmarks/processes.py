@@ -31,7 +31,8 @@ def run_process() -> None:
         step_bytes, messages = np.median(np.diff(steps, axis=0), axis=0)
         print(
             f"{size} process(es): {min(times):.2f} s, {selector.support_[-20:].sum()} of 20 found; {len(steps)} steps, "
-            f"the median one {step_bytes:.0f} bytes in {messages:.0f} sums; in all {sum(sent):,} bytes in {len(sent)} sums"
+            f"the median one {step_bytes:.0f} bytes in {messages:.0f} sums; "
+            f"in all {sum(sent):,} bytes in {len(sent)} sums"
         )
 
 

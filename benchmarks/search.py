@@ -1,4 +1,7 @@
-"""A 30-trial search with and without the cache, and GradientFeatureSelectorCV against RFECV: search.py [TABLE.npz...]"""
+"""A 30-trial search with and without the cache, and GradientFeatureSelectorCV against RFECV.
+
+search.py [TABLE.npz...]
+"""
 
 import sys
 import tempfile

@@ -1,8 +1,7 @@
 """One fit, from the selector's arguments and the user's data to its fitted attributes."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from gradselect._data.labels import fit_labelling
 from gradselect._data.layout import Roles, resolve_roles
 from gradselect._data.loader import Workers
 from gradselect._fingerprint import fingerprint
-from gradselect._peers import Peers, joined
+from gradselect._peers import Peers, join
 from gradselect._privacy import account
 from gradselect._privacy.ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
 from gradselect._ranking.count import choose_count
@@ -35,19 +34,14 @@ _LOCAL = ("device", "max_time", "random_state", "cv")
 
 
 class Fitting:
-    def __init__(self, arguments: Arguments, settings: Settings, peers: Peers, listeners: Sequence[Callable]) -> None:
-        self.arguments, self.settings, self.peers, self._listeners = arguments, settings, peers, listeners
-        self._limit = TimeLimit(arguments["max_time"])
-        self._workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
-
-    @classmethod
-    @contextmanager
-    def open(cls, arguments: Arguments, listeners: Sequence[Callable] = ()) -> Iterator["Fitting"]:
+    def __init__(self, arguments: Arguments, listeners: Sequence[Callable] = ()) -> None:
         settings = make_settings(arguments)
-        with joined(arguments["distributed"], settings.device, arguments["timeout"]) as peers:
-            if peers.size > 1:
-                _check_agreement(arguments, peers)
-            yield cls(arguments, replace(settings, seed=peers.gather(settings.seed)[0]), peers, listeners)
+        self.arguments, self._listeners, self._limit = arguments, listeners, TimeLimit(arguments["max_time"])
+        self._workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
+        self.peers = join(arguments["distributed"], settings.device, arguments["timeout"])
+        if self.peers.size > 1:
+            _check_agreement(arguments, self.peers)
+        self.settings = replace(settings, seed=self.peers.gather(settings.seed)[0])
 
     def take_in(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Intake:
         if self.arguments["privacy"] is not None:

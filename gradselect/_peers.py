@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -91,21 +92,20 @@ def _explained(timeout: float) -> Iterator[None]:
         ) from error
 
 
-@contextmanager
-def joined(distributed: bool, device: torch.device, timeout: float) -> Iterator[Peers]:
-    """A group of this fit's own, so that its timeout and traffic leave the program's groups alone."""
+def join(distributed: bool, device: torch.device, timeout: float) -> Peers:
     if not distributed:
-        yield ALONE
-        return
+        return ALONE
     if not dist.is_initialized() and "RANK" not in os.environ:
         raise ValueError("distributed=True needs other processes. Start the script with torchrun.")
-    patience = timedelta(seconds=timeout)
     with _explained(timeout):
-        if not dist.is_initialized():
-            dist.init_process_group("gloo", timeout=patience)  # torch can't reliably set this up twice, so it stays
+        if not dist.is_initialized():  # torch can't reliably set this up twice, so it stays
+            dist.init_process_group("gloo", timeout=timedelta(seconds=timeout))
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-        group = dist.new_group(timeout=patience, backend="cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield _Group(group, timeout)
-    finally:
-        dist.destroy_process_group(group)
+        return _own_group(dist.group.WORLD, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout)
+
+
+@cache
+def _own_group(world: Any, backend: str, timeout: float) -> Peers:
+    """Apart from the program's groups, so that its timeout and traffic leave them alone. It serves later fits too,
+    since in torch 2.3 freeing a group that was just used can deadlock."""
+    return _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend=backend), timeout)

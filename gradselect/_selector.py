@@ -190,10 +190,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         callbacks : list of callables, optional
             Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
         """
-        with (
-            step_listeners(self, X, y) as listeners,
-            Fitting.open(self.get_params(deep=False), [*check_callbacks(callbacks), *listeners]) as fitting,
-        ):
+        with step_listeners(self, X, y) as listeners:
+            fitting = Fitting(self.get_params(deep=False), [*check_callbacks(callbacks), *listeners])
             self._adopt(fitting.fit(fitting.take_in(X, y, sample_weight, groups)))
         return self
 
@@ -209,11 +207,11 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         earlier = _saving.fitted_state(self)
         if earlier and ("_releases" in earlier) != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
-        with Fitting.open(self.get_params(deep=False) | {"checkpoint": None}) as fitting:
-            intake = fitting.take_in(X, y, sample_weight, None)
-            if earlier:
-                check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
-            self._adopt(fit_chunk(fitting, intake, classes, earlier))
+        fitting = Fitting(self.get_params(deep=False) | {"checkpoint": None})
+        intake = fitting.take_in(X, y, sample_weight, None)
+        if earlier:
+            check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
+        self._adopt(fit_chunk(fitting, intake, classes, earlier))
         return self
 
     def transform(self, X: Any) -> Any:

@@ -57,8 +57,8 @@ def stability(
     template = clone(selector).set_params(checkpoint=None, verbose=0)
     if random_state is not None:
         template.random_state = random_state
-    with Fitting.open(template.get_params(deep=False)) as fitting:
-        intake, seed = fitting.take_in(X, y, sample_weight, groups), fitting.settings.seed
+    fitting = Fitting(template.get_params(deep=False))
+    intake, seed = fitting.take_in(X, y, sample_weight, groups), fitting.settings.seed
     labelling = fit_labelling(intake.rows, template.task, template.class_weight, ALONE)
     table = intake.table(labelling, ALONE)
     halves = [table.rows[half] for pair in range((n_subsamples + 1) // 2) for half in deal(table, 2, seed + pair)[0]]

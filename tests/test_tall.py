@@ -27,6 +27,10 @@ def test_more_rows_give_a_better_selection(rng):
     assert found[0] < found[1] == 6
 
 
+def test_auto_counts_weak_effects_in_a_few_thousand_rows(rng):
+    assert kept(fit(*faint_effects(rng, 4000, 0.13), "auto")) == list(range(6))
+
+
 def test_auto_warns_on_tall_noise(rng):
     with pytest.warns(NoSignalWarning):
         fit(rng.normal(size=(8000, 20)), rng.normal(size=8000), "auto")

@@ -11,7 +11,7 @@ from gradselect._data.table import Table
 from gradselect._ranking.gains import Gains, measure_gains
 from gradselect._ranking.judge import counts_to_try, judge, try_counts
 from gradselect._ranking.opening import MOST_LIVE_GATES
-from gradselect._ranking.ranker import Ranker
+from gradselect._ranking.ranker import Ranker, has_independent_rows
 from gradselect._ranking.ranking import Ranking
 
 # The judge is fitted on at most this many rows of a fold, and tried on that many more.
@@ -23,6 +23,8 @@ _TOLERANCE, _AGREEMENT = 0.01, 0.8
 _DEPTH, _SMOOTHING, _ALLOWANCE = 0.02, 0.7, 1.2
 # Below this error, the price and the floor's depth shrink with it.
 _SMALL_ERROR = 0.05
+# From this many rows on, gains on all test rows show effects that the judge's few rows miss.
+_MANY_ROWS = 2000
 # Gains beat noise if they exceed what chance gives by this many times their usual scatter.
 _SIGNIFICANT = 4.0
 
@@ -41,6 +43,7 @@ def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, final: Ran
         ranker = replace(ranker, settings=replace(settings, batch_size=max(settings.kernel_rows * 4 // 5, 2)))
     counts = counts_to_try(min(final.n_candidates, MOST_LIVE_GATES), len(ranker.roles.kept))
     raised = with_rare_outcomes_raised(table, settings.kernel_rows)
+    with_gains = (peers.size > 1 or len(table) >= _MANY_ROWS) and has_independent_rows(table)
     trials, gains, orders = [], [], []
     for number, (train, test) in enumerate(folds):
         if number and ranker.trainer.should_stop():
@@ -50,7 +53,7 @@ def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, final: Ran
         *_, trial = try_counts(ranking, *sides, counts, _JUDGED_ROWS, settings)
         trials.append(trial)
         orders.append(ranking.order[: counts[-1]])
-        if tall or peers.size > 1:
+        if with_gains:
             gains.append(measure_gains(ranking, table.take(test).merged()))
 
     verdict = judge(trials, _TOLERANCE, peers)

@@ -27,6 +27,10 @@ _MOST_SUBJECT_SHARE = 0.1
 _HELD_OUT_ROWS = 2000
 
 
+def has_independent_rows(table: Table) -> bool:
+    return not table.has_subjects or subject_share(table, fit_target_coder(table)) <= _MOST_SUBJECT_SHARE
+
+
 @dataclass(frozen=True)
 class Ranker:
     survey: Survey
@@ -39,7 +43,7 @@ class Ranker:
         if self.settings.model not in ("auto", "linear") or self.settings.clip_norm is not None:
             return False
         n_rows = table.peers.sum(len(table) if table.whole is None else table.whole.n_rows)
-        return bool(n_rows > TALL_ROWS) and subject_share(table, fit_target_coder(table)) <= _MOST_SUBJECT_SHARE
+        return bool(n_rows > TALL_ROWS) and has_independent_rows(table)
 
     def rank(self, table: Table, stage: str, tall: bool) -> Ranking:
         table = table.merged()

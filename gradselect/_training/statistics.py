@@ -87,5 +87,5 @@ class Statistics:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._gradient, self._curvature = Moments(**state["gradient"]), Moments(**state["curvature"])
-        self._trace = list(zip(*(np.split(part, state["trace ends"][:-1]) for part in state["trace"]), strict=True))  # type: ignore[arg-type]
+        self._trace = list(zip(*(np.split(part, state["trace ends"][:-1]) for part in state["trace"]), strict=True))
         self._last = None if state["last"] is None else (state["last"][0], torch.from_numpy(state["last"][1]))

@@ -15,7 +15,7 @@ from gradselect._data.batches import make_batch
 from gradselect._data.expansion import fit_expansion, survey
 from gradselect._data.schema import scan
 from gradselect._models.mlp import MLPModel
-from gradselect._peers import joined
+from gradselect._peers import join
 from gradselect._training.accumulator import GradientAccumulator
 from tests.helpers import faint_effects, fit, table_of
 
@@ -75,12 +75,12 @@ def everything(folder, rank, size):
 
     frame, (X, y) = shard(pooled_frame(), rank, size), faint_effects(np.random.default_rng(0))
     X, y = shard(X, rank, size), shard(y, rank, size)
-    with joined(True, CPU, 100) as peers:
-        results = {
-            "statistics": statistics(frame, peers),
-            "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), peers),
-            "gradient": mean_gradient(shard(np.arange(300), rank, size), peers),
-        }
+    peers = join(True, CPU, 100)
+    results = {
+        "statistics": statistics(frame, peers),
+        "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), peers),
+        "gradient": mean_gradient(shard(np.arange(300), rank, size), peers),
+    }
     broken, privacy = frame.copy(), Privacy(2, 1e-6, bounds=(-4, 4), target_bounds=(-9, 9))
     broken.loc[899:, "x3"] = np.inf
     by_class = shard(pooled_frame().query("y != 'third'").sort_values("y"), rank, size)
