@@ -28,7 +28,8 @@ def test_more_rows_give_a_better_selection(rng):
 
 
 def test_auto_counts_weak_effects_in_a_few_thousand_rows(rng):
-    assert kept(fit(*faint_effects(rng, 4000, 0.13), "auto")) == list(range(6))
+    X = rng.normal(size=(4000, 40))
+    assert kept(fit(X, 0.11 * X[:, :6].sum(axis=1) + rng.normal(size=4000), "auto")) == list(range(6))
 
 
 def test_auto_warns_on_tall_noise(rng):

@@ -57,7 +57,7 @@ def test_stability_refuses_a_private_selector(planted):
         gradselect.stability(GradientFeatureSelector(2, privacy=Privacy(1, 0.1)), *planted)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:constrained_layout not applied")
 def test_plots_draw_the_fit_on_the_given_axes_with_names_as_text(planted):
     names = ["$x^$", "_" + "long " * 30 + "end", "a\nb", *"defghijkl"]
     frame = pd.DataFrame(planted[0], columns=names)

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.metrics import check_scoring
-from sklearn.utils import get_tags
+from sklearn.utils import assert_all_finite, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
@@ -133,6 +133,8 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
+        if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
+            assert_all_finite(X, input_name="X")
         return kept_columns(self.selector_, X, output_choice(self))
 
     predict = _delegated("predict")
@@ -156,8 +158,7 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
         tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
-        tags.input_tags.sparse = inner.input_tags.sparse
-        tags.input_tags.allow_nan = True  # transform does; a fit leaves it to the estimator
+        tags.input_tags.sparse, tags.input_tags.allow_nan = inner.input_tags.sparse, inner.input_tags.allow_nan
         return tags
 
 

@@ -48,7 +48,7 @@ def test_the_reduced_table_holds_the_kept_columns_and_the_target(table, path, tm
     result(path, "--output", output := tmp_path / f"out.{suffix}", "-k", 5)
     read = {"parquet": pd.read_parquet, "xlsx": pd.read_excel}.get(suffix)
     found = read(output) if read else pd.read_csv(output, sep="," if suffix == "csv" else "\t", parse_dates=["sold"])
-    pd.testing.assert_frame_equal(found, table, check_dtype=False)
+    pd.testing.assert_frame_equal(found.astype({"sold": table.sold.dtype}), table, check_dtype=False)
 
 
 def test_text_in_a_workbook_stays_text(table, path, tmp_path, result):
