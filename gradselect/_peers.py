@@ -2,8 +2,9 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from gradselect.exceptions import PeerError
 
 T = TypeVar("T")
+_SECONDS_TO_SETTLE = 0.2
 
 
 class Peers:
@@ -76,6 +78,13 @@ class _Group(Peers):
     def first(self, values: Any) -> Any:
         return self.sum(np.multiply(values, int(self.rank == 0)))
 
+    def close(self) -> None:
+        """gloo's threads need the interpreter to let go of the last tensors, and abort the process if it is gone."""
+        time.sleep(_SECONDS_TO_SETTLE)
+        with suppress(ValueError, RuntimeError, AssertionError):  # the program may have ended all groups itself
+            dist.destroy_process_group(self._group)
+        self._group = None
+
     def _exchange(self, collective: Callable[..., Any], *arguments: Any) -> None:
         with _explained(self._timeout):
             collective(*arguments, group=self._group)
@@ -108,4 +117,6 @@ def join(distributed: bool, device: torch.device, timeout: float) -> Peers:
 def _own_group(world: Any, backend: str, timeout: float) -> Peers:
     """Apart from the program's groups, so that its timeout and traffic leave them alone. It serves later fits too,
     since in torch 2.3 freeing a group that was just used can deadlock."""
-    return _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend=backend), timeout)
+    peers = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend=backend), timeout)
+    atexit.register(peers.close)
+    return peers

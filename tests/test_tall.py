@@ -32,6 +32,11 @@ def test_auto_counts_weak_effects_in_a_few_thousand_rows(rng):
     assert kept(fit(X, 0.11 * X[:, :6].sum(axis=1) + rng.normal(size=4000), "auto")) == list(range(6))
 
 
+def test_a_tall_table_of_one_subject_is_ranked(rng):
+    X = rng.normal(size=(7000, 9))
+    assert kept(fit(X, X[:, :3].sum(axis=1) + rng.normal(size=7000), groups=np.zeros(7000))) == [0, 1, 2]
+
+
 def test_auto_warns_on_tall_noise(rng):
     with pytest.warns(NoSignalWarning):
         fit(rng.normal(size=(8000, 20)), rng.normal(size=8000), "auto")

@@ -123,7 +123,7 @@ class ParquetStream(Stream):
         return file_identity(self.files.paths)
 
     def share(self, rank: int, size: int) -> Iterator[Rows]:
-        if size > 1 and len(self._sizes) < size:
+        if size > 1 and (len(self._sizes) < size or self._arguments[2] is not None):  # few row groups, or subjects
             yield from super().share(rank, size)
             return
         yield self._open_chunk(0, self.files.schema.empty_table().select(self.columns))

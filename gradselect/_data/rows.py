@@ -141,6 +141,9 @@ def as_numpy(values: Any) -> Any:
 
 
 def _numbers(X: Any) -> Any:
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        for column in [column for column, cell in enumerate(X[:1].flat) if isinstance(cell, str)][:1]:
+            raise ValueError(f"Column {column} of an array holds text. Pass a data frame, whose columns have types.")
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     values = check_array(as_numpy(X), accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")

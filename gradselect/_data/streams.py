@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from gradselect._data.frames import level_codes
 from gradselect._data.loader import Loader, Workers
 from gradselect._data.rows import Rows, as_numpy, open_rows
 from gradselect._data.source import spans
@@ -28,7 +29,10 @@ class Stream(ABC):
         return None
 
     def share(self, rank: int, size: int) -> Iterator[Rows]:
-        return (rows.take(np.flatnonzero(rows.numbers % size == rank)) for rows in self.chunks())
+        """Every ``size``-th row, or subject."""
+        for rows in self.chunks():
+            turns = rows.numbers if rows.groups is None else level_codes(rows.groups.tolist())
+            yield rows.take(np.flatnonzero(turns % size == rank))
 
 
 def is_path(X: Any) -> bool:

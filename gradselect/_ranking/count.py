@@ -26,7 +26,7 @@ _SMALL_ERROR = 0.05
 # From this many rows on, gains on all test rows show effects that the judge's few rows miss.
 _MANY_ROWS = 2000
 # Gains beat noise if they exceed what chance gives by this many times their usual scatter.
-_SIGNIFICANT = 4.0
+_SIGNIFICANT = 2.5
 
 
 @dataclass(frozen=True)

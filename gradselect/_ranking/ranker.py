@@ -52,7 +52,8 @@ class Ranker:
         if not tall:
             return self._rank(raised, expansion, stage)
         n_folds = min(max(table.pooled_rows() // _HELD_OUT_ROWS, 5), 50)
-        train, test = (raised.take(rows) for rows in deal(raised, n_folds, self.settings.seed, most=1)[0])
+        by_row = replace(raised, has_subjects=False)  # subjects matter little here, and there may be only one
+        train, test = (raised.take(rows) for rows in deal(by_row, n_folds, self.settings.seed, most=1)[0])
         first = self._rank(train, expansion, stage)
         n_proven = max(proven_count(first, train, test, self.settings), len(self.roles.kept))
         if self.trainer.should_stop():
