@@ -85,7 +85,7 @@ def everything(folder, rank, size):
     broken.loc[899:, "x3"] = np.inf
     by_class = shard(pooled_frame().query("y != 'third'").sort_values("y"), rank, size)
     return results | {
-        "auto": together(frame, "y", "auto", random_state=None),
+        "auto": together(frame, "y", "auto", random_state=rank),
         "mlp": together(frame, "y", 4, model="mlp", effort=0.3),
         "by class": together(by_class, "y"),
         "tall": together(X, y + 9 * X[:, 9], 7),
