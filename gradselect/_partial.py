@@ -13,7 +13,7 @@ from gradselect._data.labels import NothingToLearn
 from gradselect._data.layout import Roles
 from gradselect._data.reservoir import Reservoir
 from gradselect._data.rows import Rows, refuse_rows
-from gradselect._data.table import codes_by_appearance
+from gradselect._data.table import codes_by_appearance, unlisted
 from gradselect._data.task import CLASSIFICATION
 from gradselect._fingerprint import fingerprint
 from gradselect._fitting import Fitting
@@ -30,8 +30,7 @@ def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Mapping[s
     classes = progress["classes"] if classes is None else np.asarray(classes).tolist()
     reservoir, rows = earlier.get("_reservoir", Reservoir()), intake.rows
     if classes is not None:
-        codes, labels = codes_by_appearance(rows.target.reshape(-1))
-        unknown = np.array([label not in classes for label in labels], dtype=bool)[codes]
+        unknown = unlisted(rows.target.reshape(-1), classes)
         refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
         if fitting.arguments["task"] == "auto":
             fitting.arguments = {**fitting.arguments, "task": CLASSIFICATION}

@@ -32,6 +32,10 @@ class Table:
     def pooled_rows(self) -> int:
         return int(self.peers.sum(len(self)))
 
+    def pooled_whole_rows(self) -> int:
+        """Also counting the rows of a stream that aren't in its sample."""
+        return int(self.peers.sum(len(self) if self.whole is None else self.whole.n_rows))
+
     def take(self, positions: np.ndarray) -> "Table":
         return replace(
             self,
@@ -80,6 +84,12 @@ def codes_by_appearance(labels: np.ndarray) -> tuple[np.ndarray, list]:
     distinct, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return np.argsort(order)[inverse], distinct[order].tolist()
+
+
+def unlisted(labels: np.ndarray, classes: list) -> np.ndarray:
+    """A mask of the labels that aren't among the classes."""
+    codes, distinct = codes_by_appearance(labels)
+    return np.array([label not in classes for label in distinct], dtype=bool)[codes]
 
 
 def scatter(numbers: np.ndarray) -> np.ndarray:

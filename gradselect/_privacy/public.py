@@ -15,7 +15,7 @@ from gradselect._data.rows import Header, Rows, refuse_rows
 from gradselect._data.scaling import Fences
 from gradselect._data.schema import Schema
 from gradselect._data.source import BLOCK_VALUES, spans
-from gradselect._data.table import Table, codes_by_appearance
+from gradselect._data.table import Table, unlisted
 from gradselect._data.targets import OneHot, Standardised, TargetCoder
 from gradselect._peers import Peers
 from gradselect._privacy.declaration import Privacy
@@ -27,8 +27,7 @@ def declared_table(rows: Rows, privacy: Privacy, peers: Peers) -> Table:
         if classes is not None:
             if len(classes) < 2 or rows.target.ndim > 1:
                 raise ValueError("Privacy's classes must list two labels or more, and y must be one column of them.")
-            codes, labels = codes_by_appearance(rows.target)
-            unknown = np.array([label not in classes for label in labels], dtype=bool)[codes]
+            unknown = unlisted(rows.target, classes)
             refuse_rows(unknown, "y has a label that isn't among Privacy's classes", "List every label.")
         table = Labelling(classes, np.ones(len(classes or [0]))).table(rows)
     return replace(table, peers=peers)

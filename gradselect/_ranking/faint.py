@@ -33,7 +33,7 @@ def rank_faint_effects(
         return rows if dominance is None else dominance.remove_from(rows)
 
     proven, sample = first.order[: max(n_proven, dominance.n_gates if dominance else 0)], prepared(table)
-    n_rows = float(table.peers.sum(len(table) if table.whole is None else table.whole.n_rows))
+    n_rows = float(table.pooled_whole_rows())
     schema = first.encoding.schema
     schema = replace(schema, code_target=fit_target_coder(sample), effective_rows=n_rows)
     gates = open_gates(layout, first.encoding.schema, proven, table.peers)

@@ -42,8 +42,7 @@ class Ranker:
         """Whether a second ranking, by the linear model on all rows, is to follow the first."""
         if self.settings.model not in ("auto", "linear") or self.settings.clip_norm is not None:
             return False
-        n_rows = table.peers.sum(len(table) if table.whole is None else table.whole.n_rows)
-        return bool(n_rows > TALL_ROWS) and has_independent_rows(table)
+        return table.pooled_whole_rows() > TALL_ROWS and has_independent_rows(table)
 
     def rank(self, table: Table, stage: str, tall: bool) -> Ranking:
         table = table.merged()
