@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,8 +15,6 @@ from gradselect import GradientFeatureSelector
 from gradselect._training import checkpoint
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import Killed, faint_effects, fit, kept, kill_at
-
-SAMPLES = Path(__file__).parent / "samples"
 
 
 def test_a_saved_selector_opens_whole(planted, tmp_path):
@@ -71,32 +68,6 @@ def test_a_failed_save_leaves_the_earlier_file(planted, tmp_path):
         selector.save(tmp_path / "s")
     assert [path.name for path in tmp_path.iterdir()] == ["s"]
     assert kept(gradselect.load(tmp_path / "s")) == [0, 1, 2]
-
-
-def sample_table():
-    """The rows behind the sample files: plain arithmetic, so that no library's random stream can change them."""
-    X = np.arange(1, 201)[:, None] * np.array([37, 53, 71, 89, 97, 113]) % np.array([101, 103, 107, 109, 127, 131])
-    return pd.DataFrame(X.astype(float), columns=list("abcdef")).assign(
-        y=2 * X[:, 1] + X[:, 4] + np.arange(200) % 7 + 0.5
-    )
-
-
-def test_selectors_of_format_1_open_whole():
-    selector = gradselect.load(SAMPLES / "selector-1.gradselect")
-    assert selector.get_feature_names_out().tolist() == ["b", "e"]
-    assert selector.set_n_features(4).set_n_features("auto").transform(sample_table()).shape == (200, 2)
-    assert selector.summary().resembles.notna().sum() == 4
-    assert selector.history_[-1]["live_columns"] < 6 == len(selector.gradient_stats_["snr"])
-    chunked = gradselect.load(SAMPLES / "partial-1.gradselect")
-    assert kept(chunked.partial_fit(sample_table()[100:], "y")) == [1, 4]
-
-
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    (tmp_path / "c").write_bytes((SAMPLES / "checkpoint-1.gradselect").read_bytes())
-    steps = []
-    selector = GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(sample_table(), "y", callbacks=[steps.append])
-    assert kept(selector) == [1, 4]
-    assert steps[0]["step"] > 0
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,78 @@
+"""Every kind of file that a release stored opens whole."""
+
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+import gradselect
+from gradselect import GradientFeatureSelector, _storage
+from tests.helpers import kept
+from tests.storage.samples import CHECKPOINTS, FOLDER, WRITERS, sample, sparse_table, table
+
+every_version = pytest.mark.parametrize("version", range(1, _storage.FORMAT_VERSION + 1))
+
+
+@every_version
+def test_there_is_a_sample_of_every_kind(version):
+    assert set(FOLDER.glob(f"*-{version}.*")) == {sample(name, version) for name in WRITERS}
+
+
+@every_version
+def test_a_selector_opens_whole(version):
+    selector = gradselect.load(sample("selector", version))
+    assert selector.get_feature_names_out().tolist() == ["b", "e"]
+    assert selector.set_n_features(4).set_n_features("auto").transform(table()).shape == (200, 2)
+    assert selector.summary().resembles.notna().sum() == 4
+    assert selector.history_[-1]["live_columns"] < 6 == len(selector.gradient_stats_["snr"])
+    assert kept(selector.fit(table(), "y")) == [1, 4]
+
+
+@every_version
+def test_partial_fit_goes_on_from_the_stored_rows(version):
+    """One row alone would rank nothing."""
+    assert kept(gradselect.load(sample("partial", version)).set_params(effort=2).partial_fit(table()[-1:], "y")) == [
+        1,
+        4,
+    ]
+    X, y = sparse_table()
+    assert kept(gradselect.load(sample("partial-sparse", version)).partial_fit(X[100:], y[100:])) == [1, 4]
+
+
+@every_version
+def test_a_private_selector_keeps_its_account(version):
+    selector = gradselect.load(sample("partial-private", version))
+    assert selector.privacy_spent_[0] == pytest.approx(8, rel=0.02)
+    assert kept(selector.partial_fit(table(3000), "y")) == [1, 4]
+    assert selector.privacy_spent_[0] > 10
+
+
+@every_version
+def test_a_cached_ranking_opens(version):
+    assert _storage.read(sample("cached", version), "cached ranking")["ranking_"][[1, 4]].tolist() == [1, 2]
+
+
+@every_version
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 can't open NumPy 2's pickles")
+def test_pickled_objects_open(version):
+    chunked, private, stable = pickle.loads(sample("pickle", version).read_bytes())
+    assert kept(chunked.partial_fit(table()[100:], "y")) == kept(private) == [1, 4]
+    assert private.privacy.epsilon == 8
+    assert stable.names[stable.frequency == 1].tolist() == ["b", "e"]
+
+
+@every_version
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
+    (arguments, data, _), steps = CHECKPOINTS[name], []
+    shutil.copy(sample(name, version), tmp_path / "c")
+    stored = next(iter(_storage.read(tmp_path / "c", "checkpoint")["runs"].values()))
+    selector = GradientFeatureSelector(**arguments, checkpoint=tmp_path / "c")
+    selector.fit(**data, y="y", callbacks=[steps.append])
+    assert kept(selector) == [1, 4]
+    assert steps[0]["step"] >= len(stored["records"]) > 0
+    assert [step["loss"] for step in selector.history_[:4]] == [step["loss"] for step in stored["records"][:4]]
+    if name != "checkpoint-tall":  # whose second run ranks the dropped columns again
+        dropped = np.concatenate([gates for gates, _ in stored["gates"]["dropped"]])
+        assert selector.ranking_[dropped].tolist() == list(range(6, 6 - len(dropped), -1))
