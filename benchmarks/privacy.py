@@ -8,7 +8,7 @@ import torch
 from matplotlib.figure import Figure
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.curves import Curves
 from gradselect._models.linear import LinearModel
 from gradselect._models.mlp import MLPModel

@@ -3,23 +3,27 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from gradselect._storage.pickles import answer_for_moved_modules
+
 if TYPE_CHECKING:
+    from gradselect._discovery.stability import stability
+    from gradselect._estimator.selector import GradientFeatureSelector, load
     from gradselect._privacy.declaration import Privacy
-    from gradselect._selector import GradientFeatureSelector, load
-    from gradselect._stability import stability
     from gradselect.tuning._cv import GradientFeatureSelectorCV
 
 __all__ = ["GradientFeatureSelector", "GradientFeatureSelectorCV", "Privacy", "load", "stability"]
 
 # Names load on first use, so that `gradselect --help` needn't wait for torch.
 _HOMES = {
-    "GradientFeatureSelector": "_selector",
+    "GradientFeatureSelector": "_estimator.selector",
     "GradientFeatureSelectorCV": "tuning._cv",
     "Privacy": "_privacy.declaration",
-    "load": "_selector",
-    "stability": "_stability",
+    "load": "_estimator.selector",
+    "stability": "_discovery.stability",
 }
 _MODULES = ("compat", "exceptions", "plot", "tuning")
+
+answer_for_moved_modules()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._optional import require
-from gradselect._stability import Stability
-from gradselect._summary import column_names
-from gradselect._text import shortened
+from gradselect._discovery.stability import Stability
+from gradselect._inspection.summary import column_names
+from gradselect._utils.optional import require
+from gradselect._utils.text import shortened
 
 __all__ = ["count_curve", "gates", "ranking", "stability"]
 

@@ -1,10 +1,10 @@
 import numpy as np
 
 from gradselect import GradientFeatureSelector
-from gradselect._data.intake import take_in
-from gradselect._data.labels import fit_labelling
-from gradselect._data.loader import Workers
-from gradselect._peers import ALONE
+from gradselect._input.intake import take_in
+from gradselect._table.build import fit_labelling
+from gradselect._utils.peers import ALONE
+from gradselect._utils.workers import Workers
 
 
 def fit(X, y=None, n_features=3, sample_weight=None, groups=None, **arguments):

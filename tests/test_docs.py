@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gradselect import _selector
+from gradselect._estimator import selector
 
 ROOT = Path(__file__).parents[1]
 BLOCKS = {
@@ -36,6 +36,6 @@ def test_an_example_runs_and_prints_its_selection(example, capsys):
 
 
 def test_the_docstring_s_example_holds():
-    failed, attempted = doctest.testmod(_selector)
+    failed, attempted = doctest.testmod(selector)
     assert attempted
     assert not failed

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from gradselect._data.streams import Stream
+from gradselect._input.streams import Stream
 
 MOST_COLUMNS = 2_000_000
 

@@ -13,10 +13,10 @@ from gradselect._cli.base import MOST_COLUMNS, InputFile, no_such_column, plain_
 from gradselect._cli.cells import DATE, NUMBER, TEXT
 from gradselect._cli.columns import Column, settle
 from gradselect._cli.delimited import Record
-from gradselect._data.frames import level_codes, refuse_repeated
-from gradselect._data.parquet import file_identity
-from gradselect._data.rows import Header, Rows
-from gradselect._optional import require
+from gradselect._input.frames import level_codes, refuse_repeated
+from gradselect._input.parquet import file_identity
+from gradselect._input.rows import Header, Rows
+from gradselect._utils.optional import require
 
 Reader = Callable[[], Iterator[Record]]
 _HEADER_WITHIN, _SNIFFED_CELLS = 100, 1 << 20

@@ -13,10 +13,10 @@ from sklearn.datasets import load_svmlight_file
 from gradselect._cli import delimited, workbook
 from gradselect._cli.base import MOST_COLUMNS, InputFile, some_of
 from gradselect._cli.grid import GridFile, find_headings
-from gradselect._data.parquet import ParquetFiles, ParquetStream, file_identity
-from gradselect._data.rows import Header, Rows, open_rows
-from gradselect._data.source import BLOCK_VALUES, spans
-from gradselect._optional import require
+from gradselect._input.parquet import ParquetFiles, ParquetStream, file_identity
+from gradselect._input.rows import Header, Rows, open_rows
+from gradselect._input.source import BLOCK_VALUES, spans
+from gradselect._utils.optional import require
 
 SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
 MOST_SPARSE_COLUMNS = 10 * MOST_COLUMNS

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gradselect._text import printable
+from gradselect._utils.text import printable
 
 
 def _count(text: str) -> int | float | str:

@@ -16,7 +16,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from gradselect._cli.base import InputFile
 from gradselect._cli.inputs import SVMLIGHT_SUFFIXES, SvmlightInput
-from gradselect._optional import require
+from gradselect._utils.optional import require
 
 Writer = Callable[[InputFile, Sequence[str], Path], None]
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_576, 16_384, 32_767

@@ -12,11 +12,11 @@ from sklearn.base import clone
 
 from gradselect import plot
 from gradselect._cli.base import InputFile
-from gradselect._optional import require
-from gradselect._stability import Stability, stability
-from gradselect._storage import replacing
-from gradselect._summary import summary_columns
-from gradselect._text import printable
+from gradselect._discovery.stability import Stability, stability
+from gradselect._inspection.summary import summary_columns
+from gradselect._storage.archive import replacing
+from gradselect._utils.optional import require
+from gradselect._utils.text import printable
 
 _REFITS, _LISTED_COLUMNS, _BARS = 10, 500, 25
 _HEAD = """<!doctype html>

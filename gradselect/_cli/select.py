@@ -13,11 +13,11 @@ from gradselect._cli.base import InputFile
 from gradselect._cli.inputs import SvmlightInput, open_input
 from gradselect._cli.main import say
 from gradselect._cli.outputs import write_svmlight, writer_for
-from gradselect._optional import require
-from gradselect._selector import GradientFeatureSelector
-from gradselect._storage import replacing
-from gradselect._summary import summary_columns
-from gradselect._text import printable
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._inspection.summary import summary_columns
+from gradselect._storage.archive import replacing
+from gradselect._utils.optional import require
+from gradselect._utils.text import printable
 from gradselect.exceptions import GradSelectWarning
 
 _PRINTED_COLUMNS, _NAME_WIDTH = 100, 40

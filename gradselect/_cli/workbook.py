@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gradselect._cli.delimited import Record
-from gradselect._optional import require
+from gradselect._utils.optional import require
 
 MOST_UNPACKED_BYTES = 2 << 30
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 
 GATES, LOSS = "gates", "loss"
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gradselect._data.batches import in_order
-from gradselect._data.schema import Schema
-from gradselect._data.table import Table
+from gradselect._batching.batches import in_order
+from gradselect._encoding.schema import Schema
+from gradselect._table.table import Table
 
 N_TERMS = 4
 # An input whose evidence rests on fewer than one row in this many gets its slope alone.

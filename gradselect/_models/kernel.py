@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch, as_evidence
+from gradselect._batching.batches import Batch, as_evidence
 from gradselect._models.base import GATES, LOSS, Contribution, Gradients
 
 # The weight of the straight-line kernel beside the Gaussian one, which alone extrapolates badly.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.base import Contribution, Gradients
 from gradselect._models.curves import Curves, terms_of
 from gradselect._models.rowwise import Clipping, RowWiseModel, shrink, squares

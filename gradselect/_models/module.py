@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.func import functional_call, grad, vmap
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.base import Contribution, Gradients
 from gradselect._models.rowwise import Clipping, RowWiseModel, Tensors, gate_gradient, squares
 

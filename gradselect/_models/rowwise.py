@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.base import LOSS, Contribution
 
 Tensors = dict[str, torch.Tensor]

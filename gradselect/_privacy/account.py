@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradselect._optional import require
+from gradselect._utils.optional import require
 
 # A release: its noise in units of one row's greatest effect, each row's chance to take part, and how often it is made.
 Release = tuple[float, float, int]

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._data.expansion import Expansion, Levels, Survey
-from gradselect._data.frames import level_codes
-from gradselect._data.labels import Labelling
-from gradselect._data.layout import find_columns
-from gradselect._data.rows import Header, Rows, refuse_rows
-from gradselect._data.scaling import Fences
-from gradselect._data.schema import Schema
-from gradselect._data.source import BLOCK_VALUES, spans
-from gradselect._data.table import Table, unlisted
-from gradselect._data.targets import OneHot, Standardised, TargetCoder
-from gradselect._peers import Peers
+from gradselect._encoding.expansion import Expansion, Levels, Survey
+from gradselect._encoding.layout import find_columns
+from gradselect._encoding.schema import Schema
+from gradselect._input.frames import level_codes
+from gradselect._input.rows import Header, Rows, refuse_rows
+from gradselect._input.source import BLOCK_VALUES, spans
 from gradselect._privacy.declaration import Privacy
+from gradselect._table.build import Labelling
+from gradselect._table.table import Table, unlisted
+from gradselect._targets.coders import OneHot, Standardised, TargetCoder
+from gradselect._utils.peers import Peers
+from gradselect._utils.scaling import RobustScale
 
 
 def declared_table(rows: Rows, privacy: Privacy, peers: Peers) -> Table:
@@ -70,27 +70,27 @@ def _ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def _fences(low: np.ndarray, high: np.ndarray) -> Fences:
-    return Fences(low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0))
+def _scale_of(low: np.ndarray, high: np.ndarray) -> RobustScale:
+    return RobustScale(low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0))
 
 
-def _target_fences(table: Table, privacy: Privacy) -> Fences:
+def _target_scale(table: Table, privacy: Privacy) -> RobustScale:
     if table.n_classes:
-        return Fences(np.zeros(table.n_classes), np.ones(table.n_classes))
-    return _fences(*_ranges(privacy.target_bounds, table.target.shape[1], "target_bounds"))
+        return RobustScale(np.zeros(table.n_classes), np.ones(table.n_classes))
+    return _scale_of(*_ranges(privacy.target_bounds, table.target.shape[1], "target_bounds"))
 
 
 def release_moments(
     table: Table, expansion: Expansion, privacy: Privacy, multiplier: float, seed: int
 ) -> dict[str, Any]:
-    """The row count, and the sums of all fenced inputs and targets and of their squares, with Gaussian noise."""
-    fences, target_fences = _fences(expansion.low, expansion.high), _target_fences(table, privacy)
+    """The row count, and the sums of all capped inputs and targets and of their squares, with Gaussian noise."""
+    scale, target_scale = _scale_of(expansion.low, expansion.high), _target_scale(table, privacy)
     inputs = np.arange(len(expansion.columns))
-    sums = np.zeros((2, len(inputs) + len(target_fences.centre)))
+    sums = np.zeros((2, len(inputs) + len(target_scale.centre)))
     for span in spans(len(table), BLOCK_VALUES // len(inputs)):
         target = table.target[span]
         target = target[:, None] == np.arange(table.n_classes) if table.n_classes else target
-        u = np.hstack([fences.apply(table.source.read(table.rows[span], inputs)), target_fences.apply(target)])
+        u = np.hstack([scale.apply(table.source.read(table.rows[span], inputs)), target_scale.apply(target)])
         sums += [u.sum(axis=0, dtype=float), np.square(u).sum(axis=0, dtype=float)]
     exact = table.peers.sum(np.append(sums, len(table)))
     spread = multiplier * math.sqrt(len(exact))  # a row adds at most 1 to each
@@ -103,16 +103,16 @@ def noisy_schema(table: Table, expansion: Expansion, privacy: Privacy, released:
     n_inputs, blur = len(expansion.columns), released["spread"] / released["n_rows"]
     mean, square = np.clip(released["sums"] / released["n_rows"], -1, 1)
     variance = np.maximum(square - mean**2, 2 * blur)
-    coder: TargetCoder = Standardised.of(_target_fences(table, privacy), mean[n_inputs:], variance[n_inputs:])
+    coder: TargetCoder = Standardised.of(_target_scale(table, privacy), mean[n_inputs:], variance[n_inputs:])
     if table.n_classes:
         shares = np.maximum(mean[n_inputs:], blur)
         coder = OneHot(shares / shares.sum())
     zeros = np.zeros(n_inputs)
     return Schema(
-        fences=_fences(expansion.low, expansion.high),
+        scale=_scale_of(expansion.low, expansion.high),
         mean=mean[:n_inputs],
         variance=variance[:n_inputs],
-        twins=np.arange(n_inputs),
+        copy_of=np.arange(n_inputs),
         slope=zeros,
         bend=zeros,
         kurtosis=zeros,

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._data.batches import BatchMaker
-from gradselect._data.layout import Roles, lay_out
-from gradselect._data.rows import Rows
-from gradselect._data.sampling import PoissonSampler
-from gradselect._data.task import CLASSIFICATION, REGRESSION
+from gradselect._batching.batches import BatchMaker
+from gradselect._batching.samplers import PoissonSampler
+from gradselect._encoding.layout import Roles, lay_out
+from gradselect._input.rows import Rows
 from gradselect._models.curves import Curves
 from gradselect._models.rowwise import Clipping
 from gradselect._privacy import account
@@ -21,6 +20,7 @@ from gradselect._ranking.assembly import InParts, batches_for, row_wise_model, r
 from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Encoding, Ranking
 from gradselect._ranking.settings import Settings
+from gradselect._targets.guess import CLASSIFICATION, REGRESSION
 from gradselect._training.accumulator import Noise
 from gradselect._training.checkpoint import Checkpoint
 from gradselect._training.loop import Trainer

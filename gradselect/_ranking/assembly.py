@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradselect._data.batches import BatchMaker, Sampler
-from gradselect._data.sampling import BatchSampler
-from gradselect._data.schema import Schema
-from gradselect._data.table import Table
+from gradselect._batching.batches import BatchMaker, Sampler
+from gradselect._batching.samplers import BatchSampler
+from gradselect._encoding.schema import Schema
 from gradselect._models.base import Model
 from gradselect._models.curves import Curves
 from gradselect._models.kernel import KernelModel
@@ -19,6 +18,7 @@ from gradselect._models.rowwise import Clipping
 from gradselect._ranking.opening import widen
 from gradselect._ranking.pairs import pair_strengths
 from gradselect._ranking.settings import Settings
+from gradselect._table.table import Table
 from gradselect._training.gates import Gates, multiplicative_step, normalised_step
 from gradselect._training.run import Feed, Run
 from gradselect._training.schedule import Schedule
@@ -47,13 +47,13 @@ def _kernel_run(stage: str, table: Table, schema: Schema, gates: Gates, settings
     rows, n_batches = settings.kernel_rows, 1
     if max(table.peers.gather(len(table))) > rows:  # else every batch would be the same
         usual = min(max(round(table.pooled_rows() / (6 * rows)), 1), _MOST_KERNEL_BATCHES)
-        n_batches = settings.accumulation_steps or math.ceil(usual * settings.patience / table.peers.size)
+        n_batches = settings.accumulation_steps or math.ceil(usual * settings.diligence / table.peers.size)
     return Run(
         stage,
         KernelModel(settings.device, schema.subject_share),
         gates,
         Feed(BatchMaker(table, schema, BatchSampler(table, rows, settings.seed)), n_batches),
-        Schedule(_KERNEL_WARM_UP, patience=settings.patience),
+        Schedule(_KERNEL_WARM_UP, diligence=settings.diligence),
         normalised_step,
         settings.learning_rate or _KERNEL_RATE,
     )
@@ -80,12 +80,12 @@ def row_wise_run(stage: str, model: Model, gates: Gates, feed: Feed, settings: S
 
 def row_wise_schedule(linear: bool, settings: Settings) -> Schedule:
     warm_up, steps_per_drop = (_LINEAR_WARM_UP, 1) if linear else (_NETWORK_WARM_UP, _NETWORK_STEPS_PER_DROP)
-    return Schedule(math.ceil(warm_up * settings.patience), steps_per_drop, settings.patience)
+    return Schedule(math.ceil(warm_up * settings.diligence), steps_per_drop, settings.diligence)
 
 
 def row_wise_feed(table: Table, schema: Schema, gates: Gates, rows: float, settings: Settings) -> Feed:
     """About ``rows`` rows a step over all processes, unless the settings say otherwise."""
-    rows = min(rows * settings.patience, table.pooled_rows()) / table.peers.size
+    rows = min(rows * settings.diligence, table.pooled_rows()) / table.peers.size
     n_batches = batches_for(rows, len(gates.inputs), settings)
     size = settings.batch_size * n_batches if settings.batch_size else math.ceil(rows)
     return Feed(BatchMaker(table, schema, InParts(BatchSampler(table, size, settings.seed), n_batches)), n_batches)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradselect._data.layout import Layout
-from gradselect._data.scaling import Fences
-from gradselect._data.table import Table
-from gradselect._linalg import least_squares, orthonormal_basis, product
+from gradselect._encoding.layout import Layout
+from gradselect._table.table import Table
+from gradselect._utils.linalg import least_squares, orthonormal_basis, product
+from gradselect._utils.scaling import RobustScale
 
 _CANDIDATES, _INPUTS_PER_GATE = 8, 16
 _SAMPLE_ROWS = 1000
@@ -25,7 +25,7 @@ class Dominance:
 
     n_gates: int  # they lead the ranking
     inputs: np.ndarray
-    fences: Fences
+    scale: RobustScale
     n_terms: np.ndarray  # for each input
     coefficients: np.ndarray
     left_over: float  # the share of the target's variance that remains
@@ -35,12 +35,12 @@ class Dominance:
         return self.left_over <= _EXACT
 
     def remove_from(self, table: Table) -> Table:
-        basis = _basis(table.read(self.inputs), self.fences, self.n_terms)
+        basis = _basis(table.read(self.inputs), self.scale, self.n_terms)
         return replace(table, target=table.target - product(basis, self.coefficients))
 
 
 def find_dominance(
-    table: Table, order: np.ndarray, layout: Layout, fences: Fences, known: Dominance | None
+    table: Table, order: np.ndarray, layout: Layout, scale: RobustScale, known: Dominance | None
 ) -> Dominance | None:
     """The longest start of ``order``, longer than the known one, whose last gate dominates.
 
@@ -49,12 +49,12 @@ def find_dominance(
     if table.n_classes:
         return None
     n_known = 0 if known is None else known.n_gates
-    found = _search(table.thinned(_SAMPLE_ROWS), order[: n_known + _CANDIDATES], layout, fences)
+    found = _search(table.thinned(_SAMPLE_ROWS), order[: n_known + _CANDIDATES], layout, scale)
     found = max(table.peers.gather((len(table), found)), key=lambda offer: offer[0])[1]
     return found if found is not None and found.n_gates > n_known else None
 
 
-def _search(sample: Table, gates: np.ndarray, layout: Layout, fences: Fences) -> Dominance | None:
+def _search(sample: Table, gates: np.ndarray, layout: Layout, scale: RobustScale) -> Dominance | None:
     # A gate brings a spline of its main input, and a straight line for each of its others.
     budget = len(sample) // _ROWS_PER_TERM
     members = [layout.of(gate) for gate in gates]
@@ -70,7 +70,7 @@ def _search(sample: Table, gates: np.ndarray, layout: Layout, fences: Fences) ->
 
     roots = np.sqrt(sample.weights / sample.weights.mean())[:, None]
     centre = np.average(sample.target, axis=0, weights=sample.weights)
-    basis, target = roots * _basis(sample.read(inputs), fences[inputs], n_terms), (sample.target - centre)
+    basis, target = roots * _basis(sample.read(inputs), scale[inputs], n_terms), (sample.target - centre)
     target *= roots / spread
 
     # One factorisation gives the residual after each further gate.
@@ -92,16 +92,16 @@ def _search(sample: Table, gates: np.ndarray, layout: Layout, fences: Fences) ->
     coefficients = least_squares(basis[:, : term_ends[count - 1]], target) * spread
     coefficients[0] += centre
     used = slice(input_ends[count - 1])
-    return Dominance(count, inputs[used], fences[inputs[used]], n_terms[used], coefficients, left_over)
+    return Dominance(count, inputs[used], scale[inputs[used]], n_terms[used], coefficients, left_over)
 
 
-def _basis(values: np.ndarray, fences: Fences, n_terms: np.ndarray) -> np.ndarray:
+def _basis(values: np.ndarray, scale: RobustScale, n_terms: np.ndarray) -> np.ndarray:
     """A constant, then the first terms of a cubic spline for each input. The straight line and the square run on
-    beyond the fences, since a dominant column's tails would otherwise swamp the residual."""
-    unfenced = np.clip((values.astype(float) - fences.centre) / fences.reach, -1e3, 1e3)
-    fenced = np.clip(unfenced, -1, 1)
-    terms = [unfenced, unfenced * unfenced, fenced * fenced * fenced]
+    beyond the scale, since a dominant column's tails would otherwise swamp the residual."""
+    uncapped = np.clip((values.astype(float) - scale.centre) / scale.reach, -1e3, 1e3)
+    capped = np.clip(uncapped, -1, 1)
+    terms = [uncapped, uncapped * uncapped, capped * capped * capped]
     for knot in _KNOTS:
-        beyond = np.maximum(fenced - knot, 0)
+        beyond = np.maximum(capped - knot, 0)
         terms.append(beyond * beyond * beyond)
     return np.column_stack([np.ones(len(values)), np.stack(terms, axis=2)[:, np.arange(len(terms)) < n_terms[:, None]]])

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradselect._data.batches import Batch, in_order
-from gradselect._data.layout import Layout
-from gradselect._data.table import Table
-from gradselect._data.targets import fit_target_coder
+from gradselect._batching.batches import Batch, in_order
+from gradselect._encoding.layout import Layout
 from gradselect._models.curves import Curves
 from gradselect._models.linear import LinearModel
 from gradselect._ranking.assembly import row_wise_feed, row_wise_run
 from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
+from gradselect._table.table import Table
+from gradselect._targets.coders import fit_target_coder
 from gradselect._training.loop import Trainer
 
 _ROWS_PER_STEP = 1024

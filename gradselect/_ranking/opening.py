@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from gradselect._data.layout import Layout
-from gradselect._data.schema import Schema
-from gradselect._peers import Peers
+from gradselect._encoding.layout import Layout
+from gradselect._encoding.schema import Schema
 from gradselect._training.gates import Gates
+from gradselect._utils.peers import Peers
 
 # Beyond this many gates the kernel is too diluted to add to what the scan saw, so the scan drops the rest.
 MOST_LIVE_GATES = 10_000

@@ -6,10 +6,10 @@ import math
 import numpy as np
 import torch
 
-from gradselect._data.batches import BatchMaker, as_evidence
-from gradselect._data.sampling import BatchSampler
-from gradselect._data.schema import Schema
-from gradselect._data.table import Table
+from gradselect._batching.batches import BatchMaker, as_evidence
+from gradselect._batching.samplers import BatchSampler
+from gradselect._encoding.schema import Schema
+from gradselect._table.table import Table
 
 # With fewer rows no pair stands out from chance; with fewer inputs the kernel sees the pairs itself.
 _LEAST_ROWS, _LEAST_INPUTS = 300, 16

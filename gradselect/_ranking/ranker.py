@@ -4,20 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradselect._data.expansion import Expansion, Survey, fit_expansion
-from gradselect._data.folds import deal
-from gradselect._data.layout import Roles, lay_out
-from gradselect._data.sampling import with_rare_outcomes_raised
-from gradselect._data.schema import scan
-from gradselect._data.table import Table
-from gradselect._data.targets import fit_target_coder, subject_share
+from gradselect._batching.folds import deal
+from gradselect._batching.samplers import with_rare_outcomes_raised
+from gradselect._encoding.expansion import Expansion, Survey, fit_expansion
+from gradselect._encoding.layout import Roles, lay_out
+from gradselect._encoding.schema import scan
 from gradselect._ranking.assembly import assemble
 from gradselect._ranking.dominance import find_dominance
 from gradselect._ranking.faint import rank_faint_effects
-from gradselect._ranking.judge import proven_count
+from gradselect._ranking.held_out import proven_count
 from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Encoding, Ranking
 from gradselect._ranking.settings import Settings
+from gradselect._table.table import Table
+from gradselect._targets.coders import fit_target_coder, subject_share
 from gradselect._training.loop import Trainer
 
 # From about this many rows on, one pass of the linear model sees fainter effects than the kernel's batches do.
@@ -72,7 +72,7 @@ class Ranker:
             if self.trainer.should_stop():
                 return ranking
             candidates = ranking.order[: ranking.n_candidates]
-            found = find_dominance(table, candidates, encoding.layout, schema.fences, dominance)
+            found = find_dominance(table, candidates, encoding.layout, schema.scale, dominance)
             if found is None or found.exact:
                 return replace(ranking, dominance=found or dominance)
             dominance, remainder = found, found.remove_from(table)

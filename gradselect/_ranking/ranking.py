@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradselect._data.expansion import Expansion
-from gradselect._data.layout import Layout
-from gradselect._data.schema import Schema
+from gradselect._encoding.expansion import Expansion
+from gradselect._encoding.layout import Layout
+from gradselect._encoding.schema import Schema
 from gradselect._ranking.dominance import Dominance
 from gradselect._training.run import Run
 

@@ -23,7 +23,7 @@ class Settings:
     clip_norm: float | None = None
 
     @property
-    def patience(self) -> float:
+    def diligence(self) -> float:
         """What multiplies the steps, and again the rows of each, so that time grows as the effort does."""
         return self.effort**0.5
 

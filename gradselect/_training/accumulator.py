@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gradselect._models.base import LOSS, Contribution
-from gradselect._peers import ALONE, Peers
+from gradselect._utils.peers import ALONE, Peers
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from gradselect import _storage
-from gradselect._peers import Peers
+from gradselect._storage import archive
 from gradselect._training.callbacks import Callback
 from gradselect._training.run import Run
+from gradselect._utils.peers import Peers
 
 _KIND = "checkpoint"
 # Writing takes at most about this share of the time.
@@ -17,7 +17,7 @@ _TIME_SHARE = 0.1
 class Checkpoint(Callback):
     """The first process reads and writes for all. Without a path, it keeps nothing."""
 
-    def __init__(self, path: _storage.PathLike | None, fingerprint: str, peers: Peers, every_step: bool) -> None:
+    def __init__(self, path: archive.PathLike | None, fingerprint: str, peers: Peers, every_step: bool) -> None:
         self._path = Path(path) if path is not None and peers.rank == 0 else None
         self._every_step, self._due, self._position = every_step, 0.0, -1
         self._content: dict[str, Any] = {"fingerprint": peers.gather(fingerprint), "notes": {}, "runs": {}}
@@ -28,8 +28,8 @@ class Checkpoint(Callback):
     def _read(self) -> dict[str, Any]:
         if self._path is None or not self._path.exists():
             return self._content
-        stored = _storage.read(self._path, _KIND)
-        with _storage.expecting(self._path, _KIND):
+        stored = archive.read(self._path, _KIND)
+        with archive.expecting(self._path, _KIND):
             fingerprint, _, _ = (stored[name] for name in self._content)
         if fingerprint != self._content["fingerprint"]:
             raise ValueError(
@@ -55,7 +55,7 @@ class Checkpoint(Callback):
         if self._path is not None and (due or run.step == run.n_steps):
             self._content["runs"][self._position] = run.state()
             if due:
-                _storage.write(self._path, _KIND, self._content)
+                archive.write(self._path, _KIND, self._content)
                 self._due = start + (time.monotonic() - start) / _TIME_SHARE
 
     def discard(self) -> None:

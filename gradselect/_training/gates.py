@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradselect._data.batches import Batch
-from gradselect._linalg import product
-from gradselect._peers import Peers
+from gradselect._batching.batches import Batch
+from gradselect._utils.linalg import product
+from gradselect._utils.peers import Peers
 
 _MOMENTUM = 0.5
 _CLAMP = 3.0

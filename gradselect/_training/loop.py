@@ -9,14 +9,14 @@ from itertools import count, islice
 
 import numpy as np
 
-from gradselect._data.batches import Batch
-from gradselect._data.loader import Loader, Workers
+from gradselect._batching.batches import Batch
 from gradselect._models.base import LOSS
-from gradselect._peers import ALONE, Peers
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._training.callbacks import Callback
 from gradselect._training.run import Record, Run
 from gradselect._training.statistics import CURVATURE, with_curvature
+from gradselect._utils.peers import ALONE, Peers
+from gradselect._utils.workers import Loader, Workers
 
 
 @dataclass

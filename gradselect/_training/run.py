@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._data.batches import Batch, BatchMaker
+from gradselect._batching.batches import Batch, BatchMaker
 from gradselect._models.base import Model
 from gradselect._training.accumulator import Noise
 from gradselect._training.gates import Gates, StepRule

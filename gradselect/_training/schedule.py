@@ -11,7 +11,7 @@ _DROP_SHARE, _DROP_GROWTH, _MANY_GATES, _MOST_DROP_SHARE = 0.1, 0.1, 200, 0.5
 class Schedule:
     warm_up: int  # steps before the first that may drop
     steps_per_drop: int = 1
-    patience: float = 1.0  # divides the share that drops
+    diligence: float = 1.0  # divides the share that drops
 
     def haste(self, n_free: int) -> float:
         """How much faster than usual the gates are dropping."""
@@ -20,7 +20,7 @@ class Schedule:
         )
 
     def drop_count(self, n_free: int) -> int:
-        share = min(_DROP_SHARE * self.haste(n_free) / self.patience, _MOST_DROP_SHARE)
+        share = min(_DROP_SHARE * self.haste(n_free) / self.diligence, _MOST_DROP_SHARE)
         return max(int(share * n_free), 1)
 
     def drops_at(self, step: int) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.base import GATES, Contribution, Gradients, Model
-from gradselect._moments import Moments
 from gradselect._training.gates import Gates
+from gradselect._utils.moments import Moments
 
 CURVATURE = "curvature"
 _PROBES, _NUDGE = 4, 1e-5

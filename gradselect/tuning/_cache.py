@@ -8,18 +8,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from gradselect import _storage
-from gradselect._data.rows import open_rows
-from gradselect._fingerprint import fingerprint
-from gradselect._saving import fitted_state
-from gradselect._selector import GradientFeatureSelector
+from gradselect._estimator.saving import fitted_state
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._input.rows import open_rows
+from gradselect._storage import archive
+from gradselect._storage.fingerprint import fingerprint
 
 _KIND = "cached ranking"
 
 
-def fit_cached(
-    selector: GradientFeatureSelector, X: Any, y: Any, groups: Any, folder: _storage.PathLike | None
-) -> None:
+def fit_cached(selector: GradientFeatureSelector, X: Any, y: Any, groups: Any, folder: archive.PathLike | None) -> None:
     # A function can't be told from another by its name, and a digest of private rows would be a statistic of them.
     if folder is None or callable(selector.model) or selector.privacy is not None:
         selector.fit(X, y, groups=groups)
@@ -31,9 +29,9 @@ def fit_cached(
     with FileLock(f"{path}.lock"):  # a trial that needs this ranking waits for the one that is making it
         fitted = None
         with suppress(FileNotFoundError, ValueError):  # a damaged entry is made again
-            fitted = _storage.read(path, _KIND)
+            fitted = archive.read(path, _KIND)
         if fitted is None:
-            _storage.write(path, _KIND, fitted_state(selector.fit(X, y, groups=groups)))
+            archive.write(path, _KIND, fitted_state(selector.fit(X, y, groups=groups)))
             return
     selector.__dict__.update(fitted)
     selector.set_n_features(selector.n_features)

@@ -15,8 +15,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._selector import GradientFeatureSelector
-from gradselect._transform import kept_columns, output_choice
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._estimator.transform import kept_columns, output_choice
 from gradselect.tuning._reporters import as_float
 from gradselect.tuning._splits import Part, settle_task, split
 

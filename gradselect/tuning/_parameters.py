@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gradselect._arguments import MODELS
+from gradselect._estimator.arguments import MODELS
 
 
 def set_parameters(pipeline: Pipeline, selector_step: str, parameters: Mapping[str, Any], prefix: str = "") -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
-from gradselect._optional import require
+from gradselect._utils.optional import require
 from gradselect.tuning._space import suggest
 
 Extras = Mapping[str, SupportsFloat] | None

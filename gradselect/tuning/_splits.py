@@ -9,8 +9,8 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from gradselect._data.frames import as_frame
-from gradselect._data.task import CLASSIFICATION, REGRESSION
+from gradselect._input.frames import as_frame
+from gradselect._targets.guess import CLASSIFICATION, REGRESSION
 
 
 class Part(NamedTuple):

@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
-from gradselect._selector import GradientFeatureSelector
-from gradselect._storage import PathLike
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._storage.archive import PathLike
 from gradselect.tuning._cache import fit_cached
 from gradselect.tuning._parameters import set_parameters
 from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, as_float, under_nni

@@ -11,19 +11,19 @@ import pandas as pd
 import torch
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._data.batches import make_batch
-from gradselect._data.expansion import fit_expansion, survey
-from gradselect._data.schema import scan
+from gradselect._batching.batches import make_batch
+from gradselect._encoding.expansion import fit_expansion, survey
+from gradselect._encoding.schema import scan
 from gradselect._models.mlp import MLPModel
-from gradselect._peers import join
 from gradselect._training.accumulator import GradientAccumulator
+from gradselect._utils.peers import join
 from tests.helpers import faint_effects, fit, table_of
 
 CPU = torch.device("cpu")
 
 
 def pooled_frame():
-    """Sorted so that only the first rows have the third class and the last level. No value lies beyond a fence."""
+    """Sorted so that only the first rows have the third class and the last level. No value lies beyond a cap."""
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(-1, 1, (900, 12))).add_prefix("x")
     frame["shop"], frame["copy"], frame["constant"] = rng.integers(20, size=900).astype(str), 2 * frame.x0, 5.0
@@ -46,10 +46,10 @@ def statistics(frame, peers):
     schema = scan(expansion.over(table), expansion.low, expansion.high)
     numbers = expansion.columns != 12
     return {
-        "mean": (schema.fences.centre + schema.mean * schema.fences.reach)[numbers],
-        "variance": (schema.variance * schema.fences.reach**2)[numbers],
+        "mean": (schema.scale.centre + schema.mean * schema.scale.reach)[numbers],
+        "variance": (schema.variance * schema.scale.reach**2)[numbers],
         "slope": schema.slope[numbers],
-        "twins": schema.twins[numbers] == np.flatnonzero(numbers),
+        "twins": schema.copy_of[numbers] == np.flatnonzero(numbers),
         "classes": np.sort(schema.code_target.shares),
         "levels": expansion.levels[12].codes,
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.kernel import LINEAR, KernelModel
 
 CPU = torch.device("cpu")

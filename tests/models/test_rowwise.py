@@ -3,14 +3,14 @@ import pytest
 import torch
 from torch import nn
 
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.curves import Curves, terms_of
 from gradselect._models.linear import LinearModel
 from gradselect._models.mlp import HIDDEN, MLPModel
 from gradselect._models.module import ModuleModel
 from gradselect._models.rowwise import Clipping, shrink
-from gradselect._optional import require
 from gradselect._training.accumulator import GradientAccumulator
+from gradselect._utils.optional import require
 from tests.helpers import fit, kept
 
 CPU, INPUTS, GATES = torch.device("cpu"), np.arange(5), np.full(5, 0.2)

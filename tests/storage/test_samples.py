@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import gradselect
-from gradselect import GradientFeatureSelector, _storage
+from gradselect import GradientFeatureSelector
+from gradselect._storage import archive
 from tests.helpers import kept
 from tests.storage.samples import CHECKPOINTS, FOLDER, WRITERS, sample, sparse_table, table
 
-every_version = pytest.mark.parametrize("version", range(1, _storage.FORMAT_VERSION + 1))
+every_version = pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
 
 
 @every_version
@@ -50,7 +51,7 @@ def test_a_private_selector_keeps_its_account(version):
 
 @every_version
 def test_a_cached_ranking_opens(version):
-    assert _storage.read(sample("cached", version), "cached ranking")["ranking_"][[1, 4]].tolist() == [1, 2]
+    assert archive.read(sample("cached", version), "cached ranking")["ranking_"][[1, 4]].tolist() == [1, 2]
 
 
 @every_version
@@ -67,7 +68,7 @@ def test_pickled_objects_open(version):
 def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
     (arguments, data, _), steps = CHECKPOINTS[name], []
     shutil.copy(sample(name, version), tmp_path / "c")
-    stored = next(iter(_storage.read(tmp_path / "c", "checkpoint")["runs"].values()))
+    stored = next(iter(archive.read(tmp_path / "c", "checkpoint")["runs"].values()))
     selector = GradientFeatureSelector(**arguments, checkpoint=tmp_path / "c")
     selector.fit(**data, y="y", callbacks=[steps.append])
     assert kept(selector) == [1, 4]

@@ -4,7 +4,7 @@ import sklearn
 import torch
 
 from gradselect import GradientFeatureSelector
-from gradselect._data.batches import Batch
+from gradselect._batching.batches import Batch
 from gradselect._models.base import Gradients
 from gradselect._models.kernel import KernelModel
 from gradselect._training.gates import Gates

@@ -1,0 +1,48 @@
+"""Splitting a table into folds."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from gradselect._batching.samplers import strata_of
+from gradselect._input.rows import Rows
+from gradselect._table.table import Table
+
+Fold = tuple[np.ndarray, np.ndarray]
+
+
+def make_folds(table: Table, cv: Any, seed: int, rows: Rows) -> list[Fold]:
+    """Training and test positions in ``table``. A splitter sees ``rows``, which include those of weight zero."""
+    if isinstance(cv, Integral):
+        folds = deal(table, int(cv), seed)
+    else:
+        everything = np.arange(table.source.shape[0])
+        folds = [
+            (
+                np.flatnonzero(np.isin(table.rows, everything[train])),
+                np.flatnonzero(np.isin(table.rows, everything[test])),
+            )
+            for train, test in check_cv(cv).split(rows.values, rows.target, rows.groups)
+        ]
+    if len(set(table.peers.gather(len(folds)))) > 1:
+        raise ValueError("cv gives the processes different numbers of folds.")
+    folds = [(train, test) for train, test in folds if min(table.peers.sum([len(train), len(test)]))]
+    if not folds:
+        raise ValueError(
+            "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
+            "Check cv, and that groups has at least two values; or give n_features a count."
+        )
+    return folds
+
+
+def deal(table: Table, n_folds: int, seed: int, most: int | None = None) -> list[Fold]:
+    """Shuffle whole subjects (or sets of copies), and deal them out class by class."""
+    labels = next((labels for labels in (table.subjects, table.originals) if labels is not None), table.rows)
+    _, first, units = np.unique(labels, return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first))
+    order = order[np.argsort(strata_of(table)[first[order]], kind="stable")]
+    fold_of_row = (np.argsort(order) % n_folds)[units]
+    tested = [fold_of_row == fold for fold in range(most or n_folds)]
+    return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]

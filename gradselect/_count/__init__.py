@@ -1,0 +1,1 @@
+"""How many columns to keep."""

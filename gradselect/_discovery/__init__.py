@@ -1,0 +1,1 @@
+"""Which columns are real. These use the selector from outside."""

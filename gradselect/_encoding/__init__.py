@@ -1,0 +1,1 @@
+"""From columns to inputs, and from inputs to gates."""

@@ -1,0 +1,274 @@
+"""The scikit-learn face of a fit."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gradselect._estimator import saving
+from gradselect._estimator.arguments import check_argument, check_callbacks, resolve_count
+from gradselect._estimator.fitting import Fitting
+from gradselect._estimator.partial import fit_chunk
+from gradselect._estimator.result import Fitted
+from gradselect._estimator.sklearn_callbacks import CallbackSupportMixin, step_listeners, with_callbacks
+from gradselect._estimator.transform import check_columns, kept_columns, output_choice
+from gradselect._input.intake import is_stream
+from gradselect._inspection.summary import summary_columns
+from gradselect._privacy.declaration import Privacy
+from gradselect._storage.archive import PathLike
+from gradselect._utils.optional import require
+
+
+class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator):
+    """Rank a table's columns by gradient descent on a gate for each, and keep the best.
+
+    Parameters
+    ----------
+    n_features : int, float or "auto", default="auto"
+        How many columns to keep: a count, a share in (0, 1], or "auto" for the count with the least error on
+        held-out rows. "auto" takes up to five times as long.
+    task : {"auto", "classification", "regression"}, default="auto"
+        "auto" tells from the target, and warns when whole numbers leave it in doubt.
+    model : {"auto", "kernel", "linear", "mlp"} or callable, default="auto"
+        What the gates sit in front of. "auto" takes the kernel; on a tall table it keeps the columns that prove
+        themselves on held-out rows, and lets the linear model rank the rest on all rows. A callable takes
+        ``(n_inputs, n_outputs)`` and returns a ``torch.nn.Module``.
+    keep : list of names or positions, default=None
+        Columns that rank first and are always kept. The others are ranked by what they add to them.
+    feature_groups : list or dict of lists of names or positions, default=None
+        Columns that stay or go together.
+    class_weight : dict, "balanced" or None, default=None
+        A weight for each class, which multiplies ``sample_weight``.
+    cv : int, splitter or list of splits, default=3
+        The folds for ``n_features="auto"``. A number gives shuffled, stratified folds that keep groups whole.
+    effort : float, default=1.0
+        More steps and rows, for more time.
+    learning_rate : float or "auto", default="auto"
+        How far the gates' logits move in a step.
+    batch_size : int or "auto", default="auto"
+        The most rows in a batch. The kernel's cost grows with at least its square.
+    accumulation_steps : int or "auto", default="auto"
+        Batches for each step. "auto" takes more as the rows grow.
+    clip_norm : float or None, default=None
+        Cut each row's gradient to this norm. With it, ``model="auto"`` is the linear model.
+    privacy : Privacy or None, default=None
+        Makes the fit differentially private.
+    curvature : bool, default=False
+        Add the Hessian's diagonal to ``gradient_stats_``. The kernel then takes about ten times as long.
+    distributed : bool, default=False
+        Fit together with the other processes under ``torchrun``, each on its own rows.
+    checkpoint : path or None, default=None
+        A file to write progress to, and to resume from. It is deleted once training has run to its end.
+    timeout : float, default=600
+        Seconds to wait for a worker or another process.
+    max_time : float or None, default=None
+        Seconds after which training stops. The columns still in play are then ranked by their gates.
+    num_workers : int, default=0
+        Processes that load batches. The result is the same for any number.
+    device : str or torch.device, default="cpu"
+        Where to train. "auto" takes the current CUDA or XPU device, else the CPU.
+    verbose : int, default=0
+        1 shows a progress bar on standard error.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the batches and folds.
+
+    Attributes
+    ----------
+    ranking_ : ndarray of int
+        Each column's rank; 1 is the best. Only a feature group's columns share one.
+    scores_ : ndarray of float
+        The share of the gates that each column held when it was dropped, lowered where needed to agree with
+        ``ranking_``.
+    support_ : ndarray of bool
+        Which columns are kept.
+    n_features_ : int
+        How many are kept.
+    task_ : str
+        The task that was used.
+    count_curve_ : dict
+        After "auto": the ``"counts"`` tried, and their held-out ``"errors"``, where 1 is that of guessing the mean.
+    history_ : list of dict
+        A record for each step: ``step``, ``stage``, ``live_columns``, ``loss``, ``gradient_norm``, ``noise_scale``,
+        ``rows_seen`` and ``seconds``.
+    gradient_stats_ : dict of ndarray
+        For each column, the ``"mean"``, ``"second_moment"``, ``"variance"`` and ``"snr"`` of its gate's gradient, over
+        the ``"steps"`` that it took part in.
+    privacy_spent_ : (float, float)
+        Under ``privacy``: the epsilon and delta spent.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from gradselect import GradientFeatureSelector
+    >>> X, y = make_friedman1(n_samples=500, n_features=50, random_state=0)
+    >>> GradientFeatureSelector(5, random_state=0).fit(X, y).get_support(indices=True).tolist()
+    [0, 1, 2, 3, 4]
+    """
+
+    ranking_: np.ndarray
+    scores_: np.ndarray
+    history_: list[dict[str, Any]]
+    gradient_stats_: dict[str, np.ndarray]
+
+    def __init__(
+        self,
+        n_features: int | float | str = "auto",
+        *,
+        task: str = "auto",
+        model: str | Callable[[int, int], torch.nn.Module] = "auto",
+        keep: Any = None,
+        feature_groups: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
+        cv: Any = 3,
+        effort: float = 1.0,
+        learning_rate: float | str = "auto",
+        batch_size: int | str = "auto",
+        accumulation_steps: int | str = "auto",
+        clip_norm: float | None = None,
+        privacy: Privacy | None = None,
+        curvature: bool = False,
+        distributed: bool = False,
+        checkpoint: PathLike | None = None,
+        timeout: float = 600,
+        max_time: float | None = None,
+        num_workers: int = 0,
+        device: str | torch.device = "cpu",
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+    ) -> None:
+        self.n_features = n_features
+        self.task = task
+        self.model = model
+        self.keep = keep
+        self.feature_groups = feature_groups
+        self.class_weight = class_weight
+        self.cv = cv
+        self.effort = effort
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.accumulation_steps = accumulation_steps
+        self.clip_norm = clip_norm
+        self.privacy = privacy
+        self.curvature = curvature
+        self.distributed = distributed
+        self.checkpoint = checkpoint
+        self.timeout = timeout
+        self.max_time = max_time
+        self.num_workers = num_workers
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @with_callbacks
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        callbacks: Sequence[Callable[[dict[str, Any]], Any]] | None = None,
+    ) -> "GradientFeatureSelector":
+        """Rank every column of ``X``. If this fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : table of shape (rows, columns)
+            An array, memory map, sparse matrix, or pandas, polars or pyarrow frame; the path of a Parquet file or
+            folder; or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``.
+        y : array-like of shape (rows,) or (rows, targets), or a column's name
+            Labels of any type, or one or several quantities. Rows pair with ``X`` by position.
+        sample_weight : array-like of shape (rows,), or a column's name, optional
+            Only the weights' ratios matter. Rows of weight zero are left out.
+        groups : array-like of shape (rows,), or a column's name, optional
+            The subject of each row, when subjects were measured more than once.
+        callbacks : list of callables, optional
+            Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
+        """
+        with step_listeners(self, X, y) as listeners:
+            fitting = Fitting(self.get_params(deep=False), [*check_callbacks(callbacks), *listeners])
+            self._adopt(fitting.fit(fitting.take_in(X, y, sample_weight, groups)))
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> "GradientFeatureSelector":
+        """Add a chunk of rows, and rank the columns on all chunks so far. ``classes`` lists every label, if known.
+
+        The selector holds a sample of the rows, of bounded size. Those of an earlier ``fit`` aren't among them.
+        """
+        if self.distributed or is_stream(X):
+            raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
+        earlier = saving.fitted_state(self)
+        if earlier and ("_releases" in earlier) != (self.privacy is not None):
+            raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
+        fitting = Fitting(self.get_params(deep=False) | {"checkpoint": None})
+        intake = fitting.take_in(X, y, sample_weight, None)
+        if earlier:
+            check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
+        self._adopt(fit_chunk(fitting, intake, classes, earlier))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns of ``X``, untouched. A column that ``fit`` took as target, weights or groups is left out."""
+        check_is_fitted(self)
+        return kept_columns(self, X, output_choice(self))
+
+    def set_n_features(self, n_features: int | float | str) -> "GradientFeatureSelector":
+        """Keep another number of columns, without training again. The ``n_features`` parameter changes too."""
+        check_is_fitted(self)
+        check_argument("n_features", n_features)
+        if not isinstance(n_features, str):
+            self._keep_best(resolve_count(n_features, self.n_features_in_, self._n_always_kept))
+        elif hasattr(self, "_auto_count"):
+            self._keep_best(self._auto_count)
+        else:
+            raise ValueError(
+                "This selector was fitted with a fixed n_features, so it has no held-out errors to choose a count "
+                "from. Call set_params(n_features='auto') and fit again."
+            )
+        self.n_features = n_features
+        return self
+
+    def summary(self) -> Any:
+        """A pandas frame of all columns, best first: ``name``, ``rank``, ``score`` and ``kept``; and for a dropped one
+        the kept column that it most ``resembles``, and their absolute ``correlation``."""
+        check_is_fitted(self)
+        columns = summary_columns(self)
+        return require("pandas", "plot").DataFrame(columns, index=columns.pop("position"))
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted selector, without pickle, for ``gradselect.load``."""
+        check_is_fitted(self)
+        saving.save(self, path)
+
+    def _adopt(self, fitted: Fitted) -> None:
+        for name in saving.FITTED:
+            self.__dict__.pop(name, None)
+        self.__dict__.update({name: fitted[name] for name in saving.FITTED if name in fitted})
+        self._keep_best(fitted["count"])
+
+    def _keep_best(self, count: int) -> None:
+        self.support_ = self.ranking_ <= count
+        self.n_features_ = int(self.support_.sum())
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def load(path: PathLike) -> GradientFeatureSelector:
+    """Open a selector that ``save`` wrote, with this or any earlier release. No code in the file is run."""
+    return saving.load(GradientFeatureSelector, path)

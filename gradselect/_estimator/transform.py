@@ -1,0 +1,84 @@
+"""Cutting a table down to the kept columns, and checking first that it has the columns of the fit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils import check_array
+
+from gradselect._input.frames import as_frame
+from gradselect._input.intake import is_stream
+from gradselect._input.parquet import ParquetFiles
+from gradselect._input.rows import as_numpy
+from gradselect._input.streams import is_path
+
+
+def check_columns(selector: Any, names: Sequence[Any] | None, width: int) -> None:
+    """The wording follows scikit-learn's, which its users know and match on."""
+    fitted, given = selector._frame_columns, None if names is None else [str(name) for name in names]
+    if fitted is not None and given is not None and given != fitted:
+        unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
+        lines = ["The feature names should match those that were passed during fit."]
+        if unseen:
+            lines += ["Feature names unseen at fit time:", *(f"- {name}" for name in unseen[:5])]
+        if missing:
+            lines += ["Feature names seen at fit time, yet now missing:", *(f"- {name}" for name in missing[:5])]
+        if not unseen and not missing:
+            lines.append("Feature names must be in the same order as they were in fit.")
+        raise ValueError("\n".join(lines) + "\n")
+    if width != selector.n_features_in_:
+        raise ValueError(
+            f"X has {width} features, but {type(selector).__name__} is expecting {selector.n_features_in_} features "
+            "as input."
+        )
+
+
+def output_choice(estimator: Any) -> str:
+    """What ``set_output``, or else scikit-learn's configuration, asks for."""
+    return getattr(estimator, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+
+
+def kept_columns(selector: Any, X: Any, output: str) -> Any:
+    kept = np.flatnonzero(selector.support_)
+    if is_path(X):
+        files = ParquetFiles(X)
+        names = [name for name in files.names if name not in selector._consumed]
+        check_columns(selector, names, len(names))
+        return _converted(nw.from_native(files.read([names[column] for column in kept]), eager_only=True), output)
+    if is_stream(X):
+        raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
+    frame = as_frame(X)
+    if frame is not None:
+        consumed = [name for name in selector._consumed if name in frame.columns]
+        frame = frame.drop(*consumed) if consumed else frame
+        check_columns(selector, frame.columns, frame.shape[1])
+        if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
+            return _converted(nw.from_native(frame.to_native().iloc[:, kept], eager_only=True), output)
+        return _converted(frame[:, kept.tolist()], output)
+    values = check_array(as_numpy(X), dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
+    check_columns(selector, None, values.shape[1])
+    if sparse.issparse(values) and values.format not in ("csr", "csc"):
+        values = values.tocsr()
+    return values[:, kept]
+
+
+def _converted(frame: nw.DataFrame, output: str) -> Any:
+    if output == "pandas":
+        return frame.to_pandas()
+    if output == "polars":
+        return frame.to_polars()
+    if not frame.implementation.is_pandas():
+        columns = [np.asarray(series.to_numpy()) for series in frame.iter_columns()]
+        if all(column.dtype.kind in "biuf" for column in columns):
+            return np.column_stack(columns)
+        return np.array(frame.rows(), dtype=object).reshape(frame.shape)
+    native = frame.to_native()
+    if all(getattr(dtype, "fill_value", None) == 0 for dtype in native.dtypes):
+        return native.sparse.to_coo().tocsr()
+    values = native.to_numpy()
+    if values.dtype == object and all(dtype.kind in "biuf" for dtype in native.dtypes):
+        return native.to_numpy(dtype=np.float64, na_value=np.nan)
+    return values

@@ -1,0 +1,1 @@
+"""From arrays, frames, files and streams to checked rows."""

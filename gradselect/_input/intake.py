@@ -1,0 +1,93 @@
+"""From whatever was passed to ``fit`` to rows in memory: all of them, or a sample and a way to read the rest."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset
+
+from gradselect._input.parquet import ParquetFiles, ParquetStream
+from gradselect._input.reservoir import Reservoir
+from gradselect._input.rows import Rows, common_header, open_rows
+from gradselect._input.streams import Stream, TorchStream, is_path
+from gradselect._table.build import Labelling
+from gradselect._table.repeats import find_originals
+from gradselect._table.table import Table, Whole
+from gradselect._utils.peers import Peers
+from gradselect._utils.workers import Workers
+
+
+@dataclass(frozen=True)
+class Intake:
+    rows: Rows
+    n_rows: int  # of this process, sampled or not
+    chunks: Callable[[], Iterator[Rows]] | None = None  # set if the rows are a sample
+
+    def table(self, labelling: Labelling, peers: Peers) -> Table:
+        table, chunks = labelling.table(self.rows), self.chunks
+        whole = None if chunks is None else Whole(self.n_rows, lambda: map(labelling.table, self._again(chunks)))
+        return replace(table, originals=find_originals(table), peers=peers, whole=whole)
+
+    def _again(self, chunks: Callable[[], Iterator[Rows]]) -> Iterator[Rows]:
+        n_rows = 0
+        for rows in chunks():
+            n_rows += len(rows)
+            yield rows
+        if n_rows != self.n_rows:
+            raise ValueError(
+                f"X gave {self.n_rows} rows when first read, and {n_rows} when read again. "
+                "Pass a stream that can be read only once to partial_fit, a chunk at a time."
+            )
+
+
+def is_stream(X: Any) -> bool:
+    return isinstance(X, Stream | Dataset | DataLoader) or is_path(X)
+
+
+def take_in(X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers, peers: Peers) -> Intake:
+    with peers.together():
+        stream = _open_stream(X, y, sample_weight, groups, workers)
+        identity = None if stream is None or peers.size == 1 else stream.identity()
+    shared = all(other == identity is not None for other in peers.gather(identity))
+    with peers.together():
+        if stream is None:
+            rows = X if isinstance(X, Rows) else open_rows(X, y, sample_weight, groups)
+            intake = Intake(rows, len(rows))
+        else:
+            intake = _sample(partial(stream.share, peers.rank, peers.size) if shared else stream.chunks)
+    return intake if peers.size == 1 else _agreed(intake, peers)
+
+
+def _open_stream(X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers) -> Stream | None:
+    if isinstance(X, Stream):
+        return X
+    if is_path(X):
+        return ParquetStream(ParquetFiles(X), y, sample_weight, groups)
+    if isinstance(X, Dataset | DataLoader):
+        if any(argument is not None for argument in (y, sample_weight, groups)):
+            raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass no y, sample_weight or groups.")
+        return TorchStream(X, workers)
+    if isinstance(X, Iterator):
+        raise ValueError("X is an iterator, which can be read only once. Pass its chunks to partial_fit.")
+    return None
+
+
+def _sample(chunks: Callable[[], Iterator[Rows]]) -> Intake:
+    reservoir = reduce(Reservoir.added, chunks(), Reservoir())
+    if not reservoir.parts:
+        raise ValueError("X yielded no rows.")
+    return Intake(reservoir.sample(), reservoir.n_seen, None if reservoir.is_whole else chunks)
+
+
+def _agreed(intake: Intake, peers: Peers) -> Intake:
+    """Check that all processes hold the same columns and targets."""
+    rows = intake.rows
+    header = common_header(peers.gather((rows.header, rows.blank_columns())), "Process {}")
+    shapes = peers.gather((rows.target.shape[1:], rows.groups is None) if len(rows) else None)
+    if len(set(shapes) - {None}) > 1:
+        raise ValueError("The processes differ in the number of targets, or in whether they were given groups.")
+    if not len(rows):
+        shape, ungrouped = next(filter(None, shapes), ((), True))
+        rows = replace(rows, target=rows.target.reshape(0, *shape), groups=None if ungrouped else rows.numbers)
+    return replace(intake, rows=replace(rows, header=header))

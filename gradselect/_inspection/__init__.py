@@ -1,0 +1,1 @@
+"""What a fit notes about its columns, beyond their ranks."""

@@ -1,0 +1,176 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import gradselect
+from gradselect import GradientFeatureSelector, Privacy
+from gradselect._batching.samplers import PoissonSampler
+from gradselect._input.rows import open_rows
+from gradselect._models.base import Contribution
+from gradselect._privacy.public import declared_expansion, release_moments
+from gradselect._storage import archive
+from gradselect._training.accumulator import GradientAccumulator, Noise
+from gradselect._utils.optional import require
+from tests.helpers import Killed, fit, kept, kill_at, table_of
+
+PRIVACY = Privacy(1.0, 1e-6, bounds=(-4, 4), classes=[False, True])
+N_ROWS = 7919
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.normal(size=(N_ROWS, 20))
+    return X, X[:, :3].sum(axis=1) + rng.normal(size=N_ROWS) > 0
+
+
+def test_ten_planted_columns_are_found_at_epsilon_1(rng):
+    X = rng.standard_normal((50_000, 200), dtype=np.float32)
+    privacy = Privacy(1.0, 1e-6, bounds=(-5, 5), target_bounds=(-6, 6))
+    selector = fit(X, 0.2 * X[:, 100:110].sum(axis=1) + rng.normal(size=50_000), 10, privacy=privacy)
+    assert kept(selector) == list(range(100, 110))
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_the_budget_is_spent_but_not_exceeded_by_opacus_s_count_of_what_ran(data, model):
+    selector = fit(*data, privacy=PRIVACY, model=model)
+    assert kept(selector) == [0, 1, 2]
+    (moments_noise, _, _), (noise, chance, _) = selector._releases
+    accountant = require("opacus.accountants", "privacy").RDPAccountant()
+    accountant.step(noise_multiplier=moments_noise, sample_rate=1.0)
+    for _ in selector.history_:
+        accountant.step(noise_multiplier=noise, sample_rate=chance)
+    assert selector.privacy_spent_ == (pytest.approx(accountant.get_epsilon(1e-6), rel=0.01), 1e-6)
+    assert 0.98 < selector.privacy_spent_[0] <= 1
+
+
+def test_an_empty_draw_is_a_step_with_the_stated_noise_over_the_expected_size():
+    accumulator, steps = GradientAccumulator(noise=Noise(1.5, 40.0, seed=3)), []
+    for step, (total, weight) in enumerate([(0.0, 0.0), (80.0, 7.0)]):
+        accumulator.begin(step)
+        accumulator.add(Contribution({"w": torch.full((40_000,), total), "loss": torch.ones(())}, weight, 2.0), 7)
+        means = accumulator.finish()
+        assert list(means) == ["w"]
+        assert accumulator.n_rows == 40
+        assert means["w"].mean() == pytest.approx(total / 40, abs=0.002)
+        assert means["w"].std() == pytest.approx(1.5 * 2.0 / 40, rel=0.02)
+        steps.append(means["w"].numpy())
+    assert abs(np.corrcoef(steps)[0, 1]) < 0.02
+
+
+def test_batches_are_poisson(data):
+    sampler = PoissonSampler(table_of(*data), 0.01, seed=5)
+    sizes = [len(sampler(number)[0]) for number in range(2000)]
+    assert np.mean(sizes) == pytest.approx(79.19, rel=0.02)
+    assert np.var(sizes) == pytest.approx(79.19 * 0.99, rel=0.1)
+
+
+def test_one_extreme_row_moves_the_moments_by_no_more_than_their_noise_assumes(rng):
+    X, y = rng.normal(size=(50, 300)), np.arange(50) % 2 == 0
+    X[-1] = 1e30
+    expansion = declared_expansion(open_rows(X, y).header, PRIVACY)
+    exact = [release_moments(table_of(X[:n], y[:n]), expansion, PRIVACY, 0.0, 1) for n in (50, 49)]
+    noisy = release_moments(table_of(X, y), expansion, PRIVACY, 2.0, 1)
+    assert np.hypot(np.linalg.norm(exact[0]["sums"] - exact[1]["sums"]), 1) <= noisy["spread"] / 2
+    assert (noisy["sums"] - exact[0]["sums"]).std() == pytest.approx(noisy["spread"], rel=0.1)
+
+
+def leaves(value):
+    if isinstance(value, dict | list | tuple):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+    return np.ravel(value).tolist()
+
+
+def test_nothing_exact_reaches_a_callback_a_checkpoint_or_a_saved_file(data, tmp_path):
+    """Two fits with fresh noise must have no figure in common that a fit on other rows lacks."""
+
+    def everything(X, y):
+        selector, seen = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c"), []
+        selector.fit(X, y, callbacks=[seen.append, lambda record: record["step"] == 12]).save(tmp_path / "s")
+        assert {(record["loss"], record["seconds"]) for record in seen} == {(None, None)}
+        found = leaves([seen, archive.read(tmp_path / "c", "checkpoint"), archive.read(tmp_path / "s", "selector")])
+        (tmp_path / "c").unlink()
+        return {leaf for leaf in found if not isinstance(leaf, int)}
+
+    X, y = data
+    shared = everything(X, y) & everything(X, y) & everything(X, y)
+    assert shared <= everything(X[:5000] / 2, ~y[:5000])
+
+
+def test_a_private_frame_uses_declared_levels_and_bounds(data, rng):
+    X, y = data
+    frame = pd.DataFrame({"a": X[:, 5], "b": 100 + 10 * X[:, 0], "id": np.arange(N_ROWS).astype(str)})
+    frame["city"], frame.loc[::5, "b"] = np.where(X[:, 1] > 0, "north", rng.choice(["south", "other"], N_ROWS)), np.nan
+    privacy = replace(PRIVACY, bounds={"a": (-4, 4), 1: (60, 140)}, levels={"city": ["north", "south"], "id": []})
+    assert kept(fit(frame, y, 2, privacy=privacy)) == [1, 3]
+    with pytest.raises(ValueError, match="Column 'id' is categorical"):
+        fit(frame, y, 2, privacy=replace(privacy, levels={"city": ["north"]}))
+    with pytest.raises(ValueError, match="no range for column 'b'"):
+        fit(frame, y, 2, privacy=replace(privacy, bounds={"a": (0, 1)}))
+
+
+@pytest.mark.parametrize("n_rows", [0, 1])
+def test_too_few_rows_or_one_class_give_noise_not_an_error_that_would_tell(data, n_rows):
+    assert np.isfinite(fit(data[0][:n_rows], data[1][:n_rows], privacy=PRIVACY).scores_).all()
+
+
+def test_resuming_pays_for_each_step_once(data, tmp_path):
+    expected = fit(*data, privacy=PRIVACY)
+    selector, seen = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c", random_state=0), []
+    with pytest.raises(Killed):
+        selector.fit(*data, callbacks=[seen.append, kill_at(11)])
+    selector.fit(*data, callbacks=[seen.append])
+    assert seen == expected.history_
+    assert selector.privacy_spent_ == expected.privacy_spent_
+    np.testing.assert_array_equal(selector.scores_, expected.scores_)
+
+
+def test_partial_fit_keeps_the_account_across_a_save_and_holds_no_rows(data, tmp_path):
+    selector = GradientFeatureSelector(3, privacy=PRIVACY, random_state=0).partial_fit(*data)
+    selector.save(tmp_path / "s")
+    assert (tmp_path / "s").stat().st_size < 30_000
+    again = gradselect.load(tmp_path / "s").partial_fit(*data)
+    assert kept(again) == [0, 1, 2]
+    assert 1.3 < again.privacy_spent_[0] < 2
+    assert again.history_[0]["gradient_norm"] != selector.history_[0]["gradient_norm"]  # fresh noise
+    with pytest.raises(ValueError, match="switched on or off"):
+        again.set_params(privacy=None).partial_fit(*data)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": "kernel"}, "kernel model"),
+        ({"model": nn.Linear}, "your own module"),
+        ({"n_features": "auto"}, "exact errors"),
+        ({"X": "rows.parquet"}, "can't be sampled"),
+        ({"sample_weight": np.ones(N_ROWS)}, "weights"),
+        ({"class_weight": "balanced"}, "weights"),
+        ({"groups": np.arange(N_ROWS)}, "one subject"),
+        ({"task": "regression"}, "declares a target for classification"),
+        ({"privacy": replace(PRIVACY, classes=None)}, "either classes or target_bounds"),
+        ({"privacy": replace(PRIVACY, classes=["a", True])}, "isn't among Privacy's classes in row"),
+        ({"privacy": replace(PRIVACY, bounds=None)}, "bounds must be"),
+        ({"privacy": replace(PRIVACY, bounds=(1, 1))}, "low below high"),
+        ({"privacy": replace(PRIVACY, epsilon=1e-4)}, "too small"),
+    ],
+)
+def test_what_can_t_be_covered_is_refused_with_its_reason(data, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**{"X": data[0], "y": data[1], "privacy": PRIVACY} | arguments)
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(0, 0.1), (np.inf, 0.1), (1, 0), (1, 1), ("1", 0.1)])
+def test_a_bad_budget_is_refused(epsilon, delta):
+    with pytest.raises(ValueError, match="must be"):
+        Privacy(epsilon, delta)
+
+
+def test_loading_opacus_leaves_logging_alone():
+    script = "import logging; from gradselect._utils.optional import require; require('opacus', ''); print(logging.root.handlers)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
