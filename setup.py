@@ -33,6 +33,7 @@ setup(
             "polars>=1.20",
             "pytest>=8",
             "pytest-xdist",
+            "scikit-survival",
         ],
         "benchmarks": [*EXTRAS["optuna"], *EXTRAS["parquet"], *EXTRAS["plot"], *EXTRAS["privacy"], "lightgbm"],
         "dev": ["build", "mypy", "ruff"],

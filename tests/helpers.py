@@ -2,7 +2,7 @@ import numpy as np
 
 from gradselect import GradientFeatureSelector
 from gradselect._input.intake import take_in
-from gradselect._table.build import fit_labelling
+from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
 from gradselect._utils.workers import Workers
 
@@ -14,7 +14,7 @@ def fit(X, y=None, n_features=3, sample_weight=None, groups=None, **arguments):
 
 def table_of(X, y, weights=None, groups=None, peers=ALONE):
     intake = take_in(X, y, weights, groups, Workers(), peers)
-    return intake.table(fit_labelling(intake.rows, "auto", None, peers), peers)
+    return build_table(intake, "auto", None, peers)
 
 
 def kept(selector):
@@ -30,6 +30,20 @@ def faint_effects(rng, n_rows=60_000, spread=0.04):
     X = rng.standard_normal((n_rows, 40), dtype=np.float32)
     effects = np.column_stack([X[:, :2], X[:, 2:4] ** 2 / np.sqrt(2), np.sin(2 * X[:, 4:6]) * np.sqrt(2)])
     return X, spread * effects.sum(axis=1) + rng.normal(size=n_rows)
+
+
+def censored(rng, n_rows=400):
+    """Lifetimes that rest on the first three of 30 columns, in scikit-survival's form. The fourth drives censoring."""
+    X = rng.normal(size=(n_rows, 30))
+    life, end = rng.exponential(np.exp(-0.7 * X[:, :3].sum(axis=1))), rng.exponential(np.exp(1.5 * X[:, 3]))
+    return X, np.array(
+        list(zip(life <= end, np.minimum(life, end), strict=True)), dtype=[("died", "?"), ("days", "f8")]
+    )
+
+
+def blocks(rng, n_rows=300):
+    """30 columns, of which every fourth belongs to one correlated block."""
+    return rng.normal(size=(n_rows, 4))[:, np.arange(30) % 4] + 0.4 * rng.normal(size=(n_rows, 30))
 
 
 class Killed(BaseException):

@@ -22,11 +22,24 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+# What each page's last selector must keep; the rest of its choice is free.
+EXPECTED = {
+    "README.md": {21, 42},
+    "guide.md": {0, 1, 3},
+    "nni.md": {6, 12},
+    "privacy.md": {0, 1},
+    "scale.md": {0, 1},
+    "tuning.md": {21},
+}
+
+
 @pytest.mark.parametrize("page", BLOCKS)
-def test_a_page_s_code_runs(page):
+def test_a_page_s_code_runs_and_keeps_the_columns_that_matter(page):
     namespace = {}
     exec("\n".join(BLOCKS[page]), namespace)
-    assert namespace["selector"].n_features_ >= 1
+    selector = namespace["selector"]
+    assert EXPECTED[page] <= set(selector.get_support(indices=True))
+    assert selector.n_features_ <= selector.n_features_in_ / 3
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from gradselect._batching.samplers import strata_of
 from gradselect._input.rows import Rows
 from gradselect._table.table import Table
 
@@ -42,7 +41,7 @@ def deal(table: Table, n_folds: int, seed: int, most: int | None = None) -> list
     labels = next((labels for labels in (table.subjects, table.originals) if labels is not None), table.rows)
     _, first, units = np.unique(labels, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
-    order = order[np.argsort(strata_of(table)[first[order]], kind="stable")]
+    order = order[np.argsort(table.strata[first[order]], kind="stable")]
     fold_of_row = (np.argsort(order) % n_folds)[units]
     tested = [fold_of_row == fold for fold in range(most or n_folds)]
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]

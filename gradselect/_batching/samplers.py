@@ -8,11 +8,10 @@ from gradselect._table.table import Table
 
 
 def with_rare_outcomes_raised(table: Table, batch_size: int) -> Table:
-    """Raise the weight of a rare class until batches hold all its rows, or half of an equal share.
-
-    A quantity that is mostly one value, such as insurance claims, is treated as two classes.
-    """
-    strata, n_strata = strata_of(table), table.n_classes or 2
+    """Raise the weight of a rare outcome until batches hold all its rows, or half of an equal share."""
+    strata, n_strata = table.strata, table.kind.n_outcomes
+    if not n_strata:
+        return table
     tallies = [np.bincount(strata, weights, n_strata) for weights in (None, table.weights)]
     counts, totals = table.peers.sum(np.array(tallies, dtype=np.float64))
     if counts.sum() <= batch_size:
@@ -24,13 +23,6 @@ def with_rare_outcomes_raised(table: Table, batch_size: int) -> Table:
     return replace(table, weights=table.weights * np.maximum(wanted[strata] / natural[strata], 1))
 
 
-def strata_of(table: Table) -> np.ndarray:
-    if table.n_classes or not len(table):
-        return table.target.reshape(-1).astype(np.intp, copy=False)
-    unusual = (table.target != np.median(table.target, axis=0)).any(axis=1)
-    return (unusual & (unusual.mean() < 0.5)).astype(np.intp)
-
-
 class BatchSampler:
     """Draws rows in proportion to their weight, evenly over the classes, and without repeats in a batch.
 
@@ -38,7 +30,7 @@ class BatchSampler:
     """
 
     def __init__(self, table: Table, batch_size: int, seed: int) -> None:
-        self._strata = strata_of(table)
+        self._strata = table.strata
         self._chances = _inclusion_chances(table.weights, batch_size)
         self._weights = table.weights / self._chances
         self._size = min(batch_size, len(table))

@@ -6,9 +6,11 @@ from abc import abstractmethod
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 from gradselect._input.streams import Stream
+from gradselect._targets.guess import needs_target
 
 MOST_COLUMNS = 2_000_000
 
@@ -29,16 +31,23 @@ class InputFile(Stream):
         self._alike: dict[str, list[str]] = defaultdict(list)
         for name in names:
             self._alike[plain_name(name)].append(name)
-        if options.target is None:
-            raise ValueError(f"Name the column to predict with --target. The file has {some_of(names)}.")
-        self.target = self.find(options.target, "--target")
-        self.groups = None if options.groups is None else self.find(options.groups, "--groups")
-        if self.groups == self.target:
-            raise ValueError("--groups and --target name the same column.")
-        left_out = {self.target, self.groups, *self.find_all(options.ignore, "--ignore")}
+        if options.target is None and needs_target(options.task):
+            raise ValueError(
+                f"Name the column to predict with --target, or pass --task unsupervised. The file has {some_of(names)}."
+            )
+        flags = [flag for flag in ("target", "event", "groups") if vars(options)[flag] is not None]
+        self._roles = {flag: self.find(vars(options)[flag], f"--{flag}") for flag in flags}
+        for first, second in combinations(flags, 2):
+            if self._roles[first] == self._roles[second]:
+                raise ValueError(f"--{second} and --{first} name the same column.")
+        self.target, self.groups = self._roles.get("target"), self._roles.get("groups")
+        self.targets = [self._roles[flag] for flag in ("target", "event") if flag in self._roles]
+        self.extras = [*filter(None, [self.groups]), *self.targets]  # the columns that go with the kept ones
+        self.aim = f"predict {self.target}" if needs_target(options.task) else "reproduce the rest"
+        left_out = {*self.extras, *self.find_all(options.ignore, "--ignore")}
         self.keep = self.find_all(options.keep, "--keep")
         if clashes := [name for name in self.keep if name in left_out]:
-            raise ValueError(f"--keep names {clashes[0]!r}, which is the target, the groups, or ignored.")
+            raise ValueError(f"--keep names {clashes[0]!r}, which is the target, the event, the groups, or ignored.")
         self.candidates = [name for name in names if name not in left_out]
         if not self.candidates:
             raise ValueError("No column is left to choose from.")

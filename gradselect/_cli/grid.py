@@ -15,6 +15,7 @@ from gradselect._cli.columns import Column, settle
 from gradselect._cli.delimited import Record
 from gradselect._input.frames import level_codes, refuse_repeated
 from gradselect._input.parquet import file_identity
+from gradselect._input.per_row import side_by_side
 from gradselect._input.rows import Header, Rows
 from gradselect._utils.optional import require
 
@@ -74,7 +75,7 @@ class GridFile(InputFile):
         self.delimiter = ";" if delimiter == ";" else ","
         self._places = {name: place for place, name in enumerate(heading.cells) if name}
         gaps, as_text = frozenset(word.strip().lower() for word in options.na), {*self.find_all(options.text, "--text")}
-        used = [*self.candidates, self.target, *filter(None, [self.groups])]
+        used = [*self.candidates, *self.targets, *filter(None, [self.groups])]
         self._columns = {
             name: Column(name, gaps, TEXT if name in as_text or name == self.groups else None) for name in used
         }
@@ -136,13 +137,12 @@ class GridFile(InputFile):
             yield lines, list(zip(*rows, strict=True))
 
     def _with_target(self, names: Sequence[str]) -> Iterator[tuple[list[int], list[list[str]]]]:
-        target, n_rows, n_dropped = self._columns[self.target], 0, 0
+        n_rows = n_dropped = 0
         for lines, columns in self._blocks(Counter()):
-            kept = [
-                row
-                for row, cell in enumerate(columns[self._places[self.target]])
-                if not target.is_gap(cell, target.kind)
-            ]
+            kept = list(range(len(lines)))
+            for target in map(self._columns.__getitem__, self.targets):
+                cells = columns[self._places[target.name]]
+                kept = [row for row in kept if not target.is_gap(cells[row], target.kind)]
             n_rows, n_dropped = n_rows + len(kept), n_dropped + len(lines) - len(kept)
             chosen: list[Any] = [lines, *(columns[self._places[name]] for name in names)]
             if len(kept) < len(lines):
@@ -150,7 +150,7 @@ class GridFile(InputFile):
             if kept:
                 yield chosen[0], chosen[1:]
         if not n_rows:
-            raise ValueError(f"No row has a value in the target {self.target!r}.")
+            raise ValueError(f"No row has a value in the target {some_of(self.targets)}.")
         self.n_rows, self.n_without_target = n_rows, n_dropped
 
     def chunks(self) -> Iterator[Rows]:
@@ -164,7 +164,10 @@ class GridFile(InputFile):
             if groups is not None and None in (subjects := groups.tolist()):
                 raise ValueError(f"--groups column {self.groups!r} has no value in line {lines[subjects.index(None)]}.")
             numbers = np.arange(start, start := start + len(lines))
-            yield Rows(header, np.column_stack(values), parsed[width], np.ones(len(lines)), groups, numbers)
+            target = (
+                side_by_side(parsed[width : width + len(self.targets)]) if self.targets else np.zeros((len(lines), 0))
+            )
+            yield Rows(header, np.column_stack(values), target, np.ones(len(lines)), groups, numbers)
 
     def identity(self) -> Any:
         return file_identity([self._path])

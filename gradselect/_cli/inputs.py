@@ -13,8 +13,9 @@ from sklearn.datasets import load_svmlight_file
 from gradselect._cli import delimited, workbook
 from gradselect._cli.base import MOST_COLUMNS, InputFile, some_of
 from gradselect._cli.grid import GridFile, find_headings
+from gradselect._input.door import open_rows
 from gradselect._input.parquet import ParquetFiles, ParquetStream, file_identity
-from gradselect._input.rows import Header, Rows, open_rows
+from gradselect._input.rows import Header, Rows
 from gradselect._input.source import BLOCK_VALUES, spans
 from gradselect._utils.optional import require
 
@@ -68,16 +69,18 @@ class ParquetInput(InputFile):
         self._files = ParquetFiles(options.file)
         super().__init__(self._files.names, options)
         self._as_text = self.find_all(options.text, "--text")
-        self._stream = ParquetStream(self._files, self.target, None, self.groups, self._prepared)
-        self._stream.columns = [*self.candidates, self.target, *filter(None, [self.groups])]
-        targets = (table for _, table in self._files.tables([self.target]))
+        self._stream = ParquetStream(self._files, self.targets or None, None, self.groups, self._prepared)
+        self._stream.columns = [*self.candidates, *self.extras]
+        targets = (table for _, table in self._files.tables(self.targets or self.candidates[:1]))
         sizes = np.array([(0, 0), *((len(table), len(self._with_target(table))) for table in targets)]).sum(axis=0)
         self.n_rows, self.n_without_target = int(sizes[1]), int(sizes[0] - sizes[1])
 
     def _with_target(self, table: Any) -> Any:
         compute = require("pyarrow.compute", "parquet")
-        gaps = compute.is_null(table[self.target], nan_is_null=True)
-        return table.filter(compute.invert(gaps)) if compute.any(gaps).as_py() else table
+        for name in self.targets:
+            gaps = compute.is_null(table[name], nan_is_null=True)
+            table = table.filter(compute.invert(gaps)) if compute.any(gaps).as_py() else table
+        return table
 
     def _prepared(self, table: Any) -> Any:
         for name in set(self._as_text) & set(table.column_names):
@@ -115,8 +118,8 @@ class SvmlightInput(InputFile):
             raise ValueError(
                 f"The file has {self.matrix.shape[1]:,} columns, and the limit is {MOST_SPARSE_COLUMNS:,}."
             )
-        if options.groups is not None:
-            raise ValueError("An svmlight file has no column for --groups.")
+        for flag in (flag for flag in ("groups", "event") if vars(options)[flag] is not None):
+            raise ValueError(f"An svmlight file has no column for --{flag}.")
         known = np.flatnonzero(~np.isnan(self.labels))
         first = int(self.matrix.indices.min(initial=1) > 0)  # most such files count from 1
         names = [*map(str, range(first, self.matrix.shape[1])), "target"]

@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     select = parser.add_subparsers(dest="command", required=True).add_parser("select", help=about, description=about)
     select.add_argument("file", type=Path, help="CSV or TSV (also gzipped), Parquet file or folder, xlsx, or svmlight")
     select.add_argument("--target", metavar="COLUMN", help="the column to predict; not needed for svmlight")
+    select.add_argument("--event", metavar="COLUMN", help="for survival: 1 or yes if it happened at the target's time")
     select.add_argument("-k", type=_count, default="auto", metavar="N", help="a count, a share, or auto (the default)")
 
     def several(group: argparse._ActionsContainer, flag: str, text: str, metavar: str = "COLUMN") -> None:
@@ -33,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     several(select, "--keep", "columns to keep in any case")
     several(select, "--ignore", "columns to leave out")
     select.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
-    select.add_argument("--task", choices=["auto", "classification", "regression"], default="auto")
+    select.add_argument(
+        "--task", choices=["auto", "classification", "regression", "survival", "unsupervised"], default="auto"
+    )
 
     results = select.add_argument_group("results")
     results.add_argument("--output", type=Path, metavar="FILE", help="write the kept columns, target and groups")

@@ -39,7 +39,7 @@ th, td { text-align: left; padding: .2rem .5rem; border-bottom: 1px solid #dde2e
 def write_report(selector: Any, source: InputFile, file_name: str, path: Path) -> None:
     refits = clone(selector).set_params(n_features=selector.n_features_, task=selector.task_)
     stable, height = stability(refits, source, n_subsamples=_REFITS), 1.3 + 0.2 * min(selector.n_features_in_, _BARS)
-    title = f"Columns that predict {_text(source.target)}"
+    title = f"Columns that {_text(source.aim)}"
     parts = [
         f"{_HEAD}<title>{title}</title>\n<h1>{title}</h1>",
         f"<p>gradselect kept {selector.n_features_:,} of the {selector.n_features_in_:,} columns of {_text(file_name)}"

@@ -16,6 +16,7 @@ from gradselect._cli.outputs import write_svmlight, writer_for
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._inspection.summary import summary_columns
 from gradselect._storage.archive import replacing
+from gradselect._targets.survival import Survival
 from gradselect._utils.optional import require
 from gradselect._utils.text import printable
 from gradselect.exceptions import GradSelectWarning
@@ -25,6 +26,10 @@ _PRINTED_COLUMNS, _NAME_WIDTH = 100, 40
 
 def select(options: Namespace) -> None:
     _check_destinations(options)
+    if options.event is not None and options.task == "auto":
+        options.task = Survival.task
+    if (options.event is not None) != (options.task == Survival.task):
+        raise ValueError("Survival needs --target for the time and --event, and no other task takes --event.")
     write = None if options.output is None else writer_for(options.output)
     if options.report is not None:
         require("matplotlib", "plot")
@@ -58,7 +63,7 @@ def select(options: Namespace) -> None:
             write_report(selector, source, options.file.name, options.report)
     if write is not None:
         with replacing(options.output) as scratch:
-            write(source, [*selector.get_feature_names_out(), *filter(None, [source.groups]), source.target], scratch)
+            write(source, [*selector.get_feature_names_out(), *source.extras], scratch)
     text = _as_json(selector, source) if options.json else _as_table(selector, source)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
@@ -83,7 +88,7 @@ def _check_destinations(options: Namespace) -> None:
 def _in_flags(message: object) -> str:
     """The library's advice in the command's words."""
     text = re.sub(r"\btask='(\w+)'", r"--task \1", str(message))
-    return re.sub(r"^y ", "The target ", re.sub(r"\bn_features=", "-k ", text))
+    return re.sub(r"^y\b", "The target", re.sub(r"\bn_features=", "-k ", text))
 
 
 def _as_json(selector: Any, source: InputFile) -> str:
@@ -93,6 +98,7 @@ def _as_json(selector: Any, source: InputFile) -> str:
         "ranking": columns["name"].tolist(),
         "scores": columns["score"].tolist(),
         "target": source.target,
+        "event": source.targets[1] if source.targets[1:] else None,
         "task": selector.task_,
         "rows": source.n_rows,
         "rows_without_target": source.n_without_target,
@@ -105,7 +111,7 @@ def _as_table(selector: Any, source: InputFile) -> str:
     names = [printable(name) for name in columns["name"][: max(_PRINTED_COLUMNS, selector.n_features_)]]
     width = min(max(map(len, [*names, "column"])), _NAME_WIDTH)
     lines = [
-        f"Kept {selector.n_features_:,} of {total:,} columns to predict {printable(source.target)} "
+        f"Kept {selector.n_features_:,} of {total:,} columns to {printable(source.aim)} "
         f"({selector.task_}, {source.n_rows:,} rows).",
         "",
         f"rank  {'column':<{width}}   score",

@@ -10,7 +10,6 @@ from gradselect._batching.batches import in_order
 from gradselect._models.curves import N_TERMS, Curves, terms_of
 from gradselect._ranking.ranking import Ranking
 from gradselect._table.table import Table
-from gradselect._targets.coders import fit_target_coder
 
 MOST_INPUTS = 128
 _ROWS_PER_TERM = 10
@@ -36,7 +35,7 @@ def measure_gains(ranking: Ranking, test: Table) -> Gains:
     left_over = 1.0
     if ranking.dominance is not None:
         test, left_over = ranking.dominance.remove_from(test), ranking.dominance.left_over
-    schema = replace(ranking.encoding.schema, code_target=fit_target_coder(test))
+    schema = replace(ranking.encoding.schema, code_target=test.fit_coder())
     total, squares = peers.sum([test.weights.sum(), test.weights @ test.weights])
     n_rows = total**2 / squares
 

@@ -13,7 +13,7 @@ from gradselect._batching.folds import deal
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._input.rows import Rows
-from gradselect._table.build import fit_labelling
+from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
 from gradselect.exceptions import NoSignalWarning
 
@@ -57,14 +57,13 @@ def stability(
     template = clone(selector).set_params(checkpoint=None, verbose=0)
     if random_state is not None:
         template.random_state = random_state
-    fitting = Fitting(template.get_params(deep=False))
+    fitting = Fitting(template)
     intake, seed = fitting.take_in(X, y, sample_weight, groups), fitting.settings.seed
-    labelling = fit_labelling(intake.rows, template.task, template.class_weight, ALONE)
-    table = intake.table(labelling, ALONE)
+    table = build_table(intake, template.task, template.class_weight, ALONE)
     halves = [table.rows[half] for pair in range((n_subsamples + 1) // 2) for half in deal(table, 2, seed + pair)[0]]
     if not all(map(len, halves)):
         raise ValueError("stability needs at least two groups, to leave some out.")
-    template.set_params(task=labelling.task, num_workers=0)
+    template.set_params(task=table.kind.task, num_workers=0)
     supports = Parallel(n_jobs)(
         delayed(_refit)(template, intake.rows.take(half), seed + number)
         for number, half in enumerate(halves[:n_subsamples])

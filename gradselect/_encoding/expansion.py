@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from gradselect._input.source import BLOCK_VALUES, Source, SparseSource, positions, spans, tile_width
-from gradselect._table.table import Table, scatter
-from gradselect._targets.coders import fit_target_coder
+from gradselect._table.table import Table
+from gradselect._utils.codes import scatter
 from gradselect._utils.linalg import product
-from gradselect._utils.scaling import pooled_bounds, working_dtype
+from gradselect._utils.scaling import working_dtype
 
 MOST_LEVELS = 10_000  # beyond these most frequent ones, a level counts as unknown
 _OWN_INPUT_LEVELS = 12
@@ -51,7 +51,9 @@ def survey(table: Table, categorical: np.ndarray) -> Survey:
                     gappy[columns] |= gaps
                     least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
                 low[columns], high[columns] = np.fmin(low[columns], least), np.fmax(high[columns], greatest)
-    return Survey(*pooled_bounds(low, high, table.peers), np.any(table.peers.gather(gappy), axis=0), categorical)
+    lows, highs, gaps = zip(*table.peers.gather((low, high, gappy)), strict=True)
+    low, high = np.min(lows, axis=0), np.max(highs, axis=0)
+    return Survey(np.where(low <= high, low, 0.0), np.where(low <= high, high, 0.0), np.any(gaps, axis=0), categorical)
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def fit_expansion(table: Table, survey: Survey) -> Expansion:
         fill[gappy[span]] = np.clip(total / np.maximum(counts, 1), survey.low[gappy[span]], survey.high[gappy[span]])
     levels = {}
     if survey.categorical.any():
-        targets, folds = fit_target_coder(table)(table.target), _folds_of(table)
+        targets, folds = table.fit_coder()(table.target), _folds_of(table)
         weights = table.weights * table.pooled_rows() / table.peers.sum(table.weights.sum())
         for column in np.flatnonzero(survey.categorical).tolist():
             levels[column] = _fit_levels(table, column, targets, weights, folds)

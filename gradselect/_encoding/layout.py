@@ -20,6 +20,10 @@ class Roles:
     def n_columns(self, gates: np.ndarray) -> np.ndarray:
         return np.bincount(self.gates, minlength=len(self.gates))[gates]
 
+    @property
+    def n_kept_columns(self) -> int:
+        return int(self.n_columns(self.kept).sum())
+
 
 def find_columns(header: Header, columns: Any, argument: str) -> list[int]:
     """The positions of one or several columns, each given by name or position."""

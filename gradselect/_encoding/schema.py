@@ -9,9 +9,9 @@ from scipy import sparse
 
 from gradselect._input.source import BLOCK_VALUES, SparseSource, positions, spans, tile_width
 from gradselect._table.table import Table
-from gradselect._targets.coders import TargetCoder, fit_target_coder, subject_share
+from gradselect._targets.coders import Coder
 from gradselect._utils.linalg import product
-from gradselect._utils.scaling import RobustScale
+from gradselect._utils.scaling import RobustScale, Spread
 
 # Medians need no more rows than this.
 _SCALE_ROWS = 1000
@@ -32,7 +32,7 @@ class Schema:
     bend: np.ndarray  # the same for its square, beyond the straight line
     kurtosis: np.ndarray  # an input's evidence rests on about one row in this many
     effective_rows: float
-    code_target: TargetCoder
+    code_target: Coder
     subject_share: float = 0.0
 
     def encode(self, values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ def scan(table: Table, low: np.ndarray, high: np.ndarray) -> Schema:
     """Read the table once. ``low`` and ``high`` bound each input."""
     peers = table.peers
     scale = _fit_scale(table.thinned(_SCALE_ROWS), low, high)
-    coder = fit_target_coder(table)
+    coder = table.fit_coder()
     weights = table.weights / peers.sum(table.weights.sum())
     probes = np.random.default_rng(peers.rank).standard_normal((len(table), _SKETCH_SIZE), dtype=np.float32)
 
@@ -77,6 +77,19 @@ def scan(table: Table, low: np.ndarray, high: np.ndarray) -> Schema:
     )
 
 
+def subject_share(table: Table, coder: Coder) -> float:
+    """The share of the target's variance that lies between subjects: its intraclass correlation."""
+    if table.subjects is None:
+        return 0.0
+    order = np.argsort(table.subjects, kind="stable")
+    pairs = np.flatnonzero(np.diff(table.subjects[order]) == 0)
+    pairs = pairs[:: 1 + len(pairs) // 10_000]
+    differences = coder(table.target[order[pairs]]) - coder(table.target[order[pairs + 1]])
+    weights = table.weights[order[pairs]]
+    within, total = table.peers.sum([(weights * (differences**2).sum(axis=1)).sum() / 2, weights.sum()])
+    return float(max(1 - within / total, 0.0)) if total else 0.0
+
+
 def _fit_scale(sample: Table, low: np.ndarray, high: np.ndarray) -> RobustScale:
     centre, widest = np.zeros(len(low)), np.maximum(high, -low)
     reach, seen = np.where(widest > 0, widest, 1.0), np.ones(len(low), dtype=np.uint8)
@@ -87,7 +100,7 @@ def _fit_scale(sample: Table, low: np.ndarray, high: np.ndarray) -> RobustScale:
     for span in spans(len(inputs), BLOCK_VALUES // max(sample.peers.gather(len(sample)))):
         some = inputs[span]
         values = sample.source.read(sample.rows, some) if matrix is None else matrix[:, some].toarray()
-        scale = RobustScale.around(values, low[some], high[some], peers=sample.peers)
+        scale = Spread.merge(sample.peers.gather(Spread.of(values, low[some], high[some]))).scale
         centre[some], reach[some] = scale.centre, scale.reach
     return RobustScale(centre, reach)
 

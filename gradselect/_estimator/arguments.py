@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 
 from gradselect._privacy.declaration import Privacy
 from gradselect._ranking.settings import Settings
-from gradselect._targets.guess import CLASSIFICATION, REGRESSION
+from gradselect._targets.guess import KINDS
 from gradselect.exceptions import GradSelectWarning
 
 MODELS = ("auto", "kernel", "linear", "mlp")
@@ -48,7 +48,7 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         "a count of at least 1, a share in (0, 1], or 'auto'",
         lambda value: _is(value, "auto") or _whole(value, 1) or (_positive(value) and value <= 1),
     ),
-    "task": ("'auto', 'classification' or 'regression'", lambda value: _is(value, "auto", CLASSIFICATION, REGRESSION)),
+    "task": (f"one of {', '.join(map(repr, ['auto', *KINDS]))}", lambda value: _is(value, "auto", *KINDS)),
     "model": (
         "'auto', 'kernel', 'linear', 'mlp', or a function from (n_inputs, n_outputs) to a new torch module",
         lambda value: _is(value, *MODELS) or (callable(value) and not isinstance(value, torch.nn.Module)),

@@ -1,50 +1,104 @@
-"""A ranking of gates as the selector's fitted attributes, which speak of columns and hold only plain data."""
+"""What a fit found, in terms of columns and as plain data. It becomes the selector's fitted attributes."""
 
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from gradselect._encoding.layout import Roles
+from gradselect._input.reservoir import Reservoir
 from gradselect._input.rows import Header
+from gradselect._privacy.account import Release
 from gradselect._ranking.ranking import Ranking
 from gradselect._training.run import Record, following
 
-Fitted = dict[str, Any]
 _TRACED = 30
 
 
-def describe_columns(header: Header) -> Fitted:
-    fitted: Fitted = {
-        "n_features_in_": len(header.categorical),
-        "_frame_columns": None if header.names is None else [str(name) for name in header.names],
-        "_consumed": header.consumed,
-    }
-    if header.names is not None and all(isinstance(name, str) for name in header.names):
-        fitted["feature_names_in_"] = np.array(header.names, dtype=object)
-    return fitted
+def _as(attribute: str, always: bool = False) -> Any:
+    """The attribute's name is part of the file format. Unless ``always``, a selector lacks it rather than hold None."""
+    return field(default=None, metadata={"attribute": attribute, "always": always})
 
 
-def describe_order(order: np.ndarray, widths: np.ndarray, roles: Roles) -> Fitted:
-    """A group's columns share its first rank. Scores are the least width down to a rank, nudged apart."""
-    ranks, scores, sizes = np.zeros(len(roles.gates), dtype=np.intp), np.zeros(len(roles.gates)), roles.n_columns(order)
-    ranks[order] = 1 + np.cumsum(sizes) - sizes
-    scores[order] = np.minimum.accumulate(widths) + 1e-15 * np.arange(len(order))[::-1]
-    return {
-        "ranking_": ranks[roles.gates],
-        "scores_": scores[roles.gates],
-        "_n_always_kept": int(roles.n_columns(roles.kept).sum()),
-    }
+@dataclass(frozen=True)
+class Result:
+    n_columns: int = _as("n_features_in_")
+    feature_names: np.ndarray | None = _as("feature_names_in_")
+    frame_columns: list[str] | None = _as("_frame_columns", always=True)  # a frame's names as text, whatever they were
+    consumed: tuple[str, ...] = _as("_consumed")
+    task: str | None = _as("task_", always=True)
 
+    ranks: np.ndarray = _as("ranking_")
+    scores: np.ndarray = _as("scores_")
+    n_always_kept: int = _as("_n_always_kept")
+    support: np.ndarray = _as("support_")
+    n_kept: int = _as("n_features_")
+    auto_count: int | None = _as("_auto_count")
+    count_curve: dict[str, np.ndarray] | None = _as("count_curve_")
+    twins: dict[str, np.ndarray] | None = _as("_resemblances")
 
-def describe_ranking(ranking: Ranking, roles: Roles, curvature: bool) -> Fitted:
-    history: list[Record] = []
-    for record in (record for run in ranking.runs for record in run.records):
-        history.append(following(history[-1] if history else None, record))
-    return describe_order(ranking.order, ranking.widths, roles) | {
-        "history_": history,
-        "gradient_stats_": _gradient_stats(ranking, roles, curvature),
-        "_gate_trace": _gate_trace(ranking),
-    }
+    history: list[Record] = _as("history_")
+    gradient_stats: dict[str, np.ndarray] | None = _as("gradient_stats_")
+    gate_trace: dict[str, np.ndarray] | None = _as("_gate_trace")
+
+    privacy_spent: tuple[float, float] | None = _as("privacy_spent_")
+    releases: list[Release] | None = _as("_releases")
+    noisy_rows: float | None = _as("_noisy_rows")
+
+    reservoir: Reservoir | None = _as("_reservoir")
+    progress: dict[str, Any] | None = _as("_progress")
+
+    @classmethod
+    def of(cls, selector: Any) -> "Result":
+        """Every field is ``None`` if it isn't fitted."""
+        return cls.from_attributes(vars(selector))
+
+    @classmethod
+    def from_attributes(cls, attributes: Any) -> "Result":
+        return cls(**{part.name: attributes.get(part.metadata["attribute"]) for part in fields(cls)})
+
+    def attributes(self) -> dict[str, Any]:
+        parts = [(part.metadata, getattr(self, part.name)) for part in fields(self)]
+        return {about["attribute"]: value for about, value in parts if about["always"] or value is not None}
+
+    def apply_to(self, selector: Any) -> None:
+        for part in fields(self):
+            vars(selector).pop(part.metadata["attribute"], None)
+        vars(selector).update(self.attributes())
+
+    @classmethod
+    def of_columns(cls, header: Header) -> "Result":
+        named = header.names is not None and all(isinstance(name, str) for name in header.names)
+        return cls(
+            n_columns=len(header.categorical),
+            feature_names=np.array(header.names, dtype=object) if named else None,
+            frame_columns=None if header.names is None else [str(name) for name in header.names],
+            consumed=header.consumed,
+            history=[],
+        )
+
+    def keeping(self, count: int) -> "Result":
+        support = self.ranks <= count
+        return replace(self, support=support, n_kept=int(support.sum()))
+
+    def with_order(self, order: np.ndarray, widths: np.ndarray, roles: Roles) -> "Result":
+        """A group's columns share its first rank. Scores are the least width down to a rank, nudged apart."""
+        ranks, scores = np.zeros(len(roles.gates), dtype=np.intp), np.zeros(len(roles.gates))
+        sizes = roles.n_columns(order)
+        ranks[order] = 1 + np.cumsum(sizes) - sizes
+        scores[order] = np.minimum.accumulate(widths) + 1e-15 * np.arange(len(order))[::-1]
+        return replace(self, ranks=ranks[roles.gates], scores=scores[roles.gates], n_always_kept=roles.n_kept_columns)
+
+    def with_ranking(self, ranking: Ranking, roles: Roles, curvature: bool) -> "Result":
+        history: list[Record] = []
+        for record in (record for run in ranking.runs for record in run.records):
+            history.append(following(history[-1] if history else None, record))
+        return replace(
+            self.with_order(ranking.order, ranking.widths, roles),
+            history=history,
+            gradient_stats=_gradient_stats(ranking, roles, curvature),
+            gate_trace=_gate_trace(ranking),
+        )
 
 
 def _gradient_stats(ranking: Ranking, roles: Roles, curvature: bool) -> dict[str, np.ndarray]:

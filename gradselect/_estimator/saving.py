@@ -1,4 +1,4 @@
-"""Saved selectors: their arguments and fitted attributes, in the format of ``_storage``."""
+"""Saved selectors: their arguments and fitted attributes, in the format of ``_storage.archive``."""
 
 import os
 import warnings
@@ -6,22 +6,13 @@ from typing import Any
 
 import torch
 
+from gradselect._estimator.result import Result
 from gradselect._input.reservoir import Reservoir
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
 from gradselect.exceptions import GradSelectWarning
 
 _KIND = "selector"
-# These names are part of the file format.
-FITTED = (
-    "n_features_in_", "feature_names_in_", "ranking_", "scores_", "support_", "n_features_", "task_", "history_",
-    "count_curve_", "gradient_stats_", "privacy_spent_", "_frame_columns", "_consumed", "_n_always_kept",
-    "_auto_count", "_gate_trace", "_resemblances", "_releases", "_noisy_rows", "_reservoir", "_progress",
-)  # fmt: skip
-
-
-def fitted_state(selector: Any) -> dict[str, Any]:
-    return {name: value for name, value in vars(selector).items() if name in FITTED}
 
 
 def save(selector: Any, path: archive.PathLike) -> None:
@@ -32,7 +23,7 @@ def save(selector: Any, path: archive.PathLike) -> None:
         )
         warnings.warn(message, GradSelectWarning, stacklevel=3)
         arguments[name] = f"<{type(arguments[name]).__name__}, not saved>"  # which a fit refuses by name
-    fitted = fitted_state(selector)
+    fitted = Result.of(selector).attributes()
     if "_reservoir" in fitted:
         fitted["_reservoir"] = fitted["_reservoir"].state()
     output = getattr(selector, "_sklearn_output_config", {}).get("transform")
@@ -50,7 +41,7 @@ def load(kind: type, path: archive.PathLike) -> Any:
         if any(fitted[name].shape != (fitted["n_features_in_"],) for name in ("ranking_", "scores_", "support_")):
             raise ValueError("its arrays differ in length")
         selector = kind(**arguments)
-        vars(selector).update({name: fitted[name] for name in FITTED if name in fitted})
+        Result.from_attributes(fitted).apply_to(selector)
         return selector.set_output(transform=content["output"])
 
 

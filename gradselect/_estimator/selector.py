@@ -13,13 +13,14 @@ from gradselect._estimator import saving
 from gradselect._estimator.arguments import check_argument, check_callbacks, resolve_count
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.partial import fit_chunk
-from gradselect._estimator.result import Fitted
+from gradselect._estimator.result import Result
 from gradselect._estimator.sklearn_callbacks import CallbackSupportMixin, step_listeners, with_callbacks
 from gradselect._estimator.transform import check_columns, kept_columns, output_choice
 from gradselect._input.intake import is_stream
 from gradselect._inspection.summary import summary_columns
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage.archive import PathLike
+from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
 
 
@@ -31,8 +32,9 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     n_features : int, float or "auto", default="auto"
         How many columns to keep: a count, a share in (0, 1], or "auto" for the count with the least error on
         held-out rows. "auto" takes up to five times as long.
-    task : {"auto", "classification", "regression"}, default="auto"
-        "auto" tells from the target, and warns when whole numbers leave it in doubt.
+    task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
+        "auto" tells from the target, and warns when that leaves it in doubt. "survival" takes right-censored times.
+        "unsupervised" needs no target, and picks the columns that best reproduce the rest.
     model : {"auto", "kernel", "linear", "mlp"} or callable, default="auto"
         What the gates sit in front of. "auto" takes the kernel; on a tall table it keeps the columns that prove
         themselves on held-out rows, and lets the linear model rank the rest on all rows. A callable takes
@@ -113,6 +115,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
 
     ranking_: np.ndarray
     scores_: np.ndarray
+    support_: np.ndarray
     history_: list[dict[str, Any]]
     gradient_stats_: dict[str, np.ndarray]
 
@@ -181,8 +184,9 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         X : table of shape (rows, columns)
             An array, memory map, sparse matrix, or pandas, polars or pyarrow frame; the path of a Parquet file or
             folder; or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``.
-        y : array-like of shape (rows,) or (rows, targets), or a column's name
-            Labels of any type, or one or several quantities. Rows pair with ``X`` by position.
+        y : array-like of shape (rows,) or (rows, targets), or the names of columns
+            One or several labels or quantities (also decimals, durations and dates). For survival, scikit-survival's
+            array, or a time and an event in either order. Rows pair with ``X`` by position.
         sample_weight : array-like of shape (rows,), or a column's name, optional
             Only the weights' ratios matter. Rows of weight zero are left out.
         groups : array-like of shape (rows,), or a column's name, optional
@@ -191,8 +195,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
             Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
         """
         with step_listeners(self, X, y) as listeners:
-            fitting = Fitting(self.get_params(deep=False), [*check_callbacks(callbacks), *listeners])
-            self._adopt(fitting.fit(fitting.take_in(X, y, sample_weight, groups)))
+            fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
+            fitting.fit(fitting.take_in(X, y, sample_weight, groups)).apply_to(self)
         return self
 
     def partial_fit(
@@ -204,14 +208,14 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         """
         if self.distributed or is_stream(X):
             raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
-        earlier = saving.fitted_state(self)
-        if earlier and ("_releases" in earlier) != (self.privacy is not None):
+        earlier = Result.of(self)
+        if earlier.ranks is not None and (earlier.releases is not None) != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
-        fitting = Fitting(self.get_params(deep=False) | {"checkpoint": None})
+        fitting = Fitting(self, checkpoint=None)
         intake = fitting.take_in(X, y, sample_weight, None)
-        if earlier:
+        if earlier.ranks is not None:
             check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
-        self._adopt(fit_chunk(fitting, intake, classes, earlier))
+        fit_chunk(fitting, intake, classes, earlier).apply_to(self)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -247,15 +251,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         check_is_fitted(self)
         saving.save(self, path)
 
-    def _adopt(self, fitted: Fitted) -> None:
-        for name in saving.FITTED:
-            self.__dict__.pop(name, None)
-        self.__dict__.update({name: fitted[name] for name in saving.FITTED if name in fitted})
-        self._keep_best(fitted["count"])
-
     def _keep_best(self, count: int) -> None:
-        self.support_ = self.ranking_ <= count
-        self.n_features_ = int(self.support_.sum())
+        Result.of(self).keeping(count).apply_to(self)
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
@@ -264,7 +261,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.required = tags.target_tags.multi_output = True
+        tags.target_tags.required, tags.target_tags.multi_output = needs_target(self.task), True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 

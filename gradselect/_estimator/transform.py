@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from gradselect._input.frames import as_frame
 from gradselect._input.intake import is_stream
 from gradselect._input.parquet import ParquetFiles
-from gradselect._input.rows import as_numpy
+from gradselect._input.per_row import as_numpy
 from gradselect._input.streams import is_path
 
 
@@ -62,6 +62,8 @@ def kept_columns(selector: Any, X: Any, output: str) -> Any:
     check_columns(selector, None, values.shape[1])
     if sparse.issparse(values) and values.format not in ("csr", "csc"):
         values = values.tocsr()
+    if isinstance(X, np.ma.MaskedArray):
+        return X[:, kept]
     return values[:, kept]
 
 

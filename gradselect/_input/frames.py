@@ -83,21 +83,30 @@ def _column_values(series: Any) -> tuple[np.ndarray, bool]:
     if dtype == nw.Datetime or dtype == nw.Duration:
         times = (series.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else series).to_numpy()
         if times.dtype.kind in "mM":
-            return (times - times.dtype.type(0, "s")) / np.timedelta64(1, "s"), False
+            return seconds(times), False
     items = series.to_list()
     try:
         levels = [level for level in dict.fromkeys(items) if not is_missing(level)]
     except TypeError as error:
         raise ValueError(f"Column {series.name!r} holds more than single values ({error}). Drop it.") from error
     if dtype not in (nw.Categorical, nw.Enum):
-        meanings = {level: _as_number(level, series.name) for level in levels}
+        meanings = {level: as_number(level, series.name) for level in levels}
         if dtype != nw.String and None not in meanings.values():
             return np.array([meanings.get(item, np.nan) for item in items], dtype=np.float64), False
         _warn_of_numbers_as_text(series.name, levels[:1000])
     return level_codes(items), True
 
 
-def _as_number(value: Any, name: Any) -> float | None:
+def seconds(times: np.ndarray) -> np.ndarray:
+    """Dates since 1970, or durations. NaT becomes NaN."""
+    if np.datetime_data(times.dtype)[0] in ("Y", "M"):  # which have no fixed length
+        times = times.astype(f"{times.dtype.kind}8[s]")
+    return (times - times.dtype.type(0, "s")) / np.timedelta64(1, "s")
+
+
+def as_number(value: Any, name: Any) -> float | None:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return float(seconds(np.array(value)))
     if isinstance(value, str):
         return None
     if isinstance(value, Real | Decimal | np.bool_):

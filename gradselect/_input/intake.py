@@ -7,13 +7,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from gradselect._input.door import open_rows
 from gradselect._input.parquet import ParquetFiles, ParquetStream
 from gradselect._input.reservoir import Reservoir
-from gradselect._input.rows import Rows, common_header, open_rows
+from gradselect._input.rows import Rows, common_header
 from gradselect._input.streams import Stream, TorchStream, is_path
-from gradselect._table.build import Labelling
-from gradselect._table.repeats import find_originals
-from gradselect._table.table import Table, Whole
 from gradselect._utils.peers import Peers
 from gradselect._utils.workers import Workers
 
@@ -24,14 +22,10 @@ class Intake:
     n_rows: int  # of this process, sampled or not
     chunks: Callable[[], Iterator[Rows]] | None = None  # set if the rows are a sample
 
-    def table(self, labelling: Labelling, peers: Peers) -> Table:
-        table, chunks = labelling.table(self.rows), self.chunks
-        whole = None if chunks is None else Whole(self.n_rows, lambda: map(labelling.table, self._again(chunks)))
-        return replace(table, originals=find_originals(table), peers=peers, whole=whole)
-
-    def _again(self, chunks: Callable[[], Iterator[Rows]]) -> Iterator[Rows]:
+    def read_again(self) -> Iterator[Rows]:
+        assert self.chunks is not None
         n_rows = 0
-        for rows in chunks():
+        for rows in self.chunks():
             n_rows += len(rows)
             yield rows
         if n_rows != self.n_rows:

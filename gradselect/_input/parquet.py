@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from gradselect._input.door import open_rows
 from gradselect._input.frames import refuse_repeated
-from gradselect._input.rows import Rows, open_rows
+from gradselect._input.per_row import as_numpy, names_in
+from gradselect._input.rows import Rows
 from gradselect._input.streams import Stream
 from gradselect._utils.optional import require
 
@@ -111,8 +114,12 @@ class ParquetStream(Stream):
         self._sizes = files.row_groups()
         self._arguments = [y, sample_weight, groups]
         for position, name in enumerate(("y", "sample_weight", "groups")):
-            if np.ndim(self._arguments[position]):
-                given = self._arguments[position] = np.asarray(self._arguments[position])
+            given = self._arguments[position]
+            if names := names_in(given, files.names, sum(self._sizes)):
+                self._arguments[position] = names if names[1:] else names[0]
+            elif np.ndim(given) or sparse.issparse(given):
+                given = given.toarray() if sparse.issparse(given) else np.asanyarray(as_numpy(given))
+                self._arguments[position] = given
                 if len(given) != sum(self._sizes):
                     raise ValueError(f"X has {sum(self._sizes)} rows but {name} has {len(given)}.")
 
@@ -132,7 +139,9 @@ class ParquetStream(Stream):
             yield replace(rows, values=np.ascontiguousarray(rows.values))
 
     def _open_chunk(self, start: int, table: Any) -> Rows:
-        arguments = [given[start : start + len(table)] if np.ndim(given) else given for given in self._arguments]
+        arguments = [
+            given[start : start + len(table)] if getattr(given, "ndim", 0) else given for given in self._arguments
+        ]
         return open_rows(self._prepare(table), arguments[0], arguments[1], arguments[2], start)
 
 

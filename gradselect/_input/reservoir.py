@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gradselect._input.rows import Header, Rows, common_header, stack
-from gradselect._table.table import codes_by_appearance, scatter
+from gradselect._utils.codes import codes_by_appearance, scatter
 
 MOST_BYTES, MOST_ROWS = 96 << 20, 500_000
 _LEAST_ROWS = 500

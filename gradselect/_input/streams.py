@@ -10,8 +10,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from gradselect._input.door import open_rows
 from gradselect._input.frames import level_codes
-from gradselect._input.rows import Rows, as_numpy, open_rows
+from gradselect._input.per_row import as_numpy
+from gradselect._input.rows import Rows
 from gradselect._input.source import spans
 from gradselect._utils.workers import Loader, Workers
 
@@ -41,7 +43,8 @@ def is_path(X: Any) -> bool:
 
 
 class TorchStream(Stream):
-    """A ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)`` or ``(x, y, weight)``, as rows or batches."""
+    """A ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``, ``(x, y, weight)`` or ``x``, as rows or
+    batches."""
 
     def __init__(self, data: Dataset | DataLoader, workers: Workers) -> None:
         if isinstance(data, DataLoader) and data.drop_last:
@@ -50,8 +53,9 @@ class TorchStream(Stream):
 
     def chunks(self) -> Iterator[Rows]:
         start = 0
-        for X, y, *weights in self._blocks():
-            yield (rows := open_rows(X, y, weights[0] if weights else None, start=start))
+        for fields in self._blocks():
+            X, y, weights = [*fields, None, None][:3]
+            yield (rows := open_rows(X, y, weights, start=start))
             start += len(rows)
 
     def _blocks(self) -> Iterator[list[np.ndarray]]:
@@ -82,7 +86,8 @@ class _Spans:
 
 
 def _as_batch(item: Any) -> list[np.ndarray]:
-    if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+    item = [item] if isinstance(item, np.ndarray | torch.Tensor) else item
+    if not isinstance(item, tuple | list) or len(item) not in (1, 2, 3):
         raise ValueError(f"A data set must yield (x, y) or (x, y, weight), but yielded a {type(item).__name__}.")
     fields = [np.array(as_numpy(field)) for field in item]  # copies, since a data set may reuse its buffers
     if fields[0].ndim not in (1, 2):

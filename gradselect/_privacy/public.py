@@ -11,25 +11,32 @@ from gradselect._encoding.expansion import Expansion, Levels, Survey
 from gradselect._encoding.layout import find_columns
 from gradselect._encoding.schema import Schema
 from gradselect._input.frames import level_codes
-from gradselect._input.rows import Header, Rows, refuse_rows
+from gradselect._input.per_row import plain_labels, refuse_rows
+from gradselect._input.rows import Header, Rows
 from gradselect._input.source import BLOCK_VALUES, spans
 from gradselect._privacy.declaration import Privacy
-from gradselect._table.build import Labelling
-from gradselect._table.table import Table, unlisted
-from gradselect._targets.coders import OneHot, Standardised, TargetCoder
+from gradselect._table.build import tabulate
+from gradselect._table.table import Table
+from gradselect._targets.base import Target
+from gradselect._targets.classes import Classes
+from gradselect._targets.coders import Coder, OneHot, Standardised
+from gradselect._targets.quantities import Quantities
+from gradselect._utils.codes import unlisted
 from gradselect._utils.peers import Peers
-from gradselect._utils.scaling import RobustScale
+from gradselect._utils.scaling import Spread
 
 
 def declared_table(rows: Rows, privacy: Privacy, peers: Peers) -> Table:
-    classes = None if privacy.classes is None else list(dict.fromkeys(privacy.classes))
+    target: Target = Quantities()
     with peers.together():
-        if classes is not None:
-            if len(classes) < 2 or rows.target.ndim > 1:
-                raise ValueError("Privacy's classes must list two labels or more, and y must be one column of them.")
-            unknown = unlisted(rows.target, classes)
+        if privacy.classes is not None:
+            labels = list(dict.fromkeys(plain_labels(privacy.classes)))
+            if len(labels) < 2:
+                raise ValueError("Privacy's classes must list two labels or more.")
+            unknown = unlisted(rows.target, labels)
             refuse_rows(unknown, "y has a label that isn't among Privacy's classes", "List every label.")
-        table = Labelling(classes, np.ones(len(classes or [0]))).table(rows)
+            target = Classes(labels, np.ones(len(labels)))
+        table = tabulate(rows, target, {})
     return replace(table, peers=peers)
 
 
@@ -70,26 +77,23 @@ def _ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
     return low, high
 
 
-def _scale_of(low: np.ndarray, high: np.ndarray) -> RobustScale:
-    return RobustScale(low / 2 + high / 2, np.where(high > low, high / 2 - low / 2, 1.0))
-
-
-def _target_scale(table: Table, privacy: Privacy) -> RobustScale:
-    if table.n_classes:
-        return RobustScale(np.zeros(table.n_classes), np.ones(table.n_classes))
-    return _scale_of(*_ranges(privacy.target_bounds, table.target.shape[1], "target_bounds"))
+def _target_spread(table: Table, privacy: Privacy) -> Spread:
+    """Of the classes' indicators, or of the quantities."""
+    if privacy.classes is not None:
+        return Spread.between(-np.ones(table.kind.n_outcomes), np.ones(table.kind.n_outcomes))
+    return Spread.between(*_ranges(privacy.target_bounds, table.target.shape[1], "target_bounds"))
 
 
 def release_moments(
     table: Table, expansion: Expansion, privacy: Privacy, multiplier: float, seed: int
 ) -> dict[str, Any]:
     """The row count, and the sums of all capped inputs and targets and of their squares, with Gaussian noise."""
-    scale, target_scale = _scale_of(expansion.low, expansion.high), _target_scale(table, privacy)
+    scale, target_scale = Spread.between(expansion.low, expansion.high).scale, _target_spread(table, privacy).scale
     inputs = np.arange(len(expansion.columns))
     sums = np.zeros((2, len(inputs) + len(target_scale.centre)))
     for span in spans(len(table), BLOCK_VALUES // len(inputs)):
         target = table.target[span]
-        target = target[:, None] == np.arange(table.n_classes) if table.n_classes else target
+        target = target if privacy.classes is None else target[:, None] == np.arange(table.kind.n_outcomes)
         u = np.hstack([scale.apply(table.source.read(table.rows[span], inputs)), target_scale.apply(target)])
         sums += [u.sum(axis=0, dtype=float), np.square(u).sum(axis=0, dtype=float)]
     exact = table.peers.sum(np.append(sums, len(table)))
@@ -103,13 +107,13 @@ def noisy_schema(table: Table, expansion: Expansion, privacy: Privacy, released:
     n_inputs, blur = len(expansion.columns), released["spread"] / released["n_rows"]
     mean, square = np.clip(released["sums"] / released["n_rows"], -1, 1)
     variance = np.maximum(square - mean**2, 2 * blur)
-    coder: TargetCoder = Standardised.of(_target_scale(table, privacy), mean[n_inputs:], variance[n_inputs:])
-    if table.n_classes:
+    coder: Coder = Standardised(_target_spread(table, privacy), 1.0, mean[n_inputs:], variance[n_inputs:])
+    if privacy.classes is not None:
         shares = np.maximum(mean[n_inputs:], blur)
         coder = OneHot(shares / shares.sum())
     zeros = np.zeros(n_inputs)
     return Schema(
-        scale=_scale_of(expansion.low, expansion.high),
+        scale=Spread.between(expansion.low, expansion.high).scale,
         mean=mean[:n_inputs],
         variance=variance[:n_inputs],
         copy_of=np.arange(n_inputs),

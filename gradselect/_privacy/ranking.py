@@ -20,18 +20,21 @@ from gradselect._ranking.assembly import InParts, batches_for, row_wise_model, r
 from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Encoding, Ranking
 from gradselect._ranking.settings import Settings
-from gradselect._targets.guess import CLASSIFICATION, REGRESSION
+from gradselect._targets.base import Target
+from gradselect._targets.classes import Classes
+from gradselect._targets.guess import KINDS, declared_kind
+from gradselect._targets.quantities import Quantities
 from gradselect._training.accumulator import Noise
 from gradselect._training.checkpoint import Checkpoint
 from gradselect._training.loop import Trainer
-from gradselect._training.run import Feed
+from gradselect._training.run import RANKING, Feed
 
 # Each row's chance to be in a step. It is fixed, since the number of rows is private.
 _LINEAR_CHANCE, _NETWORK_CHANCE = 0.25, 0.04
 
 
 def declared_task(privacy: Privacy) -> str:
-    return REGRESSION if privacy.classes is None else CLASSIFICATION
+    return (Quantities if privacy.classes is None else Classes).task
 
 
 def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool) -> None:
@@ -47,10 +50,16 @@ def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: boo
     for reason, applies in reasons.items():
         if applies:
             raise ValueError(f"Privacy can't cover {reason}.")
+    refuse_uncovered_target(KINDS.get(arguments["task"]))
     if (privacy.classes is None) == (privacy.target_bounds is None):
         raise ValueError("Privacy needs either classes or target_bounds, since taking them from y would reveal it.")
     if arguments["task"] not in ("auto", declared_task(privacy)):
         raise ValueError(f"task={arguments['task']!r}, but Privacy declares a target for {declared_task(privacy)}.")
+
+
+def refuse_uncovered_target(kind: type[Target] | None) -> None:
+    if kind is not None and kind.privacy_obstacle is not None:
+        raise ValueError(f"Privacy can't cover {kind.privacy_obstacle}.")
 
 
 def draw_secrets(random_state: Any, n_earlier_releases: int) -> list[int]:
@@ -71,6 +80,9 @@ def rank_privately(
     checkpoint: Checkpoint,
 ) -> tuple[Ranking, list[account.Release]]:
     peers, linear = trainer.peers, settings.model != "mlp"
+    with peers.together():
+        for task in ("auto", declared_task(privacy)):
+            refuse_uncovered_target(declared_kind(rows, task))
     expansion = declared_expansion(rows.header, privacy)
     table = expansion.over(declared_table(rows, privacy, peers))
     chance = _LINEAR_CHANCE if linear else _NETWORK_CHANCE
@@ -86,8 +98,6 @@ def rank_privately(
     expected_rows = chance * schema.effective_rows
     n_batches = batches_for(expected_rows / peers.size, len(gates.inputs), settings)
     feed = Feed(BatchMaker(table, schema, InParts(PoissonSampler(table, chance, secrets[1]), n_batches)), n_batches)
-    run = replace(
-        row_wise_run("ranking", model, gates, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2])
-    )
+    run = replace(row_wise_run(RANKING, model, gates, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2]))
     trainer.train(run)
     return Ranking.after([run], roles.kept, encoding), [moments, (steps[0], chance, run.step)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradselect._encoding.layout import Layout
 from gradselect._table.table import Table
+from gradselect._targets.quantities import Quantities
 from gradselect._utils.linalg import least_squares, orthonormal_basis, product
 from gradselect._utils.scaling import RobustScale
 
@@ -46,7 +47,7 @@ def find_dominance(
 
     Of several processes, the one with the most rows decides.
     """
-    if table.n_classes:
+    if not isinstance(table.kind, Quantities):
         return None
     n_known = 0 if known is None else known.n_gates
     found = _search(table.thinned(_SAMPLE_ROWS), order[: n_known + _CANDIDATES], layout, scale)

@@ -14,7 +14,6 @@ from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
 from gradselect._table.table import Table
-from gradselect._targets.coders import fit_target_coder
 from gradselect._training.loop import Trainer
 
 _ROWS_PER_STEP = 1024
@@ -35,7 +34,7 @@ def rank_faint_effects(
     proven, sample = first.order[: max(n_proven, dominance.n_gates if dominance else 0)], prepared(table)
     n_rows = float(table.pooled_whole_rows())
     schema = first.encoding.schema
-    schema = replace(schema, code_target=fit_target_coder(sample), effective_rows=n_rows)
+    schema = replace(schema, code_target=sample.fit_coder(), effective_rows=n_rows)
     gates = open_gates(layout, first.encoding.schema, proven, table.peers)
     if gates.n_free < 2:
         return first
@@ -53,10 +52,10 @@ def rank_faint_effects(
         )
 
     def every_row(inputs: np.ndarray) -> Iterator[Batch]:
-        if table.whole is None:
+        if table.stream is None:
             yield from in_order(sample, schema, inputs)
             return
-        for chunk in table.whole.chunks():
+        for chunk in table.stream():
             for batch in in_order(prepared(chunk), schema, inputs):
                 np.nan_to_num(batch.values, copy=False)  # in a column that had no gap in the sample
                 np.nan_to_num(batch.targets, copy=False)

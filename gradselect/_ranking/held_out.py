@@ -13,7 +13,6 @@ from gradselect._models.kernel import distance_exponent
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
 from gradselect._table.table import Table
-from gradselect._targets.coders import fit_target_coder
 from gradselect._utils.peers import ALONE, Peers
 
 _SHARPNESS, _LINEAR, _NOISES = 0.5, 0.3, (0.25, 4.0)
@@ -86,7 +85,7 @@ def try_counts(
         for done in range(len(counts)):
             yield RowErrors(np.zeros((done + 1, len(_NOISES), 0)), np.zeros(0), np.zeros(0, dtype=np.intp))
         return
-    coder = fit_target_coder(train)
+    coder = train.fit_coder()
     targets = [coder(table.target) for table in both]
     baseline = (targets[1] ** 2).sum(axis=1) * test.weights
 
@@ -94,7 +93,7 @@ def try_counts(
     dominance, residuals = ranking.dominance, targets
     if dominance is not None:
         remainders = [dominance.remove_from(table) for table in both]
-        coder = fit_target_coder(remainders[0])
+        coder = remainders[0].fit_coder()
         residuals = [coder(table.target) * math.sqrt(dominance.left_over) for table in remainders]
 
     weights = torch.as_tensor(as_evidence(train.weights).clip(1e-12), dtype=torch.float32, device=settings.device)

@@ -8,7 +8,7 @@ from gradselect._batching.folds import deal
 from gradselect._batching.samplers import with_rare_outcomes_raised
 from gradselect._encoding.expansion import Expansion, Survey, fit_expansion
 from gradselect._encoding.layout import Roles, lay_out
-from gradselect._encoding.schema import scan
+from gradselect._encoding.schema import scan, subject_share
 from gradselect._ranking.assembly import assemble
 from gradselect._ranking.dominance import find_dominance
 from gradselect._ranking.faint import rank_faint_effects
@@ -17,7 +17,6 @@ from gradselect._ranking.opening import open_gates
 from gradselect._ranking.ranking import Encoding, Ranking
 from gradselect._ranking.settings import Settings
 from gradselect._table.table import Table
-from gradselect._targets.coders import fit_target_coder, subject_share
 from gradselect._training.loop import Trainer
 
 # From about this many rows on, one pass of the linear model sees fainter effects than the kernel's batches do.
@@ -28,7 +27,7 @@ _HELD_OUT_ROWS = 2000
 
 
 def has_independent_rows(table: Table) -> bool:
-    return not table.has_subjects or subject_share(table, fit_target_coder(table)) <= _MOST_SUBJECT_SHARE
+    return not table.has_subjects or subject_share(table, table.fit_coder()) <= _MOST_SUBJECT_SHARE
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gradselect._storage.migrations import FORMAT_VERSION, migrated
+
 PathLike = str | os.PathLike[str]
-FORMAT_VERSION = 1
 
 
 @contextmanager
@@ -57,7 +58,7 @@ def read(path: PathLike, kind: str) -> Any:
         if header["format"] != f"gradselect {kind}":
             raise ValueError(f"it holds a {header['format']}")
         if header["version"] <= FORMAT_VERSION:
-            return _unpack(header["content"], archive)
+            return migrated(_unpack(header["content"], archive), kind, header["version"])
     raise ValueError(
         f"{path} has format version {header['version']}, from a newer gradselect; "
         f"this one reads up to version {FORMAT_VERSION}. Upgrade gradselect."

@@ -65,7 +65,7 @@ def _near_copies(table: Table, labels: np.ndarray) -> np.ndarray | None:
     ]
     ends = np.concatenate(pairs).T
     n_sets, sets = connected_components(csr_matrix((np.ones(ends.shape[1]), tuple(ends))), directed=False)
-    whole_classes = n_sets < 5 * table.n_classes
+    whole_classes = n_sets < 5 * len(np.unique(labels)) <= len(table) // 2
     return None if whole_classes else sets
 
 

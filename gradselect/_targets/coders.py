@@ -1,78 +1,88 @@
-"""Targets as the models see them: centred, with unit mean square."""
+"""Targets as the models see them: centred, with a mean square of 1 over all outputs together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
-from gradselect._table.table import Table
-from gradselect._utils.scaling import REACH, RobustScale, pooled_bounds
-
-# Targets are capped further out than columns (four standard deviations), since their tails are often the point.
-_TARGET_REACH = REACH * 4 / 3
+from gradselect._utils.scaling import Spread
 
 
-class TargetCoder(Protocol):
+class Coder(Protocol):
     @property
     def n_outputs(self) -> int: ...
 
-    def __call__(self, target: np.ndarray) -> np.ndarray:
-        """Encode some rows' targets as float64 (rows, outputs)."""
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Some rows' targets as float64 (rows, outputs)."""
+
+    def merged(self, others: Sequence[Any]) -> "Coder":
+        """With those that the other processes fitted."""
 
 
 @dataclass(frozen=True)
 class OneHot:
-    shares: np.ndarray
+    totals: np.ndarray  # each class's weight
+
+    @property
+    def shares(self) -> np.ndarray:
+        return self.totals / self.totals.sum()
 
     @property
     def n_outputs(self) -> int:
-        return 1 if len(self.shares) == 2 else len(self.shares)  # of two classes, one indicator says all
+        return 1 if len(self.totals) == 2 else len(self.totals)  # of two classes, one indicator says all
 
-    def __call__(self, target: np.ndarray) -> np.ndarray:
+    def __call__(self, values: np.ndarray) -> np.ndarray:
         classes = np.arange(self.n_outputs)
         shares = self.shares[classes]
-        return ((target[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
+        return ((values[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
+
+    def merged(self, others: Sequence["OneHot"]) -> "OneHot":
+        return OneHot(sum((other.totals for other in others), self.totals))
 
 
 @dataclass(frozen=True)
 class Standardised:
-    scale: RobustScale
-    mean: np.ndarray
-    factor: np.ndarray
+    """The first columns of the values, after robust scaling."""
+
+    spread: Spread
+    weight: float
+    mean: np.ndarray  # of the scaled values, as is the variance
+    variance: np.ndarray
+    equal: bool = True  # whether all outputs count the same, or by their own size
 
     @classmethod
-    def of(cls, scale: RobustScale, mean: np.ndarray, variance: np.ndarray) -> "Standardised":
-        varies = variance > 1e-24
-        return cls(scale, mean, varies / np.sqrt(np.where(varies, variance * varies.sum(), 1)))
+    def of(cls, values: np.ndarray, weights: np.ndarray, reach: float, equal: bool = True) -> "Standardised":
+        """Values are capped ``reach`` median deviations from the median."""
+        spread = Spread.of(values, values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf), reach)
+        capped, shares = spread.scale.apply(values), weights[:, None] / (weights.sum() or 1.0)
+        mean = (shares * capped).sum(axis=0)
+        return cls(spread, weights.sum(), mean, (shares * (capped - mean) ** 2).sum(axis=0), equal)
 
     @property
     def n_outputs(self) -> int:
         return len(self.mean)
 
-    def __call__(self, target: np.ndarray) -> np.ndarray:
-        return (self.scale.apply(target) - self.mean) * self.factor
+    @cached_property
+    def _factor(self) -> np.ndarray:
+        varies, reach = self.variance > 1e-24, self.spread.scale.reach
+        if self.equal:
+            return varies / np.sqrt(np.where(varies, self.variance * varies.sum(), 1))
+        return reach / (np.sqrt(self.variance @ reach**2) or 1.0)
 
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return (self.spread.scale.apply(values[:, : self.n_outputs]) - self.mean) * self._factor
 
-def fit_target_coder(table: Table) -> TargetCoder:
-    peers, target, weights = table.peers, table.target, table.weights
-    if table.n_classes:
-        totals = peers.sum(np.bincount(target, weights, minlength=table.n_classes).astype(np.float64))
-        return OneHot(totals / totals.sum())
-    bounds = pooled_bounds(target.min(axis=0, initial=np.inf), target.max(axis=0, initial=-np.inf), peers)
-    scale = RobustScale.around(target, *bounds, _TARGET_REACH, peers)
-    capped, shares = scale.apply(target), weights[:, None] / peers.sum(weights.sum())
-    mean = peers.sum((shares * capped).sum(axis=0))
-    return Standardised.of(scale, mean, peers.sum((shares * (capped - mean) ** 2).sum(axis=0)))
-
-
-def subject_share(table: Table, coder: TargetCoder) -> float:
-    """The share of the target's variance that lies between subjects: its intraclass correlation."""
-    if table.subjects is None:
-        return 0.0
-    order = np.argsort(table.subjects, kind="stable")
-    pairs = np.flatnonzero(np.diff(table.subjects[order]) == 0)
-    pairs = pairs[:: 1 + len(pairs) // 10_000]
-    differences = coder(table.target[order[pairs]]) - coder(table.target[order[pairs + 1]])
-    weights = table.weights[order[pairs]]
-    within, total = table.peers.sum([(weights * (differences**2).sum(axis=1)).sum() / 2, weights.sum()])
-    return float(max(1 - within / total, 0.0)) if total else 0.0
+    def merged(self, others: Sequence["Standardised"]) -> "Standardised":
+        """Each process capped its own values a little differently, so the moments are close rather than exact."""
+        parts = [part for part in (self, *others) if part.weight] or [self]
+        if len(parts) == 1:
+            return parts[0]
+        spread, weights = Spread.merge([part.spread for part in parts]), [part.weight for part in parts]
+        own, common = [part.spread.scale for part in parts], spread.scale
+        means = np.array([common.apply(s.centre + s.reach * p.mean) for s, p in zip(own, parts, strict=True)])
+        within = [np.minimum(p.variance * (s.reach / common.reach) ** 2, 1) for s, p in zip(own, parts, strict=True)]
+        mean = np.average(means, axis=0, weights=weights)
+        variance = np.average(within + (means - mean) ** 2, axis=0, weights=weights)
+        return Standardised(spread, sum(weights), mean, variance, self.equal)

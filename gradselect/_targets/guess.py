@@ -1,33 +1,123 @@
-"""Telling classes from quantities when the user hasn't said which the target holds."""
+"""Telling the kind of a target, from what the user said or else from its values."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
+from gradselect._input.per_row import CATEGORICAL, RECORDS
+from gradselect._input.rows import Rows
+from gradselect._targets.base import NothingToLearn, Target
+from gradselect._targets.classes import Classes
+from gradselect._targets.labels import Labels
+from gradselect._targets.quantities import Quantities
+from gradselect._targets.survival import Survival
+from gradselect._targets.unsupervised import Unsupervised
+from gradselect._utils.codes import codes_by_appearance
+from gradselect.exceptions import GradSelectWarning
 
+KINDS: dict[str, type[Target]] = {kind.task: kind for kind in (Classes, Quantities, Survival, Unsupervised)}
 # Up to this many whole numbers may well be class codes.
 _FEW_VALUES = 20
+# Processes tell the kind from at most this many of each one's most frequent values.
+_VALUES_TO_TELL = 2000
+# With fewer rows than this, more of them may yet show that the labels repeat.
+_FEW_ROWS = 200
 
 
-def infer_task(target: np.ndarray) -> tuple[str, bool]:
-    """The task that a target suggests, and whether that is clear."""
-    if target.dtype.kind not in "iuf":
-        return CLASSIFICATION, True
-    if target.ndim > 1:
-        return REGRESSION, True
-    values, counts = np.unique(target, return_counts=True)
+def needs_target(task: str) -> bool:
+    return task != Unsupervised.task
+
+
+def declared_kind(rows: Rows, task: str) -> type[Target] | None:
+    """What the task or the target's container says, without a look at any value."""
+    several = rows.target.ndim > 1
+    if needs_target(task) and rows.target.shape[1:] == (0,):
+        raise ValueError(
+            "GradientFeatureSelector requires y to be passed, but the target y is None. A data set must yield (x, y). "
+            "To select without a target, pass task='unsupervised'."
+        )
+    if task == "auto":
+        task = {RECORDS: Survival.task, CATEGORICAL: Classes.task}.get(rows.header.target_type, task)
+    return Labels if several and task == Classes.task else KINDS.get(task)
+
+
+@dataclass(frozen=True)
+class Glance:
+    """Enough of one process's target to guess its kind."""
+
+    is_text: bool
+    tallies: list[Counter]  # for each column, its most frequent values and their counts
+
+    @classmethod
+    def of(cls, target: np.ndarray) -> "Glance":
+        tallies = []
+        for column in (target if target.ndim > 1 else target[:, None]).T[:3]:  # enough to tell two columns from more
+            codes, values = codes_by_appearance(column)
+            counts = np.bincount(codes)
+            chosen = np.argsort(-counts, kind="stable")[:_VALUES_TO_TELL]
+            if column.dtype.kind == "f":  # one fraction says that they aren't classes
+                chosen = np.append(chosen, codes[column != np.round(column)][:1])
+            tallies.append(Counter({values[code]: int(counts[code]) for code in chosen}))
+        return cls(target.dtype.kind not in "biuf" and len(target) > 0, tallies)
+
+
+def guess_kind(glances: Sequence[Glance]) -> type[Target]:
+    is_text = any(glance.is_text for glance in glances)
+    tallies: list[Counter] = [
+        sum(parts, Counter()) for parts in zip(*(glance.tallies for glance in glances), strict=True)
+    ]
+    if len(tallies) > 1:
+        if not is_text and _looks_censored(tallies):
+            _warn(
+                "y has a column of 0 and 1 beside one that could be a time, and both are taken for quantities. "
+                "If they are censored times, pass task='survival'; if not, task='regression'."
+            )
+        return Labels if is_text else Quantities
+    (tally,) = tallies
+    kind, clear = (Classes, True) if is_text else _kind_of_numbers(tally)
+    n_single = sum(count == 1 for count in tally.values())
+    if kind is Classes and n_single > max(len(tally) / 2, 2):
+        raise (NothingToLearn if tally.total() < _FEW_ROWS else ValueError)(
+            f"y was taken for classes, but most of them have only one row, such as {min(tally, key=tally.get)!r}. "  # type: ignore[arg-type]
+            "If it is a quantity, convert it to numbers and pass task='regression'; if not, task='classification'."
+        )
+    if not clear:
+        _warn(
+            f"y holds {len(tally)} different whole numbers, which could be classes or quantities, so "
+            f"task='auto' chose {kind.task}. Pass task='classification' or task='regression' to settle it."
+        )
+    return kind
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GradSelectWarning, stacklevel=3)
+
+
+def _looks_censored(tallies: Sequence[Counter]) -> bool:
+    events, *times = sorted(tallies, key=len)
+    return len(times) == 1 and set(events) == {0, 1} and len(times[0]) > 2 and min(times[0]) >= 0
+
+
+def _kind_of_numbers(tally: Counter) -> tuple[type[Target], bool]:
+    """The kind that the values suggest, and whether that is clear."""
+    values = np.array(sorted(tally), dtype=np.float64)
+    counts = np.array([tally[value] for value in sorted(tally)])
     if len(values) <= 2:
-        return CLASSIFICATION, True
+        return Classes, True
     if np.any(values != np.round(values)) or counts.max() == 1:
-        return REGRESSION, True
+        return Quantities, True
 
-    first, last = float(values[0]), float(values[-1])
-    numbered = first in (0, 1) and last - first + 1 == len(values)
+    first, last = values[0], values[-1]
+    numbered = bool(first in (0, 1) and last - first + 1 == len(values))
     if len(values) > _FEW_VALUES:
         # Many classes come in planned, equal numbers; the frequencies of a count scatter at least like Poisson's.
         planned = counts.min() >= 3 and counts.var() < 0.5 * counts.mean()
-        return (CLASSIFICATION, False) if numbered and planned else (REGRESSION, not numbered or counts.min() == 1)
+        return (Classes, False) if numbered and planned else (Quantities, not numbered or counts.min() == 1)
     if numbered and first == 0 and 2 * counts.min() >= counts.max():
-        return CLASSIFICATION, True
+        return Classes, True
     thins_out = len(values) > 3 and 3 * counts[-1] < counts.max()  # as counts do towards their largest value
     large = max(-first, last) > _FEW_VALUES
-    return (REGRESSION if thins_out or large or counts.mean() < 2 else CLASSIFICATION), False
+    return (Quantities if thins_out or large or counts.mean() < 2 else Classes), False

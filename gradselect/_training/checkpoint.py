@@ -1,59 +1,86 @@
 """Checkpoints. A fit is a fixed sequence of runs, so it resumes by starting again and restoring each as it begins."""
 
 import time
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from gradselect._storage import archive
 from gradselect._training.callbacks import Callback
-from gradselect._training.run import Run
+from gradselect._training.run import RANKING, Run
 from gradselect._utils.peers import Peers
 
 _KIND = "checkpoint"
+# Raise this when the method changes so that a stored run no longer goes on exactly. Only its gates are then taken.
+METHOD = 1
 # Writing takes at most about this share of the time.
 _TIME_SHARE = 0.1
+
+
+class Owner(Protocol):
+    """The fit that a checkpoint belongs to."""
+
+    @property
+    def marks(self) -> dict[str, str]: ...
+
+    def difference(self, stored: Mapping[str, str]) -> str | None: ...
 
 
 class Checkpoint(Callback):
     """The first process reads and writes for all. Without a path, it keeps nothing."""
 
-    def __init__(self, path: archive.PathLike | None, fingerprint: str, peers: Peers, every_step: bool) -> None:
+    def __init__(self, path: archive.PathLike | None, owner: Owner, peers: Peers, every_step: bool) -> None:
         self._path = Path(path) if path is not None and peers.rank == 0 else None
-        self._every_step, self._due, self._position = every_step, 0.0, -1
-        self._content: dict[str, Any] = {"fingerprint": peers.gather(fingerprint), "notes": {}, "runs": {}}
+        self._every_step, self._due, self._started = every_step, 0.0, Counter[str]()
+        self._content: dict[str, Any] = {"owners": [], "method": METHOD, "notes": {}, "runs": {}}
+        self._of_older_method: dict[tuple[str, int], Any] = {}
+        if not any(peers.gather(path is not None)):
+            return
         with peers.together():
             stored = self._read()
-        self._content = peers.gather(stored)[0]
+        stored, self._content["owners"] = peers.gather(stored)[0], peers.gather(owner.marks)
+        if stored is None:
+            return
+        with peers.together():
+            alike = len(stored["owners"]) == peers.size
+            if difference := owner.difference(stored["owners"][peers.rank]) if alike else "other processes":
+                raise ValueError(
+                    f"The checkpoint {path} belongs to a fit with {difference}. Delete it, or choose another path."
+                )
+        self._content["notes"] = stored["notes"]
+        if stored["method"] == METHOD:
+            self._content["runs"] = stored["runs"]
+        else:  # only the first run is sure to mean the same: later ones depend on folds or residuals
+            self._of_older_method = {key: run for key, run in stored["runs"].items() if key == (RANKING, 0)}
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> dict[str, Any] | None:
         if self._path is None or not self._path.exists():
-            return self._content
+            return None
         stored = archive.read(self._path, _KIND)
         with archive.expecting(self._path, _KIND):
-            fingerprint, _, _ = (stored[name] for name in self._content)
-        if fingerprint != self._content["fingerprint"]:
-            raise ValueError(
-                f"The checkpoint {self._path} belongs to a fit with other data, settings or processes. "
-                "Delete it, or choose another path."
-            )
-        return stored
+            return {name: stored[name] for name in self._content}
 
-    def recall(self, name: str, make: Any) -> Any:
+    def recall(self, name: str, make: Callable[[], Any]) -> Any:
         """A value that a resumed fit must not draw again."""
         if name not in self._content["notes"]:
             self._content["notes"][name] = make()
         return self._content["notes"][name]
 
     def on_start(self, run: Run) -> None:
-        self._position += 1
-        if self._position in self._content["runs"]:
-            run.restore(self._content["runs"][self._position])
+        self._key = (run.stage, self._started[run.stage])
+        self._started[run.stage] += 1
+        if self._key in self._content["runs"]:
+            run.restore(self._content["runs"][self._key])
+        elif self._key in self._of_older_method:
+            run.carry_on(self._of_older_method[self._key])
+            self._content["runs"][self._key] = run.state()
 
     def on_step(self, run: Run) -> None:
         start = time.monotonic()
         due = self._every_step or start >= self._due
-        if self._path is not None and (due or run.step == run.n_steps):
-            self._content["runs"][self._position] = run.state()
+        if self._path is not None and (due or run.is_done):
+            self._content["runs"][self._key] = run.state()
             if due:
                 archive.write(self._path, _KIND, self._content)
                 self._due = start + (time.monotonic() - start) / _TIME_SHARE

@@ -65,6 +65,17 @@ class Gates:
         gates, widths = zip(*self.dropped, (self.live[rest], self.widths[rest]), strict=True)
         return np.concatenate(gates)[::-1], np.concatenate(widths)[::-1]
 
+    def carry_on(self, stored: "Gates") -> None:
+        """Drop what those had dropped, in that order, and take the others' logits."""
+        for gates, widths in stored.dropped:
+            free = np.isin(gates, self.live[~self.pinned])
+            self._drop(np.searchsorted(self.live, gates[free]))
+            self.dropped[-1] = gates[free], widths[free]
+        known = np.isin(self.live, stored.live)
+        places = np.searchsorted(stored.live, self.live[known])
+        self.logits, self.momentum = np.full(len(known), stored.logits.min(initial=0)), np.zeros(len(known))
+        self.logits[known], self.momentum[known] = stored.logits[places], stored.momentum[places]
+
     def _drop(self, positions: np.ndarray) -> None:
         self.dropped = [*self.dropped, (self.live[positions], self.widths[positions])]
         stays = np.ones(len(self.live), dtype=bool)

@@ -45,7 +45,7 @@ class Trainer:
             keys = ((number, run.gates.inputs) for number in count(first))
             loader = endings.enter_context(Loader(feed.maker, keys, self.workers))
 
-            while run.step < run.n_steps and not self.should_stop():
+            while not run.is_done and not self.should_stop():
                 if run.step == 0 and feed.opening is not None:
                     batches = feed.opening(run.gates.inputs)
                 else:

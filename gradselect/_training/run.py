@@ -14,6 +14,7 @@ from gradselect._training.schedule import Schedule
 from gradselect._training.statistics import Statistics
 
 Record = dict[str, Any]
+RANKING = "ranking"  # the stage that gives the result, unlike those of the folds
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,19 @@ class Run:
     records: list[Record] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.n_steps = max(self.schedule.n_steps(self.gates.n_free), self.least_steps)
         self.statistics = Statistics(self.gates)
 
     @property
     def step(self) -> int:
         return len(self.records)
+
+    @property
+    def n_steps(self) -> int:
+        return max(self.schedule.n_steps(self.gates.n_free, self.step), self.least_steps)
+
+    @property
+    def is_done(self) -> bool:
+        return self.gates.n_free <= 1 and self.step >= self.least_steps
 
     def state(self) -> dict[str, Any]:
         return {
@@ -56,6 +64,16 @@ class Run:
         self.model.restore(state["model"])
         self.statistics.restore(state["statistics"])
         self.gates, self.records = Gates(**state["gates"]), list(state["records"])
+
+    def carry_on(self, state: Mapping[str, Any]) -> None:
+        """From a run of an earlier method, which may have had other gates, inputs or parameters."""
+        own, stored = self.model.state(), state["model"]
+        if all(np.shape(stored.get(name, ())) == np.shape(value) and name in stored for name, value in own.items()):
+            self.model.restore(stored)
+        self.gates.carry_on(Gates(**state["gates"]))
+        self.records = list(state["records"])
+        if len(state["statistics"]["gradient"]["weight"]) == len(self.statistics.gates):
+            self.statistics.restore(state["statistics"] | {"last": None})
 
 
 def following(total: Record | None, record: Record) -> Record:

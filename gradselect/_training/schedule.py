@@ -26,8 +26,9 @@ class Schedule:
     def drops_at(self, step: int) -> bool:
         return step >= self.warm_up and (step - self.warm_up + 1) % self.steps_per_drop == 0
 
-    def n_steps(self, n_free: int) -> int:
-        drops = 0
+    def n_steps(self, n_free: int, step: int = 0) -> int:
+        """The number of steps in all, if that many gates are free at this step."""
         while n_free > 1:
-            drops, n_free = drops + 1, n_free - self.drop_count(n_free)
-        return drops and self.warm_up + drops * self.steps_per_drop
+            n_free -= self.drop_count(n_free) * self.drops_at(step)
+            step += 1
+        return step

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._estimator.transform import kept_columns, output_choice
 from gradselect.tuning._reporters import as_float
-from gradselect.tuning._splits import Part, settle_task, split
+from gradselect.tuning._splits import Part, as_target, settle_task, split
 
 # Counts lie close where a column matters most and a fit costs least. Beyond these they grow fourfold.
 _SMALL_COUNTS, _FIRST_COUNT = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64), 32
@@ -91,7 +91,7 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         template = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
             template.random_state = self.random_state
-        settle_task(template, self.estimator, np.asarray(y))
+        settle_task(template, self.estimator, as_target(y))
         selector = clone(template).fit(X, y, groups=groups)  # first, so that errors name the user's own rows
         data, folds = split(self.estimator, X, y, groups, self.cv)
         scorer = check_scoring(self.estimator, self.scoring)

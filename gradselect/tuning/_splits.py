@@ -10,7 +10,9 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, Stratified
 from sklearn.utils import _safe_indexing, indexable
 
 from gradselect._input.frames import as_frame
-from gradselect._targets.guess import CLASSIFICATION, REGRESSION
+from gradselect._input.per_row import RECORDS, target_type
+from gradselect._targets.classes import Classes
+from gradselect._targets.quantities import Quantities
 
 
 class Part(NamedTuple):
@@ -28,16 +30,22 @@ def split(estimator: Any, X: Any, y: Any, groups: Any, cv: Any) -> tuple[Part, l
     """As scikit-learn does, except that a number of folds keeps groups whole."""
     if y is None or isinstance(y, str):
         raise ValueError("This estimator requires y to be passed, but the target y is None or only a column's name.")
-    X, y, groups = indexable(X, np.asarray(y), None if groups is None else np.asarray(groups))
+    X, y, groups = indexable(X, as_target(y), None if groups is None else np.asarray(groups))
     splitter = check_cv(cv, y, classifier=is_classifier(estimator))
     if groups is not None and (cv is None or isinstance(cv, Integral)):
         splitter = (StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold)(splitter.n_splits)
     return Part(X.tocsr() if sparse.issparse(X) else X, y, groups), list(splitter.split(X, y, groups))
 
 
+def as_target(y: Any) -> Any:
+    return y.toarray() if sparse.issparse(y) else np.asanyarray(y)
+
+
 def settle_task(selector: Any, estimator: Any, y: np.ndarray) -> None:
     """The estimator knows what the selector could only guess."""
+    if target_type(y) == RECORDS:
+        return
     if selector.task == "auto" and is_regressor(estimator):
-        selector.task = REGRESSION
+        selector.task = Quantities.task
     elif selector.task == "auto" and is_classifier(estimator) and y.ndim == 1:
-        selector.task = CLASSIFICATION
+        selector.task = Classes.task

@@ -1,16 +1,11 @@
 import numpy as np
 
 from gradselect._batching.samplers import BatchSampler, with_rare_outcomes_raised
-from gradselect._input.source import ArraySource
-from gradselect._table.table import Table
+from tests import helpers
 
 
 def table_of(classes, weights=None):
-    n_rows = len(classes)
-    weights = np.ones(n_rows) if weights is None else weights
-    return Table(
-        ArraySource(np.zeros((n_rows, 1))), classes.max() + 1, np.arange(n_rows), classes, weights, np.arange(n_rows)
-    )
+    return helpers.table_of(np.arange(len(classes))[:, None], classes.astype(str), weights)
 
 
 def test_an_epoch_holds_each_row_once_and_each_batch_the_classes_evenly():

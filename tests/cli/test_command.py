@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+from tests.helpers import blocks, censored
+
 
 @pytest.fixture
 def path(table, tmp_path):
@@ -99,3 +101,26 @@ def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, 
     pictures = [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall('base64,([^"]*)', page)]
     assert len(pictures) == 4
     assert set(names.values()) <= {text.strip() for text in pictures[0].itertext()}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("words", [(0, 1), (False, True), ("No", "yes")])
+def test_survival_takes_a_time_and_an_event(rng, tmp_path, run, suffix, words):
+    X, y = censored(rng)
+    frame = pd.DataFrame(X).add_prefix("x").assign(died=np.array(words)[y["died"] * 1], days=y["days"])
+    frame.loc[5, "days"], path = np.nan, tmp_path / f"t{suffix}"
+    frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
+    code, out, err = run(path, "--target", "days", "--event", "died", "-k", 3, "--json", "--output", tmp_path / "o.csv")
+    assert (code, json.loads(out)["task"]) == (0, "survival")
+    assert "Dropped 1 row" in err
+    assert list(pd.read_csv(tmp_path / "o.csv")) == ["x0", "x1", "x2", "days", "died"]
+    assert "needs --target for the time and --event" in run(path, "--target", "days", "--task", "survival")[2]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_file_needs_no_target_on_request(rng, tmp_path, run, suffix):
+    frame, path = pd.DataFrame(blocks(rng)).add_prefix("x"), tmp_path / f"t{suffix}"
+    frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
+    selected = json.loads(run(path, "--task", "unsupervised", "-k", 4, "--json")[1])["selected"]
+    assert sorted(int(name[1:]) % 4 for name in selected) == [0, 1, 2, 3]
+    assert "--task unsupervised" in run(path)[2]

@@ -1,27 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 
 import gradselect
-from gradselect import GradientFeatureSelector, Privacy, plot
+from gradselect import GradientFeatureSelector, Privacy
 from gradselect._discovery.stability import stability_index
-from tests.helpers import fit
-
-
-def test_the_summary_names_the_kept_column_that_each_dropped_one_most_resembles(rng):
-    X = rng.uniform(size=(400, 6)) @ rng.normal(size=(6, 20)) + rng.uniform(size=(400, 20))
-    X[:, 18], X[:, 19] = -2 * X[:, 0], 1
-    selector = fit(frame := pd.DataFrame(X).add_prefix("x"), X[:, 0] + X[:, 1] + rng.normal(size=400) / 9)
-    for count in (2, 7):
-        summary = selector.set_n_features(count).summary()
-        assert summary["rank"].tolist() == list(range(1, 21))
-        assert summary.kept.tolist() == [True] * count + [False] * (20 - count)
-        dropped, correlations = summary[count:-1], frame.corr().abs()[summary.name[:count]]
-        np.testing.assert_allclose(dropped.correlation, correlations.loc[dropped.name].max(axis=1), atol=0.01)
-        named = [correlations.loc[name, twin] for name, twin in zip(dropped.name, dropped.resembles, strict=True)]
-        np.testing.assert_allclose(dropped.correlation, named, atol=0.01)
-        assert summary.resembles.isna().sum() == count + 1
 
 
 def test_stability_tells_signal_from_noise_in_any_number_of_jobs(planted, rng):
@@ -55,25 +37,3 @@ def test_the_index_is_kuncheva_s_for_equal_counts_and_its_interval_covers(rng):
 def test_stability_refuses_a_private_selector(planted):
     with pytest.raises(ValueError, match="can't be private"):
         gradselect.stability(GradientFeatureSelector(2, privacy=Privacy(1, 0.1)), *planted)
-
-
-@pytest.mark.filterwarnings("error:constrained_layout not applied")
-def test_plots_draw_the_fit_on_the_given_axes_with_names_as_text(planted):
-    names = ["$x^$", "_" + "long " * 30 + "end", "a\nb", *"defghijkl"]
-    frame = pd.DataFrame(planted[0], columns=names)
-    selector = fit(frame, planted[1], "auto")
-    stable = gradselect.stability(GradientFeatureSelector(3), frame, planted[1], n_subsamples=3)
-    figure = Figure(figsize=(8, 14), layout="constrained")
-    bars, curve, lines, frequencies = figure.subplots(4)
-    assert plot.ranking(selector, top=5, ax=bars) is bars
-    plot.count_curve(selector, ax=curve)
-    plot.gates(selector, top=2, ax=lines)
-    plot.stability(stable, ax=frequencies)
-    figure.draw_without_rendering()
-    assert [bar.get_width() for bar in bars.patches] == sorted(selector.scores_)[:-6:-1]
-    assert [label.get_text() for label in bars.get_yticklabels()][:3:2] == ["$x^$", "a\\nb"]
-    assert [3, 3] in [list(line.get_xdata()) for line in curve.lines]
-    assert lines.get_legend().get_texts()[1].get_text().endswith("end")
-    assert [bar.get_width() for bar in frequencies.patches] == [1, 1, 1]
-    with pytest.raises(ValueError, match="n_features='auto'"):
-        plot.count_curve(fit(*planted))

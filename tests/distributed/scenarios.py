@@ -17,7 +17,7 @@ from gradselect._encoding.schema import scan
 from gradselect._models.mlp import MLPModel
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._utils.peers import join
-from tests.helpers import faint_effects, fit, table_of
+from tests.helpers import blocks, censored, faint_effects, fit, table_of
 
 CPU = torch.device("cpu")
 
@@ -91,6 +91,11 @@ def everything(folder, rank, size):
         "tall": together(X, y + 9 * X[:, 9], 7),
         "private": together(X, y + X[:, 9], 1, privacy=privacy),
         "folder": together(folder / "parts", "y", 4),
+        "survival": together(*(shard(part, rank, size) for part in censored(np.random.default_rng(0), 1200))),
+        "labels": together(X[:500], np.where(X[:500, [3, 7, 9]] > 0, "up", "down")),
+        "unsupervised": together(
+            shard(blocks(np.random.default_rng(0), 900), rank, size), None, 4, task="unsupervised"
+        ),
         "stopped": together(frame, "y", max_time=None if rank else 1e-9),
         "alone": fit(pooled_frame()[rank::size], "y"),
         "other columns": together(frame.rename(columns={"x5": "z"} if rank == 1 else {}), "y"),

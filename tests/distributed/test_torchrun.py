@@ -82,6 +82,8 @@ def test_the_summed_gradient_equals_one_process_s(results):
         ("by class", [0, 1, 12]),
         ("tall", [0, 1, 2, 3, 4, 5, 9]),
         ("private", [9]),
+        ("survival", [0, 1, 2]),
+        ("labels", [3, 7, 9]),
         ("folder", [0, 1, 2, 12]),
     ],
 )
@@ -91,6 +93,11 @@ def test_all_processes_end_with_the_same_right_selector(results, name, expected)
     for result in results:
         for attribute in ("scores_", "support_", "gradient_stats_", "_resemblances"):
             np.testing.assert_equal(vars(result[name]).get(attribute), vars(first).get(attribute))
+
+
+def test_without_a_target_all_processes_keep_the_same_column_of_each_block(results):
+    assert sorted(column % 4 for column in kept(results[0]["unsupervised"])) == [0, 1, 2, 3]
+    assert all(kept(result["unsupervised"]) == kept(results[0]["unsupervised"]) for result in results)
 
 
 def test_a_shared_folder_s_rows_are_read_once(results):

@@ -187,7 +187,12 @@ def test_max_time_still_ends_with_a_full_ranking(planted, n_features):
         selector = fit(*planted, n_features, max_time=1e-9)
     assert selector.history_ == []
     assert sorted(selector.ranking_) == list(range(1, 13))
-    assert kept(selector) == [0, 1, 2]
+    assert best_first(selector)[:2] == [0, 1]
+
+
+def test_the_planted_table_is_not_solved_without_training(planted):
+    with pytest.warns(GradSelectWarning, match="max_time"):
+        assert kept(fit(*planted, max_time=1e-9)) == [0, 1, 3]
 
 
 def test_only_verbose_prints_a_progress_bar(planted, capsys):

@@ -11,8 +11,10 @@ from torch import nn
 import gradselect
 from gradselect import GradientFeatureSelector, Privacy
 from gradselect._batching.samplers import PoissonSampler
-from gradselect._input.rows import open_rows
+from gradselect._input.door import open_rows
 from gradselect._models.base import Contribution
+from gradselect._models.mlp import HIDDEN
+from gradselect._privacy import ranking
 from gradselect._privacy.public import declared_expansion, release_moments
 from gradselect._storage import archive
 from gradselect._training.accumulator import GradientAccumulator, Noise
@@ -95,11 +97,25 @@ def test_nothing_exact_reaches_a_callback_a_checkpoint_or_a_saved_file(data, tmp
         assert {(record["loss"], record["seconds"]) for record in seen} == {(None, None)}
         found = leaves([seen, archive.read(tmp_path / "c", "checkpoint"), archive.read(tmp_path / "s", "selector")])
         (tmp_path / "c").unlink()
-        return {leaf for leaf in found if not isinstance(leaf, int)}
+        return set(found)
 
     X, y = data
     shared = everything(X, y) & everything(X, y) & everything(X, y)
     assert shared <= everything(X[:5000] / 2, ~y[:5000])
+    assert not shared & {N_ROWS, y.sum(), N_ROWS - y.sum()}
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp"])
+def test_a_fit_adds_the_noise_that_it_accounts_for(model):
+    """Inputs of zero have no gradient, so what the first step shows of it is noise alone."""
+    privacy = replace(PRIVACY, epsilon=50.0, bounds=(-1, 1))
+    with pytest.MonkeyPatch.context() as patch:  # which makes the columns' released means exactly zero
+        patch.setattr(ranking, "release_moments", lambda *parts: release_moments(*parts[:3], 1e-9, 0))
+        selector = GradientFeatureSelector(3, privacy=privacy, model=model, clip_norm=2.0, random_state=0)
+        selector.fit(np.zeros((2000, 900)), np.arange(2000) % 2 == 0, callbacks=[lambda _: True])
+    (multiplier, chance, _), n_weights = selector._releases[1], 900 * (HIDDEN if model == "mlp" else 1)
+    expected = multiplier * 2.0 / (chance * 2000) * np.sqrt(n_weights)
+    assert selector.history_[0]["gradient_norm"] == pytest.approx(expected, rel=0.1)
 
 
 def test_a_private_frame_uses_declared_levels_and_bounds(data, rng):
@@ -152,6 +168,10 @@ def test_partial_fit_keeps_the_account_across_a_save_and_holds_no_rows(data, tmp
         ({"sample_weight": np.ones(N_ROWS)}, "weights"),
         ({"class_weight": "balanced"}, "weights"),
         ({"groups": np.arange(N_ROWS)}, "one subject"),
+        ({"task": "survival"}, "one row changes the hazard"),
+        ({"y": np.zeros(N_ROWS, dtype="?,f8")}, "one row changes the hazard"),
+        ({"task": "unsupervised", "y": None}, "made from all rows"),
+        ({"y": np.zeros((N_ROWS, 2), dtype=bool)}, "several columns of classes"),
         ({"task": "regression"}, "declares a target for classification"),
         ({"privacy": replace(PRIVACY, classes=None)}, "either classes or target_bounds"),
         ({"privacy": replace(PRIVACY, classes=["a", True])}, "isn't among Privacy's classes in row"),
@@ -172,5 +192,8 @@ def test_a_bad_budget_is_refused(epsilon, delta):
 
 
 def test_loading_opacus_leaves_logging_alone():
-    script = "import logging; from gradselect._utils.optional import require; require('opacus', ''); print(logging.root.handlers)"
+    script = (
+        "import logging; from gradselect._utils.optional import require;"
+        "require('opacus', ''); print(logging.root.handlers)"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

@@ -9,10 +9,11 @@ import pytest
 import gradselect
 from gradselect import GradientFeatureSelector
 from gradselect._storage import archive
+from gradselect._storage.migrations import FORMAT_VERSION
 from tests.helpers import kept
 from tests.storage.samples import CHECKPOINTS, FOLDER, WRITERS, sample, sparse_table, table
 
-every_version = pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
+every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
 @every_version
@@ -73,7 +74,9 @@ def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
     selector.fit(**data, y="y", callbacks=[steps.append])
     assert kept(selector) == [1, 4]
     assert steps[0]["step"] >= len(stored["records"]) > 0
-    assert [step["loss"] for step in selector.history_[:4]] == [step["loss"] for step in stored["records"][:4]]
-    if name != "checkpoint-tall":  # whose second run ranks the dropped columns again
-        dropped = np.concatenate([gates for gates, _ in stored["gates"]["dropped"]])
-        assert selector.ranking_[dropped].tolist() == list(range(6, 6 - len(dropped), -1))
+    assert [step["loss"] for step in selector.history_[: len(stored["records"])]] == [
+        step["loss"] for step in stored["records"]
+    ]
+    following = [step for step in selector.history_[len(stored["records"]) :] if step["stage"] == "ranking"]
+    assert len(stored["gates"]["live"]) < 6
+    assert stored["gates"]["pinned"].sum() + 1 == len(stored["gates"]["live"]) or following[0]["live_columns"] < 6

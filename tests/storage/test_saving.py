@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
+from torch import nn
 
 import gradselect
 from gradselect import GradientFeatureSelector
+from gradselect._storage import archive
 from gradselect._training import checkpoint
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import Killed, faint_effects, fit, kept, kill_at
@@ -107,7 +109,7 @@ def test_a_checkpoint_outlives_a_real_kill_and_serves_only_its_own_fit(tmp_path)
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "c"]).returncode == -signal.SIGKILL
     X = np.random.default_rng(0).normal(size=(400, 30))
     for changed, arguments in ((X + np.eye(400, 30), {}), (X, {"effort": 2})):
-        with pytest.raises(ValueError, match="belongs to a fit with other data"):
+        with pytest.raises(ValueError, match="a fit with another value of effort" if arguments else "with other data"):
             fit(changed, X[:, 0] > X[:, 1], 2, checkpoint=tmp_path / "c", **arguments)
     resumed = fit(X, X[:, 0] > X[:, 1], 2, checkpoint=tmp_path / "c")
     np.testing.assert_array_equal(resumed.ranking_, fit(X, X[:, 0] > X[:, 1], 2).ranking_)
@@ -118,3 +120,44 @@ def test_another_file_at_the_checkpoint_s_path_is_left_alone(planted, tmp_path):
     with pytest.raises(ValueError, match="isn't a gradselect checkpoint"):
         fit(*planted, checkpoint=tmp_path / "notes")
     assert (tmp_path / "notes").read_text() == "mine"
+
+
+def interrupted(selector, *data, step=9):
+    with pytest.raises(Killed):
+        selector.fit(*data, callbacks=[kill_at(step)])
+
+
+def test_a_checkpoint_tells_lambdas_apart_by_their_code_and_bound_values(planted, tmp_path):
+    def hidden(size):
+        return lambda i, o: nn.Sequential(nn.Linear(i, size), nn.Linear(size, o))
+
+    selector = GradientFeatureSelector(3, model=hidden(4), checkpoint=tmp_path / "c", effort=0.3)
+    interrupted(selector, *planted)
+    for other in (hidden(5), lambda i, o: nn.Linear(i, o)):
+        with pytest.raises(ValueError, match="another value of model"):
+            selector.set_params(model=other).fit(*planted)
+    selector.set_params(model=hidden(4)).fit(*planted, callbacks=[(steps := []).append])
+    assert steps[0]["step"] > 0
+
+
+def test_a_checkpoint_outlives_a_new_argument(planted, tmp_path):
+    class Later(GradientFeatureSelector):
+        def get_params(self, deep=True):
+            return super().get_params(deep) | {"novelty": None}
+
+    interrupted(GradientFeatureSelector(3, checkpoint=tmp_path / "c"), *planted)
+    Later(3, checkpoint=tmp_path / "c").fit(*planted, callbacks=[(steps := []).append])
+    assert steps[0]["step"] > 0
+
+
+def test_after_the_method_changes_a_checkpoint_goes_on_from_its_gates(planted, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_TIME_SHARE", 1.0)
+    selector = GradientFeatureSelector(3, checkpoint=tmp_path / "c", random_state=0)
+    interrupted(selector, *planted, step=5)
+    content = archive.read(tmp_path / "c", "checkpoint")
+    gates = content["runs"]["ranking", 0]["gates"]
+    worst = gates["dropped"][0][0][0]
+    gates["logits"][0], content["method"] = -30.0, 0  # no method would do this to the best column
+    archive.write(tmp_path / "c", "checkpoint", content)
+    assert selector.fit(*planted).ranking_[worst] == 12
+    assert selector.ranking_[0] == len(gates["live"])

@@ -1,0 +1,87 @@
+"""The door: what the user passes as rows is checked here, once, and put in one form."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from gradselect._input.frames import as_frame, frame_values, seconds
+from gradselect._input.per_row import as_numpy, names_in, read_target, read_values, read_weights, target_type
+from gradselect._input.rows import Header, Rows
+from gradselect._input.source import BLOCK_VALUES, spans
+
+
+def open_rows(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, start: int = 0) -> Rows:
+    """``start`` is the number of the first row, when these are a chunk of a stream."""
+    frame, arguments = as_frame(X), [y, sample_weight, groups]
+    if frame is None:
+        for name in (argument for argument in arguments if isinstance(argument, str)):
+            raise ValueError(f"{name!r} names a column, but X isn't a frame or a file with named columns.")
+        values = _numbers(X)
+        header = Header(None, np.zeros(values.shape[1], dtype=bool))
+    else:
+        columns = frame.columns
+        named = [names_in(argument, columns, len(frame)) for argument in arguments]
+        consumed = tuple(dict.fromkeys(name for names in named for name in names))
+        for name in consumed:
+            if name not in columns:
+                raise ValueError(f"X has no column {name!r}. Its first are {columns[:10]}.")
+        y, sample_weight, groups = (
+            (frame[names] if names[1:] else frame.get_column(names[0])).to_native() if names else argument
+            for argument, names in zip(arguments, named, strict=True)
+        )
+        frame = frame.drop(*consumed) if consumed else frame
+        values, categorical = frame_values(frame)
+        values, header = _numbers(values), Header(frame.columns, categorical, consumed)
+    _refuse_infinity(values, header, start)
+
+    n_rows = values.shape[0]
+    return Rows(
+        replace(header, target_type=target_type(y)),
+        values,
+        read_target(y, n_rows, start),
+        read_weights(sample_weight, n_rows, start),
+        None if groups is None else read_values(groups, "groups", n_rows, start),
+        np.arange(start, start + n_rows),
+    )
+
+
+def _numbers(X: Any) -> Any:
+    if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
+        for column in [column for column, cell in enumerate(X[:1].flat) if isinstance(cell, str)][:1]:
+            raise ValueError(f"Column {column} of an array holds text. Pass a data frame, whose columns have types.")
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(
+            np.ma.getmaskarray(X), np.nan, _numbers(np.where(X.mask, np.zeros((), X.dtype), X.data)).astype(float)
+        )
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        X = seconds(X)
+    values = check_array(as_numpy(X), accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+    if not sparse.issparse(values):
+        return X if isinstance(X, np.memmap) else values
+    values = sparse.csr_matrix(values)
+    if not values.has_canonical_format:
+        values = values.copy()  # the user's matrix stays as it is
+        values.sum_duplicates()
+    return values
+
+
+def _refuse_infinity(values: Any, header: Header, start: int) -> None:
+    def refuse(row: int, column: int) -> None:
+        raise ValueError(
+            f"Column {header.label(column)} has an infinite value in row {start + row}. "
+            "Replace it with NaN to treat it as missing."
+        )
+
+    if values.dtype.kind != "f":
+        return
+    if sparse.issparse(values):
+        for position in np.flatnonzero(np.isinf(values.data))[:1]:
+            refuse(int(np.searchsorted(values.indptr, position, side="right")) - 1, values.indices[position])
+        return
+    for span in spans(len(values), 4 * BLOCK_VALUES // values.shape[1]):
+        if (infinite := np.isinf(values[span])).any():
+            row, column = np.argwhere(infinite)[0]
+            refuse(span.start + row, column)

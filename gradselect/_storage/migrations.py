@@ -1,0 +1,41 @@
+"""Bringing the content of an older file up to today's format, one version at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+FORMAT_VERSION = 2
+
+
+def migrated(content: Any, kind: str, version: int) -> Any:
+    for step in range(version, FORMAT_VERSION):
+        content = _STEPS.get((kind, step), lambda same: same)(content)
+    return content
+
+
+def header_of_1(header: dict[str, Any]) -> dict[str, Any]:
+    """A flag for a categorical target became the name of the target's type."""
+    fields = {name: value for name, value in header.items() if name not in ("categorical_target", "positions")}
+    return {"target_type": "categorical" if header.get("categorical_target") else "plain"} | fields
+
+
+def _selector_of_1(content: Any) -> Any:
+    if "_reservoir" in content["fitted"]:
+        rows = content["fitted"]["_reservoir"]["parts"]
+        rows["header"] = header_of_1(rows["header"])
+    return content
+
+
+def _checkpoint_of_1(content: Any) -> Any:
+    """Runs were known by their position, and now by their stage and how many of that stage came before."""
+    runs: dict[tuple[str, int], Any] = {}
+    for _, run in sorted(content["runs"].items()):
+        stage = run["records"][0]["stage"]
+        runs[stage, sum(earlier == stage for earlier, _ in runs)] = run
+    owners = [{"release 1": mark} for mark in content["fingerprint"]]
+    return {"owners": owners, "method": 1, "notes": content["notes"], "runs": runs}
+
+
+_STEPS: dict[tuple[str, int], Callable[[Any], Any]] = {
+    ("selector", 1): _selector_of_1,
+    ("checkpoint", 1): _checkpoint_of_1,
+}

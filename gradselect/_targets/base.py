@@ -1,0 +1,47 @@
+"""What a kind of target must provide. Nothing outside this folder branches on the kind."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from gradselect._input.rows import Rows
+from gradselect._targets.coders import Coder
+
+
+class NothingToLearn(ValueError):
+    """The rows are valid, but too few or too alike. More of them may mend that."""
+
+
+class Target(Protocol):
+    """A kind is recognised, summarised by each process, and merged. The merged object then reads any rows."""
+
+    task: ClassVar[str]
+    # Why a private fit can't take this kind, or None if it can.
+    privacy_obstacle: ClassVar[str | None]
+
+    @classmethod
+    def summarise(cls, rows: Rows) -> Any:
+        """Check one process's rows, of which there may be none, and tell the others what they need of them."""
+
+    @classmethod
+    def merge(cls, summaries: Sequence[Any], class_weight: Any) -> "Target":
+        """Raises ``NothingToLearn`` if the rows are all alike."""
+
+    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's values, in a form that only this kind knows, and what multiplies its weight."""
+
+    def coder(self, values: np.ndarray, weights: np.ndarray) -> Coder:
+        """What turns these values into the numbers that a model fits."""
+
+    def strata(self, values: np.ndarray) -> np.ndarray:
+        """Whole numbers that folds and batches should hold evenly."""
+
+    @property
+    def n_outcomes(self) -> int:
+        """How many strata there are, if a rare one may be given more weight; else 0."""
+
+
+def refuse_class_weight(class_weight: Any, task: str) -> None:
+    if class_weight is not None:
+        raise ValueError(f"class_weight needs classes, but the task is {task}. Use sample_weight.")

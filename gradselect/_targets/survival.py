@@ -1,0 +1,114 @@
+"""Right-censored times: for each row a time, and whether the event happened then or hadn't happened yet.
+
+With Λ the Nelson–Aalen cumulative hazard at a row's time, ``event − Λ`` is its martingale residual. That grows with
+the time for which a row was followed, so a column that only drives censoring would seem to matter. Divided by Λ and
+weighted by Λ, it is the working response of a Cox model's first step, which doesn't.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gradselect._input.per_row import refuse_rows
+from gradselect._input.rows import Rows
+from gradselect._targets.base import NothingToLearn, refuse_class_weight
+from gradselect._targets.coders import Standardised
+from gradselect._utils.codes import recoded
+
+# Added to Λ, so that an early event doesn't give a huge number.
+_DAMPING = 0.3
+# The hazard has at most about this many steps from each process.
+_MOST_STEPS = 2000
+_EVENT_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+Tally = np.ndarray  # (3, steps): a time, the weight of the events at it, and that of all rows that end at it
+
+
+@dataclass(frozen=True)
+class Survival:
+    """The values are (rows, 2): the working response, and 1 for an event."""
+
+    task: ClassVar[str] = "survival"
+    privacy_obstacle: ClassVar[str | None] = "survival, where one row changes the hazard, and so every row's target"
+
+    event_column: int
+    times: np.ndarray
+    hazard: np.ndarray  # cumulative, before the first of the times and at each
+
+    @classmethod
+    def summarise(cls, rows: Rows) -> list[Tally | str]:
+        """For each of the two columns, the tally if that one holds the events, or why it can't."""
+        if rows.target.shape[1:] != (2,):
+            raise ValueError(
+                "task='survival' needs two columns for y, a time and an event, or scikit-survival's array; "
+                f"but y has {rows.target.shape[1] if rows.target.ndim > 1 else 1}."
+            )
+        outcomes: list[Tally | str] = []
+        for column in (0, 1):
+            try:
+                outcomes.append(_tally(*_times_and_events(rows, column), rows.weights))
+            except ValueError as error:
+                outcomes.append(str(error))
+        if all(isinstance(outcome, str) for outcome in outcomes):
+            n_values = [len(set(column.tolist())) for column in rows.target.T]
+            raise ValueError(outcomes[int(n_values[1] <= n_values[0])])
+        return outcomes
+
+    @classmethod
+    def merge(cls, summaries: Sequence[list[Any]], class_weight: Any) -> "Survival":
+        refuse_class_weight(class_weight, cls.task)
+        possible = [column for column in (0, 1) if not any(isinstance(parts[column], str) for parts in summaries)]
+        if not possible:
+            raise ValueError("The processes hold the time and the event in different columns of y.")
+        if len(possible) > 1:
+            raise NothingToLearn("Both columns of y hold only 0 and 1, so the time can't be told from the event.")
+        times, events, ends = np.hstack([parts[possible[0]] for parts in summaries])
+        if not events.any():
+            raise NothingToLearn("y has no event: every row that has weight is censored. 1 or True marks an event.")
+        times, steps = np.unique(times, return_inverse=True)
+        at_risk = np.cumsum(np.bincount(steps, ends)[::-1])[::-1]
+        if len(times) == 1 and events.sum() == ends.sum():
+            raise NothingToLearn("y has the event at one time in all rows, so no column can explain it.")
+        return cls(possible[0], times, np.append(0, np.cumsum(np.bincount(steps, events) / at_risk)))
+
+    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        times, events = _times_and_events(rows, self.event_column)
+        hazard = self.hazard[np.searchsorted(self.times, times, side="right")]
+        return np.column_stack([(events - hazard) / (hazard + _DAMPING), events]), hazard + _DAMPING
+
+    def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
+        return Standardised.of(values[:, :1], weights, np.inf)  # it is bounded, and a cap would cut off rare events
+
+    def strata(self, values: np.ndarray) -> np.ndarray:
+        return values[:, 1].astype(np.intp)
+
+    @property
+    def n_outcomes(self) -> int:
+        return 0  # more weight on events would favour the columns that drive censoring
+
+
+def _times_and_events(rows: Rows, event_column: int) -> tuple[np.ndarray, np.ndarray]:
+    times, events = rows.target[:, 1 - event_column], rows.target[:, event_column]
+    if events.dtype.kind not in "biuf":
+        events = recoded(events, lambda cell: int(cell) if cell in (0, 1) else _EVENT_WORDS.get(str(cell).lower(), -1))
+    start = int(rows.numbers[0]) if len(rows) else 0
+    faulty = ~np.isin(events, (0, 1))
+    if faulty.any():
+        raise ValueError(
+            f"y's event is {rows.target[faulty, event_column].tolist()[0]!r} in row {rows.numbers[faulty][0]}. "
+            "It must be 1, True or yes if the event happened, and 0, False or no if the time is censored."
+        )
+    try:
+        times = times.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y's times must be numbers or durations: {error}.") from error
+    refuse_rows(~(times >= 0), "y has a negative time", "Count each row's time from its start.", start)
+    return times, events.astype(np.float64)
+
+
+def _tally(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> Tally:
+    times, events, weights = (part[weights > 0] for part in (times, events, weights))
+    distinct, steps = np.unique(times, return_inverse=True)
+    stride = len(distinct) // _MOST_STEPS + 1
+    return np.stack([distinct[::stride], *(np.bincount(steps // stride, part) for part in (events * weights, weights))])

@@ -1,0 +1,19 @@
+import numpy as np
+import pandas as pd
+
+from tests.helpers import fit
+
+
+def test_the_summary_names_the_kept_column_that_each_dropped_one_most_resembles(rng):
+    X = rng.uniform(size=(400, 6)) @ rng.normal(size=(6, 20)) + rng.uniform(size=(400, 20))
+    X[:, 18], X[:, 19] = -2 * X[:, 0], 1
+    selector = fit(frame := pd.DataFrame(X).add_prefix("x"), X[:, 0] + X[:, 1] + rng.normal(size=400) / 9)
+    for count in (2, 7):
+        summary = selector.set_n_features(count).summary()
+        assert summary["rank"].tolist() == list(range(1, 21))
+        assert summary.kept.tolist() == [True] * count + [False] * (20 - count)
+        dropped, correlations = summary[count:-1], frame.corr().abs()[summary.name[:count]]
+        np.testing.assert_allclose(dropped.correlation, correlations.loc[dropped.name].max(axis=1), atol=0.01)
+        named = [correlations.loc[name, twin] for name, twin in zip(dropped.name, dropped.resembles, strict=True)]
+        np.testing.assert_allclose(dropped.correlation, named, atol=0.01)
+        assert summary.resembles.isna().sum() == count + 1

@@ -1,0 +1,29 @@
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import gradselect
+from gradselect import GradientFeatureSelector, plot
+from tests.helpers import fit
+
+
+@pytest.mark.filterwarnings("error:constrained_layout not applied")
+def test_plots_draw_the_fit_on_the_given_axes_with_names_as_text(planted):
+    names = ["$x^$", "_" + "long " * 30 + "end", "a\nb", *"defghijkl"]
+    frame = pd.DataFrame(planted[0], columns=names)
+    selector = fit(frame, planted[1], "auto")
+    stable = gradselect.stability(GradientFeatureSelector(3), frame, planted[1], n_subsamples=3)
+    figure = Figure(figsize=(8, 14), layout="constrained")
+    bars, curve, lines, frequencies = figure.subplots(4)
+    assert plot.ranking(selector, top=5, ax=bars) is bars
+    plot.count_curve(selector, ax=curve)
+    plot.gates(selector, top=2, ax=lines)
+    plot.stability(stable, ax=frequencies)
+    figure.draw_without_rendering()
+    assert [bar.get_width() for bar in bars.patches] == sorted(selector.scores_)[:-6:-1]
+    assert [label.get_text() for label in bars.get_yticklabels()][:3:2] == ["$x^$", "a\\nb"]
+    assert [3, 3] in [list(line.get_xdata()) for line in curve.lines]
+    assert lines.get_legend().get_texts()[1].get_text().endswith("end")
+    assert [bar.get_width() for bar in frequencies.patches] == [1, 1, 1]
+    with pytest.raises(ValueError, match="n_features='auto'"):
+        plot.count_curve(fit(*planted))
