@@ -1,6 +1,8 @@
 import numpy as np
+import torch
 
 from gradselect import GradientFeatureSelector
+from gradselect._encoding.encode import encode
 from gradselect._input.intake import take_in
 from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
@@ -12,9 +14,17 @@ def fit(X, y=None, n_features=3, sample_weight=None, groups=None, **arguments):
     return selector.fit(X, y, sample_weight=sample_weight, groups=groups)
 
 
+CPU = torch.device("cpu")
+
+
 def table_of(X, y, weights=None, groups=None, peers=ALONE):
     intake = take_in(X, y, weights, groups, Workers(), peers)
     return build_table(intake, "auto", None, peers)
+
+
+def encoded_of(X, y, weights=None, groups=None, peers=ALONE):
+    intake = take_in(X, y, weights, groups, Workers(), peers)
+    return encode(build_table(intake, "auto", None, peers), intake.rows.header.categorical, CPU, peers)
 
 
 def kept(selector):

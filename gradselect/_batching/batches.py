@@ -1,24 +1,30 @@
-"""Batches: one slice of the table, encoded."""
+"""Batches: some rows of an encoded table, ready for a model."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import torch
 
-from gradselect._encoding.schema import Schema
+from gradselect._encoding.encoded import EncodedTable
 from gradselect._input.source import BLOCK_VALUES, spans
-from gradselect._table.table import Table
 
 Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
+_BATCHES_AHEAD = 30
 
 
 @dataclass(frozen=True)
 class Batch:
     inputs: np.ndarray  # which ones it holds, ascending
-    values: np.ndarray  # (rows, inputs)
+    values: Any  # (rows, inputs): a tensor on the device, or an array if a worker made it
     targets: np.ndarray  # (rows, outputs)
     weights: np.ndarray  # (rows,)
     subjects: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, rows: EncodedTable, inputs: np.ndarray) -> "Batch":
+        return cls(inputs, rows.read(inputs), rows.targets, rows.table.weights.astype(np.float32), rows.table.subjects)
 
     def narrowed(self, live_inputs: np.ndarray) -> "Batch":
         """Without the inputs that were dropped since a worker made the batch."""
@@ -28,32 +34,39 @@ class Batch:
         return replace(self, inputs=live_inputs, values=self.values.take(kept, axis=1))
 
 
-def make_batch(table: Table, schema: Schema, inputs: np.ndarray) -> Batch:
-    targets = schema.code_target(table.target).astype(np.float32)
-    return Batch(inputs, schema.read(table, inputs), targets, table.weights.astype(np.float32), table.subjects)
-
-
-def in_order(table: Table, schema: Schema, inputs: np.ndarray) -> Iterator[Batch]:
+def in_order(rows: EncodedTable, inputs: np.ndarray) -> Iterator[Batch]:
     """Every row once, in batches that fit the processor's cache; one empty batch if there are no rows."""
-    for span in list(spans(len(table), max(BLOCK_VALUES // 2 // max(len(inputs), 1), 64))) or [slice(0, 0)]:
-        yield make_batch(table.take(np.arange(span.start, span.stop)), schema, inputs)
+    for span in list(spans(len(rows), max(BLOCK_VALUES // 2 // max(len(inputs), 1), 64))) or [slice(0, 0)]:
+        yield Batch.of(rows.take(span), inputs)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BatchMaker:
     """A map-style torch data set whose keys are a batch's number and the inputs that it should hold."""
 
-    table: Table
-    schema: Schema
+    rows: EncodedTable
     sampler: Sampler
+    in_worker: bool = False
 
     def __getitem__(self, key: tuple[int, np.ndarray]) -> Batch:
         number, inputs = key
         positions, weights = self.sampler(number)
-        return make_batch(replace(self.table.take(positions), weights=weights), self.schema, inputs)
+        if self.in_worker:
+            batch = Batch.of(self.rows.take(positions, weights), inputs)
+            return replace(batch, values=batch.values.numpy())
+        # Encoding all rows at once pays if the coming batches would read about as many.
+        if self.rows.held is not None or len(self.rows) <= _BATCHES_AHEAD * len(positions):
+            self.rows = self.rows.holding(inputs)
+        return Batch.of(self.rows.take(positions, weights), inputs)
+
+    def for_workers(self) -> "BatchMaker":
+        """They read the source themselves, on the CPU, and send arrays."""
+        return BatchMaker(replace(self.rows, device=torch.device("cpu"), held=None), self.sampler, in_worker=True)
 
 
 def as_evidence(weights: np.ndarray) -> np.ndarray:
     """Scale weights to add up to Kish's effective sample size: they say what matters, and add no evidence."""
+    if not len(weights):
+        return weights
     weights = weights / weights.max()
     return weights * (weights.sum() / (weights @ weights))

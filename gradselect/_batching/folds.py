@@ -8,12 +8,13 @@ from sklearn.model_selection import check_cv
 
 from gradselect._input.rows import Rows
 from gradselect._table.table import Table
+from gradselect._utils.peers import Peers
 
 Fold = tuple[np.ndarray, np.ndarray]
 
 
-def make_folds(table: Table, cv: Any, seed: int, rows: Rows) -> list[Fold]:
-    """Training and test positions in ``table``. A splitter sees ``rows``, which include those of weight zero."""
+def make_folds(table: Table, cv: Any, seed: int, rows: Rows, peers: Peers) -> list[Fold]:
+    """Training and test positions in ``table``. A splitter sees ``rows``, with their copies and rows of no weight."""
     if isinstance(cv, Integral):
         folds = deal(table, int(cv), seed)
     else:
@@ -25,9 +26,9 @@ def make_folds(table: Table, cv: Any, seed: int, rows: Rows) -> list[Fold]:
             )
             for train, test in check_cv(cv).split(rows.values, rows.target, rows.groups)
         ]
-    if len(set(table.peers.gather(len(folds)))) > 1:
+    if len(set(peers.gather(len(folds)))) > 1:
         raise ValueError("cv gives the processes different numbers of folds.")
-    folds = [(train, test) for train, test in folds if min(table.peers.sum([len(train), len(test)]))]
+    folds = [(train, test) for train, test in folds if min(peers.sum([len(train), len(test)]))]
     if not folds:
         raise ValueError(
             "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
@@ -37,8 +38,8 @@ def make_folds(table: Table, cv: Any, seed: int, rows: Rows) -> list[Fold]:
 
 
 def deal(table: Table, n_folds: int, seed: int, most: int | None = None) -> list[Fold]:
-    """Shuffle whole subjects (or sets of copies), and deal them out class by class."""
-    labels = next((labels for labels in (table.subjects, table.originals) if labels is not None), table.rows)
+    """Shuffle whole subjects, and deal them out class by class."""
+    labels = table.rows if table.subjects is None else table.subjects
     _, first, units = np.unique(labels, return_index=True, return_inverse=True)
     order = np.random.default_rng(seed).permutation(len(first))
     order = order[np.argsort(table.strata[first[order]], kind="stable")]

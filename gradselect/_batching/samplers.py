@@ -1,26 +1,33 @@
 """Which rows make up each batch."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from gradselect._encoding.encoded import EncodedTable
 from gradselect._table.table import Table
 
 
-def with_rare_outcomes_raised(table: Table, batch_size: int) -> Table:
-    """Raise the weight of a rare outcome until batches hold all its rows, or half of an equal share."""
-    strata, n_strata = table.strata, table.kind.n_outcomes
-    if not n_strata:
-        return table
-    tallies = [np.bincount(strata, weights, n_strata) for weights in (None, table.weights)]
-    counts, totals = table.peers.sum(np.array(tallies, dtype=np.float64))
+def strata_tally(table: Table) -> np.ndarray:
+    """The rows and the weight of each outcome, if a rare one may be raised."""
+    n_outcomes = table.kind.n_outcomes
+    tallies = [np.bincount(table.strata, weights, n_outcomes)[:n_outcomes] for weights in (None, table.weights)]
+    return np.array(tallies, dtype=np.float64)
+
+
+def rare_outcome_factors(tally: np.ndarray, batch_size: int) -> np.ndarray:
+    """What raises a rare outcome's weight until batches hold all its rows, or half of an equal share."""
+    counts, totals = tally
     if counts.sum() <= batch_size:
-        return table
+        return np.ones(len(counts))
     expected = batch_size * totals / totals.sum()
     wanted = np.minimum(counts, batch_size / (2 * np.count_nonzero(counts)))
     # Judged by row counts too, so that a class that the user gave little weight keeps that weight.
     natural = np.maximum(expected, batch_size * counts / counts.sum())
-    return replace(table, weights=table.weights * np.maximum(wanted[strata] / natural[strata], 1))
+    return np.maximum(wanted / np.maximum(natural, 1e-300), 1)
+
+
+def draw(rows: EncodedTable, size: int, seed: int) -> EncodedTable:
+    """At most this many rows, weighted so as to stand for all."""
+    return rows if len(rows) <= size else rows.take(*BatchSampler(rows.table, size, seed)(0))
 
 
 class BatchSampler:
@@ -30,13 +37,12 @@ class BatchSampler:
     """
 
     def __init__(self, table: Table, batch_size: int, seed: int) -> None:
-        self._strata = table.strata
+        self._strata = table.strata.astype(np.min_scalar_type(table.strata.max(initial=0)))  # which sorts faster
         self._chances = _inclusion_chances(table.weights, batch_size)
         self._weights = table.weights / self._chances
         self._size = min(batch_size, len(table))
         self._per_epoch = max(len(table) // batch_size, 1)
-        self._seed = [seed, table.peers.rank] if table.peers.rank else [seed]
-        self._epoch = -1
+        self._seed, self._epoch = seed, -1
 
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """The batch's positions in the table, ascending, and the weights that make up for their chances."""
@@ -51,7 +57,7 @@ class BatchSampler:
         return positions, self._weights[positions]
 
     def _shuffle(self, epoch: int) -> None:
-        rng = np.random.default_rng([*self._seed, epoch])
+        rng = np.random.default_rng([self._seed, epoch])
         order = rng.permutation(len(self._strata))
         self._order = order[np.argsort(self._strata[order], kind="stable")]
         self._ends = np.cumsum(self._chances[self._order])
@@ -61,8 +67,8 @@ class BatchSampler:
 class PoissonSampler:
     """Takes each row independently with one chance, as the privacy accountant assumes. A batch may be empty."""
 
-    def __init__(self, table: Table, chance: float, seed: int) -> None:
-        self._n_rows, self._chance, self._seed = len(table), chance, [seed, table.peers.rank]
+    def __init__(self, table: Table, chance: float, seed: int, process: int = 0) -> None:
+        self._n_rows, self._chance, self._seed = len(table), chance, [seed, process]
 
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng([*self._seed, number])

@@ -1,98 +1,75 @@
-"""Choosing how many gates to keep, from the error on rows that the ranking never saw."""
+"""The held-out error of each count, and the one rule that chooses from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from gradselect._batching.folds import Fold
-from gradselect._batching.samplers import with_rare_outcomes_raised
-from gradselect._count.gains import Gains, measure_gains
-from gradselect._ranking.held_out import counts_to_try, error_curve, try_counts
-from gradselect._ranking.opening import MOST_LIVE_GATES
-from gradselect._ranking.ranker import Ranker, has_independent_rows
-from gradselect._ranking.ranking import Ranking
-from gradselect._table.table import Table
+from gradselect._batching.samplers import draw
+from gradselect._count.curves import curve_gains
+from gradselect._count.kernel import Order, kernel_sums
+from gradselect._encoding.encoded import EncodedTable
+from gradselect._utils.peers import Peers
 
-# The judge is fitted on at most this many rows of a fold, and tried on that many more.
-_JUDGED_ROWS = (400, 700)
-# Keeping all columns, or this many of a narrower table's, is charged as much as this error.
-_NARROW, _PRICE = 100, 0.15
-# The fewest columns within this share of the least cost are kept, if the folds chose that share of the same ones.
-_TOLERANCE, _AGREEMENT = 0.01, 0.8
-_DEPTH, _SMOOTHING, _ALLOWANCE = 0.02, 0.7, 1.2
-# Below this error, the price and the floor's depth shrink with it.
-_SMALL_ERROR = 0.05
-# From this many rows on, gains on all test rows show effects that the judge's few rows miss.
-_MANY_ROWS = 2000
-# Gains beat noise if they exceed what chance gives by this many times their usual scatter.
-_SIGNIFICANT = 2.5
+# The kernel is fitted on at most this many rows of a fold, and tested on that many.
+_TRAINING_ROWS, TEST_ROWS = 320, 400
+# Twice the columns must cut the error by a share of this over the root of the number of rows.
+_PRICE = 0.5
+# Held-out predictions beat noise if their link with the target is this many standard errors.
+_SIGNIFICANT = 3.0
 
 
 @dataclass(frozen=True)
-class CountChoice:
-    count: int
-    counts: np.ndarray
+class FoldTest:
+    """One fold's ranking, tried on its held-out rows by two models."""
+
+    kernel: np.ndarray
+    curves: np.ndarray
+
+    @classmethod
+    def of(
+        cls, order: Order, counts: np.ndarray, train: EncodedTable, test: EncodedTable, seed: int, peers: Peers
+    ) -> "FoldTest":
+        """Each process fits and tests the kernel on its own rows."""
+        kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, TEST_ROWS, seed))
+        return cls(peers.sum(kernel), curve_gains(order, test, peers))
+
+
+@dataclass(frozen=True)
+class ErrorCurve:
+    counts: np.ndarray  # ascending
     errors: np.ndarray  # as a share of the error of predicting the mean
     beats_noise: bool
 
+    @classmethod
+    def of(cls, tests: Sequence[FoldTest], counts: np.ndarray, independent_rows: bool) -> "ErrorCurve":
+        """A count's error is the kernel's; or if that is less, the last count's less what the further curves gain."""
+        links, squares, baseline, scatter = sum(test.kernel for test in tests)  # type: ignore[misc]
+        by_kernel = 1 - np.maximum(links, 0) ** 2 / np.maximum(squares * baseline, 1e-300)  # with the best stretch
+        beats_noise = bool((links > _SIGNIFICANT * np.sqrt(scatter)).any())
 
-def choose_count(table: Table, folds: Sequence[Fold], ranker: Ranker, final: Ranking, tall: bool) -> CountChoice:
-    settings, peers = ranker.settings, table.peers
-    if settings.uses_kernel:  # a fold has fewer rows, and its ranking only has to place the count
-        ranker = replace(ranker, settings=replace(settings, batch_size=max(settings.kernel_rows * 4 // 5, 2)))
-    counts = counts_to_try(min(final.n_candidates, MOST_LIVE_GATES), len(ranker.roles.kept))
-    raised = with_rare_outcomes_raised(table, settings.kernel_rows)
-    with_gains = (peers.size > 1 or len(table) >= _MANY_ROWS) and has_independent_rows(table)
-    tests, gains, orders = [], [], []
-    for number, (train, test) in enumerate(folds):
-        if number and ranker.trainer.should_stop():
-            break
-        ranking = ranker.rank(table.take(train), f"fold {number + 1}", tall)
-        sides = raised.take(train).merged(), raised.take(test).merged()
-        *_, tested = try_counts(ranking, *sides, counts, _JUDGED_ROWS, settings)
-        tests.append(tested)
-        orders.append(ranking.order[: counts[-1]])
-        if with_gains:
-            gains.append(measure_gains(ranking, table.take(test).merged()))
+        length = min(counts[-1], *(test.curves.shape[1] for test in tests)) * independent_rows
+        gained, by_chance = np.mean([test.curves[:, :length] for test in tests], axis=0)
+        factors = 1 - gained + 2 * by_chance  # fitting a term costs new rows as much as it gains these by chance
+        surplus, spread = np.cumsum(gained - by_chance), np.sqrt(np.cumsum(by_chance**2) / len(tests))
+        beats_noise |= bool((surplus > (_SIGNIFICANT + 1) * spread).any())
 
-    found = error_curve(tests, _TOLERANCE, peers)
-    scale = min(found.curve.min() / _SMALL_ERROR, 1)
-    costs = found.curve + scale * _PRICE * counts / max(len(final.order), _NARROW)
-    count = int(counts[np.argmax(costs <= costs.min() * (1 + _TOLERANCE) + 1e-10)])
-    agreement = np.mean([np.isin(order[:count], final.order[:count]).mean() for order in orders])
-    if found.beats_noise and len(counts) > 1 and agreement < _AGREEMENT:
-        count = _middle_of_floor(counts, costs, scale * _DEPTH)
-    choice = CountChoice(count, counts, found.curve, found.beats_noise)
-    return _extended(choice, gains) if gains else choice
+        tried = np.union1d(counts, np.arange(1, length + 1))
+        errors, error = np.full(len(tried), np.inf), 1.0
+        errors[np.searchsorted(tried, counts)] = by_kernel
+        for position, factor in enumerate(factors):
+            error = errors[position] = min(errors[position], error * factor)
+        return cls(tried, errors.clip(0), beats_noise)
+
+    def best(self, n_rows: float) -> int:
+        """The count with the least error, after a price for each doubling that shrinks as the rows grow."""
+        return int(self.counts[np.argmin((self.errors + 1e-4) * self.counts ** (_PRICE / np.sqrt(n_rows) / np.log(2)))])
 
 
-def _middle_of_floor(counts: np.ndarray, costs: np.ndarray, depth: float) -> int:
-    """When rankings differ from fold to fold, the curve's lowest point is luck, and too few columns cost more than too
-    many. So smooth the curve, and go a little past the middle of its floor."""
-    logs = np.log(counts)
-    spacing = np.gradient(logs)
-    weights = np.exp(-(((logs[:, None] - logs) / _SMOOTHING) ** 2) / 2) * spacing
-    smooth = (weights * costs).sum(axis=1) / weights.sum(axis=1)
-    floor = smooth <= smooth.min() + depth
-    return min(round(_ALLOWANCE * np.exp(np.average(logs[floor], weights=spacing[floor]))), int(counts[-1]))
-
-
-def _extended(choice: CountChoice, folds: Sequence[Gains]) -> CountChoice:
-    """Go on from the judge's count for as long as the further gates are worth their noise."""
-    length = min(len(gains.gained) for gains in folds)
-    start = choice.count if choice.beats_noise else 0
-    worth = np.mean([gains.worth[start:length] for gains in folds], axis=0)
-    chance = np.mean([gains.by_chance[start:length] for gains in folds], axis=0)
-    if not len(worth):
-        return choice
-    running = np.cumsum(worth)
-    extra = int(np.argmax(running)) + 1
-    # One gate's chance gain, averaged over the folds, scatters by about its mean over the root of their number.
-    if running[extra - 1] <= _SIGNIFICANT * np.sqrt((chance[:extra] ** 2).sum() / len(folds)):
-        return choice
-    before, beyond = choice.counts <= start, choice.counts > length
-    level = choice.errors[before][-1] if start else 1.0
-    counts = np.concatenate([choice.counts[before], np.arange(start + 1, length + 1), choice.counts[beyond]])
-    errors = np.concatenate([choice.errors[before], np.maximum(level - running, 0), choice.errors[beyond]])
-    return CountChoice(max(start + extra, int(choice.counts[0])), counts, errors, True)
+def counts_to_try(least: int, most: int) -> np.ndarray:
+    """Each of the first few, then ever further apart."""
+    counts = [min(max(least, 1), most)]
+    while counts[-1] < most:
+        last, beyond = counts[-1], counts[-1] - counts[0]
+        counts.append(min(last + (1 if beyond < 5 else round(beyond * (0.5 if beyond < 100 else 1.5))), most))
+    return np.array(counts)

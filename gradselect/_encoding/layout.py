@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._encoding.expansion import Expansion
 from gradselect._encoding.schema import Schema
 from gradselect._input.rows import Header
 
@@ -69,7 +68,9 @@ class Layout:
         return np.flatnonzero(np.isin(self.gates, gates))
 
 
-def lay_out(roles: Roles, expansion: Expansion, schema: Schema) -> Layout:
+def lay_out(roles: Roles, schema: Schema, evidence: np.ndarray) -> Layout:
+    """``evidence`` is each input's squared z-score. Beyond chance, it earns a larger share of its gate."""
+    expansion = schema.expansion
     gates, varies, width = roles.gates[expansion.columns], schema.variance > 0, len(roles.gates)
     # Of a set of copies one input trains: a kept one if there is any, else the first.
     chosen = np.arange(len(gates))
@@ -79,7 +80,7 @@ def lay_out(roles: Roles, expansion: Expansion, schema: Schema) -> Layout:
 
     owners = gates[inputs]
     sizes = np.bincount(owners, minlength=width)
-    evidence = np.maximum((schema.slope + schema.bend)[inputs] - 2 * np.log(sizes[owners]) - 2, 0)
+    evidence = np.maximum(evidence[inputs] - 2 * np.log(sizes[owners]) - 2, 0)
     rarity = np.where(expansion.is_indicator[inputs], np.maximum(schema.kurtosis[inputs], 1), 1)
     shares = (1 / rarity + evidence) / np.bincount(owners, 1 / rarity + evidence, width)[owners]
     idle = np.flatnonzero((roles.gates == np.arange(width)) & (sizes == 0))

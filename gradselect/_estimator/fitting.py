@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from gradselect._batching.folds import make_folds
-from gradselect._count.rule import choose_count
-from gradselect._encoding.expansion import survey
 from gradselect._encoding.layout import Roles, resolve_roles
 from gradselect._estimator.arguments import make_settings, resolve_count
 from gradselect._estimator.identity import FitIdentity, check_agreement
@@ -19,9 +17,11 @@ from gradselect._input.intake import Intake, is_stream, take_in
 from gradselect._inspection.twins import resemblances
 from gradselect._privacy import account
 from gradselect._privacy.ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
+from gradselect._ranking.counting import choose_count
 from gradselect._ranking.ranker import Ranker
 from gradselect._ranking.settings import Settings
 from gradselect._table.build import build_table
+from gradselect._targets.guess import declared_kind
 from gradselect._training.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._training.checkpoint import Checkpoint
 from gradselect._training.loop import Trainer
@@ -48,6 +48,8 @@ class Fitting:
             with self.peers.together():
                 refuse_uncovered(self.arguments, is_stream(X), sample_weight is not None, groups is not None)
         intake = take_in(X, y, sample_weight, groups, self._workers, self.peers)
+        with self.peers.together():
+            declared_kind(intake.rows, self.arguments["task"])  # a forgotten target is named before anything else
         if is_stream(X):  # its rows are in memory now, where workers gain nothing
             self._workers = Workers()
         return intake
@@ -86,22 +88,21 @@ class Fitting:
     ) -> Result:
         arguments, rows = self.arguments, intake.rows
         table = build_table(intake, arguments["task"], arguments["class_weight"], self.peers)
-        folds = [] if count else make_folds(table, arguments["cv"], settings.seed, rows)
-        ranker = Ranker(survey(table, rows.header.categorical), roles, settings, trainer)
-        tall = ranker.is_tall(table)
-        ranking = ranker.rank(table, RANKING, tall)
+        folds = [] if count else make_folds(table, arguments["cv"], settings.seed, rows, self.peers)
+        ranker = Ranker(roles, settings, trainer)
+        prepared = ranker.prepare(table, rows.header.categorical)
+        ranking = ranker.rank(prepared, RANKING)
         result = Result.of_columns(rows.header).with_ranking(ranking, roles, arguments["curvature"])
         if count is None:
-            trainer.curvature = False
-            choice = choose_count(table, folds, ranker, ranking, tall)
+            choice = choose_count(prepared, folds, ranker, ranking)
             columns = np.cumsum(roles.n_columns(ranking.order))
             count = int(columns[choice.count - 1])
-            curve = {"counts": columns[choice.counts - 1], "errors": choice.errors}
+            curve = {"counts": columns[choice.curve.counts - 1], "errors": choice.curve.errors}
             result = replace(result, auto_count=count, count_curve=curve)
-            if not choice.beats_noise:
+            if not choice.curve.beats_noise:
                 message = "No column beats noise on held-out rows, so the selection may be no better than chance."
                 warnings.warn(message, NoSignalWarning, stacklevel=4)
-        return replace(result, task=table.kind.task, twins=resemblances(table, ranking.encoding, result.ranks, count))
+        return replace(result, task=table.kind.task, twins=resemblances(prepared.rows, result.ranks, count, self.peers))
 
     def _fit_privately(
         self,
@@ -114,12 +115,12 @@ class Fitting:
     ) -> Result:
         privacy = self.arguments["privacy"]
         secrets = self.peers.gather(draw_secrets(self.arguments["random_state"], len(earlier)))[0]
-        ranking, releases = rank_privately(intake.rows, privacy, roles, settings, secrets, trainer, checkpoint)
+        ranking, releases, n_rows = rank_privately(intake.rows, privacy, roles, settings, secrets, trainer, checkpoint)
         releases = [*earlier, *releases]
         return replace(
             Result.of_columns(intake.rows.header).with_ranking(ranking, roles, self.arguments["curvature"]),
             task=declared_task(privacy),
             privacy_spent=(account.spent(releases, privacy.delta), float(privacy.delta)),
             releases=releases,
-            noisy_rows=ranking.encoding.schema.effective_rows,
+            noisy_rows=n_rows,
         )

@@ -15,6 +15,7 @@ from gradselect._input.intake import Intake
 from gradselect._input.per_row import plain_labels, refuse_rows
 from gradselect._input.reservoir import Reservoir
 from gradselect._input.rows import Rows
+from gradselect._ranking.ranking import falling
 from gradselect._storage.fingerprint import digest
 from gradselect._targets.base import NothingToLearn
 from gradselect._targets.classes import Classes
@@ -67,7 +68,7 @@ def _unranked(rows: Rows, roles: Roles, n_features: Any) -> Result:
     """While the rows hold one class, say: the columns in their own order, and under "auto" all of them."""
     order = np.concatenate([roles.kept, np.setdiff1d(roles.gates, roles.kept)])
     count = resolve_count(1.0 if n_features == "auto" else n_features, len(roles.gates), roles.n_kept_columns)
-    return Result.of_columns(rows.header).with_order(order, np.zeros(len(order)), roles).keeping(count)
+    return Result.of_columns(rows.header).with_order(order, falling(np.zeros(len(order))), roles).keeping(count)
 
 
 def _add_privately(fitting: Fitting, intake: Intake, earlier: Result) -> Result:
@@ -80,4 +81,6 @@ def _add_privately(fitting: Fitting, intake: Intake, earlier: Result) -> Result:
     free = np.setdiff1d(roles.gates, roles.kept)
     order = np.concatenate([roles.kept, free[np.argsort(-scores[free], kind="stable")]])
     count = resolve_count(fitting.arguments["n_features"], len(roles.gates), roles.n_kept_columns)
-    return replace(result.with_order(order, scores[order], roles), noisy_rows=float(sizes.sum())).keeping(count)
+    return replace(result.with_order(order, falling(scores[order]), roles), noisy_rows=float(sizes.sum())).keeping(
+        count
+    )

@@ -81,12 +81,12 @@ class Result:
         support = self.ranks <= count
         return replace(self, support=support, n_kept=int(support.sum()))
 
-    def with_order(self, order: np.ndarray, widths: np.ndarray, roles: Roles) -> "Result":
-        """A group's columns share its first rank. Scores are the least width down to a rank, nudged apart."""
+    def with_order(self, order: np.ndarray, falling_scores: np.ndarray, roles: Roles) -> "Result":
+        """A group's columns share its first rank."""
         ranks, scores = np.zeros(len(roles.gates), dtype=np.intp), np.zeros(len(roles.gates))
         sizes = roles.n_columns(order)
         ranks[order] = 1 + np.cumsum(sizes) - sizes
-        scores[order] = np.minimum.accumulate(widths) + 1e-15 * np.arange(len(order))[::-1]
+        scores[order] = falling_scores
         return replace(self, ranks=ranks[roles.gates], scores=scores[roles.gates], n_always_kept=roles.n_kept_columns)
 
     def with_ranking(self, ranking: Ranking, roles: Roles, curvature: bool) -> "Result":
@@ -94,7 +94,7 @@ class Result:
         for record in (record for run in ranking.runs for record in run.records):
             history.append(following(history[-1] if history else None, record))
         return replace(
-            self.with_order(ranking.order, ranking.widths, roles),
+            self.with_order(ranking.order, ranking.scores, roles),
             history=history,
             gradient_stats=_gradient_stats(ranking, roles, curvature),
             gate_trace=_gate_trace(ranking),

@@ -89,6 +89,7 @@ def positions(span: slice) -> np.ndarray:
     return np.arange(span.start, span.stop)
 
 
-def tile_width(n_rows: int, n_columns: int) -> int:
-    """How many columns a pass over a table should read at once."""
-    return min(n_columns, max(BLOCK_VALUES // max(n_rows, 1), 1024))
+def tiles(n_rows: int, n_columns: int) -> Iterator[tuple[slice, slice]]:
+    """Spans of rows and of columns, for a pass over a table."""
+    width = max(min(n_columns, max(BLOCK_VALUES // max(n_rows, 1), 1024)), 1)
+    return ((rows, columns) for columns in spans(n_columns, width) for rows in spans(n_rows, BLOCK_VALUES // width))

@@ -6,12 +6,9 @@ import numpy as np
 import torch
 
 from gradselect._batching.batches import in_order
-from gradselect._encoding.schema import Schema
-from gradselect._table.table import Table
+from gradselect._encoding.encoded import EncodedTable
 
 N_TERMS = 4
-# An input whose evidence rests on fewer than one row in this many gets its slope alone.
-_RARE = 30.0
 _SAMPLE_VALUES, _SAMPLE_ROWS = 1 << 21, 2000
 # A curve that adds less variance than this to the simpler ones, as on a yes/no input, is left out.
 _LEAST_VARIANCE = 1e-4
@@ -36,7 +33,7 @@ class Curves:
 
     mean: np.ndarray  # (inputs, terms)
     whiten: np.ndarray  # (inputs, terms, terms)
-    rare: np.ndarray  # mask
+    rare: np.ndarray  # a mask of the inputs that get their slope alone
 
     @classmethod
     def straight(cls, n_inputs: int) -> "Curves":
@@ -44,15 +41,9 @@ class Curves:
         return cls(np.zeros((n_inputs, 1)), np.ones((n_inputs, 1, 1)), np.zeros(n_inputs, dtype=bool))
 
     @classmethod
-    def fit(cls, table: Table, schema: Schema, inputs: np.ndarray) -> "Curves":
-        sample = table.thinned(max(_SAMPLE_VALUES // max(len(inputs), 1), _SAMPLE_ROWS) // table.peers.size)
-        sums = np.zeros((N_TERMS + 1, N_TERMS, len(inputs)))
-        for batch in in_order(sample, schema, inputs):
-            terms, weights = terms_of(torch.from_numpy(batch.values)), torch.from_numpy(batch.weights)
-            sums[-1] += (weights @ terms).numpy()
-            for first in range(N_TERMS):
-                sums[first, : first + 1] += (weights @ (terms[: first + 1] * terms[first])).numpy()
-        moments = (table.peers.sum(sums) / table.peers.sum(sample.weights.sum())).transpose(2, 0, 1)
+    def of(cls, sums: np.ndarray, rare: np.ndarray) -> "Curves":
+        """From all processes' ``curve_sums``."""
+        moments = (sums[:-1] / sums[-1]).transpose(2, 0, 1)
         mean, lower = moments[:, -1], moments[:, :-1]
         covariance = lower + np.tril(lower, -1).transpose(0, 2, 1) - mean[:, :, None] * mean[:, None]
 
@@ -62,6 +53,18 @@ class Curves:
             direction = np.eye(N_TERMS)[term] - np.einsum("ik,ikm->im", overlaps, whiten)
             variance = covariance[:, term, term] - (overlaps**2).sum(axis=1)
             whiten[:, term] = direction * ((variance > _LEAST_VARIANCE) / np.sqrt(variance.clip(1e-12)))[:, None]
-        rare = schema.kurtosis[inputs] > _RARE
         mean[rare], whiten[rare] = 0, np.diag(np.arange(N_TERMS) == 0)
         return cls(mean, whiten, rare)
+
+
+def curve_sums(rows: EncodedTable, inputs: np.ndarray, n_processes: int) -> np.ndarray:
+    """(terms + 2, terms, inputs), on a sample: the terms' products with each other, their sums, and the weight."""
+    sample = rows.thinned(max(_SAMPLE_VALUES // max(len(inputs), 1), _SAMPLE_ROWS) // n_processes)
+    sums = torch.zeros(N_TERMS + 2, N_TERMS, len(inputs), dtype=torch.float32, device=rows.device)
+    for batch in in_order(sample, inputs):
+        terms, weights = terms_of(batch.values), sums.new_tensor(batch.weights)
+        sums[-2] += weights @ terms
+        sums[-1] += weights.sum()
+        for first in range(N_TERMS):
+            sums[first, : first + 1] += weights @ (terms[: first + 1] * terms[first])
+    return sums.cpu().double().numpy()

@@ -12,11 +12,12 @@ from gradselect._batching.batches import Batch, as_evidence
 from gradselect._models.base import GATES, LOSS, Contribution, Gradients
 
 # The weight of the straight-line kernel beside the Gaussian one, which alone extrapolates badly.
-LINEAR = 0.5
+LINEAR = 0.3
 # How much more than a row's own values its subject's averages count, when the target varies only between subjects.
 BETWEEN_SUBJECTS = 20.0
-# exp(-30) is as good as zero, and smaller numbers turn denormal, which is slow.
-_LEAST_EXPONENT = -30.0
+# 2^-40 is as good as zero, and smaller numbers turn denormal, which is slow.
+_LEAST_EXPONENT = -40.0
+_DIAL_STEP = 0.5
 
 
 @dataclass
@@ -28,14 +29,19 @@ class _Dial:
     high: float
 
     def turn(self, gradient: float) -> None:
-        self.value = min(max(self.value * math.exp(-0.3 * np.sign(gradient)), self.low), self.high)
+        self.value = min(max(self.value * math.exp(-_DIAL_STEP * np.sign(gradient)), self.low), self.high)
 
 
-def distance_exponent(gram: torch.Tensor, norms: torch.Tensor, sharpness: float) -> torch.Tensor:
-    """−γD² between all rows and the first few, from their inner products and all rows' squared norms."""
-    scaled = -sharpness * norms
-    exponent = torch.add(scaled[:, None], gram, alpha=2 * sharpness).add_(scaled[: gram.shape[1]])
+def _exponent(gram: torch.Tensor, norms: torch.Tensor, sharpness: float) -> torch.Tensor:
+    """−γD² in base 2, whose powers torch computes three times as fast as those of e."""
+    scaled = norms * (-sharpness / math.log(2))
+    exponent = torch.add(scaled[:, None], gram, alpha=2 * sharpness / math.log(2)).add_(scaled[: gram.shape[1]])
     return exponent.clamp_(_LEAST_EXPONENT, 0)
+
+
+def kernel_of(gram: torch.Tensor, norms: torch.Tensor, sharpness: float, factor: float = 1.0) -> torch.Tensor:
+    """Between all rows and the first few, from their inner products and all rows' squared norms, times ``factor``."""
+    return _exponent(gram, norms, sharpness * factor).exp2_().add_(gram, alpha=LINEAR * factor)
 
 
 class KernelModel:
@@ -68,56 +74,59 @@ class KernelModel:
         if not batch.weights.any():
             return self.likelihood(batch, gates)
         evidence = as_evidence(batch.weights)
-        part = self.likelihood(replace(batch, weights=evidence), gates)
-        scale = float(batch.weights.sum() / evidence.sum())
-        sums = {name: scale * value for name, value in part.sums.items() if value is not None}
-        return Contribution(sums, scale * part.weight)
+        return self.likelihood(replace(batch, weights=evidence), gates, float(batch.weights.sum() / evidence.sum()))
 
-    def likelihood(self, batch: Batch, gates: np.ndarray) -> Contribution:
-        """Gradients in the gates themselves, and in the logarithms of the dials. A weight of 2 is a row twice."""
+    def likelihood(self, batch: Batch, gates: np.ndarray, scale: float = 1.0) -> Contribution:
+        """Gradients in the gates themselves, and in the logarithms of the dials. A weight of 2 is a row twice.
+
+        The sums leave the device in one piece, which is the only time that a batch waits for it.
+        """
         Z, T = torch.as_tensor(batch.values, device=self.device), torch.as_tensor(batch.targets, device=self.device)
         weight = float(batch.weights.sum(dtype=np.float64))
-        sums = dict.fromkeys([LOSS, *self.dials], Z.new_zeros(()))
         if not batch.targets[batch.weights > 0].any():
-            return Contribution(sums | {GATES: Z.new_zeros(len(gates))}, 0.0)
+            return self._contribution(Z.new_zeros(4 + len(gates)), 0.0)
         noise, sharpness, subject_noise = (dial.value for dial in self.dials.values())
 
         gated = Z * Z.new_tensor(np.sqrt(gates))
         gram = gated @ gated.T
-        exponent = distance_exponent(gram, gram.diagonal(), sharpness)
-        gaussian = exponent.exp()
+        exponent = _exponent(gram, gram.diagonal(), sharpness)
+        gaussian = exponent.exp2()
         A = torch.add(gaussian, gram, alpha=LINEAR, out=gram)
         subjects = _Subjects(batch.subjects, Z) if batch.subjects is not None and self.between else None
         if subjects:
             between = subjects.spread(subjects.average(A) + subject_noise * subjects.identity)
             A.mul_(self.within).add_(between, alpha=self.between)
             weight *= 1 if self.within else len(subjects.identity) / len(Z)
-        roots = None if (batch.weights == 1).all() else Z.new_tensor(np.sqrt(batch.weights))[:, None]
-        if roots is not None:
-            A, T = A.mul_(roots).mul_(roots.T), T * roots
-        A.diagonal().add_(noise)
+        # A row of weight w has noise λ / w. One of no weight gets so much that it says nothing.
+        row_weights = np.maximum(batch.weights, 1e-15, dtype=np.float64)
+        noises = Z.new_tensor(noise / row_weights)
+        A.diagonal().add_(noises)
 
-        factor = torch.linalg.cholesky(A)
+        factor = torch.linalg.cholesky_ex(A).L
         inverse = torch.cholesky_inverse(factor).T  # symmetric; the transpose is the row-major view
         alpha = inverse @ T
-        misfit = (T * alpha).sum()
+        misfit = torch.dot(T.reshape(-1), alpha.view(-1)) / weight
         surplus = weight - len(Z)  # the rows that the weights stand for, beyond those in the batch
-        sums[LOSS] = weight * (misfit / weight).log() + 2 * factor.diagonal().log().sum() + surplus * math.log(noise)
+        constant = surplus * math.log(noise) + float(np.log(row_weights).sum())
+        loss = weight * misfit.log() + 2 * factor.diagonal().log().sum() + constant
 
-        dA = inverse.addmm_(alpha * (-weight / misfit), alpha.T)
-        sums["noise"] = noise * dA.trace() + surplus
-        if roots is not None:
-            dA.mul_(roots).mul_(roots.T)
+        dA = inverse.addmm_(alpha / misfit, alpha.T, alpha=-1)
+        d_noise, d_subjects = torch.dot(dA.diagonal(), noises) + surplus, Z.new_zeros(())
         if subjects:
             totals = subjects.total(dA)
-            sums["subject_noise"] = self.between * subject_noise * totals.trace()
+            d_subjects = self.between * subject_noise * totals.trace()
             dA.mul_(self.within).add_(subjects.spread(totals / subjects.pairs), alpha=self.between)
         d_exponent = gaussian.mul_(dA)
-        sums["sharpness"] = torch.dot(d_exponent.reshape(-1), exponent.reshape(-1))
-        M = dA.mul_(LINEAR).add_(d_exponent, alpha=2 * sharpness)
-        M.diagonal().sub_(d_exponent.sum(dim=1), alpha=2 * sharpness)
-        sums[GATES] = torch.mm(M, Z, out=gated).mul_(Z).sum(dim=0)
-        return Contribution(sums, weight)
+        d_sharpness = torch.dot(d_exponent.view(-1), exponent.view(-1)) * math.log(2)
+        M = dA.add_(d_exponent, alpha=2 * sharpness / LINEAR)
+        M.diagonal().sub_(d_exponent.sum(dim=1), alpha=2 * sharpness / LINEAR)
+        d_gates = torch.mm(M, Z, out=gated).mul_(Z).sum(dim=0).mul_(LINEAR)
+        sums = torch.cat([torch.stack([loss, d_noise, d_sharpness, d_subjects]), d_gates])
+        return self._contribution(sums.mul_(scale), scale * weight)
+
+    def _contribution(self, sums: torch.Tensor, weight: float) -> Contribution:
+        sums = sums.cpu()
+        return Contribution(dict(zip([LOSS, *self.dials], sums[:4], strict=True)) | {GATES: sums[4:]}, weight)
 
 
 class _Subjects:

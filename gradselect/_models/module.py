@@ -49,7 +49,7 @@ class ModuleModel(RowWiseModel):
         sums = {name: torch.zeros_like(self.tensors[name]) for name in self._trained}
         sums[_RELIANCE] = self.tensor(np.zeros(len(batch.inputs)))
         bound = None if self.clipping is None else self.clipping.bound(len(batch.inputs))
-        if not len(batch.values):
+        if not len(batch.weights):
             return self.contribution(batch, self.tensor(batch.targets), sums, bound)
         with self._own_state(1 + int(self.tensors.get("step", 0))):
             live, weights, targets = self.live(batch.inputs), self.tensor(batch.weights), self.tensor(batch.targets)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
-from gradselect._encoding.expansion import Expansion, Levels, Survey
+from gradselect._encoding.encoded import EncodedTable
+from gradselect._encoding.expansion import Expansion
 from gradselect._encoding.layout import find_columns
+from gradselect._encoding.levels import Levels
 from gradselect._encoding.schema import Schema
 from gradselect._input.frames import level_codes
 from gradselect._input.per_row import plain_labels, refuse_rows
@@ -22,7 +24,7 @@ from gradselect._targets.classes import Classes
 from gradselect._targets.coders import Coder, OneHot, Standardised
 from gradselect._targets.quantities import Quantities
 from gradselect._utils.codes import unlisted
-from gradselect._utils.peers import Peers
+from gradselect._utils.peers import ALONE, Peers
 from gradselect._utils.scaling import Spread
 
 
@@ -36,8 +38,7 @@ def declared_table(rows: Rows, privacy: Privacy, peers: Peers) -> Table:
             unknown = unlisted(rows.target, labels)
             refuse_rows(unknown, "y has a label that isn't among Privacy's classes", "List every label.")
             target = Classes(labels, np.ones(len(labels)))
-        table = tabulate(rows, target, {})
-    return replace(table, peers=peers)
+        return tabulate(rows, target, {})
 
 
 def declared_expansion(header: Header, privacy: Privacy) -> Expansion:
@@ -60,8 +61,9 @@ def declared_expansion(header: Header, privacy: Privacy) -> Expansion:
             (low[column],), (high[column],) = _ranges(pair, 1, f"bounds for column {header.label(column)}")
     elif numeric.any():
         low, high = _ranges(privacy.bounds, width, "bounds")
-    none = np.zeros(width, dtype=bool)
-    return Expansion.of(Survey(low, high, none, ~numeric), low / 2 + high / 2, none, levels)
+    return Expansion.of(
+        Spread.between(low, high).scale, np.ones(width, dtype=bool), np.full(width, np.nan), levels, False
+    )
 
 
 def _ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -85,24 +87,26 @@ def _target_spread(table: Table, privacy: Privacy) -> Spread:
 
 
 def release_moments(
-    table: Table, expansion: Expansion, privacy: Privacy, multiplier: float, seed: int
+    table: Table, expansion: Expansion, privacy: Privacy, multiplier: float, seed: int, peers: Peers = ALONE
 ) -> dict[str, Any]:
     """The row count, and the sums of all capped inputs and targets and of their squares, with Gaussian noise."""
-    scale, target_scale = Spread.between(expansion.low, expansion.high).scale, _target_spread(table, privacy).scale
+    scale, target_scale = expansion.scale, _target_spread(table, privacy).scale
     inputs = np.arange(len(expansion.columns))
     sums = np.zeros((2, len(inputs) + len(target_scale.centre)))
     for span in spans(len(table), BLOCK_VALUES // len(inputs)):
         target = table.target[span]
         target = target if privacy.classes is None else target[:, None] == np.arange(table.kind.n_outcomes)
-        u = np.hstack([scale.apply(table.source.read(table.rows[span], inputs)), target_scale.apply(target)])
+        u = np.hstack([scale.apply(expansion.read(table.take(span), inputs)), target_scale.apply(target)])
         sums += [u.sum(axis=0, dtype=float), np.square(u).sum(axis=0, dtype=float)]
-    exact = table.peers.sum(np.append(sums, len(table)))
+    exact = peers.sum(np.append(sums, len(table)))
     spread = multiplier * math.sqrt(len(exact))  # a row adds at most 1 to each
     noisy = exact + np.random.default_rng(seed).normal(0, spread, len(exact))
     return {"sums": noisy[:-1].reshape(2, -1), "n_rows": max(noisy[-1], spread), "spread": spread}
 
 
-def noisy_schema(table: Table, expansion: Expansion, privacy: Privacy, released: Mapping[str, Any]) -> Schema:
+def noisy_encoding(
+    table: Table, expansion: Expansion, privacy: Privacy, released: Mapping[str, Any], device: torch.device
+) -> EncodedTable:
     """Of the table it uses only the shape of a row."""
     n_inputs, blur = len(expansion.columns), released["spread"] / released["n_rows"]
     mean, square = np.clip(released["sums"] / released["n_rows"], -1, 1)
@@ -112,14 +116,5 @@ def noisy_schema(table: Table, expansion: Expansion, privacy: Privacy, released:
         shares = np.maximum(mean[n_inputs:], blur)
         coder = OneHot(shares / shares.sum())
     zeros = np.zeros(n_inputs)
-    return Schema(
-        scale=Spread.between(expansion.low, expansion.high).scale,
-        mean=mean[:n_inputs],
-        variance=variance[:n_inputs],
-        copy_of=np.arange(n_inputs),
-        slope=zeros,
-        bend=zeros,
-        kurtosis=zeros,
-        effective_rows=float(released["n_rows"]),
-        code_target=coder,
-    )
+    schema = Schema(expansion, mean[:n_inputs], variance[:n_inputs], zeros, zeros, np.arange(n_inputs))
+    return EncodedTable(table, schema, coder, device)

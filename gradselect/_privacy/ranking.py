@@ -15,10 +15,9 @@ from gradselect._models.curves import Curves
 from gradselect._models.rowwise import Clipping
 from gradselect._privacy import account
 from gradselect._privacy.declaration import Privacy
-from gradselect._privacy.public import declared_expansion, declared_table, noisy_schema, release_moments
+from gradselect._privacy.public import declared_expansion, declared_table, noisy_encoding, release_moments
 from gradselect._ranking.assembly import InParts, batches_for, row_wise_model, row_wise_run, row_wise_schedule
-from gradselect._ranking.opening import open_gates
-from gradselect._ranking.ranking import Encoding, Ranking
+from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
 from gradselect._targets.base import Target
 from gradselect._targets.classes import Classes
@@ -26,6 +25,7 @@ from gradselect._targets.guess import KINDS, declared_kind
 from gradselect._targets.quantities import Quantities
 from gradselect._training.accumulator import Noise
 from gradselect._training.checkpoint import Checkpoint
+from gradselect._training.gates import Gates
 from gradselect._training.loop import Trainer
 from gradselect._training.run import RANKING, Feed
 
@@ -78,26 +78,33 @@ def rank_privately(
     secrets: list[int],
     trainer: Trainer,
     checkpoint: Checkpoint,
-) -> tuple[Ranking, list[account.Release]]:
+) -> tuple[Ranking, list[account.Release], float]:
+    """Also returns what was released, and the noisy number of rows."""
     peers, linear = trainer.peers, settings.model != "mlp"
     with peers.together():
         for task in ("auto", declared_task(privacy)):
             refuse_uncovered_target(declared_kind(rows, task))
     expansion = declared_expansion(rows.header, privacy)
-    table = expansion.over(declared_table(rows, privacy, peers))
+    table = declared_table(rows, privacy, peers)
     chance = _LINEAR_CHANCE if linear else _NETWORK_CHANCE
     n_steps = row_wise_schedule(linear, settings).n_steps(len(np.unique(roles.gates)) - len(roles.kept))
     moments, steps = account.plan(privacy.epsilon, privacy.delta, chance, n_steps)
 
-    released = checkpoint.recall("moments", lambda: release_moments(table, expansion, privacy, moments[0], secrets[0]))
-    schema = noisy_schema(table, expansion, privacy, released)
-    encoding = Encoding(expansion, schema, lay_out(roles, expansion, schema))
-    gates = open_gates(encoding.layout, schema, roles.kept, peers, screen=False)
+    released = checkpoint.recall(
+        "moments", lambda: release_moments(table, expansion, privacy, moments[0], secrets[0], peers)
+    )
+    encoded, n_rows = noisy_encoding(table, expansion, privacy, released, settings.device), float(released["n_rows"])
+    layout = lay_out(roles, encoded.schema, np.zeros(len(expansion.columns)))
+    gates = Gates.level(layout.gates, layout.inputs, layout.shares, roles.kept)
     curves = Curves.straight(len(gates.inputs)) if linear else None
-    model = row_wise_model(gates.inputs, schema, curves, Clipping(settings.clip_norm), settings)
-    expected_rows = chance * schema.effective_rows
+    model = row_wise_model(
+        gates.inputs, encoded.coder.n_outputs, n_rows, curves, Clipping(settings.clip_norm), settings
+    )
+    expected_rows = chance * n_rows
     n_batches = batches_for(expected_rows / peers.size, len(gates.inputs), settings)
-    feed = Feed(BatchMaker(table, schema, InParts(PoissonSampler(table, chance, secrets[1]), n_batches)), n_batches)
+    feed = Feed(
+        BatchMaker(encoded, InParts(PoissonSampler(table, chance, secrets[1], peers.rank), n_batches)), n_batches
+    )
     run = replace(row_wise_run(RANKING, model, gates, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2]))
     trainer.train(run)
-    return Ranking.after([run], roles.kept, encoding), [moments, (steps[0], chance, run.step)]
+    return Ranking.after([run], roles.kept, layout), [moments, (steps[0], chance, run.step)], n_rows

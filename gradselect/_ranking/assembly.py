@@ -7,23 +7,23 @@ import numpy as np
 
 from gradselect._batching.batches import BatchMaker, Sampler
 from gradselect._batching.samplers import BatchSampler
-from gradselect._encoding.schema import Schema
+from gradselect._encoding.encoded import EncodedTable
 from gradselect._models.base import Model
-from gradselect._models.curves import Curves
+from gradselect._models.curves import Curves, curve_sums
 from gradselect._models.kernel import KernelModel
 from gradselect._models.linear import LinearModel
 from gradselect._models.mlp import MLPModel
 from gradselect._models.module import ModuleModel
 from gradselect._models.rowwise import Clipping
-from gradselect._ranking.opening import widen
-from gradselect._ranking.pairs import pair_strengths
 from gradselect._ranking.settings import Settings
-from gradselect._table.table import Table
 from gradselect._training.gates import Gates, multiplicative_step, normalised_step
 from gradselect._training.run import Feed, Run
 from gradselect._training.schedule import Schedule
+from gradselect._utils.peers import Peers
 
-_KERNEL_RATE, _KERNEL_WARM_UP, _MOST_KERNEL_BATCHES = 0.1, 3, 8
+_KERNEL_RATE, _KERNEL_WARM_UP, _KERNEL_DROP, _MOST_KERNEL_BATCHES = 0.3, 3, 0.2, 8
+# A fold's ranking only has to place the count, so it takes this share of the rows in a batch, and drops that share.
+_HASTY_ROWS, _HASTY_DROP = 0.5, 0.35
 _ROW_WISE_RATE = 0.5
 _LINEAR_WARM_UP, _NETWORK_WARM_UP, _NETWORK_STEPS_PER_DROP = 10, 150, 5
 # A row-wise step takes at least this many rows, and at least this share of all.
@@ -31,43 +31,61 @@ _LINEAR_ROWS, _LINEAR_SHARE, _NETWORK_ROWS, _NETWORK_SHARE = 2048, 1 / 16, 256, 
 _BATCH_VALUES = 1 << 19
 
 
-def assemble(stage: str, table: Table, schema: Schema, gates: Gates, settings: Settings) -> Run:
+def assemble(
+    stage: str, rows: EncodedTable, gates: Gates, settings: Settings, n_effective: float, subjects: float, peers: Peers
+) -> Run:
+    """``subjects`` is the share of the target's variance that lies between them."""
+    sizes = peers.gather(len(rows))
     if settings.uses_kernel:
-        return _kernel_run(stage, table, schema, gates, settings)
-    linear, n_rows = settings.model == "linear", table.pooled_rows()
-    curves = Curves.fit(table, schema, gates.inputs) if linear else None
+        return _kernel_run(stage, rows, gates, settings, subjects, sizes)
+    linear, n_rows, curves = settings.model == "linear", sum(sizes), None
+    if linear:
+        curves = Curves.of(peers.sum(curve_sums(rows, gates.inputs, peers.size)), rows.schema.is_rare[gates.inputs])
     clipping = None if settings.clip_norm is None else Clipping(settings.clip_norm)
-    model = row_wise_model(gates.inputs, schema, curves, clipping, settings)
-    rows = max(_LINEAR_ROWS, _LINEAR_SHARE * n_rows) if linear else max(_NETWORK_ROWS, _NETWORK_SHARE * n_rows)
-    return row_wise_run(stage, model, gates, row_wise_feed(table, schema, gates, rows, settings), settings)
+    model = row_wise_model(gates.inputs, rows.coder.n_outputs, n_effective, curves, clipping, settings)
+    wanted = max(_LINEAR_ROWS, _LINEAR_SHARE * n_rows) if linear else max(_NETWORK_ROWS, _NETWORK_SHARE * n_rows)
+    return row_wise_run(
+        stage,
+        model,
+        gates,
+        row_wise_feed(rows, gates, min(wanted, n_rows / settings.diligence), settings, peers.size),
+        settings,
+    )
 
 
-def _kernel_run(stage: str, table: Table, schema: Schema, gates: Gates, settings: Settings) -> Run:
-    widen(gates, pair_strengths(table, schema, gates.inputs, settings.effort, settings.seed))
-    rows, n_batches = settings.kernel_rows, 1
-    if max(table.peers.gather(len(table))) > rows:  # else every batch would be the same
-        usual = min(max(round(table.pooled_rows() / (6 * rows)), 1), _MOST_KERNEL_BATCHES)
-        n_batches = settings.accumulation_steps or math.ceil(usual * settings.diligence / table.peers.size)
+def _kernel_run(
+    stage: str, rows: EncodedTable, gates: Gates, settings: Settings, subjects: float, sizes: list[int]
+) -> Run:
+    size, n_batches, drop = settings.kernel_rows, 1, _KERNEL_DROP
+    if max(sizes) > size:  # else every batch would be the same
+        usual = min(max(round(sum(sizes) / (6 * size)), 1), _MOST_KERNEL_BATCHES)
+        n_batches = settings.accumulation_steps or math.ceil(usual * settings.diligence / len(sizes))
+    if settings.hasty:
+        size, drop = max(round(size * _HASTY_ROWS), 2), _HASTY_DROP
     return Run(
         stage,
-        KernelModel(settings.device, schema.subject_share),
+        KernelModel(settings.device, subjects),
         gates,
-        Feed(BatchMaker(table, schema, BatchSampler(table, rows, settings.seed)), n_batches),
-        Schedule(_KERNEL_WARM_UP, diligence=settings.diligence),
+        Feed(BatchMaker(rows, BatchSampler(rows.table, size, settings.seed)), n_batches),
+        Schedule(_KERNEL_WARM_UP, diligence=settings.diligence, share=drop),
         normalised_step,
         settings.learning_rate or _KERNEL_RATE,
     )
 
 
 def row_wise_model(
-    inputs: np.ndarray, schema: Schema, curves: Curves | None, clipping: Clipping | None, settings: Settings
+    inputs: np.ndarray,
+    n_outputs: int,
+    n_rows: float,
+    curves: Curves | None,
+    clipping: Clipping | None,
+    settings: Settings,
 ) -> Model:
     """``curves`` is for the linear model."""
-    n_outputs, noise = schema.code_target.n_outputs, schema.effective_rows**-0.5
     if curves is not None:
-        return LinearModel(inputs, n_outputs, curves, noise, settings.device, clipping)
+        return LinearModel(inputs, n_outputs, curves, n_rows**-0.5, settings.device, clipping)
     if isinstance(settings.model, str):
-        return MLPModel(inputs, n_outputs, noise, settings.seed, settings.device, clipping)
+        return MLPModel(inputs, n_outputs, n_rows**-0.5, settings.seed, settings.device, clipping)
     return ModuleModel(settings.model, inputs, n_outputs, settings.seed, settings.device, clipping)
 
 
@@ -83,12 +101,12 @@ def row_wise_schedule(linear: bool, settings: Settings) -> Schedule:
     return Schedule(math.ceil(warm_up * settings.diligence), steps_per_drop, settings.diligence)
 
 
-def row_wise_feed(table: Table, schema: Schema, gates: Gates, rows: float, settings: Settings) -> Feed:
-    """About ``rows`` rows a step over all processes, unless the settings say otherwise."""
-    rows = min(rows * settings.diligence, table.pooled_rows()) / table.peers.size
-    n_batches = batches_for(rows, len(gates.inputs), settings)
-    size = settings.batch_size * n_batches if settings.batch_size else math.ceil(rows)
-    return Feed(BatchMaker(table, schema, InParts(BatchSampler(table, size, settings.seed), n_batches)), n_batches)
+def row_wise_feed(rows: EncodedTable, gates: Gates, n_rows: float, settings: Settings, n_processes: int) -> Feed:
+    """About ``n_rows`` a step over all processes, unless the settings say otherwise."""
+    own = n_rows * settings.diligence / n_processes
+    n_batches = batches_for(own, len(gates.inputs), settings)
+    size = settings.batch_size * n_batches if settings.batch_size else math.ceil(own)
+    return Feed(BatchMaker(rows, InParts(BatchSampler(rows.table, size, settings.seed), n_batches)), n_batches)
 
 
 def batches_for(rows: float, n_inputs: int, settings: Settings) -> int:

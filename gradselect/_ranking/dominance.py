@@ -1,108 +1,103 @@
-"""Columns that explain so much of a quantity that they hide the others, and what is left without them."""
+"""Columns that explain so much of a quantity that they would hide the others."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import torch
 
-from gradselect._encoding.layout import Layout
-from gradselect._table.table import Table
-from gradselect._targets.quantities import Quantities
-from gradselect._utils.linalg import least_squares, orthonormal_basis, product
-from gradselect._utils.scaling import RobustScale
+from gradselect._batching.samplers import draw
+from gradselect._encoding.encoded import EncodedTable
+from gradselect._encoding.layout import Layout, Roles
+from gradselect._ranking.adjustment import EXACT, ROWS_PER_TERM, Adjustment, basis_of, numbers_of, shapes_of
+from gradselect._ranking.signals import Signals
 
-_CANDIDATES, _INPUTS_PER_GATE = 8, 16
-_SAMPLE_ROWS = 1000
-_ROWS_PER_TERM = 5
-# A column dominates if it leaves at most this share of the variance that the better-ranked columns left.
-_LEFT_OVER = 0.12
-# A residual this small, as a share of the target's variance, is rounding error.
-_EXACT = 1e-12
-_KNOTS = (0.0, -0.3, 0.3, -0.6, 0.6)
+# A column dominates if it leaves at most this share of the variance that the columns before it left.
+LEFT_OVER = 0.12
+_CANDIDATES, _SEARCH_ROWS = 6, 600
 
 
-@dataclass(frozen=True)
-class Dominance:
-    """An additive spline fit of the target on the dominant columns."""
+def candidates_of(signals: Signals, layout: Layout, pinned: np.ndarray) -> np.ndarray:
+    """The gates with the most evidence, in all and from the target's tails."""
+    found = []
+    for evidence in (signals.evidence[layout.inputs], signals.tails[layout.inputs]):
+        evidence = evidence * ~np.isin(layout.gates, pinned)
+        best = np.argsort(-evidence, kind="stable")[: min(4 * _CANDIDATES, np.count_nonzero(evidence))]
+        found += list(dict.fromkeys(layout.gates[best].tolist()))[:_CANDIDATES]
+    return np.array(list(dict.fromkeys(found)), dtype=np.intp)
 
-    n_gates: int  # they lead the ranking
-    inputs: np.ndarray
-    scale: RobustScale
-    n_terms: np.ndarray  # for each input
-    coefficients: np.ndarray
-    left_over: float  # the share of the target's variance that remains
+
+def dominant(rows: EncodedTable, known: Adjustment, candidates: np.ndarray, roles: Roles, seed: int) -> np.ndarray:
+    """The candidates that dominate what the known gates leave, in order: the longest start of a forward selection
+    whose last gate does. It goes by leave-one-out errors, or a wild row that one column happens to share would do."""
+    coder, table = rows.coder, rows.table
+    if len(table) < 2 * ROWS_PER_TERM:
+        return candidates[:0]
+    beyond = (coder.uncapped(table.target) != coder(table.target)).any(axis=1)
+    chances = table.weights * np.where(beyond, max(len(table) / max(4 * beyond.sum(), 1), 1), 1)
+    sample = draw(replace(rows, table=replace(table, weights=chances)), _SEARCH_ROWS, seed).table
+    sample = replace(
+        sample, weights=sample.weights * (table.weights / chances)[np.searchsorted(table.rows, sample.rows)]
+    )
+    roots = np.sqrt(sample.weights)[:, None]
+    gates = [*known.gates, *candidates]
+    shapes = [shapes_of(np.flatnonzero(roles.gates == gate), {}, len(sample) // 3, rows) for gate in gates]
+    shapes[: len(known.gates)] = [list(known.shapes), *[[]] * (len(known.gates) - 1)][: len(known.gates)]
+    blocks = [torch.from_numpy(roots * basis_of(sample, rows, some)[0]) for some in shapes]
+    residual = torch.from_numpy(roots * numbers_of(sample, known.original, uncapped=True))
+    search = _Forward(residual, [torch.from_numpy(roots), *blocks])
+
+    for position in range(1 + len(known.gates)):
+        search.add(position)
+    order, count = [], 0
+    if search.least_left_over() > LEFT_OVER:
+        return candidates[:0]
+    while search.error > EXACT * search.total and (position := search.best(len(sample) // ROWS_PER_TERM)):
+        before = search.error
+        search.add(position)
+        order.append(gates[position - 1])
+        count = len(order) if search.error < LEFT_OVER * before else count
+    return np.array(order[:count], dtype=np.intp)
+
+
+class _Forward:
+    """Least squares on blocks of terms, one block after another."""
+
+    def __init__(self, targets: torch.Tensor, blocks: Sequence[torch.Tensor]) -> None:
+        self._blocks = {position: block / (block.norm(dim=0) + 1e-300) for position, block in enumerate(blocks)}
+        self._residual, self._leverage, self._n_terms = targets, targets.new_zeros(len(targets), 1), 0
+        self._targets, self.total = targets, float(targets.square().sum())
 
     @property
-    def exact(self) -> bool:
-        return self.left_over <= _EXACT
+    def error(self) -> float:
+        alone = self._leverage > 0.999  # a row that has a term to itself can't be predicted from the others
+        return float(torch.where(alone, self._targets, self._residual / (1 - self._leverage)).square().sum())
 
-    def remove_from(self, table: Table) -> Table:
-        basis = _basis(table.read(self.inputs), self.scale, self.n_terms)
-        return replace(table, target=table.target - product(basis, self.coefficients))
+    def add(self, position: int) -> None:
+        axes = self._axes(self._blocks.pop(position))
+        self._residual = self._residual - axes @ (axes.T @ self._residual)
+        self._leverage, self._n_terms = (
+            self._leverage + axes.square().sum(dim=1, keepdim=True),
+            self._n_terms + axes.shape[1],
+        )
+        self._blocks = {key: block - axes @ (axes.T @ block) for key, block in self._blocks.items()}
 
+    def least_left_over(self) -> float:
+        """With all blocks in."""
+        if not self._blocks or not self._residual.any():
+            return 1.0
+        explained = self._axes(torch.cat([*self._blocks.values()], dim=1)).T @ self._residual
+        return 1 - float(explained.square().sum() / self._residual.square().sum())
 
-def find_dominance(
-    table: Table, order: np.ndarray, layout: Layout, scale: RobustScale, known: Dominance | None
-) -> Dominance | None:
-    """The longest start of ``order``, longer than the known one, whose last gate dominates.
+    def best(self, most_terms: int) -> int:
+        """The block that explains most, or 0 if there is no room for any."""
+        axes = {key: self._axes(block) for key, block in self._blocks.items()}
+        gains = {key: float((some.T @ self._residual).square().sum()) for key, some in axes.items()}
+        key = max(gains, key=gains.__getitem__, default=0)
+        return key if key and self._n_terms + axes[key].shape[1] <= most_terms else 0
 
-    Of several processes, the one with the most rows decides.
-    """
-    if not isinstance(table.kind, Quantities):
-        return None
-    n_known = 0 if known is None else known.n_gates
-    found = _search(table.thinned(_SAMPLE_ROWS), order[: n_known + _CANDIDATES], layout, scale)
-    found = max(table.peers.gather((len(table), found)), key=lambda offer: offer[0])[1]
-    return found if found is not None and found.n_gates > n_known else None
-
-
-def _search(sample: Table, gates: np.ndarray, layout: Layout, scale: RobustScale) -> Dominance | None:
-    # A gate brings a spline of its main input, and a straight line for each of its others.
-    budget = len(sample) // _ROWS_PER_TERM
-    members = [layout.of(gate) for gate in gates]
-    members = [some[np.argsort(-layout.shares[some], kind="stable")][:_INPUTS_PER_GATE] for some in members]
-    members = members[: np.searchsorted(np.cumsum([len(some) for some in members]), budget, side="right")]
-    inputs = layout.inputs[np.concatenate([np.empty(0, dtype=np.intp), *members])]
-    if not len(inputs) or not (spread := sample.target.std(axis=0)).all():
-        return None
-    spline = min(1 + (budget - len(inputs)) // len(members), 3 + len(_KNOTS))
-    n_terms = np.concatenate([np.where(np.arange(len(some)), 1, spline) for some in members])
-    input_ends = np.cumsum([len(some) for some in members])
-    term_ends = 1 + np.append(0, np.cumsum(n_terms))[input_ends]
-
-    roots = np.sqrt(sample.weights / sample.weights.mean())[:, None]
-    centre = np.average(sample.target, axis=0, weights=sample.weights)
-    basis, target = roots * _basis(sample.read(inputs), scale[inputs], n_terms), (sample.target - centre)
-    target *= roots / spread
-
-    # One factorisation gives the residual after each further gate.
-    directions = orthonormal_basis(basis)
-    residual, count = target, 0
-    variance, typical = (target**2).mean(), np.median(np.abs(target - np.median(target, axis=0)))
-    for position, (start, end) in enumerate(zip([1, *term_ends], term_ends, strict=False)):
-        added = directions[:, start:end]
-        residual = residual - product(added, product(added.T, residual))
-        new_variance, new_typical = (residual**2).mean(), np.median(np.abs(residual))
-        # The typical row must gain too, or one wild row that a column happens to share would do.
-        if new_variance < _LEFT_OVER * variance and new_typical**2 < 2 * _LEFT_OVER * typical**2:
-            count, left_over = position + 1, float(new_variance)
-        variance, typical = new_variance, new_typical
-        if variance <= _EXACT:
-            break
-    if not count:
-        return None
-    coefficients = least_squares(basis[:, : term_ends[count - 1]], target) * spread
-    coefficients[0] += centre
-    used = slice(input_ends[count - 1])
-    return Dominance(count, inputs[used], scale[inputs[used]], n_terms[used], coefficients, left_over)
-
-
-def _basis(values: np.ndarray, scale: RobustScale, n_terms: np.ndarray) -> np.ndarray:
-    """A constant, then the first terms of a cubic spline for each input. The straight line and the square run on
-    beyond the scale, since a dominant column's tails would otherwise swamp the residual."""
-    uncapped = np.clip((values.astype(float) - scale.centre) / scale.reach, -1e3, 1e3)
-    capped = np.clip(uncapped, -1, 1)
-    terms = [uncapped, uncapped * uncapped, capped * capped * capped]
-    for knot in _KNOTS:
-        beyond = np.maximum(capped - knot, 0)
-        terms.append(beyond * beyond * beyond)
-    return np.column_stack([np.ones(len(values)), np.stack(terms, axis=2)[:, np.arange(len(terms)) < n_terms[:, None]]])
+    @staticmethod
+    def _axes(block: torch.Tensor) -> torch.Tensor:
+        """An orthonormal basis."""
+        sizes, directions = torch.linalg.eigh(block.T @ block)
+        return block @ (directions[:, sizes > 1e-9] / sizes[sizes > 1e-9].sqrt())

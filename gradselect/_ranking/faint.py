@@ -7,13 +7,16 @@ import numpy as np
 
 from gradselect._batching.batches import Batch, in_order
 from gradselect._encoding.layout import Layout
-from gradselect._models.curves import Curves
+from gradselect._models.curves import Curves, curve_sums
 from gradselect._models.linear import LinearModel
+from gradselect._ranking.adjustment import Adjustment
 from gradselect._ranking.assembly import row_wise_feed, row_wise_run
-from gradselect._ranking.opening import open_gates
+from gradselect._ranking.opening import MOST_LIVE_GATES
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
 from gradselect._table.table import Table
+from gradselect._targets.coders import pooled
+from gradselect._training.gates import Gates
 from gradselect._training.loop import Trainer
 
 _ROWS_PER_STEP = 1024
@@ -21,50 +24,53 @@ _PROVEN_STEPS, _PROVEN_ROWS_PER_STEP = 12, 4096
 
 
 def rank_faint_effects(
-    first: Ranking, n_proven: int, table: Table, settings: Settings, trainer: Trainer, stage: str
+    first: Ranking,
+    n_proven: int,
+    table: Table,
+    adjustment: Adjustment,
+    settings: Settings,
+    trainer: Trainer,
+    stage: str,
 ) -> Ranking:
-    expansion, layout, dominance = first.encoding.expansion, first.encoding.layout, first.dominance
-    if dominance is not None and dominance.exact:
-        return first
-
-    def prepared(rows: Table) -> Table:
-        rows = expansion.over(rows)
-        return rows if dominance is None else dominance.remove_from(rows)
-
-    proven, sample = first.order[: max(n_proven, dominance.n_gates if dominance else 0)], prepared(table)
-    n_rows = float(table.pooled_whole_rows())
-    schema = first.encoding.schema
-    schema = replace(schema, code_target=sample.fit_coder(), effective_rows=n_rows)
-    gates = open_gates(layout, first.encoding.schema, proven, table.peers)
+    """``table`` has the rows' own weights, as a stream's chunks do."""
+    layout, proven, peers = first.layout, first.order[:n_proven], trainer.peers
+    gates = _live_gates(layout, proven, first.order[: n_proven + MOST_LIVE_GATES])
     if gates.n_free < 2:
         return first
-    curves = Curves.fit(sample, schema, gates.inputs)
-    model = LinearModel(gates.inputs, schema.code_target.n_outputs, curves, n_rows**-0.5, settings.device)
+    sample = replace(adjustment.original, table=table)
+    if adjustment.coder is None:
+        sample = replace(sample, coder=pooled(peers.gather(table.kind.coder(table.target, table.weights))))
+    adjusted, (n_rows, n_all) = adjustment.apply(sample), peers.sum([len(table), table.n_all_rows])
+    curves = Curves.of(peers.sum(curve_sums(sample, gates.inputs, peers.size)), sample.schema.is_rare[gates.inputs])
+    model = LinearModel(gates.inputs, adjusted.coder.n_outputs, curves, n_all**-0.5, settings.device)
     settings = replace(settings, batch_size=None, accumulation_steps=None, learning_rate=None)
 
     # The proven columns are fitted first, so that little is left for the small batches after the full pass to correct.
-    if len(inputs := layout.of(proven)):
-        only = Layout(layout.inputs[inputs], layout.gates[inputs], layout.shares[inputs], layout.idle)
-        fixed = open_gates(only, schema, proven, table.peers)
-        feed = row_wise_feed(sample, schema, fixed, _PROVEN_ROWS_PER_STEP, settings)
-        trainer.train(
-            replace(row_wise_run(f"{stage}, proven", model, fixed, feed, settings), least_steps=_PROVEN_STEPS)
-        )
+    if len((fixed := _live_gates(layout, proven, proven)).live):
+        feed = row_wise_feed(adjusted, fixed, min(_PROVEN_ROWS_PER_STEP, n_rows), settings, peers.size)
+        run = row_wise_run(f"{stage}, proven", model, fixed, feed, settings)
+        trainer.train(replace(run, least_steps=_PROVEN_STEPS))
 
     def every_row(inputs: np.ndarray) -> Iterator[Batch]:
         if table.stream is None:
-            yield from in_order(sample, schema, inputs)
+            yield from in_order(adjusted, inputs)
             return
         for chunk in table.stream():
-            for batch in in_order(prepared(chunk), schema, inputs):
-                np.nan_to_num(batch.values, copy=False)  # in a column that had no gap in the sample
-                np.nan_to_num(batch.targets, copy=False)
+            for batch in in_order(adjustment.apply(replace(sample, table=chunk, held=None)), inputs):
+                batch.values.nan_to_num_()  # in a column that had no gap in the sample
                 yield batch
 
     model.anchor_next_step()
-    feed = replace(row_wise_feed(sample, schema, gates, _ROWS_PER_STEP, settings), opening=every_row)
+    feed = replace(row_wise_feed(adjusted, gates, min(_ROWS_PER_STEP, n_rows), settings, peers.size), opening=every_row)
     run = trainer.train(row_wise_run(f"{stage}, all rows", model, gates, feed, settings))
     if not run.step:
         return first
-    ranking = Ranking.after([*first.runs, run], proven, first.encoding, dominance)
-    return replace(ranking, widths=np.concatenate([first.widths[: len(proven)], ranking.widths[len(proven) :]]))
+    order, widths, (ranked, shares) = first.order.copy(), first.widths.copy(), run.gates.ranking()
+    places = n_proven + np.flatnonzero(np.isin(order[n_proven:], ranked))
+    order[places], widths[places] = ranked, shares
+    return Ranking(order, widths, layout, [*first.runs, run])
+
+
+def _live_gates(layout: Layout, pinned: np.ndarray, gates: np.ndarray) -> Gates:
+    behind = layout.of(gates)
+    return Gates.level(layout.gates[behind], layout.inputs[behind], layout.shares[behind], pinned)

@@ -1,68 +1,82 @@
-"""Pairs of inputs that matter only together. Behind two small gates the kernel can't see them, so all pairs' products
-are scored against the target first, in one matrix product."""
+"""Pairs of inputs, or of their bends, that matter only together. All products are scored in one matrix product."""
 
 import math
 
 import numpy as np
 import torch
 
-from gradselect._batching.batches import BatchMaker, as_evidence
-from gradselect._batching.samplers import BatchSampler
-from gradselect._encoding.schema import Schema
-from gradselect._table.table import Table
+from gradselect._batching.batches import Batch, as_evidence
+from gradselect._batching.samplers import draw
+from gradselect._encoding.encoded import EncodedTable
+from gradselect._ranking.settings import Settings
+from gradselect._ranking.signals import MOST_TERMS, Signals, Term, bends_of, beyond_chance, can_bend
+from gradselect._utils.peers import Peers
 
-# With fewer rows no pair stands out from chance; with fewer inputs the kernel sees the pairs itself.
-_LEAST_ROWS, _LEAST_INPUTS = 300, 16
 _MOST_ROWS, _MOST_OUTPUTS = 4000, 4
-# Multiplications that may be spent, times the effort: enough for 1,600 rows of 2,000 inputs.
+# With fewer rows than this, a pair stands out from chance only among fewer inputs than rows.
+_MANY_ROWS = 300
+# Multiplications that may be spent, times the effort: enough for 1,600 rows of 2,000 inputs, or 1,000 and their bends.
 _BUDGET = 6.5e9
-# The product of two rarer inputs rests on too few rows.
-_MOST_KURTOSIS = 12.0
-_CANDIDATES, _MOST_PAIRS = 64, 4
-# A pair's squared z-score must exceed the best that chance gives by this, and its inputs' own slopes by that factor.
-_MARGIN, _OVER_SLOPES = 6.0, 2.0
+_CANDIDATES = 16
+# A pair's evidence must exceed its inputs' own slopes by this factor, or the kernel will see it anyway.
+_OVER_SLOPES = 2.0
 
 
-def pair_strengths(table: Table, schema: Schema, inputs: np.ndarray, effort: float, seed: int) -> np.ndarray:
-    """For each of these inputs, roughly the correlation of the target with its product with a partner; mostly zero."""
-    strengths, peers, n_outputs = np.zeros(len(inputs)), table.peers, schema.code_target.n_outputs
-    common = np.flatnonzero(schema.kurtosis[inputs] < _MOST_KURTOSIS)
-    if len(common) < _LEAST_INPUTS or n_outputs > _MOST_OUTPUTS or schema.subject_share > 0.5:
-        return strengths
-    affordable = int(_BUDGET * effort / (n_outputs * len(common) ** 2))
-    n_rows = min(int(schema.effective_rows), _MOST_ROWS, affordable)
-    if n_rows < _LEAST_ROWS or affordable < min(schema.effective_rows, 1000):
-        return strengths
-    batch = BatchMaker(table, schema, BatchSampler(table, math.ceil(n_rows / peers.size), seed))[0, inputs[common]]
-    weights = as_evidence(batch.weights) if len(batch.weights) else batch.weights
-    Z, T = torch.from_numpy(batch.values), torch.from_numpy(batch.targets * weights[:, None])
+def find_pairs(
+    rows: EncodedTable, inputs: np.ndarray, signals: Signals, settings: Settings, peers: Peers
+) -> tuple[Term, ...]:
+    schema, n_outputs = rows.schema, rows.coder.n_outputs
+    straight = inputs[~schema.is_rare[inputs]]  # the product of two rare inputs rests on too few rows
+    bent, wanted = straight[can_bend(schema)[straight]], min(signals.n_rows, _MOST_ROWS)
+    budget = _BUDGET * settings.effort / n_outputs
+    if (len(straight) + len(bent)) ** 2 * wanted > budget:
+        bent = bent[:0]
+    n_factors = len(straight) + len(bent)
+    n_rows = min(wanted, budget / max(n_factors, 1) ** 2)
+    if (
+        len(straight) < 2
+        or n_outputs > _MOST_OUTPUTS
+        or not min(len(straight), _MANY_ROWS) <= n_rows >= min(wanted, 1000)
+    ):
+        return ()
 
-    scores = sum(peers.sum_tensor(_upper_products(Z, target)).square_() for target in T.T)
-    best, partners = torch.as_tensor(scores).triu_(1).max(dim=1)
-    first = best.topk(min(_CANDIDATES, len(best))).indices
-    pairs = peers.first(np.stack([first.numpy(), partners[first].numpy()]))
+    batch = Batch.of(draw(rows, math.ceil(n_rows / peers.size), settings.seed), straight)
+    Z, owners = batch.values, np.concatenate([straight, bent])
+    Z = torch.cat([Z, bends_of(Z[:, np.searchsorted(straight, bent)], schema, bent)], dim=1)
+    T = Z.new_tensor(batch.targets * as_evidence(batch.weights)[:, None])
+    candidates = peers.first(_best_pairs(Z, T, owners, peers))
+    links, scatter = np.split(peers.sum(_careful_sums(Z, T, candidates)), [-1], axis=1)
+    evidence = (links**2).sum(axis=1) / (scatter[:, 0] + 1e-3 * n_rows)
 
-    # Scored again with care: beyond what the two explain alone, and against the product's own scatter.
-    sides = Z.T[torch.from_numpy(pairs)]  # (2, candidates, rows)
-    products, alone = sides[0] * sides[1], torch.stack([torch.ones_like(sides[0]), *sides, *sides.square()], dim=2)
-    gram = (alone.mT @ alone).double() + 0.01 * torch.eye(alone.shape[2], dtype=torch.float64)
-    products -= (alone @ torch.linalg.solve(gram, (alone.mT @ products[..., None]).double()).float())[..., 0]
-    links = peers.sum((products @ T).numpy())
-    scatter = peers.sum((products.square() @ T.square().sum(dim=1)).numpy())
-    evidence = (links**2).sum(axis=1) / (scatter + 1e-3 * n_rows)
-
-    excess = evidence - 4 * math.log(len(common)) - _MARGIN
-    slopes = schema.slope[inputs[common[pairs]]].max(axis=0) * n_rows / schema.effective_rows
-    excess[(evidence < _OVER_SLOPES * slopes) | (pairs[0] == pairs[1])] = 0
-    for pair in np.argsort(excess)[-_MOST_PAIRS:]:
-        if excess[pair] > 0:
-            strengths[common[pairs[:, pair]]] = math.sqrt(excess[pair] / n_rows)
-    return strengths
+    slopes = signals.slopes[owners[candidates]].max(axis=0) * n_rows / signals.n_rows
+    distinct = owners[candidates[0]] != owners[candidates[1]]
+    excess = beyond_chance(evidence, 4 * n_factors**2) * (evidence > _OVER_SLOPES * slopes) * distinct
+    return tuple(
+        Term(tuple(owners[pair].tolist()), tuple((pair >= len(straight)).tolist()), found * signals.n_rows / n_rows)
+        for pair, found in sorted(zip(candidates.T, excess, strict=True), key=lambda one: -one[1])[:MOST_TERMS]
+        if found > 0
+    )
 
 
-def _upper_products(Z: torch.Tensor, target: torch.Tensor, block: int = 256) -> torch.Tensor:
-    """Zᵀ diag(target) Z, of which only the blocks on and above the diagonal are computed."""
-    products = Z.new_zeros(Z.shape[1], Z.shape[1])
+def _best_pairs(Z: torch.Tensor, T: torch.Tensor, owners: np.ndarray, peers: Peers, block: int = 256) -> np.ndarray:
+    """(2, candidates), by the size of Zᵀ diag(t) Z. It is symmetric, so blocks below its diagonal are skipped."""
+    best, partners, same = [], [], torch.as_tensor(owners, device=Z.device)
     for start in range(0, Z.shape[1], block):
-        products[start : start + block, start:] = (Z[:, start : start + block] * target[:, None]).T @ Z[:, start:]
-    return products
+        left = (T.T[:, :, None] * Z[:, start : start + block]).mT
+        scores = peers.sum_tensor(left @ Z[:, start:]).square_().sum(dim=0).triu_(1)
+        found = scores.masked_fill_(same[start : start + block, None] == same[start:], 0).max(dim=1)
+        best.append(found.values)
+        partners.append(found.indices + start)
+    first = torch.cat(best).topk(min(_CANDIDATES, Z.shape[1])).indices
+    return torch.stack([first, torch.cat(partners)[first]]).cpu().numpy()
+
+
+def _careful_sums(Z: torch.Tensor, T: torch.Tensor, pairs: np.ndarray) -> np.ndarray:
+    """(candidates, outputs + 1): each product's links with the targets beyond what its factors explain alone, and the
+    scatter of those links."""
+    sides = Z.T[torch.from_numpy(pairs)]  # (2, candidates, rows)
+    products, alone = sides[0] * sides[1], torch.stack([torch.ones_like(sides[0]), *sides, *sides.square()], dim=1)
+    gram = (alone @ alone.mT).cpu().double() + 0.01 * torch.eye(alone.shape[1], dtype=torch.float64)
+    fit = torch.linalg.solve(gram, (alone @ products[..., None]).cpu().double())
+    products -= (fit.mT.float().to(Z.device) @ alone)[:, 0]
+    return torch.cat([products @ T, products.square() @ T.square().sum(dim=1, keepdim=True)], dim=1).cpu().numpy()

@@ -1,78 +1,159 @@
-"""From a table to a ranking: scan it, train, and train again where that uncovers more."""
+"""From a table to a ranking: encode it, pin what is given or dominant, gather the signals, and train."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradselect._batching.folds import deal
-from gradselect._batching.samplers import with_rare_outcomes_raised
-from gradselect._encoding.expansion import Expansion, Survey, fit_expansion
+from gradselect._batching.samplers import draw, rare_outcome_factors, strata_tally
+from gradselect._count.kernel import Order
+from gradselect._count.rule import TEST_ROWS, ErrorCurve, FoldTest, counts_to_try
+from gradselect._encoding.encode import encode
+from gradselect._encoding.encoded import EncodedTable
 from gradselect._encoding.layout import Roles, lay_out
-from gradselect._encoding.schema import scan, subject_share
+from gradselect._ranking import reference
+from gradselect._ranking.adjustment import Adjustment, adjust
 from gradselect._ranking.assembly import assemble
-from gradselect._ranking.dominance import find_dominance
+from gradselect._ranking.dominance import LEFT_OVER, candidates_of, dominant
 from gradselect._ranking.faint import rank_faint_effects
-from gradselect._ranking.held_out import proven_count
-from gradselect._ranking.opening import open_gates
-from gradselect._ranking.ranking import Encoding, Ranking
+from gradselect._ranking.opening import MOST_LIVE_GATES, open_gates
+from gradselect._ranking.pairs import find_pairs
+from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
+from gradselect._ranking.signals import Signals, signal_sums
+from gradselect._ranking.subjects import subject_sums
 from gradselect._table.table import Table
+from gradselect._targets.coders import Standardised, pooled
 from gradselect._training.loop import Trainer
+from gradselect._utils.peers import Peers
 
 # From about this many rows on, one pass of the linear model sees fainter effects than the kernel's batches do.
 TALL_ROWS = 6400
-# The linear model takes rows to be independent, so it stays out where subjects hold more of the variance than this.
+# Rows count as independent unless subjects hold more of the target's variance than this.
 _MOST_SUBJECT_SHARE = 0.1
-_HELD_OUT_ROWS = 2000
+# Unless they are to screen the inputs, the signals need no more rows than this.
+_SIGNAL_ROWS = 30_000
+_HELD_OUT_ROWS, _MOST_PROVEN = 2000, 256
 
 
-def has_independent_rows(table: Table) -> bool:
-    return not table.has_subjects or subject_share(table, table.fit_coder()) <= _MOST_SUBJECT_SHARE
+@dataclass(frozen=True)
+class Prepared:
+    """All that is known before training."""
+
+    rows: EncodedTable  # with rare outcomes raised, and the pinned columns' effects taken out
+    natural: Table  # the same rows, with their own weights and target
+    adjustment: Adjustment
+    signals: Signals
+    subject_share: float  # of the target's variance, which lies between subjects
+    tall: bool  # whether the linear model is to follow the first ranking, on all rows
+
+    @property
+    def independent_rows(self) -> bool:
+        return self.subject_share <= _MOST_SUBJECT_SHARE
+
+    def of_fold(self, positions: np.ndarray, peers: Peers) -> "Prepared":
+        """The encoding and the pins stay. The signals must not have seen the held-out rows."""
+        rows = self.rows.take(positions)
+        signals = _signals(rows, peers).with_pairs_of(self.signals)
+        return replace(self, rows=rows, natural=self.natural.take(positions), signals=signals)
 
 
 @dataclass(frozen=True)
 class Ranker:
-    survey: Survey
     roles: Roles
     settings: Settings
     trainer: Trainer
 
-    def is_tall(self, table: Table) -> bool:
-        """Whether a second ranking, by the linear model on all rows, is to follow the first."""
-        if self.settings.model not in ("auto", "linear") or self.settings.clip_norm is not None:
-            return False
-        return table.pooled_whole_rows() > TALL_ROWS and has_independent_rows(table)
+    @property
+    def peers(self) -> Peers:
+        return self.trainer.peers
 
-    def rank(self, table: Table, stage: str, tall: bool) -> Ranking:
-        table = table.merged()
-        expansion = fit_expansion(table, self.survey)
-        raised = with_rare_outcomes_raised(table, self.settings.kernel_rows)
-        if not tall:
-            return self._rank(raised, expansion, stage)
-        n_folds = min(max(table.pooled_rows() // _HELD_OUT_ROWS, 5), 50)
-        by_row = replace(raised, has_subjects=False)  # subjects matter little here, and there may be only one
-        train, test = (raised.take(rows) for rows in deal(by_row, n_folds, self.settings.seed, most=1)[0])
-        first = self._rank(train, expansion, stage)
-        n_proven = max(proven_count(first, train, test, self.settings), len(self.roles.kept))
-        if self.trainer.should_stop():
-            return first
-        return rank_faint_effects(first, n_proven, table, self.settings, self.trainer, stage)
+    @property
+    def can_share_threads(self) -> bool:
+        """A user's module draws from torch's global generator."""
+        return self.trainer.is_unwatched and isinstance(self.settings.model, str) and self.settings.device.type == "cpu"
 
-    def _rank(self, table: Table, expansion: Expansion, stage: str) -> Ranking:
-        """Rank once, and again on the residual for as long as some columns dominate the target."""
-        table = remainder = expansion.over(table)
-        pinned, dominance, runs = self.roles.kept, None, []
+    def prepare(self, table: Table, categorical: np.ndarray) -> Prepared:
+        peers, settings = self.peers, self.settings
+        factors = rare_outcome_factors(peers.sum(strata_tally(table)), settings.kernel_rows)
+        raised = replace(table, weights=table.weights * factors[table.strata]) if len(factors) else table
+        adjustment, rows, signals = self._pin(encode(raised, categorical, settings.device, peers))
+
+        within, total = peers.sum(subject_sums(rows))
+        share = float(max(1 - within / total, 0.0)) if total else 0.0
+        if share < 0.5:  # or products of what subjects have in common would pass for pairs
+            inputs = lay_out(self.roles, rows.schema, signals.evidence).inputs
+            signals = replace(signals, pairs=find_pairs(rows, inputs, signals, settings, peers))
+        tall = settings.has_linear_pass and peers.sum(table.n_all_rows) > TALL_ROWS and share <= _MOST_SUBJECT_SHARE
+        return Prepared(rows, table, adjustment, signals, share, bool(tall))
+
+    def _pin(self, original: EncodedTable) -> tuple[Adjustment, EncodedTable, Signals]:
+        """Take out the kept columns, then any that dominate what is left, until none does."""
+        peers, roles, unbounded = self.peers, self.roles, np.isfinite(original.table.kind.reach)
+        adjustment = adjust(original, roles.kept, roles, False, peers)
+        if unbounded and adjustment.left_over < LEFT_OVER:
+            adjustment = adjust(original, roles.kept, roles, True, peers)
         while True:
-            schema = scan(remainder, expansion.low, expansion.high)
-            encoding = Encoding(expansion, schema, lay_out(self.roles, expansion, schema))
-            gates = open_gates(encoding.layout, schema, pinned, table.peers)
-            runs.append(self.trainer.train(assemble(stage, remainder, schema, gates, self.settings)))
-            ranking = Ranking.after(runs, pinned, encoding, dominance)
-            if self.trainer.should_stop():
-                return ranking
-            candidates = ranking.order[: ranking.n_candidates]
-            found = find_dominance(table, candidates, encoding.layout, schema.scale, dominance)
-            if found is None or found.exact:
-                return replace(ranking, dominance=found or dominance)
-            dominance, remainder = found, found.remove_from(table)
-            pinned = np.array(ranking.order[: max(found.n_gates, len(pinned))])
+            rows = adjustment.apply(original)
+            signals = _signals(rows, peers)
+            if not unbounded or adjustment.is_exact:
+                return adjustment, rows, signals
+            candidates = candidates_of(signals, lay_out(roles, rows.schema, signals.evidence), adjustment.gates)
+            offers = peers.gather((len(rows), dominant(rows, adjustment, candidates, roles, self.settings.seed)))
+            found = max(offers, key=lambda offer: offer[0])[1]  # the process with the most rows decides
+            if not len(found):
+                return adjustment, rows, signals
+            adjustment = adjust(original, np.concatenate([adjustment.gates, found]), roles, True, peers)
+
+    def rank(self, prepared: Prepared, stage: str) -> Ranking:
+        if not prepared.tall:
+            return self._train(prepared, prepared.rows, stage)
+        n_folds = min(max(int(self.peers.sum(len(prepared.rows))) // _HELD_OUT_ROWS, 5), 50)
+        by_row = replace(prepared.natural, has_subjects=False)  # subjects matter little here, and there may be only one
+        train, test = deal(by_row, n_folds, self.settings.seed, most=1)[0]
+        first = self._train(prepared, prepared.rows.take(train), stage)
+
+        n_proven = len(prepared.adjustment.gates)
+        if self.trainer.should_stop() or prepared.adjustment.is_exact or first.n_candidates <= n_proven:
+            return first
+        counts = counts_to_try(1, min(first.n_candidates - n_proven, _MOST_PROVEN))
+        curve = ErrorCurve.of([self.test(first, prepared, train, test, counts)], counts, independent_rows=False)
+        n_proven += curve.best(TEST_ROWS) if curve.beats_noise else 0
+        return rank_faint_effects(
+            first, n_proven, prepared.natural, prepared.adjustment, self.settings, self.trainer, stage
+        )
+
+    def test(
+        self, ranking: Ranking, prepared: Prepared, train: np.ndarray, test: np.ndarray, counts: np.ndarray
+    ) -> FoldTest:
+        """The counts are of the gates behind the pinned ones."""
+        free = slice(len(prepared.adjustment.gates), None)
+        order, rows = Order(ranking.order[free], ranking.scores[free], ranking.layout), prepared.rows
+        return FoldTest.of(order, counts, rows.take(train), rows.take(test), self.settings.seed, self.peers)
+
+    def _train(self, prepared: Prepared, rows: EncodedTable, stage: str) -> Ranking:
+        signals, pinned, peers = prepared.signals, prepared.adjustment.gates, self.peers
+        layout = lay_out(self.roles, rows.schema, signals.evidence)
+        gates = open_gates(layout, rows.schema, signals, pinned)
+        if gates.n_free > MOST_LIVE_GATES:
+            gates.drop(peers.first(gates.worst(gates.n_free - MOST_LIVE_GATES)))
+        sizes = peers.gather(len(rows))
+        if (
+            self.settings.uses_kernel
+            and prepared.independent_rows
+            and sum(sizes) <= reference.MOST_ROWS
+            and gates.n_free > 1
+        ):
+            rows = rows.holding(gates.inputs)
+            cleaned = reference.cleaned_targets(rows, gates.inputs, signals).astype(np.float64)
+            rows = rows.with_targets(
+                cleaned, pooled(peers.gather(Standardised.of(cleaned, rows.table.weights, np.inf, False)))
+            )
+        run = assemble(stage, rows, gates, self.settings, signals.n_rows, prepared.subject_share, peers)
+        return Ranking.after([self.trainer.train(run)], pinned, layout)
+
+
+def _signals(rows: EncodedTable, peers: Peers) -> Signals:
+    if len(rows.schema.mean) <= MOST_LIVE_GATES:
+        rows = draw(rows, _SIGNAL_ROWS // peers.size, 0)
+    return Signals.of(peers.sum(signal_sums(rows)), rows.schema)

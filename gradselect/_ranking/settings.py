@@ -21,6 +21,7 @@ class Settings:
     batch_size: int | None = None
     accumulation_steps: int | None = None
     clip_norm: float | None = None
+    hasty: bool = False  # for a fold
 
     @property
     def diligence(self) -> float:
@@ -30,6 +31,11 @@ class Settings:
     @property
     def uses_kernel(self) -> bool:
         return self.model in ("auto", "kernel")
+
+    @property
+    def has_linear_pass(self) -> bool:
+        """Whether on a tall table the linear model ranks again, on all rows."""
+        return self.model in ("auto", "linear") and self.clip_norm is None
 
     @property
     def kernel_rows(self) -> int:

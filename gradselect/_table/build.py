@@ -37,7 +37,7 @@ def build_table(intake: Intake, task: str, class_weight: Any, peers: Peers) -> T
     def chunks() -> Iterator[Table]:
         return (tabulate(relative(rows), target, subjects) for rows in intake.read_again())
 
-    table = replace(table, originals=find_originals(table), peers=peers)
+    table = table.merged(find_originals(table))
     return table if intake.chunks is None else replace(table, stream=chunks, n_stream_rows=intake.n_rows)
 
 
@@ -46,6 +46,8 @@ def _fit_target(rows: Rows, task: str, class_weight: Any, peers: Peers) -> Targe
         kind = declared_kind(rows, task)
         if kind is None and class_weight is not None:
             kind = declared_kind(rows, Classes.task)
+    if kind is not None and class_weight is not None and kind.task != Classes.task:
+        raise ValueError(f"class_weight needs classes, but the task is {kind.task}. Use sample_weight.")
     kind = kind or guess_kind(peers.gather(Glance.of(rows.target[rows.weights > 0])))
     with peers.together():
         summary = kind.summarise(rows)
@@ -58,5 +60,8 @@ def tabulate(rows: Rows, target: Target, subjects: dict[Any, int]) -> Table:
     keys, weights = rows.numbers, rows.weights * factors
     if rows.groups is not None:
         keys = recoded(rows.groups, lambda label: subjects.setdefault(label, len(subjects)))
-    table = Table(source_of(rows.values), target, np.arange(len(rows)), values, weights, keys, rows.groups is not None)
-    return table.take(np.flatnonzero(weights))
+    kept = np.flatnonzero(weights)
+    values, grouped = values[kept], rows.groups is not None
+    return Table(
+        source_of(rows.values), target, kept, values, target.strata(values), weights[kept], keys[kept], grouped
+    )

@@ -19,6 +19,8 @@ class Target(Protocol):
     task: ClassVar[str]
     # Why a private fit can't take this kind, or None if it can.
     privacy_obstacle: ClassVar[str | None]
+    # Its numbers are capped this many median deviations from their median; never, if they are bounded anyway.
+    reach: ClassVar[float]
 
     @classmethod
     def summarise(cls, rows: Rows) -> Any:
@@ -40,8 +42,3 @@ class Target(Protocol):
     @property
     def n_outcomes(self) -> int:
         """How many strata there are, if a rare one may be given more weight; else 0."""
-
-
-def refuse_class_weight(class_weight: Any, task: str) -> None:
-    if class_weight is not None:
-        raise ValueError(f"class_weight needs classes, but the task is {task}. Use sample_weight.")

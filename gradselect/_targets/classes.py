@@ -19,6 +19,7 @@ class Classes:
     """The values are positions in ``labels``. A row with another label has no weight."""
 
     task: ClassVar[str] = "classification"
+    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = None
 
     labels: list[Any]

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gradselect._utils.scaling import Spread
+from gradselect._utils.scaling import Spread, sorted_columns
 
 
 class Coder(Protocol):
@@ -17,8 +17,15 @@ class Coder(Protocol):
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Some rows' targets as float64 (rows, outputs)."""
 
+    def uncapped(self, values: np.ndarray) -> np.ndarray:
+        """The same, but with outliers as they are."""
+
     def merged(self, others: Sequence[Any]) -> "Coder":
         """With those that the other processes fitted."""
+
+
+def pooled(coders: Sequence[Coder]) -> Coder:
+    return coders[0].merged(coders[1:])
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class OneHot:
         shares = self.shares[classes]
         return ((values[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
 
+    def uncapped(self, values: np.ndarray) -> np.ndarray:
+        return self(values)
+
     def merged(self, others: Sequence["OneHot"]) -> "OneHot":
         return OneHot(sum((other.totals for other in others), self.totals))
 
@@ -55,7 +65,8 @@ class Standardised:
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray, reach: float, equal: bool = True) -> "Standardised":
         """Values are capped ``reach`` median deviations from the median."""
-        spread = Spread.of(values, values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf), reach)
+        bounds = values.min(axis=0, initial=np.inf), values.max(axis=0, initial=-np.inf)
+        spread = Spread.of_sorted(sorted_columns(values), *bounds, reach)
         capped, shares = spread.scale.apply(values), weights[:, None] / (weights.sum() or 1.0)
         mean = (shares * capped).sum(axis=0)
         return cls(spread, weights.sum(), mean, (shares * (capped - mean) ** 2).sum(axis=0), equal)
@@ -73,6 +84,9 @@ class Standardised:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return (self.spread.scale.apply(values[:, : self.n_outputs]) - self.mean) * self._factor
+
+    def uncapped(self, values: np.ndarray) -> np.ndarray:
+        return (self.spread.scale.apply(values[:, : self.n_outputs], cap=1e12) - self.mean) * self._factor
 
     def merged(self, others: Sequence["Standardised"]) -> "Standardised":
         """Each process capped its own values a little differently, so the moments are close rather than exact."""

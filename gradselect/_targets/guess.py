@@ -25,6 +25,8 @@ _FEW_VALUES = 20
 _VALUES_TO_TELL = 2000
 # With fewer rows than this, more of them may yet show that the labels repeat.
 _FEW_ROWS = 200
+# This many labels of one row are no sign of a quantity, since a tiny table has them anyway.
+_FEW_LONE_LABELS = 3
 
 
 def needs_target(task: str) -> bool:
@@ -79,7 +81,7 @@ def guess_kind(glances: Sequence[Glance]) -> type[Target]:
     (tally,) = tallies
     kind, clear = (Classes, True) if is_text else _kind_of_numbers(tally)
     n_single = sum(count == 1 for count in tally.values())
-    if kind is Classes and n_single > max(len(tally) / 2, 2):
+    if kind is Classes and n_single > max(len(tally) / 2, _FEW_LONE_LABELS):
         raise (NothingToLearn if tally.total() < _FEW_ROWS else ValueError)(
             f"y was taken for classes, but most of them have only one row, such as {min(tally, key=tally.get)!r}. "  # type: ignore[arg-type]
             "If it is a quantity, convert it to numbers and pass task='regression'; if not, task='classification'."

@@ -18,6 +18,7 @@ class Labels:
     """The values are each column's indicators, scaled so that all columns count the same."""
 
     task: ClassVar[str] = Classes.task
+    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = (
         "several columns of classes, as it takes one list of labels. Pass yes/no labels with target_bounds=(0, 1)"
     )
@@ -50,7 +51,7 @@ class Labels:
         return np.hstack(parts), np.ones(len(rows))
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
-        return Standardised.of(values, weights, np.inf, equal=False)
+        return Standardised.of(values, weights, self.reach, equal=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         return Quantities().strata(values)

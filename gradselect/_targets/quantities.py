@@ -8,12 +8,9 @@ import numpy as np
 
 from gradselect._input.per_row import refuse_rows
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn, refuse_class_weight
+from gradselect._targets.base import NothingToLearn
 from gradselect._targets.coders import Standardised
 from gradselect._utils.scaling import REACH
-
-# Targets are capped further out than columns (four standard deviations), since their tails are often the point.
-_TARGET_REACH = REACH * 4 / 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +18,8 @@ class Quantities:
     """The values are the quantities (rows, targets)."""
 
     task: ClassVar[str] = "regression"
+    # Further out than columns (four standard deviations), since a target's tails are often the point.
+    reach: ClassVar[float] = REACH * 4 / 3
     privacy_obstacle: ClassVar[str | None] = None
 
     @classmethod
@@ -31,7 +30,6 @@ class Quantities:
 
     @classmethod
     def merge(cls, summaries: Sequence[set[tuple[float, ...]]], class_weight: Any) -> "Quantities":
-        refuse_class_weight(class_weight, cls.task)
         if len(set().union(*summaries)) == 1:
             raise NothingToLearn("y has one value in all rows that have weight, so no column can explain it.")
         return cls()
@@ -45,7 +43,7 @@ class Quantities:
         return values[:, None] if values.ndim == 1 else values, np.ones(len(values))
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
-        return Standardised.of(values, weights, _TARGET_REACH)
+        return Standardised.of(values, weights, self.reach)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """A quantity that is mostly one value, such as insurance claims, has two."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradselect._input.per_row import refuse_rows
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn, refuse_class_weight
+from gradselect._targets.base import NothingToLearn
 from gradselect._targets.coders import Standardised
 from gradselect._utils.codes import recoded
 
@@ -30,6 +30,7 @@ class Survival:
     """The values are (rows, 2): the working response, and 1 for an event."""
 
     task: ClassVar[str] = "survival"
+    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = "survival, where one row changes the hazard, and so every row's target"
 
     event_column: int
@@ -57,7 +58,6 @@ class Survival:
 
     @classmethod
     def merge(cls, summaries: Sequence[list[Any]], class_weight: Any) -> "Survival":
-        refuse_class_weight(class_weight, cls.task)
         possible = [column for column in (0, 1) if not any(isinstance(parts[column], str) for parts in summaries)]
         if not possible:
             raise ValueError("The processes hold the time and the event in different columns of y.")
@@ -78,7 +78,7 @@ class Survival:
         return np.column_stack([(events - hazard) / (hazard + _DAMPING), events]), hazard + _DAMPING
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
-        return Standardised.of(values[:, :1], weights, np.inf)  # it is bounded, and a cap would cut off rare events
+        return Standardised.of(values[:, :1], weights, self.reach)  # it is bounded, and a cap would cut off rare events
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         return values[:, 1].astype(np.intp)

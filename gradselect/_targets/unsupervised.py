@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gradselect._input.rows import Rows
 from gradselect._input.source import BLOCK_VALUES, source_of, spans
-from gradselect._targets.base import NothingToLearn, refuse_class_weight
+from gradselect._targets.base import NothingToLearn
 from gradselect._targets.coders import Standardised
 from gradselect._utils.codes import scatter
 from gradselect._utils.linalg import product
@@ -41,6 +41,7 @@ class Unsupervised:
     """The values are each row's scores on the components."""
 
     task: ClassVar[str] = "unsupervised"
+    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = "task='unsupervised', whose targets are made from all rows"
 
     features: list[Feature]
@@ -67,7 +68,6 @@ class Unsupervised:
     @classmethod
     def merge(cls, summaries: Sequence[_Sketch | None], class_weight: Any) -> "Unsupervised":
         """A feature that one process lacks is a rare word or level there, so it counts as zero."""
-        refuse_class_weight(class_weight, cls.task)
         sketches = [sketch for sketch in summaries if sketch is not None]
         features = list(dict.fromkeys(feature for sketch in sketches for feature in sketch.features))
         places = {feature: place for place, feature in enumerate(features)}
@@ -94,7 +94,7 @@ class Unsupervised:
         return scores, np.ones(len(rows))
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
-        return Standardised.of(values, weights, np.inf, equal=False)
+        return Standardised.of(values, weights, self.reach, equal=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), dtype=np.intp)

@@ -9,6 +9,8 @@ from gradselect._training.run import Record, Run, following
 
 
 class Callback:
+    minds_order = True  # whether runs must come one at a time
+
     def on_start(self, run: Run) -> None:
         """A run begins."""
 
@@ -23,6 +25,8 @@ class Callback:
 
 
 class TimeLimit(Callback):
+    minds_order = False
+
     def __init__(self, seconds: float | None) -> None:
         self._deadline = float("inf") if seconds is None else time.monotonic() + seconds
         self.cut_short = False
@@ -54,6 +58,7 @@ class Listeners(Callback):
 
     def __init__(self, functions: Sequence[Callable[[Record], object]]) -> None:
         self._functions, self._stop = functions, False
+        self.minds_order = bool(functions)
         self._total: Record | None = None
 
     def on_start(self, run: Run) -> None:

@@ -13,7 +13,7 @@ from gradselect._utils.peers import Peers
 
 _KIND = "checkpoint"
 # Raise this when the method changes so that a stored run no longer goes on exactly. Only its gates are then taken.
-METHOD = 1
+METHOD = 2
 # Writing takes at most about this share of the time.
 _TIME_SHARE = 0.1
 
@@ -32,6 +32,7 @@ class Checkpoint(Callback):
 
     def __init__(self, path: archive.PathLike | None, owner: Owner, peers: Peers, every_step: bool) -> None:
         self._path = Path(path) if path is not None and peers.rank == 0 else None
+        self.minds_order = path is not None
         self._every_step, self._due, self._started = every_step, 0.0, Counter[str]()
         self._content: dict[str, Any] = {"owners": [], "method": METHOD, "notes": {}, "runs": {}}
         self._of_older_method: dict[tuple[str, int], Any] = {}

@@ -6,16 +6,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gradselect._batching.batches import Batch
-from gradselect._utils.linalg import product
-from gradselect._utils.peers import Peers
-
 _MOMENTUM = 0.5
 _CLAMP = 3.0
 # No gate falls further than e^-this below the widest, so that it can come back.
 _LOGIT_RANGE = 18.0
 # With this few gates left, one that a stronger gate nearly repeats drops sooner than its width says.
-_OVERLAP_GATES, _OVERLAP_INPUTS, _OVERLAP_POWER, _OVERLAP_FLOOR = 64, 512, 0.5, 0.05
+_OVERLAP_GATES, _OVERLAP_INPUTS, _OVERLAP_POWER, _OVERLAP_FLOOR = 64, 512, 0.5, 1e-5
 
 
 @dataclass
@@ -33,7 +29,14 @@ class Gates:
     inputs: np.ndarray  # those behind the live gates, ascending
     owners: np.ndarray  # for each input, its gate's position in ``live``
     shares: np.ndarray  # for each input, the part of that gate that it gets
-    dropped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # gates and their widths, worst first
+    dropped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # gates and their merits, worst first
+
+    @classmethod
+    def level(cls, gates: np.ndarray, inputs: np.ndarray, shares: np.ndarray, pinned: np.ndarray) -> "Gates":
+        """All equally wide. ``gates`` has each input's."""
+        live, owners = np.unique(gates, return_inverse=True)
+        zeros = np.zeros(len(live))
+        return cls(live, zeros, zeros, np.isin(live, pinned), zeros, inputs, owners, shares)
 
     @property
     def n_free(self) -> int:
@@ -52,32 +55,40 @@ class Gates:
         """A gradient in the inputs' gates as one in the gates."""
         return np.bincount(self.owners, gradient * self.shares, len(self.live))
 
-    def prune(self, count: int, batch: Batch | None, peers: Peers) -> None:
-        """Drop the worst. With a batch, those that repeat a stronger gate go sooner."""
-        merit = self.logits
-        if batch is not None and len(self.live) <= _OVERLAP_GATES and len(self.inputs) <= _OVERLAP_INPUTS:
-            merit = merit + _OVERLAP_POWER * np.log(1 + _OVERLAP_FLOOR - self._overlap(batch, peers))
-        self._drop(peers.first(self._worst_first(merit)[:count]))
+    @property
+    def minds_overlap(self) -> bool:
+        return len(self.live) <= _OVERLAP_GATES and len(self.inputs) <= _OVERLAP_INPUTS
+
+    def merits(self, products: np.ndarray | None = None) -> np.ndarray:
+        """The widths, less the handicaps. Given the inputs' products, also less for repeating a stronger gate."""
+        merits = self.widths * np.exp(self.handicaps.min(initial=np.inf) - self.handicaps)
+        return merits if products is None else merits * (1 + _OVERLAP_FLOOR - self._overlap(products)) ** _OVERLAP_POWER
+
+    def worst(self, count: int, merits: np.ndarray | None = None) -> np.ndarray:
+        """Positions in ``live``, worst first."""
+        merits = self.merits() if merits is None else merits
+        return np.argsort(np.where(self.pinned, -np.inf, -merits), kind="stable")[::-1][:count]
 
     def ranking(self) -> tuple[np.ndarray, np.ndarray]:
-        """All gates that aren't pinned, best first, and the width that each had last."""
-        rest = self._worst_first(self.logits)[: self.n_free]
-        gates, widths = zip(*self.dropped, (self.live[rest], self.widths[rest]), strict=True)
-        return np.concatenate(gates)[::-1], np.concatenate(widths)[::-1]
+        """All gates that aren't pinned, best first, and the merit that each had last."""
+        rest = self.worst(self.n_free)
+        gates, merits = zip(*self.dropped, (self.live[rest], self.merits()[rest]), strict=True)
+        return np.concatenate(gates)[::-1], np.concatenate(merits)[::-1]
 
     def carry_on(self, stored: "Gates") -> None:
         """Drop what those had dropped, in that order, and take the others' logits."""
         for gates, widths in stored.dropped:
             free = np.isin(gates, self.live[~self.pinned])
-            self._drop(np.searchsorted(self.live, gates[free]))
+            self.drop(np.searchsorted(self.live, gates[free]))
             self.dropped[-1] = gates[free], widths[free]
         known = np.isin(self.live, stored.live)
         places = np.searchsorted(stored.live, self.live[known])
         self.logits, self.momentum = np.full(len(known), stored.logits.min(initial=0)), np.zeros(len(known))
         self.logits[known], self.momentum[known] = stored.logits[places], stored.momentum[places]
 
-    def _drop(self, positions: np.ndarray) -> None:
-        self.dropped = [*self.dropped, (self.live[positions], self.widths[positions])]
+    def drop(self, positions: np.ndarray, merits: np.ndarray | None = None) -> None:
+        merits = self.merits() if merits is None else merits
+        self.dropped = [*self.dropped, (self.live[positions], merits[positions])]
         stays = np.ones(len(self.live), dtype=bool)
         stays[positions] = False
         self.live, self.logits, self.handicaps = self.live[stays], self.logits[stays], self.handicaps[stays]
@@ -85,12 +96,8 @@ class Gates:
         self.inputs, self.shares = self.inputs[behind], self.shares[behind]
         self.owners = (np.cumsum(stays) - 1)[self.owners[behind]]
 
-    def _worst_first(self, merit: np.ndarray) -> np.ndarray:
-        return np.argsort(np.where(self.pinned, -np.inf, self.handicaps - merit), kind="stable")[::-1]
-
-    def _overlap(self, batch: Batch, peers: Peers) -> np.ndarray:
+    def _overlap(self, products: np.ndarray) -> np.ndarray:
         """For each gate, the mean over its inputs of the greatest squared correlation with a stronger gate's input."""
-        products = peers.sum(product(batch.values.T, batch.values)).astype(np.float64)
         norms = products.diagonal() + 1e-12
         strength = np.where(self.pinned, np.inf, self.logits)[self.owners]
         overlaps = (products**2 / norms / norms[:, None] * (strength > strength[:, None])).max(axis=1)

@@ -2,21 +2,24 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 
 import numpy as np
+import torch
 
 from gradselect._batching.batches import Batch
-from gradselect._models.base import LOSS
+from gradselect._models.base import LOSS, Contribution
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._training.callbacks import Callback
 from gradselect._training.run import Record, Run
 from gradselect._training.statistics import CURVATURE, with_curvature
 from gradselect._utils.peers import ALONE, Peers
 from gradselect._utils.workers import Loader, Workers
+
+_PRODUCTS = "products"
 
 
 @dataclass
@@ -28,6 +31,11 @@ class Trainer:
     peers: Peers = ALONE
     curvature: bool = False
     stopped: bool = False
+
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether several runs may train at once, since nothing minds the order of their steps."""
+        return self.peers.size == 1 and not self.workers.count and not any(one.minds_order for one in self.callbacks)
 
     def should_stop(self) -> bool:
         """Once a callback on any process has asked, this holds on all, for the rest of the fit."""
@@ -43,7 +51,9 @@ class Trainer:
                 endings.callback(callback.on_end)
             first = max(run.step, feed.opening is not None) * feed.batches_per_step
             keys = ((number, run.gates.inputs) for number in count(first))
-            loader = endings.enter_context(Loader(feed.maker, keys, self.workers))
+            loader: Iterator[Batch] = map(feed.maker.__getitem__, keys)
+            if self.workers.count:
+                loader = endings.enter_context(Loader(feed.maker.for_workers(), keys, self.workers))
 
             while not run.is_done and not self.should_stop():
                 if run.step == 0 and feed.opening is not None:
@@ -58,13 +68,17 @@ class Trainer:
     def _step(self, run: Run, batches: Iterable[Batch], accumulator: GradientAccumulator) -> Record:
         start, gates, model, schedule = time.perf_counter(), run.gates, run.model, run.schedule
         widths = gates.spread(gates.widths)
+        private = run.noise is not None  # then nothing but the noisy sums may tell of the rows, not even the time
+        drops = schedule.drops_at(run.step) and gates.n_free > 1
         accumulator.begin(run.step)
         for number, batch in enumerate(batches):
             contribution = model.gradients(batch, widths)
             if self.curvature:
                 rng = np.random.default_rng([run.step, number, self.peers.rank])
                 contribution = with_curvature(contribution, model, batch, gates, rng)
-            accumulator.add(contribution, len(batch.values))
+            if drops and gates.minds_overlap and not private:
+                contribution = _with_products(contribution, batch)
+            accumulator.add(contribution, len(batch.weights))
         means = accumulator.finish()
 
         loss = norm = noise_scale = None
@@ -74,9 +88,11 @@ class Trainer:
             rate = run.learning_rate * math.sqrt(schedule.haste(len(gates.live)))  # fewer steps, so longer ones
             run.rule(gates, gates.collect(gradients.gates.cpu().numpy()), rate)
             loss = float(means[LOSS]) if LOSS in means else None
-        private = run.noise is not None  # then nothing but the noisy sums may tell of the rows, not even the time
-        if schedule.drops_at(run.step) and gates.n_free > 1:
-            gates.prune(schedule.drop_count(gates.n_free), None if private else batch, self.peers)
+        if drops:
+            merits = gates.merits(
+                means[_PRODUCTS].cpu().numpy().astype(float) if means and _PRODUCTS in means else None
+            )
+            gates.drop(self.peers.first(gates.worst(schedule.drop_count(gates.n_free), merits)), merits)
 
         return {
             "stage": run.stage,
@@ -87,3 +103,10 @@ class Trainer:
             "rows_seen": accumulator.n_rows,
             "seconds": None if private else time.perf_counter() - start,
         }
+
+
+def _with_products(contribution: Contribution, batch: Batch) -> Contribution:
+    """Add the inputs' products with each other, which tell how far the gates overlap."""
+    values = torch.as_tensor(batch.values)
+    products = (values.T @ values).to(next(part for part in contribution.sums.values() if part is not None).device)
+    return replace(contribution, sums={**contribution.sums, _PRODUCTS: products})

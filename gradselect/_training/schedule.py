@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 # The share of live gates dropped at a time. It grows with the logarithm of their number beyond _MANY_GATES.
-_DROP_SHARE, _DROP_GROWTH, _MANY_GATES, _MOST_DROP_SHARE = 0.1, 0.1, 200, 0.5
+_DROP_GROWTH, _MANY_GATES, _MOST_DROP_SHARE = 0.1, 200, 0.5
 
 
 @dataclass(frozen=True)
@@ -12,15 +12,16 @@ class Schedule:
     warm_up: int  # steps before the first that may drop
     steps_per_drop: int = 1
     diligence: float = 1.0  # divides the share that drops
+    share: float = 0.1
 
     def haste(self, n_free: int) -> float:
         """How much faster than usual the gates are dropping."""
         return min(
-            1 + _DROP_GROWTH / _DROP_SHARE * max(math.log(n_free / _MANY_GATES), 0), _MOST_DROP_SHARE / _DROP_SHARE
+            1 + _DROP_GROWTH / self.share * max(math.log(n_free / _MANY_GATES), 0), _MOST_DROP_SHARE / self.share
         )
 
     def drop_count(self, n_free: int) -> int:
-        share = min(_DROP_SHARE * self.haste(n_free) / self.diligence, _MOST_DROP_SHARE)
+        share = min(self.share * self.haste(n_free) / self.diligence, _MOST_DROP_SHARE)
         return max(int(share * n_free), 1)
 
     def drops_at(self, step: int) -> bool:

@@ -28,7 +28,7 @@ def with_curvature(
     like = contribution.sums.get(GATES)
     if like is None:  # a row-wise model, whose curvature is known exactly
         return contribution
-    fine = replace(batch, values=batch.values.astype(float), targets=batch.targets.astype(float))
+    fine = replace(batch, values=torch.as_tensor(batch.values).double(), targets=batch.targets.astype(float))
 
     def gradient(widths: np.ndarray) -> np.ndarray:
         sums: Any = model.gradients(fine, gates.spread(widths)).sums

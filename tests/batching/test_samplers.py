@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 
-from gradselect._batching.samplers import BatchSampler, with_rare_outcomes_raised
+from gradselect._batching.samplers import BatchSampler, rare_outcome_factors, strata_tally
 from tests import helpers
 
 
@@ -26,10 +28,11 @@ def test_batch_weights_are_unbiased(rng):
     sampler, totals = BatchSampler(table_of(np.arange(60) % 2, weights), 20, seed=0), np.zeros(60)
     for positions, batch_weights in map(sampler, range(4000)):
         totals[positions] += batch_weights
-    np.testing.assert_allclose(totals / 4000, weights, rtol=0.15)
+    np.testing.assert_allclose(totals / 4000, weights / weights.max(), rtol=0.15)
 
 
 def test_every_batch_holds_all_rows_of_a_rare_class():
     classes = (np.arange(10_000) < 20).astype(int)
-    sampler = BatchSampler(with_rare_outcomes_raised(table_of(classes), 320), 320, seed=0)
+    factors = rare_outcome_factors(strata_tally(table := table_of(classes)), 320)
+    sampler = BatchSampler(replace(table, weights=factors[table.strata]), 320, seed=0)
     assert all(classes[sampler(number)[0]].sum() >= 18 for number in range(20))

@@ -11,13 +11,12 @@ import pandas as pd
 import torch
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._batching.batches import make_batch
-from gradselect._encoding.expansion import fit_expansion, survey
-from gradselect._encoding.schema import scan
+from gradselect._batching.batches import Batch
 from gradselect._models.mlp import MLPModel
+from gradselect._ranking.signals import Signals, signal_sums
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._utils.peers import join
-from tests.helpers import blocks, censored, faint_effects, fit, table_of
+from tests.helpers import blocks, censored, encoded_of, faint_effects, fit
 
 CPU = torch.device("cpu")
 
@@ -41,25 +40,24 @@ def shard(table, rank, size):
 
 
 def statistics(frame, peers):
-    table = table_of(frame, "y", peers=peers)
-    expansion = fit_expansion(table, survey(table, np.arange(15) == 12))
-    schema = scan(expansion.over(table), expansion.low, expansion.high)
-    numbers = expansion.columns != 12
+    rows = encoded_of(frame, "y", peers=peers)
+    schema, scale = rows.schema, rows.schema.expansion.scale
+    numbers = schema.expansion.columns != 12
     return {
-        "mean": (schema.scale.centre + schema.mean * schema.scale.reach)[numbers],
-        "variance": (schema.variance * schema.scale.reach**2)[numbers],
-        "slope": schema.slope[numbers],
-        "twins": schema.copy_of[numbers] == np.flatnonzero(numbers),
-        "classes": np.sort(schema.code_target.shares),
-        "levels": expansion.levels[12].codes,
+        "mean": (scale.centre + schema.mean * scale.reach)[numbers],
+        "variance": (schema.variance * scale.reach**2)[numbers],
+        "slope": Signals.of(peers.sum(signal_sums(rows)), schema).slopes[numbers].round(2),
+        "copies": schema.copy_of[numbers] == np.flatnonzero(numbers),
+        "classes": np.sort(rows.coder.shares),
+        "levels": schema.expansion.levels[12].codes,
     }
 
 
 def mean_gradient(rows, peers):
     """With the pooled rows' schema, so that only the accumulation differs."""
     X, y = faint_effects(np.random.default_rng(0), 300, 0.5)
-    table, inputs = table_of(X, y), np.arange(40)
-    batch = make_batch(table.take(rows), scan(table, X.min(axis=0), X.max(axis=0)), inputs)
+    inputs = np.arange(40)
+    batch = Batch.of(encoded_of(X, y).take(rows), inputs)
     accumulator = GradientAccumulator(peers)
     accumulator.begin(0)
     accumulator.add(MLPModel(inputs, 1, 0.1, 0, CPU).gradients(batch, np.ones(40)))

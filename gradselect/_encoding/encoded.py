@@ -1,0 +1,101 @@
+"""A table as the models see it. If it is small enough it is encoded once, and held on the device."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from gradselect._encoding.schema import Schema, is_sparse, sparse_product, sparse_tiles
+from gradselect._input.source import BLOCK_VALUES, positions, spans, tiles
+from gradselect._table.table import Table
+from gradselect._targets.coders import Coder
+
+# At most this many encoded values are held: 32 MiB.
+MOST_HELD_VALUES = 1 << 23
+
+
+@dataclass(frozen=True)
+class _Held:
+    rows: np.ndarray  # positions in the source, ascending
+    inputs: np.ndarray  # ascending
+    values: torch.Tensor
+
+    def select(self, rows: np.ndarray, inputs: np.ndarray) -> torch.Tensor:
+        values = self.values
+        for axis, (have, wanted) in enumerate([(self.rows, rows), (self.inputs, inputs)]):
+            if len(wanted) < len(have):
+                places = torch.from_numpy(np.searchsorted(have, wanted)).to(values.device)
+                values = values.gather(1, places.expand(len(values), -1)) if axis else values.index_select(0, places)
+        return values
+
+    def has(self, inputs: np.ndarray) -> bool:
+        places = np.searchsorted(self.inputs, inputs)
+        return not len(inputs) or (places[-1] < len(self.inputs) and np.array_equal(self.inputs[places], inputs))
+
+
+@dataclass(frozen=True)
+class EncodedTable:
+    table: Table
+    schema: Schema
+    coder: Coder
+    device: torch.device
+    held: _Held | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """(rows, outputs)"""
+        return self.coder(self.table.target).astype(np.float32)
+
+    def take(self, positions: np.ndarray | slice, weights: np.ndarray | None = None) -> "EncodedTable":
+        table = self.table.take(positions)
+        table = table if weights is None else replace(table, weights=weights)
+        return EncodedTable(table, self.schema, self.coder, self.device, self.held)
+
+    def thinned(self, most: int) -> "EncodedTable":
+        return replace(self, table=self.table.thinned(most))
+
+    def with_targets(self, numbers: np.ndarray, coder: Coder) -> "EncodedTable":
+        return replace(self, table=replace(self.table, target=numbers), coder=coder)
+
+    def read(self, inputs: np.ndarray) -> torch.Tensor:
+        """(rows, inputs), for inputs that ascend. The caller must not write to it."""
+        if self.held is not None and self.held.has(inputs):
+            return self.held.select(self.table.rows, inputs)
+        return torch.from_numpy(self.schema.read(self.table, inputs)).to(self.device)
+
+    def holding(self, inputs: np.ndarray) -> "EncodedTable":
+        """With these inputs held, if they fit. What is held already is cut down once half of it is of no use."""
+        held = self.held if self.held is not None and self.held.has(inputs) else None
+        if len(self) * len(inputs) > MOST_HELD_VALUES or (held is not None and 2 * len(inputs) > len(held.inputs)):
+            return self
+        if held is not None:
+            return replace(self, held=_Held(self.table.rows, inputs, self.read(inputs)))
+        values = torch.empty(len(self), len(inputs), dtype=torch.float32, device=self.device)
+        for rows in spans(len(self), max(BLOCK_VALUES // max(len(inputs), 1), 64)):
+            values[rows] = self.take(rows).read(inputs)
+        return replace(self, held=_Held(self.table.rows, inputs, values))
+
+    def products(self, terms: np.ndarray) -> np.ndarray:
+        """``terms @ Z`` and ``terms @ Z²``, for terms (any, rows) and all inputs."""
+        schema = self.schema
+        sums = np.zeros((2, len(terms), len(schema.mean)))
+        if self.held is None and is_sparse(self.table, schema.expansion):
+            for inputs, zero, stored in sparse_tiles(self.table, schema.expansion):
+                mean, stretch = schema.mean[inputs], schema.stretch[inputs]
+                first, second = (sparse_product(terms, zero, stored, power) for power in (1, 2))
+                total = terms.sum(axis=1, keepdims=True)
+                sums[0, :, inputs] = (first - mean * total) * stretch
+                sums[1, :, inputs] = (second - 2 * mean * first + mean**2 * total) * stretch**2
+            return sums
+        factors = torch.as_tensor(terms, dtype=torch.float32, device=self.device)
+        whole = self.held is not None and len(self.held.inputs) == len(schema.mean)
+        everything = slice(0, len(schema.mean))
+        by_rows = ((rows, everything) for rows in spans(len(self), max(BLOCK_VALUES // len(schema.mean), 16)))
+        for rows, inputs in by_rows if whole else tiles(len(self), len(schema.mean)):
+            Z = self.take(rows).read(positions(inputs))
+            sums[:, :, inputs] += torch.stack([factors[:, rows] @ Z, factors[:, rows] @ Z.square()]).cpu().numpy()
+        return sums

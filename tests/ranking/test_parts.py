@@ -1,0 +1,96 @@
+"""The ranking's parts, each against a plain computation."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics.pairwise import rbf_kernel
+
+from gradselect._encoding.layout import Roles
+from gradselect._models.kernel import LINEAR
+from gradselect._ranking import reference
+from gradselect._ranking.adjustment import adjust
+from gradselect._ranking.ranker import Ranker
+from gradselect._ranking.ranking import falling
+from gradselect._ranking.settings import Settings
+from gradselect._ranking.signals import Signals, signal_sums
+from gradselect._training.loop import Trainer
+from gradselect._utils.peers import ALONE
+from tests.helpers import CPU, encoded_of, table_of
+
+
+def prepared(X, y, groups=None):
+    roles = Roles(np.arange(X.shape[1]), np.arange(0))
+    return Ranker(roles, Settings(CPU, 0), Trainer()).prepare(table_of(X, y, groups=groups), np.zeros(X.shape[1], bool))
+
+
+def test_slopes_and_bends_are_squared_z_scores(rng):
+    X = rng.uniform(size=(500, 3)) ** 2
+    y = X[:, 0] + 4 * (X[:, 1] - 0.45) ** 2 + rng.uniform(size=500)
+    rows = encoded_of(X, y)
+    signals, terms = Signals.of(signal_sums(rows), rows.schema), stats.zscore(X) * stats.zscore(y)[:, None]
+    np.testing.assert_allclose(signals.slopes, terms.sum(axis=0) ** 2 / (terms**2).sum(axis=0), rtol=1e-3)
+    beyond_line = X[:, 1] ** 2 - np.polyval(np.polyfit(X[:, 1], X[:, 1] ** 2, 1), X[:, 1])
+    (bend,) = signals.bends
+    assert bend.inputs == (1,)
+    assert bend.evidence + 2 * np.log(3) + 2 == pytest.approx(500 * np.corrcoef(beyond_line, y)[0, 1] ** 2, rel=0.03)
+    assert np.corrcoef(bend.read(rows), beyond_line)[0, 1] == pytest.approx(1)
+
+
+def test_noise_seldom_gives_a_term_or_a_dominant_column():
+    found = [
+        prepared(rng.normal(size=(400, 40)), rng.normal(size=400)) for rng in map(np.random.default_rng, range(40))
+    ]
+    assert np.mean([bool(one.signals.terms) for one in found]) <= 0.2
+    assert not any(len(one.adjustment.gates) for one in found)
+
+
+def test_a_pair_names_its_factors(rng):
+    X = rng.uniform(-1, 1, size=(1000, 30))
+    pair = prepared(X, X[:, 4] * (X[:, 9] ** 2 - 1 / 3) + 0.3 * rng.normal(size=1000)).signals.pairs[0]
+    assert dict(zip(pair.inputs, pair.bent, strict=True)) == {4: False, 9: True}
+
+
+def test_dominant_columns_are_pinned_in_order_but_not_for_one_wild_row(rng):
+    X, noise = rng.normal(size=(500, 10)), rng.normal(size=500)
+    assert prepared(X, 1000 * X[:, 7] + 30 * X[:, 2] ** 2 + X[:, 0] + noise).adjustment.gates.tolist() == [7, 2]
+    X[0, 5], noise[0] = 1e4, 1e6
+    assert not len(prepared(X, X[:, 0] + X[:, 5].clip(-3, 3) + noise).adjustment.gates)
+
+
+def test_adjusting_for_a_category_leaves_what_least_squares_leaves(rng):
+    frame = pd.DataFrame({"site": rng.integers(25, size=400).astype(str), "flag": rng.random(400) < 0.3})
+    y = rng.uniform(size=25)[frame.site.astype(int)] + frame.flag + rng.uniform(size=400)
+    rows, design = encoded_of(frame, y), pd.get_dummies(frame)
+    adjustment = adjust(rows, np.arange(2), Roles(np.arange(2), np.arange(2)), False, ALONE)
+    expected = y - LinearRegression().fit(design, y).predict(design)
+    np.testing.assert_allclose(adjustment.apply(rows).targets[:, 0], stats.zscore(expected), atol=1e-4)
+    assert adjustment.left_over == pytest.approx(expected.var() / y.var())
+
+
+def test_the_share_between_subjects_is_the_intraclass_correlation(rng):
+    groups = np.arange(6000) % 2000
+    y = 2 * rng.normal(size=2000)[groups] + rng.normal(size=6000)
+    assert prepared(rng.normal(size=(6000, 2)), y, groups).subject_share == pytest.approx(0.8, abs=0.03)
+
+
+def test_the_reference_is_kernel_ridge_regression_and_nearer_the_truth_than_the_target_is(rng, monkeypatch):
+    X = rng.uniform(size=(150, 20))
+    truth, weights = stats.zscore(X[:, :3].sum(axis=1)), rng.uniform(0.5, 1, 150)
+    found = prepared(X, truth + rng.uniform(-2, 2, 150))
+    cleaned = reference.cleaned_targets(found.rows, np.arange(20), found.signals)[:, 0]
+    assert np.corrcoef(cleaned, truth)[0, 1] > np.corrcoef(found.rows.targets[:, 0], truth)[0, 1] + 0.2
+
+    monkeypatch.setattr(reference, "_NOISES", np.array([2.0]))
+    rows = encoded_of(X, truth, weights)
+    Z = rows.read(np.arange(20)).numpy() / np.sqrt(20)
+    kernel, evidence = rbf_kernel(Z, gamma=0.25) + LINEAR * Z @ Z.T, weights * weights.sum() / (weights @ weights)
+    expected = KernelRidge(2.0, kernel="precomputed").fit(kernel, rows.targets, evidence).predict(kernel)
+    np.testing.assert_allclose(reference._fit(rows, rows.read(np.arange(20)), np.zeros(20), ()), expected, atol=1e-3)
+
+
+def test_scores_fall_strictly_and_leave_falling_widths_as_they_are(rng):
+    assert (np.diff(falling(np.r_[1, 1, 1, rng.random(50), 0, 0, 0])) < 0).all()
+    np.testing.assert_allclose(falling(np.array([0.9, 0.5, 0.01])), [0.9, 0.5, 0.01])
