@@ -57,7 +57,12 @@ class BatchMaker:
         # Encoding all rows at once pays if the coming batches would read about as many.
         if self.rows.held is not None or len(self.rows) <= _BATCHES_AHEAD * len(positions):
             self.rows = self.rows.holding(inputs)
-        return Batch.of(self.rows.take(positions, weights), inputs)
+        if self.rows.held is None:
+            return Batch.of(self.rows.take(positions, weights), inputs)
+        table = self.rows.table  # at every step, so it builds no table of its own
+        values, subjects = self.rows.held.select(table.rows[positions], inputs), table.subjects
+        subjects = None if subjects is None else subjects[positions]
+        return Batch(inputs, values, self.rows.targets[positions], weights.astype(np.float32), subjects)
 
     def for_workers(self) -> "BatchMaker":
         """They read the source themselves, on the CPU, and send arrays."""

@@ -53,7 +53,8 @@ class BatchSampler:
             self._shuffle(epoch)
         # Systematic sampling: lay the chances end to end, and take the rows under evenly spaced marks.
         marks = np.arange(self._size) + (turn + self._offset) / self._per_epoch
-        positions = np.unique(self._order[np.searchsorted(self._ends[:-1], marks)])
+        positions = np.sort(self._order[self._ends[:-1].searchsorted(marks)])
+        positions = positions[np.append(True, positions[1:] != positions[:-1])]  # rounding may take a certain row twice
         return positions, self._weights[positions]
 
     def _shuffle(self, epoch: int) -> None:

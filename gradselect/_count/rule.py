@@ -12,9 +12,15 @@ from gradselect._encoding.encoded import EncodedTable
 from gradselect._utils.peers import Peers
 
 # The kernel is fitted on at most this many rows of a fold, and tested on that many.
-_TRAINING_ROWS, TEST_ROWS = 320, 400
-# Twice the columns must cut the error by a share of this over the root of the number of rows.
-_PRICE = 0.5
+_TRAINING_ROWS, TEST_ROWS = 256, 400
+# From this many rows on, curves fitted to all of them see effects that the kernel's few rows miss.
+MANY_ROWS = 2000
+# Keeping all columns, or this many of a narrower table's, costs as much as this error.
+_NARROW, _PRICE = 100, 0.06
+# A count is e times less plausible than the best if it costs this many rows' error more.
+_PLAUSIBLE_ROWS = 3.0
+# A term gains the rows that it is fitted on something by chance, and costs new rows as much again (Akaike).
+_PER_CHANCE = 2.0
 # Held-out predictions beat noise if their link with the target is this many standard errors.
 _SIGNIFICANT = 3.0
 
@@ -28,11 +34,18 @@ class FoldTest:
 
     @classmethod
     def of(
-        cls, order: Order, counts: np.ndarray, train: EncodedTable, test: EncodedTable, seed: int, peers: Peers
+        cls,
+        order: Order,
+        counts: np.ndarray,
+        train: EncodedTable,
+        test: EncodedTable,
+        seed: int,
+        peers: Peers,
+        curves: bool,
     ) -> "FoldTest":
         """Each process fits and tests the kernel on its own rows."""
         kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, TEST_ROWS, seed))
-        return cls(peers.sum(kernel), curve_gains(order, test, peers))
+        return cls(peers.sum(kernel), curve_gains(order, test, peers) if curves else np.zeros((2, 0)))
 
 
 @dataclass(frozen=True)
@@ -42,15 +55,15 @@ class ErrorCurve:
     beats_noise: bool
 
     @classmethod
-    def of(cls, tests: Sequence[FoldTest], counts: np.ndarray, independent_rows: bool) -> "ErrorCurve":
+    def of(cls, tests: Sequence[FoldTest], counts: np.ndarray) -> "ErrorCurve":
         """A count's error is the kernel's; or if that is less, the last count's less what the further curves gain."""
         links, squares, baseline, scatter = sum(test.kernel for test in tests)  # type: ignore[misc]
         by_kernel = 1 - np.maximum(links, 0) ** 2 / np.maximum(squares * baseline, 1e-300)  # with the best stretch
         beats_noise = bool((links > _SIGNIFICANT * np.sqrt(scatter)).any())
 
-        length = min(counts[-1], *(test.curves.shape[1] for test in tests)) * independent_rows
+        length = min(counts[-1], *(test.curves.shape[1] for test in tests))
         gained, by_chance = np.mean([test.curves[:, :length] for test in tests], axis=0)
-        factors = 1 - gained + 2 * by_chance  # fitting a term costs new rows as much as it gains these by chance
+        factors = 1 - gained + _PER_CHANCE * by_chance
         surplus, spread = np.cumsum(gained - by_chance), np.sqrt(np.cumsum(by_chance**2) / len(tests))
         beats_noise |= bool((surplus > (_SIGNIFICANT + 1) * spread).any())
 
@@ -61,9 +74,15 @@ class ErrorCurve:
             error = errors[position] = min(errors[position], error * factor)
         return cls(tried, errors.clip(0), beats_noise)
 
-    def best(self, n_rows: float) -> int:
-        """The count with the least error, after a price for each doubling that shrinks as the rows grow."""
-        return int(self.counts[np.argmin((self.errors + 1e-4) * self.counts ** (_PRICE / np.sqrt(n_rows) / np.log(2)))])
+    def best(self, n_rows: float, n_gates: int) -> int:
+        """The count with the least cost: its error, plus a price that grows with the root of the share that is kept.
+        Where others are within noise of that, their weighted mean, since the very lowest point is then luck."""
+        costs = self.errors + _PRICE * min(MANY_ROWS / n_rows, 1) * np.sqrt(self.counts / max(n_gates, _NARROW))
+        logs = np.log(self.counts)
+        weights = np.exp(-n_rows * (costs / costs.min() - 1) / _PLAUSIBLE_ROWS) * (
+            np.gradient(logs) if logs[1:].size else 1
+        )
+        return round(np.exp(np.average(logs, weights=weights)))
 
 
 def counts_to_try(least: int, most: int) -> np.ndarray:

@@ -21,17 +21,16 @@ class _Held:
     inputs: np.ndarray  # ascending
     values: torch.Tensor
 
-    def select(self, rows: np.ndarray, inputs: np.ndarray) -> torch.Tensor:
-        values = self.values
-        for axis, (have, wanted) in enumerate([(self.rows, rows), (self.inputs, inputs)]):
-            if len(wanted) < len(have):
-                places = torch.from_numpy(np.searchsorted(have, wanted)).to(values.device)
-                values = values.gather(1, places.expand(len(values), -1)) if axis else values.index_select(0, places)
+    def select(self, rows: np.ndarray, inputs: np.ndarray) -> torch.Tensor | None:
+        """``None`` if it lacks some of the inputs."""
+        values, places = self.values, self.inputs.searchsorted(inputs)
+        if len(inputs) and (places[-1] == len(self.inputs) or (self.inputs[places] != inputs).any()):
+            return None
+        if len(rows) < len(self.rows):
+            values = values.index_select(0, torch.from_numpy(self.rows.searchsorted(rows)).to(values.device))
+        if len(inputs) < len(self.inputs):
+            values = values.gather(1, torch.from_numpy(places).to(values.device).expand(len(values), -1))
         return values
-
-    def has(self, inputs: np.ndarray) -> bool:
-        places = np.searchsorted(self.inputs, inputs)
-        return not len(inputs) or (places[-1] < len(self.inputs) and np.array_equal(self.inputs[places], inputs))
 
 
 @dataclass(frozen=True)
@@ -63,16 +62,14 @@ class EncodedTable:
 
     def read(self, inputs: np.ndarray) -> torch.Tensor:
         """(rows, inputs), for inputs that ascend. The caller must not write to it."""
-        if self.held is not None and self.held.has(inputs):
-            return self.held.select(self.table.rows, inputs)
-        return torch.from_numpy(self.schema.read(self.table, inputs)).to(self.device)
+        values = None if self.held is None else self.held.select(self.table.rows, inputs)
+        return torch.from_numpy(self.schema.read(self.table, inputs)).to(self.device) if values is None else values
 
     def holding(self, inputs: np.ndarray) -> "EncodedTable":
-        """With these inputs held, if they fit. What is held already is cut down once half of it is of no use."""
-        held = self.held if self.held is not None and self.held.has(inputs) else None
-        if len(self) * len(inputs) > MOST_HELD_VALUES or (held is not None and 2 * len(inputs) > len(held.inputs)):
+        """With these inputs held, if they fit. What is held already is cut down once most of it is of no use."""
+        if len(self) * len(inputs) > MOST_HELD_VALUES or (self.held and 3 * len(inputs) > len(self.held.inputs)):
             return self
-        if held is not None:
+        if self.held:
             return replace(self, held=_Held(self.table.rows, inputs, self.read(inputs)))
         values = torch.empty(len(self), len(inputs), dtype=torch.float32, device=self.device)
         for rows in spans(len(self), max(BLOCK_VALUES // max(len(inputs), 1), 64)):

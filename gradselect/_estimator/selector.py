@@ -30,8 +30,9 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     Parameters
     ----------
     n_features : int, float or "auto", default="auto"
-        How many columns to keep: a count, a share in (0, 1], or "auto" for the count with the least error on
-        held-out rows. "auto" takes up to five times as long.
+        How many columns to keep: a count, a share in (0, 1], or "auto". That ranks again in each fold, and takes the
+        count with the least cost: its held-out error (``count_curve_``) plus 0.06 times the root of the share of the
+        columns kept. Counts within noise of the least are averaged. If nothing beats noise it keeps one, and warns.
     task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
         "auto" tells from the target, and warns when that leaves it in doubt. "survival" takes right-censored times.
         "unsupervised" needs no target, and picks the columns that best reproduce the rest.
@@ -83,8 +84,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     ranking_ : ndarray of int
         Each column's rank; 1 is the best. Only a feature group's columns share one.
     scores_ : ndarray of float
-        The share of the gates that each column held when it was dropped, lowered where needed to agree with
-        ``ranking_``.
+        About the share of the gates that each column held when it was dropped. They fall strictly with the rank.
     support_ : ndarray of bool
         Which columns are kept.
     n_features_ : int

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from gradselect._input.frames import as_frame, frame_values, seconds
 from gradselect._input.per_row import as_numpy, names_in, read_target, read_values, read_weights, target_type
 from gradselect._input.rows import Header, Rows
-from gradselect._input.source import BLOCK_VALUES, spans
+from gradselect._input.source import tiles
 
 
 def open_rows(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, start: int = 0) -> Rows:
@@ -81,7 +81,7 @@ def _refuse_infinity(values: Any, header: Header, start: int) -> None:
         for position in np.flatnonzero(np.isinf(values.data))[:1]:
             refuse(int(np.searchsorted(values.indptr, position, side="right")) - 1, values.indices[position])
         return
-    for span in spans(len(values), 4 * BLOCK_VALUES // values.shape[1]):
-        if (infinite := np.isinf(values[span])).any():
+    for rows, columns in tiles(*values.shape):
+        if (infinite := np.isinf(values[rows, columns])).any():
             row, column = np.argwhere(infinite)[0]
-            refuse(span.start + row, column)
+            refuse(rows.start + row, columns.start + column)

@@ -5,7 +5,7 @@ import re
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -22,6 +22,8 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 def as_frame(X: Any) -> nw.DataFrame | None:
     """``X`` behind narwhals, if it is a pandas, polars or pyarrow table."""
+    if X is None or isinstance(X, np.ndarray):
+        return None
     if hasattr(X, "iloc") and hasattr(X, "columns") and not X.columns.is_unique:
         refuse_repeated(X.columns)
     refuse_repeated(getattr(X, "column_names", ()))
@@ -55,31 +57,53 @@ def is_missing(value: Any) -> bool:
 
 
 def frame_values(frame: nw.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The values (rows, columns), and a mask of the categorical columns."""
+    """The values (rows, columns), and a mask of the categorical columns.
+
+    Columns of one dtype are converted together, since a call for each of 100,000 columns is slow.
+    """
     native = frame.to_native()
-    if hasattr(native, "iloc"):  # whole-frame conversions, since a call for each of 100,000 columns is slow
+    if hasattr(native, "iloc"):
         dtypes, none = set(native.dtypes), np.zeros(frame.shape[1], dtype=bool)
         if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return native.to_numpy(dtype=np.result_type(*dtypes)), none
         if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
             return native.sparse.to_coo(), none
-    columns = [_column_values(series) for series in frame.iter_columns()]
-    values = np.empty(frame.shape, np.result_type(np.float32, *{column.dtype for column, _ in columns}), order="F")
-    for position, (column, _) in enumerate(columns):
-        values[:, position] = column
-    return values, np.array([categorical for _, categorical in columns], dtype=bool)
+    alike: dict[Any, list[int]] = {}
+    for position, dtype in enumerate(native.schema.types if hasattr(native, "column_names") else native.dtypes):
+        alike.setdefault(dtype, []).append(position)
+    blocks = [block for positions in alike.values() for block in _blocks(frame, positions)]
+    values = np.empty(frame.shape, np.result_type(np.float32, *{block.dtype for _, block, _ in blocks}), order="F")
+    categorical = np.zeros(frame.shape[1], dtype=bool)
+    for positions, block, is_categorical in blocks:
+        values.T[positions], categorical[positions] = block.T, is_categorical
+    return values, categorical
+
+
+def _blocks(frame: nw.DataFrame, positions: list[int]) -> Iterator[tuple[list[int], np.ndarray, bool]]:
+    """Columns of one dtype: numbers all at once, and others one by one."""
+    native, is_pandas = frame.to_native(), frame.implementation.is_pandas()
+
+    def columns(some: list[int]) -> nw.DataFrame:  # narwhals can't take all of pandas' column labels
+        return nw.from_native(native.iloc[:, some], eager_only=True) if is_pandas else frame[:, some]
+
+    dtype = next(columns(positions[:1]).iter_columns()).dtype
+    if not (dtype == nw.Boolean or dtype.is_float() or dtype.is_integer()):
+        for position, series in zip(positions, columns(positions).iter_columns(), strict=True):
+            yield [position], *_column_values(series)
+        return
+    wanted = np.float32 if dtype in _NARROW else np.float64
+    if is_pandas:
+        yield positions, native.iloc[:, positions].to_numpy(dtype=wanted, na_value=np.nan), False
+    else:
+        part = frame if len(positions) == frame.shape[1] else columns(positions)
+        numbers = part.select(nw.all().cast(nw.Float32)) if dtype == nw.Boolean else part
+        yield positions, numbers.to_numpy().astype(wanted, copy=False), False
 
 
 def _column_values(series: Any) -> tuple[np.ndarray, bool]:
     dtype = series.dtype
     if dtype.is_nested():
         raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack or drop it.")
-    if dtype == nw.Boolean or dtype.is_float() or dtype.is_integer():
-        wanted = np.float32 if dtype in _NARROW else np.float64
-        if series.implementation.is_pandas():
-            return series.to_native().to_numpy(dtype=wanted, na_value=np.nan), False
-        numbers = series.cast(nw.Float32) if dtype == nw.Boolean else series
-        return numbers.to_numpy().astype(wanted, copy=False), False
     if dtype == nw.Datetime or dtype == nw.Duration:
         times = (series.dt.replace_time_zone(None) if getattr(dtype, "time_zone", None) else series).to_numpy()
         if times.dtype.kind in "mM":

@@ -15,6 +15,8 @@ _LEAST_ROWS = 500
 _ROWS_PER_LABEL, _MOST_LABELS = 200, 1000
 # The sample is cut back when it has grown by this factor, so that cutting is rare.
 _SLACK = 1.25
+# Parts are joined up to this size, or many small chunks would make every call go through them all.
+_SMALL_PART_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Reservoir:
         if rows.target.ndim > 1 or len(labels or ()) > _MOST_LABELS:
             labels = None
         grown = replace(self, blank=blank, n_seen=self.n_seen + len(rows), label_chances=labels)
-        grown = replace(grown, parts=(*self.parts, grown._staying(rows)))
+        grown = replace(grown, parts=_joined([*self.parts, grown._staying(rows)]))
         return grown._cut() if grown._n_held > _SLACK * grown._capacity else grown
 
     def sample(self) -> Rows:
@@ -67,10 +69,7 @@ class Reservoir:
 
     @property
     def _capacity(self) -> int:
-        n_bytes = sum(
-            part.values.data.nbytes + part.values.indices.nbytes if sparse.issparse(part.values) else part.values.nbytes
-            for part in self.parts
-        )
+        n_bytes = sum(map(_n_bytes, self.parts))
         return min(max(MOST_BYTES * self._n_held // max(n_bytes, 1), _LEAST_ROWS), MOST_ROWS)
 
     def _chances(self, rows: Rows) -> Any:
@@ -97,3 +96,14 @@ class Reservoir:
         cut = replace(self, chance=chance, label_chances=labels)
         parts = [cut._staying(part) for part in self.parts]
         return replace(cut, parts=(stack(parts),) if len(parts) > 64 else tuple(parts))
+
+
+def _n_bytes(rows: Rows) -> int:
+    return rows.values.data.nbytes + rows.values.indices.nbytes if sparse.issparse(rows.values) else rows.values.nbytes
+
+
+def _joined(parts: list[Rows]) -> tuple[Rows, ...]:
+    """Like a binary counter, so that each row is copied only a few times."""
+    while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]) and _n_bytes(parts[-1]) < _SMALL_PART_BYTES:
+        parts[-2:] = [stack(parts[-2:])]
+    return tuple(parts)

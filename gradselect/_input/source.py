@@ -31,15 +31,9 @@ class ArraySource:
         return self.array.shape[0], self.array.shape[1]
 
     def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        row_run, column_run = _as_run(rows), _as_run(columns)
-        if row_run is not None:
-            block = self.array[row_run]
-            return block.take(columns, axis=1) if column_run is None else block[:, column_run]
-        if column_run is not None:
-            return self.array[rows, column_run]
-        if self.array.flags.c_contiguous and 8 * len(columns) > self.shape[1]:
-            return self.array.take(rows, axis=0).take(columns, axis=1)  # whole rows copy faster than single values
-        return self.array[np.ix_(rows, columns)]
+        if self.array.flags.f_contiguous:  # as a frame's values are
+            return _read(self.array.T, columns, rows).T
+        return _read(self.array, rows, columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned worker opens a memory map again, rather than receive a copy of it."""
@@ -48,6 +42,18 @@ class ArraySource:
             return ArraySource, (self.array,)
         order = "C" if mapped.flags.c_contiguous else "F"
         return _reopen, (mapped.filename, mapped.dtype, "r", mapped.offset, mapped.shape, order)
+
+
+def _read(array: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Fastest if the array is in row order."""
+    row_run, column_run = _as_run(rows), _as_run(columns)
+    if column_run is not None:
+        return array[row_run or rows, column_run]
+    if array.flags.c_contiguous and row_run is not None:
+        return array[row_run].take(columns, axis=1)
+    if array.flags.c_contiguous and 8 * len(columns) > array.shape[1]:
+        return array.take(rows, axis=0).take(columns, axis=1)  # whole rows copy faster than single values
+    return array[np.ix_(rows, columns)]
 
 
 def _reopen(*arguments: Any) -> ArraySource:

@@ -40,7 +40,7 @@ class _Shape:
         expansion = rows.schema.expansion
         inputs = np.arange(*np.searchsorted(expansion.columns, [self.column, self.column + 1]))
         scale = expansion.scale[inputs]
-        lines = np.nan_to_num((expansion.read(table, inputs) - scale.centre) / scale.reach).clip(-1e6, 1e6)
+        lines = np.nan_to_num(scale.apply(expansion.read(table, inputs).astype(np.float64), cap=1e6))
         if not self.curved or expansion.is_indicator[inputs[0]]:
             return lines
         line = lines[:, :1]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gradselect._batching.folds import Fold
-from gradselect._count.rule import ErrorCurve, FoldTest, counts_to_try
+from gradselect._count.rule import MANY_ROWS, ErrorCurve, FoldTest, counts_to_try
 from gradselect._ranking.opening import MOST_LIVE_GATES
 from gradselect._ranking.ranker import Prepared, Ranker
 from gradselect._ranking.ranking import Ranking
@@ -25,12 +25,14 @@ def choose_count(prepared: Prepared, folds: Sequence[Fold], ranker: Ranker, fina
     n_pinned, left_overs = len(adjustment.gates), adjustment.left_overs
     n_free = min(final.n_candidates - n_pinned, MOST_LIVE_GATES) * (not adjustment.is_exact)
     counts = counts_to_try(1, n_free)
+    n_rows = prepared.n_rows
+    with_curves = prepared.independent_rows and n_rows >= MANY_ROWS
     hasty = replace(ranker, settings=replace(ranker.settings, hasty=True), trainer=replace(trainer, curvature=False))
 
     def test(number: int) -> FoldTest:
         train, held_out = folds[number]
         ranking = hasty.rank(prepared.of_fold(train, ranker.peers), f"fold {number + 1}")
-        return hasty.test(ranking, prepared, train, held_out, counts)
+        return hasty.test(ranking, prepared, train, held_out, counts, with_curves)
 
     curve = ErrorCurve(np.zeros(0, dtype=np.intp), np.zeros(0), False)
     if n_free > 0:
@@ -41,7 +43,7 @@ def choose_count(prepared: Prepared, folds: Sequence[Fold], ranker: Ranker, fina
         else:
             tests = [test(number) for number in range(len(folds)) if not (number and hasty.trainer.should_stop())]
         trainer.stopped = hasty.trainer.stopped
-        curve = ErrorCurve.of(tests, counts, prepared.independent_rows)
+        curve = ErrorCurve.of(tests, counts)
 
     # The pinned gates come first, with the errors of their own fit. The others' are shares of what those leave.
     given = np.arange(max(n_kept, 1), n_pinned + 1)
@@ -50,4 +52,5 @@ def choose_count(prepared: Prepared, folds: Sequence[Fold], ranker: Ranker, fina
     if not len(tried):
         return CountChoice(1, ErrorCurve(np.ones(1, dtype=np.intp), np.ones(1), False))
     whole = ErrorCurve(tried, errors, curve.beats_noise or adjustment.is_significant)
-    return CountChoice(whole.best(prepared.signals.n_rows) if curve.beats_noise else max(n_pinned, 1), whole)
+    n_more = curve.best(n_rows, len(final.order)) if curve.beats_noise else 0
+    return CountChoice(max(n_pinned + n_more, 1), whole)

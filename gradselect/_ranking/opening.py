@@ -9,7 +9,7 @@ from gradselect._training.gates import Gates
 
 # Beyond this many gates the kernel is too diluted to add to what the signals saw, so they drop the rest.
 MOST_LIVE_GATES = 10_000
-_HEAD_START = 0.25
+_HEAD_START = 0.5
 # Each pinned gate starts this wide, so that the others are judged by what they add. All extra widths are at most half.
 _PINNED_SHARE, _MOST_EXTRA = 0.1, 0.5
 
@@ -23,9 +23,14 @@ def open_gates(layout: Layout, schema: Schema, signals: Signals, pinned: np.ndar
     for term in signals.terms:
         strengths[list(term.inputs)] = np.maximum(strengths[list(term.inputs)], np.sqrt(term.evidence / signals.n_rows))
     extra = np.bincount(gates.owners, strengths[layout.inputs], len(gates.live)) + _PINNED_SHARE * gates.pinned
-    extra *= _MOST_EXTRA / max(extra.sum(), _MOST_EXTRA)
     widths = (1 + gates.collect(signals.evidence[layout.inputs])) ** _HEAD_START
-    gates.logits = np.log(widths / widths.sum() * (1 - extra.sum()) + extra)
+    gates.logits = np.log(with_extra(widths, extra))
     # An input whose evidence rests on few rows fits them too easily, so it must earn a wider gate.
     gates.handicaps = np.log1p(RARE_KURTOSIS * gates.collect(schema.kurtosis[layout.inputs]) / signals.n_rows)
     return gates
+
+
+def with_extra(widths: np.ndarray, extra: np.ndarray) -> np.ndarray:
+    """Shares of one whole: the extra ones, and the rest in proportion to the widths."""
+    extra = extra * _MOST_EXTRA / max(extra.sum(), _MOST_EXTRA)
+    return widths / widths.sum() * (1 - extra.sum()) + extra

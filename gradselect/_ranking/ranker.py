@@ -20,7 +20,7 @@ from gradselect._ranking.opening import MOST_LIVE_GATES, open_gates
 from gradselect._ranking.pairs import find_pairs
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
-from gradselect._ranking.signals import Signals, signal_sums
+from gradselect._ranking.signals import Signals, beyond_chance, signal_sums
 from gradselect._ranking.subjects import subject_sums
 from gradselect._table.table import Table
 from gradselect._targets.coders import Standardised, pooled
@@ -33,6 +33,7 @@ TALL_ROWS = 6400
 _MOST_SUBJECT_SHARE = 0.1
 # Unless they are to screen the inputs, the signals need no more rows than this.
 _SIGNAL_ROWS = 30_000
+_LEADING_INPUTS = 16
 _HELD_OUT_ROWS, _MOST_PROVEN = 2000, 256
 
 
@@ -44,7 +45,9 @@ class Prepared:
     natural: Table  # the same rows, with their own weights and target
     adjustment: Adjustment
     signals: Signals
+    n_rows: int  # in memory, over all processes
     subject_share: float  # of the target's variance, which lies between subjects
+    small: bool  # whether the kernel is to train on cleaned targets
     tall: bool  # whether the linear model is to follow the first ranking, on all rows
 
     @property
@@ -77,15 +80,32 @@ class Ranker:
         peers, settings = self.peers, self.settings
         factors = rare_outcome_factors(peers.sum(strata_tally(table)), settings.kernel_rows)
         raised = replace(table, weights=table.weights * factors[table.strata]) if len(factors) else table
-        adjustment, rows, signals = self._pin(encode(raised, categorical, settings.device, peers))
+        adjustment, rows, signals = self._pin(self._refined(encode(raised, categorical, settings.device, peers)))
 
         within, total = peers.sum(subject_sums(rows))
         share = float(max(1 - within / total, 0.0)) if total else 0.0
         if share < 0.5:  # or products of what subjects have in common would pass for pairs
             inputs = lay_out(self.roles, rows.schema, signals.evidence).inputs
             signals = replace(signals, pairs=find_pairs(rows, inputs, signals, settings, peers))
-        tall = settings.has_linear_pass and peers.sum(table.n_all_rows) > TALL_ROWS and share <= _MOST_SUBJECT_SHARE
-        return Prepared(rows, table, adjustment, signals, share, bool(tall))
+        (n_rows, n_all), independent = peers.sum([len(table), table.n_all_rows]), share <= _MOST_SUBJECT_SHARE
+        small = independent and settings.uses_kernel and table.kind.is_noisy and n_rows <= reference.MOST_ROWS
+        tall = independent and settings.has_linear_pass and n_all > TALL_ROWS
+        return Prepared(rows, table, adjustment, signals, int(n_rows), share, bool(small), bool(tall))
+
+    def _refined(self, rows: EncodedTable) -> EncodedTable:
+        """Some kinds of target are told better once the plain effects are known."""
+        table, asked = rows.table, []
+
+        def leading() -> np.ndarray:
+            asked.append(slopes := _signals(rows, self.peers).slopes)
+            best = np.argsort(-slopes, kind="stable")[:_LEADING_INPUTS]
+            return rows.read(np.sort(best[beyond_chance(slopes[best], len(slopes)) > 0])).cpu().numpy()
+
+        values, weights = table.kind.given(table.target, table.weights, leading) or (table.target, table.weights)
+        if not asked:
+            return rows
+        coder = pooled(self.peers.gather(table.kind.coder(values, weights)))
+        return rows.take(slice(None), weights).with_targets(values, coder)
 
     def _pin(self, original: EncodedTable) -> tuple[Adjustment, EncodedTable, Signals]:
         """Take out the kept columns, then any that dominate what is left, until none does."""
@@ -117,19 +137,25 @@ class Ranker:
         if self.trainer.should_stop() or prepared.adjustment.is_exact or first.n_candidates <= n_proven:
             return first
         counts = counts_to_try(1, min(first.n_candidates - n_proven, _MOST_PROVEN))
-        curve = ErrorCurve.of([self.test(first, prepared, train, test, counts)], counts, independent_rows=False)
-        n_proven += curve.best(TEST_ROWS) if curve.beats_noise else 0
+        curve = ErrorCurve.of([self.test(first, prepared, train, test, counts, curves=False)], counts)
+        n_proven += curve.best(TEST_ROWS, 1) if curve.beats_noise else 0
         return rank_faint_effects(
             first, n_proven, prepared.natural, prepared.adjustment, self.settings, self.trainer, stage
         )
 
     def test(
-        self, ranking: Ranking, prepared: Prepared, train: np.ndarray, test: np.ndarray, counts: np.ndarray
+        self,
+        ranking: Ranking,
+        prepared: Prepared,
+        train: np.ndarray,
+        test: np.ndarray,
+        counts: np.ndarray,
+        curves: bool,
     ) -> FoldTest:
         """The counts are of the gates behind the pinned ones."""
         free = slice(len(prepared.adjustment.gates), None)
         order, rows = Order(ranking.order[free], ranking.scores[free], ranking.layout), prepared.rows
-        return FoldTest.of(order, counts, rows.take(train), rows.take(test), self.settings.seed, self.peers)
+        return FoldTest.of(order, counts, rows.take(train), rows.take(test), self.settings.seed, self.peers, curves)
 
     def _train(self, prepared: Prepared, rows: EncodedTable, stage: str) -> Ranking:
         signals, pinned, peers = prepared.signals, prepared.adjustment.gates, self.peers
@@ -137,13 +163,7 @@ class Ranker:
         gates = open_gates(layout, rows.schema, signals, pinned)
         if gates.n_free > MOST_LIVE_GATES:
             gates.drop(peers.first(gates.worst(gates.n_free - MOST_LIVE_GATES)))
-        sizes = peers.gather(len(rows))
-        if (
-            self.settings.uses_kernel
-            and prepared.independent_rows
-            and sum(sizes) <= reference.MOST_ROWS
-            and gates.n_free > 1
-        ):
+        if prepared.small and gates.n_free > 1:
             rows = rows.holding(gates.inputs)
             cleaned = reference.cleaned_targets(rows, gates.inputs, signals).astype(np.float64)
             rows = rows.with_targets(

@@ -2,11 +2,12 @@
 
 All evidence is on one scale, a squared z-score: about 1 for noise, and about the number of rows times the share of the
 variance that is explained. A slope's counts as it is. The others' counts only beyond what the best of so many would
-get by chance, and they are kept as terms, since a small gate hides them from the kernel.
+get by chance, and the best are kept as terms, since a small gate hides them from the kernel.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ class Signals:
     n_rows: float  # Kish's effective number
     slopes: np.ndarray  # for each input
     tails: np.ndarray  # for each input: its link with the rows whose target lies beyond the cap
-    bends: tuple[Term, ...] = ()
+    bends: np.ndarray  # for each input: of its square, beyond its straight line
     pairs: tuple[Term, ...] = ()
 
     @classmethod
@@ -56,22 +57,23 @@ class Signals:
         )
         bends = (curved**2).sum(axis=0) / _bend_variance(schema) / max(totals[scatter], 1e-30)
         bends = beyond_chance(bends * ~schema.is_rare, len(bends))
-        found = [int(one) for one in np.flatnonzero(bends > slopes)]
-        terms = [Term((one,), (True,), bends[one]) for one in sorted(found, key=bends.__getitem__)[-MOST_TERMS:]]
         varies = schema.variance > 0
         n_rows = totals[weight] ** 2 / totals[squares]
-        return cls(n_rows, slopes * varies, beyond_chance(tails * varies, len(tails)), tuple(terms))
+        return cls(n_rows, slopes * varies, beyond_chance(tails * varies, len(tails)), bends)
 
-    @property
+    @cached_property
     def terms(self) -> tuple[Term, ...]:
-        return self.bends + self.pairs
+        """The best bends that are stronger than their slopes, and the pairs."""
+        found = np.flatnonzero(self.bends > self.slopes)
+        best = found[np.argsort(-self.bends[found], kind="stable")[:MOST_TERMS]].tolist()
+        return (*(Term((one,), (True,), self.bends[one]) for one in best), *self.pairs)
 
-    @property
+    @cached_property
     def evidence(self) -> np.ndarray:
         """For each input, from all signals."""
-        evidence = self.slopes + self.tails
-        for term in self.terms:
-            evidence[list(term.inputs)] += term.evidence
+        evidence = self.slopes + self.tails + self.bends
+        for pair in self.pairs:
+            evidence[list(pair.inputs)] += pair.evidence
         return evidence
 
     def with_pairs_of(self, whole: "Signals") -> "Signals":

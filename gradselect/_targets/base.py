@@ -1,6 +1,6 @@
 """What a kind of target must provide. Nothing outside this folder branches on the kind."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -18,9 +18,11 @@ class Target(Protocol):
 
     task: ClassVar[str]
     # Why a private fit can't take this kind, or None if it can.
-    privacy_obstacle: ClassVar[str | None]
+    privacy_obstacle: ClassVar[str | None] = None
     # Its numbers are capped this many median deviations from their median; never, if they are bounded anyway.
-    reach: ClassVar[float]
+    reach: ClassVar[float] = np.inf
+    # Whether it holds noise that no column explains, which is worth cleaning off.
+    is_noisy: ClassVar[bool] = True
 
     @classmethod
     def summarise(cls, rows: Rows) -> Any:
@@ -38,6 +40,12 @@ class Target(Protocol):
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Whole numbers that folds and batches should hold evenly."""
+
+    def given(
+        self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Better values and weights, if they can be had from the inputs that plainly matter (rows, inputs)."""
+        return None
 
     @property
     def n_outcomes(self) -> int:

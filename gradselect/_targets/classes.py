@@ -9,18 +9,16 @@ import numpy as np
 
 from gradselect._input.per_row import plain_labels
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn
+from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.coders import OneHot
 from gradselect._utils.codes import codes_by_appearance, recoded
 
 
 @dataclass(frozen=True)
-class Classes:
+class Classes(Target):
     """The values are positions in ``labels``. A row with another label has no weight."""
 
     task: ClassVar[str] = "classification"
-    reach: ClassVar[float] = np.inf
-    privacy_obstacle: ClassVar[str | None] = None
 
     labels: list[Any]
     factors: np.ndarray  # what multiplies each class's weights

@@ -57,6 +57,8 @@ class Glance:
     def of(cls, target: np.ndarray) -> "Glance":
         tallies = []
         for column in (target if target.ndim > 1 else target[:, None]).T[:3]:  # enough to tell two columns from more
+            if column.dtype.kind == "f" and len(np.unique(start := column[:100])) > 2 and (start % 1).any():
+                column = start  # which already shows a quantity
             codes, values = codes_by_appearance(column)
             counts = np.bincount(codes)
             chosen = np.argsort(-counts, kind="stable")[:_VALUES_TO_TELL]

@@ -7,18 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn
+from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.classes import Classes
 from gradselect._targets.coders import Standardised
 from gradselect._targets.quantities import Quantities
 
 
 @dataclass(frozen=True)
-class Labels:
+class Labels(Target):
     """The values are each column's indicators, scaled so that all columns count the same."""
 
     task: ClassVar[str] = Classes.task
-    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = (
         "several columns of classes, as it takes one list of labels. Pass yes/no labels with target_bounds=(0, 1)"
     )

@@ -8,19 +8,18 @@ import numpy as np
 
 from gradselect._input.per_row import refuse_rows
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn
+from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.coders import Standardised
 from gradselect._utils.scaling import REACH
 
 
 @dataclass(frozen=True)
-class Quantities:
+class Quantities(Target):
     """The values are the quantities (rows, targets)."""
 
     task: ClassVar[str] = "regression"
     # Further out than columns (four standard deviations), since a target's tails are often the point.
     reach: ClassVar[float] = REACH * 4 / 3
-    privacy_obstacle: ClassVar[str | None] = None
 
     @classmethod
     def summarise(cls, rows: Rows) -> set[tuple[float, ...]]:

@@ -2,10 +2,11 @@
 
 With Λ the Nelson–Aalen cumulative hazard at a row's time, ``event − Λ`` is its martingale residual. That grows with
 the time for which a row was followed, so a column that only drives censoring would seem to matter. Divided by Λ and
-weighted by Λ, it is the working response of a Cox model's first step, which doesn't.
+weighted by Λ, it is the working response of a Cox model's first step, which has no slope in
+such a column. Strong effects still show more where rows were followed longer, so ``given`` takes further steps.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,24 +14,25 @@ import numpy as np
 
 from gradselect._input.per_row import refuse_rows
 from gradselect._input.rows import Rows
-from gradselect._targets.base import NothingToLearn
+from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.coders import Standardised
 from gradselect._utils.codes import recoded
+from gradselect._utils.linalg import least_squares, product
 
 # Added to Λ, so that an early event doesn't give a huge number.
 _DAMPING = 0.3
 # The hazard has at most about this many steps from each process.
 _MOST_STEPS = 2000
+_COX_STEPS, _RIDGE, _MOST_RISK = 8, 10.0, 6.0
 _EVENT_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 Tally = np.ndarray  # (3, steps): a time, the weight of the events at it, and that of all rows that end at it
 
 
 @dataclass(frozen=True)
-class Survival:
-    """The values are (rows, 2): the working response, and 1 for an event."""
+class Survival(Target):
+    """The values are (rows, 3): the working response, 1 for an event, and Λ."""
 
     task: ClassVar[str] = "survival"
-    reach: ClassVar[float] = np.inf
     privacy_obstacle: ClassVar[str | None] = "survival, where one row changes the hazard, and so every row's target"
 
     event_column: int
@@ -75,7 +77,27 @@ class Survival:
     def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         times, events = _times_and_events(rows, self.event_column)
         hazard = self.hazard[np.searchsorted(self.times, times, side="right")]
-        return np.column_stack([(events - hazard) / (hazard + _DAMPING), events]), hazard + _DAMPING
+        return np.column_stack([(events - hazard) / (hazard + _DAMPING), events, hazard]), hazard + _DAMPING
+
+    def given(
+        self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """The working response of a Cox model on the leading inputs. Each process fits its own."""
+        Z, (_, events, pooled_hazard) = leading().astype(np.float64), values.T
+        if not Z.size or not events.any():
+            return None
+        weights, steps = weights / (pooled_hazard + _DAMPING), np.unique(pooled_hazard, return_inverse=True)[1]
+        shares, slopes = weights / weights.mean(), np.zeros(Z.shape[1])
+        for _ in range(_COX_STEPS):
+            risk = product(Z, slopes).clip(-_MOST_RISK, _MOST_RISK)
+            at_risk = np.cumsum(np.bincount(steps, shares * np.exp(risk))[::-1])[::-1]
+            hazard = np.cumsum(np.bincount(steps, shares * events) / at_risk)[steps] * np.exp(risk)
+            curvature = product(Z.T * (shares * (hazard + events) / 2), Z) + _RIDGE * np.eye(len(slopes))
+            slopes += least_squares(
+                curvature, product(Z.T, shares * (events - hazard))[:, None] - _RIDGE * slopes[:, None]
+            )[:, 0]
+        response = risk + (events - hazard) / (hazard + _DAMPING)
+        return np.column_stack([response, events, hazard]), weights * (hazard + _DAMPING)
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         return Standardised.of(values[:, :1], weights, self.reach)  # it is bounded, and a cap would cut off rare events

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gradselect._input.rows import Rows
 from gradselect._input.source import BLOCK_VALUES, source_of, spans
-from gradselect._targets.base import NothingToLearn
+from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.coders import Standardised
 from gradselect._utils.codes import scatter
 from gradselect._utils.linalg import product
@@ -21,6 +21,7 @@ _MOST_ROWS, _MOST_COLUMNS = 2000, 4000
 _MOST_LEVELS = 12
 # A standardised value is capped here, so that a few wild ones don't make a component of their own.
 _CAP = 5.0
+_LEAST_SHARED = 0.01
 # A feature is a column's value, with None for its level; or the indicator of one level of a category.
 Feature = tuple[int, float | None]
 
@@ -37,11 +38,11 @@ class _Sketch:
 
 
 @dataclass(frozen=True)
-class Unsupervised:
-    """The values are each row's scores on the components."""
+class Unsupervised(Target):
+    """The values are each row's scores on the components, shrunk to the part that the columns share."""
 
     task: ClassVar[str] = "unsupervised"
-    reach: ClassVar[float] = np.inf
+    is_noisy: ClassVar[bool] = False
     privacy_obstacle: ClassVar[str | None] = "task='unsupervised', whose targets are made from all rows"
 
     features: list[Feature]
@@ -84,7 +85,10 @@ class Unsupervised:
             raise NothingToLearn("Every column of X has one value in all rows that have weight, or is an identifier.")
         parts = [np.vstack([b[0] - mean, b[2:]]) * np.sqrt(share) for b, share in zip(blocks, shares, strict=True)]
         axes = _leading_axes(np.vstack(parts) / unit, _COMPONENTS)
-        return cls(features, mean, unit, (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T)
+        variances = np.square(axes).sum(axis=1, keepdims=True)
+        # A column's own noise gives any component a variance of up to 1, which says nothing of the other columns.
+        shared = np.sqrt(np.maximum(1 - 1 / variances, _LEAST_SHARED))
+        return cls(features, mean, unit, (axes / np.sqrt(variances) * shared).T)
 
     def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores = np.zeros((len(rows), self.components.shape[1]))

@@ -8,6 +8,8 @@ import numpy as np
 
 _MOMENTUM = 0.5
 _CLAMP = 3.0
+# A step is at least this share of its full length, and whole if its gradient has that cosine with the momentum.
+_LEAST_TRUST, _FULL_AGREEMENT = 0.25, 0.67
 # No gate falls further than e^-this below the widest, so that it can come back.
 _LOGIT_RANGE = 18.0
 # With this few gates left, one that a stronger gate nearly repeats drops sooner than its width says.
@@ -114,8 +116,11 @@ def normalised_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
     gradient = gradient - widths @ gradient
     spread = math.sqrt(widths @ gradient**2)
     if spread > 0:
-        gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * np.clip(gradient / spread, -_CLAMP, _CLAMP)
-        gates.logits = gates.logits - rate * gates.momentum
+        direction = np.clip(gradient / spread, -_CLAMP, _CLAMP)
+        # A gradient that disagrees with the earlier ones is mostly its batch's noise, so it moves the gates less.
+        agreement = direction @ gates.momentum / (np.linalg.norm(direction) * np.linalg.norm(gates.momentum) + 1e-12)
+        gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * direction
+        gates.logits = gates.logits - rate * min(max(agreement / _FULL_AGREEMENT, _LEAST_TRUST), 1) * gates.momentum
 
 
 def multiplicative_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:

@@ -33,7 +33,7 @@ def test_slopes_and_bends_are_squared_z_scores(rng):
     signals, terms = Signals.of(signal_sums(rows), rows.schema), stats.zscore(X) * stats.zscore(y)[:, None]
     np.testing.assert_allclose(signals.slopes, terms.sum(axis=0) ** 2 / (terms**2).sum(axis=0), rtol=1e-3)
     beyond_line = X[:, 1] ** 2 - np.polyval(np.polyfit(X[:, 1], X[:, 1] ** 2, 1), X[:, 1])
-    (bend,) = signals.bends
+    (bend,) = signals.terms
     assert bend.inputs == (1,)
     assert bend.evidence + 2 * np.log(3) + 2 == pytest.approx(500 * np.corrcoef(beyond_line, y)[0, 1] ** 2, rel=0.03)
     assert np.corrcoef(bend.read(rows), beyond_line)[0, 1] == pytest.approx(1)
@@ -88,7 +88,7 @@ def test_the_reference_is_kernel_ridge_regression_and_nearer_the_truth_than_the_
     Z = rows.read(np.arange(20)).numpy() / np.sqrt(20)
     kernel, evidence = rbf_kernel(Z, gamma=0.25) + LINEAR * Z @ Z.T, weights * weights.sum() / (weights @ weights)
     expected = KernelRidge(2.0, kernel="precomputed").fit(kernel, rows.targets, evidence).predict(kernel)
-    np.testing.assert_allclose(reference._fit(rows, rows.read(np.arange(20)), np.zeros(20), ()), expected, atol=1e-3)
+    np.testing.assert_allclose(reference._fit(rows, rows.read(np.arange(20)), np.ones(20)), expected, atol=1e-3)
 
 
 def test_scores_fall_strictly_and_leave_falling_widths_as_they_are(rng):

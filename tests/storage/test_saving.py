@@ -76,10 +76,10 @@ def test_a_failed_save_leaves_the_earlier_file(planted, tmp_path):
     ("arguments", "n_rows", "step"),
     [
         ({"n_features": "auto"}, 700, 7),
-        ({"n_features": "auto", "num_workers": 1}, 700, 70),
+        ({"n_features": "auto", "num_workers": 1}, 700, 35),
         ({"model": "mlp"}, 700, 170),
         ({"model": "linear"}, 3000, 14),
-        ({}, 7000, 33),
+        ({}, 7000, 25),
         ({}, 7000, 50),
     ],
 )

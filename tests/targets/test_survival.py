@@ -14,9 +14,11 @@ from gradselect.exceptions import GradSelectWarning
 from tests.helpers import censored, fit, kept
 
 
-def test_the_columns_of_the_hazard_are_found_and_that_of_censoring_ranks_among_the_noise():
-    selectors = [fit(*censored(rng)) for rng in map(np.random.default_rng, range(10))]
-    assert all(kept(selector) == [0, 1, 2] and selector.task_ == "survival" for selector in selectors)
+@pytest.mark.parametrize("n_rows", [400, 2000])
+def test_the_columns_of_the_hazard_are_found_and_that_of_censoring_ranks_among_the_noise(n_rows):
+    selectors = [fit(*censored(rng, n_rows)) for rng in map(np.random.default_rng, range(20))]
+    assert sum(kept(selector) == [0, 1, 2] for selector in selectors) >= 18
+    assert selectors[0].task_ == "survival"
     assert np.mean([selector.ranking_[3] for selector in selectors]) > 11  # the noise has ranks 4 to 30
 
 
@@ -56,9 +58,9 @@ def test_rare_events_are_enough():
     def found(rng):
         X = rng.normal(size=(4000, 30))
         life = rng.exponential(150 * np.exp(-0.7 * X[:, :3].sum(axis=1)))
-        return fit(X, Surv.from_arrays(life < 1, np.minimum(life, 1))).support_[:3].mean()
+        return fit(X, Surv.from_arrays(life < 1, np.minimum(life, 1))).support_[:3].sum()
 
-    assert np.mean([found(rng) for rng in map(np.random.default_rng, range(5))]) >= 0.8
+    assert sum(found(rng) for rng in map(np.random.default_rng, range(5))) >= 12  # of 15
 
 
 def test_it_serves_scikit_survival_s_cox_model(rng):

@@ -43,7 +43,10 @@ def test_the_targets_are_the_principal_components_from_any_number_of_processes(r
     rows = open_rows(X := X[np.argsort(X[:, 0])], None)
     parts = [Unsupervised.summarise(rows.take(part)) for part in np.array_split(np.arange(300), n_parts)]
     scores = Unsupervised.merge(parts, None).read(rows)[0]
-    np.testing.assert_allclose(np.abs(scores[:, :4]), np.abs(PCA(4).fit_transform(stats.zscore(X))), atol=0.02)
+    expected = PCA(4).fit_transform(stats.zscore(X))
+    np.testing.assert_allclose(
+        np.abs(scores[:, :4]), np.abs(expected) * np.sqrt(1 - 1 / expected.var(axis=0)), atol=0.02
+    )
 
 
 @pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
