@@ -114,8 +114,8 @@ def summarise(results: pd.DataFrame) -> str:
     return (
         f"{summary.round(2).to_string()}\n"
         f"Over 3 points behind some peer: {', '.join(leads.index[leads.min(axis=1) < -3]) or 'none'}\n"
-        f"On the median table, auto takes {seconds[DEFAULT_CALL].median():.2f} s, or {ratios.iloc[0]:.2f} LightGBM fits, "
-        f"and keeps {kept[DEFAULT_CALL].median():.0f} columns. A fixed count takes {ratios.iloc[1]:.2f} fits.\n"
+        f"On the median table, auto takes {seconds[DEFAULT_CALL].median():.2f} s, or {ratios.iloc[0]:.2f} LightGBM "
+        f"fits, and keeps {kept[DEFAULT_CALL].median():.0f} columns. A fixed count takes {ratios.iloc[1]:.2f} fits.\n"
         f"auto is {(score[BEST_FIXED] - score[DEFAULT_CALL]).mean():.2f} points behind the best fixed count."
     )
 

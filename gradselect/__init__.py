@@ -6,19 +6,29 @@ from typing import TYPE_CHECKING, Any
 from gradselect._storage.pickles import answer_for_moved_modules
 
 if TYPE_CHECKING:
+    from gradselect._discovery.selector import GradientFeatureSelectorFDR
     from gradselect._discovery.stability import stability
-    from gradselect._estimator.selector import GradientFeatureSelector, load
+    from gradselect._estimator.selector import GradientFeatureSelector
+    from gradselect._loading import load
     from gradselect._privacy.declaration import Privacy
     from gradselect.tuning._cv import GradientFeatureSelectorCV
 
-__all__ = ["GradientFeatureSelector", "GradientFeatureSelectorCV", "Privacy", "load", "stability"]
+__all__ = [
+    "GradientFeatureSelector",
+    "GradientFeatureSelectorCV",
+    "GradientFeatureSelectorFDR",
+    "Privacy",
+    "load",
+    "stability",
+]
 
 # Names load on first use, so that `gradselect --help` needn't wait for torch.
 _HOMES = {
     "GradientFeatureSelector": "_estimator.selector",
     "GradientFeatureSelectorCV": "tuning._cv",
+    "GradientFeatureSelectorFDR": "_discovery.selector",
     "Privacy": "_privacy.declaration",
-    "load": "_estimator.selector",
+    "load": "_loading",
     "stability": "_discovery.stability",
 }
 _MODULES = ("compat", "exceptions", "plot", "tuning")

@@ -3,7 +3,6 @@
 import inspect
 import math
 import warnings
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -108,9 +107,9 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """As in NNI, a pandas frame stays one."""
         check_is_fitted(self)
-        view = copy(self.selector_)
-        view.support_ = self.get_support()
-        return kept_columns(view, X, "pandas" if hasattr(X, "iloc") else output_choice(self))
+        return kept_columns(
+            self.selector_, X, "pandas" if hasattr(X, "iloc") else output_choice(self), self.get_support()
+        )
 
     def _new_selector(self, X: Any, groups: Any) -> GradientFeatureSelector:
         if self.n_features is not None and self.max_features is not None:

@@ -12,37 +12,42 @@ from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
 from gradselect.exceptions import GradSelectWarning
 
-_KIND = "selector"
+KIND = "selector"
 
 
-def save(selector: Any, path: archive.PathLike) -> None:
-    arguments = {name: _plain(value) for name, value in selector.get_params(deep=False).items()}
+def stored_arguments(estimator: Any, but: str = "") -> dict[str, Any]:
+    arguments = {name: _plain(value) for name, value in estimator.get_params(deep=False).items() if name != but}
     for name in [name for name, value in arguments.items() if not archive.is_storable(value)]:
         message = (
             f"{name} is an object that can't be saved without pickle. Set it again before fitting the loaded selector."
         )
-        warnings.warn(message, GradSelectWarning, stacklevel=3)
+        warnings.warn(message, GradSelectWarning, stacklevel=4)
         arguments[name] = f"<{type(arguments[name]).__name__}, not saved>"  # which a fit refuses by name
+    return arguments
+
+
+def output_of(estimator: Any) -> str | None:
+    return getattr(estimator, "_sklearn_output_config", {}).get("transform")
+
+
+def content_of(selector: Any) -> dict[str, Any]:
     fitted = Result.of(selector).attributes()
     if "_reservoir" in fitted:
         fitted["_reservoir"] = fitted["_reservoir"].state()
-    output = getattr(selector, "_sklearn_output_config", {}).get("transform")
-    archive.write(path, _KIND, {"arguments": arguments, "fitted": fitted, "output": output})
+    return {"arguments": stored_arguments(selector), "fitted": fitted, "output": output_of(selector)}
 
 
-def load(kind: type, path: archive.PathLike) -> Any:
-    content = archive.read(path, _KIND)
-    with archive.expecting(path, _KIND):
-        arguments, fitted = content["arguments"], content["fitted"]
-        if isinstance(arguments["privacy"], dict):
-            arguments["privacy"] = Privacy(**arguments["privacy"])
-        if "_reservoir" in fitted:
-            fitted["_reservoir"] = Reservoir.from_state(fitted["_reservoir"])
-        if any(fitted[name].shape != (fitted["n_features_in_"],) for name in ("ranking_", "scores_", "support_")):
-            raise ValueError("its arrays differ in length")
-        selector = kind(**arguments)
-        Result.from_attributes(fitted).apply_to(selector)
-        return selector.set_output(transform=content["output"])
+def restored(kind: type, content: dict[str, Any]) -> Any:
+    arguments, fitted = content["arguments"], content["fitted"]
+    if isinstance(arguments["privacy"], dict):
+        arguments["privacy"] = Privacy(**arguments["privacy"])
+    if "_reservoir" in fitted:
+        fitted["_reservoir"] = Reservoir.from_state(fitted["_reservoir"])
+    if any(fitted[name].shape != (fitted["n_features_in_"],) for name in ("ranking_", "scores_", "support_")):
+        raise ValueError("its arrays differ in length")
+    selector = kind(**arguments)
+    Result.from_attributes(fitted).apply_to(selector)
+    return selector
 
 
 def _plain(value: Any) -> Any:

@@ -19,6 +19,7 @@ from gradselect._estimator.transform import check_columns, kept_columns, output_
 from gradselect._input.intake import is_stream
 from gradselect._inspection.summary import summary_columns
 from gradselect._privacy.declaration import Privacy
+from gradselect._storage import archive
 from gradselect._storage.archive import PathLike
 from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
@@ -249,7 +250,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     def save(self, path: PathLike) -> None:
         """Write the fitted selector, without pickle, for ``gradselect.load``."""
         check_is_fitted(self)
-        saving.save(self, path)
+        archive.write(path, saving.KIND, saving.content_of(self))
 
     def _keep_best(self, count: int) -> None:
         Result.of(self).keeping(count).apply_to(self)
@@ -264,8 +265,3 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         tags.target_tags.required, tags.target_tags.multi_output = needs_target(self.task), True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-
-def load(path: PathLike) -> GradientFeatureSelector:
-    """Open a selector that ``save`` wrote, with this or any earlier release. No code in the file is run."""
-    return saving.load(GradientFeatureSelector, path)

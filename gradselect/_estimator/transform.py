@@ -41,12 +41,14 @@ def output_choice(estimator: Any) -> str:
     return getattr(estimator, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
 
 
-def kept_columns(selector: Any, X: Any, output: str) -> Any:
-    kept = np.flatnonzero(selector.support_)
+def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None = None) -> Any:
+    kept = np.flatnonzero(selector.support_ if support is None else support)
     if is_path(X):
         files = ParquetFiles(X)
         names = [name for name in files.names if name not in selector._consumed]
         check_columns(selector, names, len(names))
+        if not len(kept):
+            return np.empty((sum(files.row_groups()), 0))
         return _converted(nw.from_native(files.read([names[column] for column in kept]), eager_only=True), output)
     if is_stream(X):
         raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
@@ -55,6 +57,8 @@ def kept_columns(selector: Any, X: Any, output: str) -> Any:
         consumed = [name for name in selector._consumed if name in frame.columns]
         frame = frame.drop(*consumed) if consumed else frame
         check_columns(selector, frame.columns, frame.shape[1])
+        if not len(kept):
+            return np.empty((len(frame), 0))
         if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
             return _converted(nw.from_native(frame.to_native().iloc[:, kept], eager_only=True), output)
         return _converted(frame[:, kept.tolist()], output)

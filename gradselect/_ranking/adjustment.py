@@ -85,10 +85,8 @@ def adjust(rows: EncodedTable, gates: np.ndarray, roles: Roles, uncapped: bool, 
     if not len(gates):
         return Adjustment(gates, np.zeros(0), rows)
     sample, columns = rows.table.thinned(_FIT_ROWS), [np.flatnonzero(roles.gates == gate) for gate in gates]
-    given = np.concatenate([np.zeros(0, dtype=np.intp), *columns[: len(roles.kept)]]).tolist()
-    sizes, *found = zip(*peers.gather([len(sample), *(_values(sample, column) for column in given)]), strict=True)
-    values = {column: np.unique(np.concatenate(parts)) for column, parts in zip(given, found, strict=True)}
-    shapes = shapes_of(np.concatenate(columns), values, sum(sizes), rows)
+    given = np.concatenate([np.zeros(0, dtype=np.intp), *columns[: len(roles.kept)]])
+    shapes, n_rows = choose_shapes(rows, sample, np.concatenate(columns), given, peers), peers.sum(len(sample))
 
     products = 0
     for span in list(spans(len(sample), 1000)) or [slice(0, 0)]:
@@ -97,7 +95,7 @@ def adjust(rows: EncodedTable, gates: np.ndarray, roles: Roles, uncapped: bool, 
         block = np.hstack([basis, numbers_of(part, rows, uncapped)]) * np.sqrt(part.weights)[:, None]
         products = products + product(block.T, block)
     coefficients, remaining = _solve(peers.sum(products), ends[-1])
-    by_chance = (ends[-1] + 3 * np.sqrt(2 * ends[-1])) / sum(sizes)
+    by_chance = (ends[-1] + 3 * np.sqrt(2 * ends[-1])) / n_rows
     left_overs = remaining[ends[np.cumsum([len(some) for some in columns]) - 1] - 1] / (remaining[0] or 1.0)
     adjustment = Adjustment(
         gates, left_overs.clip(0), rows, shapes, coefficients, uncapped, left_overs[-1] < 1 - by_chance
@@ -107,6 +105,15 @@ def adjust(rows: EncodedTable, gates: np.ndarray, roles: Roles, uncapped: bool, 
     residual, reach = adjustment.residual(rows.table), rows.table.kind.reach
     coders = peers.gather(Standardised.of(residual, rows.table.weights, reach, equal=bool(np.isfinite(reach))))
     return replace(adjustment, coder=pooled(coders))
+
+
+def choose_shapes(
+    rows: EncodedTable, sample: Table, columns: np.ndarray, kept: np.ndarray, peers: Peers
+) -> list[_Shape]:
+    """Of the columns, the kept ones may go level by level."""
+    sizes, *found = zip(*peers.gather([len(sample), *(_values(sample, column) for column in kept)]), strict=True)
+    values = {column: np.unique(np.concatenate(parts)) for column, parts in zip(kept.tolist(), found, strict=True)}
+    return shapes_of(columns, values, sum(sizes), rows)
 
 
 def _values(sample: Table, column: int) -> np.ndarray:

@@ -16,14 +16,14 @@ from gradselect._models.mlp import MLPModel
 from gradselect._models.module import ModuleModel
 from gradselect._models.rowwise import Clipping
 from gradselect._ranking.settings import Settings
-from gradselect._training.gates import Gates, multiplicative_step, normalised_step
+from gradselect._training.gates import Gates, cautious_step, multiplicative_step, normalised_step
 from gradselect._training.run import Feed, Run
 from gradselect._training.schedule import Schedule
 from gradselect._utils.peers import Peers
 
-_KERNEL_RATE, _KERNEL_WARM_UP, _KERNEL_DROP, _MOST_KERNEL_BATCHES = 0.3, 3, 0.2, 8
+_KERNEL_RATE, _KERNEL_WARM_UP, _KERNEL_DROP, _MOST_KERNEL_BATCHES = 0.3, 3, 0.23, 8
 # A fold's ranking only has to place the count, so it takes this share of the rows in a batch, and drops that share.
-_HASTY_ROWS, _HASTY_DROP = 0.5, 0.35
+_HASTY_ROWS, _HASTY_DROP = 0.5, 0.4
 _ROW_WISE_RATE = 0.5
 _LINEAR_WARM_UP, _NETWORK_WARM_UP, _NETWORK_STEPS_PER_DROP = 10, 150, 5
 # A row-wise step takes at least this many rows, and at least this share of all.
@@ -68,7 +68,7 @@ def _kernel_run(
         gates,
         Feed(BatchMaker(rows, BatchSampler(rows.table, size, settings.seed)), n_batches),
         Schedule(_KERNEL_WARM_UP, diligence=settings.diligence, share=drop),
-        normalised_step,
+        cautious_step if sum(sizes) > 2 * size * n_batches else normalised_step,
         settings.learning_rate or _KERNEL_RATE,
     )
 

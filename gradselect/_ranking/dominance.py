@@ -13,7 +13,7 @@ from gradselect._ranking.adjustment import EXACT, ROWS_PER_TERM, Adjustment, bas
 from gradselect._ranking.signals import Signals
 
 # A column dominates if it leaves at most this share of the variance that the columns before it left.
-LEFT_OVER = 0.12
+LEFT_OVER = 0.05
 _CANDIDATES, _SEARCH_ROWS = 6, 600
 
 

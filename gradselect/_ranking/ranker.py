@@ -80,20 +80,24 @@ class Ranker:
         peers, settings = self.peers, self.settings
         factors = rare_outcome_factors(peers.sum(strata_tally(table)), settings.kernel_rows)
         raised = replace(table, weights=table.weights * factors[table.strata]) if len(factors) else table
-        adjustment, rows, signals = self._pin(self._refined(encode(raised, categorical, settings.device, peers)))
+        encoded, (n_rows, n_all) = (
+            encode(raised, categorical, settings.device, peers),
+            peers.sum([len(table), table.n_all_rows]),
+        )
+        small = settings.uses_kernel and table.kind.is_noisy and n_rows <= reference.MOST_ROWS
+        adjustment, rows, signals = self._pin(encoded if small else self._refined(encoded))
 
         within, total = peers.sum(subject_sums(rows))
         share = float(max(1 - within / total, 0.0)) if total else 0.0
         if share < 0.5:  # or products of what subjects have in common would pass for pairs
             inputs = lay_out(self.roles, rows.schema, signals.evidence).inputs
             signals = replace(signals, pairs=find_pairs(rows, inputs, signals, settings, peers))
-        (n_rows, n_all), independent = peers.sum([len(table), table.n_all_rows]), share <= _MOST_SUBJECT_SHARE
-        small = independent and settings.uses_kernel and table.kind.is_noisy and n_rows <= reference.MOST_ROWS
+        independent = share <= _MOST_SUBJECT_SHARE
         tall = independent and settings.has_linear_pass and n_all > TALL_ROWS
-        return Prepared(rows, table, adjustment, signals, int(n_rows), share, bool(small), bool(tall))
+        return Prepared(rows, table, adjustment, signals, int(n_rows), share, bool(small and independent), bool(tall))
 
     def _refined(self, rows: EncodedTable) -> EncodedTable:
-        """Some kinds of target are told better once the plain effects are known."""
+        """Some kinds of target are told better once the plain effects are known. Cleaning does that for few rows."""
         table, asked = rows.table, []
 
         def leading() -> np.ndarray:

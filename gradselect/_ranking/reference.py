@@ -16,7 +16,8 @@ MOST_ROWS = 500
 # or a strong input would silence one that is weaker but just as sure.
 _POWER, _SURE = 3, 30.0
 _SHARPNESS, _MOST_INPUTS = 0.25, 2000
-_NOISES = np.array([0.3, 0.55, 1, 2, 5, 15])
+# A quantity may be all but exact. Labels and events are always a noisy view of any smooth function.
+_NOISES, _NOISES_OF_QUANTITIES = [0.3, 0.55, 1, 2, 5, 15], [0.03, 0.1]
 
 
 def cleaned_targets(rows: EncodedTable, inputs: np.ndarray, signals: Signals) -> np.ndarray:
@@ -42,7 +43,8 @@ def _fit(rows: EncodedTable, Z: torch.Tensor, gates: np.ndarray) -> np.ndarray:
     Z, T = Z * Z.new_tensor(np.sqrt(gates / gates.sum())), Z.new_tensor(rows.targets)
     gram, fits, losses = Z @ Z.T, [], []
     kernel = kernel_of(gram, gram.diagonal(), _SHARPNESS)
-    for noises in Z.new_tensor(_NOISES[:, None] / as_evidence(rows.table.weights).clip(1e-12)):
+    tried = np.array(_NOISES + _NOISES_OF_QUANTITIES * bool(np.isfinite(rows.table.kind.reach)))
+    for noises in Z.new_tensor(tried[:, None] / as_evidence(rows.table.weights).clip(1e-12)):
         system = kernel.clone()
         system.diagonal().add_(noises)
         factor = torch.linalg.cholesky_ex(system).L

@@ -48,5 +48,10 @@ class Target(Protocol):
         return None
 
     @property
+    def sign(self) -> int:
+        """Of a single output: 1 if it rises with what users take for more of the target, else -1."""
+        return 1
+
+    @property
     def n_outcomes(self) -> int:
         """How many strata there are, if a rare one may be given more weight; else 0."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -64,6 +65,13 @@ class Classes(Target):
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         return values
+
+    @property
+    def sign(self) -> int:
+        """The output marks the first label. More means the label that sorts last, as in scikit-learn."""
+        first, second = self.labels[:2]
+        alike = all(isinstance(label, Real) for label in (first, second))
+        return 1 if (first > second if alike else str(first) > str(second)) else -1
 
     @property
     def n_outcomes(self) -> int:

@@ -112,15 +112,22 @@ StepRule = Callable[[Gates, np.ndarray, float], None]
 
 
 def normalised_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
+    gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * _direction(gates, gradient)
+    gates.logits = gates.logits - rate * gates.momentum
+
+
+def cautious_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
+    """For batches that are a small part of the rows. A gradient that disagrees with the earlier ones is mostly their
+    noise, and would wear off the head start that all rows gave, so it moves the gates less."""
+    direction = _direction(gates, gradient)
+    agreement = direction @ gates.momentum / (np.linalg.norm(direction) * np.linalg.norm(gates.momentum) + 1e-12)
+    normalised_step(gates, gradient, rate * min(max(agreement / _FULL_AGREEMENT, _LEAST_TRUST), 1))
+
+
+def _direction(gates: Gates, gradient: np.ndarray) -> np.ndarray:
     widths = gates.widths
     gradient = gradient - widths @ gradient
-    spread = math.sqrt(widths @ gradient**2)
-    if spread > 0:
-        direction = np.clip(gradient / spread, -_CLAMP, _CLAMP)
-        # A gradient that disagrees with the earlier ones is mostly its batch's noise, so it moves the gates less.
-        agreement = direction @ gates.momentum / (np.linalg.norm(direction) * np.linalg.norm(gates.momentum) + 1e-12)
-        gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * direction
-        gates.logits = gates.logits - rate * min(max(agreement / _FULL_AGREEMENT, _LEAST_TRUST), 1) * gates.momentum
+    return (gradient / (math.sqrt(widths @ gradient**2) or 1.0)).clip(-_CLAMP, _CLAMP)
 
 
 def multiplicative_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:

@@ -83,7 +83,8 @@ def test_the_reference_is_kernel_ridge_regression_and_nearer_the_truth_than_the_
     cleaned = reference.cleaned_targets(found.rows, np.arange(20), found.signals)[:, 0]
     assert np.corrcoef(cleaned, truth)[0, 1] > np.corrcoef(found.rows.targets[:, 0], truth)[0, 1] + 0.2
 
-    monkeypatch.setattr(reference, "_NOISES", np.array([2.0]))
+    monkeypatch.setattr(reference, "_NOISES", [2.0])
+    monkeypatch.setattr(reference, "_NOISES_OF_QUANTITIES", [])
     rows = encoded_of(X, truth, weights)
     Z = rows.read(np.arange(20)).numpy() / np.sqrt(20)
     kernel, evidence = rbf_kernel(Z, gamma=0.25) + LINEAR * Z @ Z.T, weights * weights.sum() / (weights @ weights)

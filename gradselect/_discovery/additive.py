@@ -1,0 +1,252 @@
+"""An additive model of some columns, and how much every other column would add to it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy import stats
+
+from gradselect._discovery.features import Features, features_of
+from gradselect._discovery.study import Study
+from gradselect._ranking.adjustment import basis_of, shapes_of
+
+# The ranking's best gates take part, as far as their features fit in this many values.
+_MOST_VALUES = 200_000_000
+# Products are sought among so many of the best gates, if that takes no more than these multiplications.
+_PAIRED_GATES, _PAIR_BUDGET = 400, 1e9
+# From this many rows on, a column in the model brings all its curves; from that many, a spline as well. Whatever it
+# lacks, a correlated column could seem to add.
+_CURVED_ROWS, _SPLINE_ROWS = 400, 1500
+_LEADERS = 3
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column's line, or all its features, or its line times a partner's."""
+
+    gate: int
+    curved: bool = False
+    partner: int | None = None
+
+
+class AdditiveModel:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        alike: dict[tuple[int, bool], list[Features]] = {}
+        for features in features_of(study, study.order[: _MOST_VALUES // (3 * len(study))]):
+            alike.setdefault((features.values.shape[1], features.has_line), []).append(features)
+        self.blocks = [features for parts in alike.values() for features in _joined(parts)]
+        self.features = {
+            gate: (values, block.has_line)
+            for block in self.blocks
+            for gate, values in zip(block.gates.tolist(), block.values, strict=True)
+        }
+        self._bases: dict[Term, tuple[torch.Tensor, list[torch.Tensor]]] = {}
+
+    def line(self, gate: int) -> torch.Tensor:
+        return self.features[gate][0][0] * len(self.study) ** 0.5
+
+    def tested(self, term: Term) -> torch.Tensor:
+        if term.partner is not None:
+            return (self.line(term.gate) * self.line(term.partner))[None]
+        return self.features[term.gate][0][: None if term.curved else 1]
+
+    def basis(self, term: Term) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """What a term brings to the model, and the products of that with each block's features."""
+        if term not in self._bases:
+            study, vectors = self.study, self.tested(term)
+            if term.partner is None and self.features[term.gate][1]:
+                shapes = shapes_of(np.array([term.gate]), {}, len(study) * (len(study) >= _SPLINE_ROWS), study.rows)
+                raw = torch.from_numpy(basis_of(study.rows.table, study.rows, shapes)[0].T[1:]).float()
+                vectors = torch.cat([self.features[term.gate][0] if len(study) >= _CURVED_ROWS else vectors, raw])
+            vectors = study.orthonormal(study.without_covariates(vectors))
+            self._bases[term] = vectors, self.products(vectors)
+        return self._bases[term]
+
+    def products(self, vectors: torch.Tensor) -> list[torch.Tensor]:
+        """For each block, (gates, features, vectors)."""
+        weighted = (vectors * self.study.weights).T
+        return [block.values @ weighted for block in self.blocks]
+
+    def contest(self, terms: Sequence[Term], partner: int | None = None) -> "Contest":
+        return Contest(self, terms, partner)
+
+    @cached_property
+    def paired(self) -> tuple[np.ndarray, torch.Tensor]:
+        """The gates among which products are sought, and their lines."""
+        most = min(_PAIRED_GATES, max(int(math.sqrt(_PAIR_BUDGET / len(self.study))), 20))
+        gates = [gate for gate in self.study.order[: 2 * most].tolist() if self.features.get(gate, (0, False))[1]][
+            :most
+        ]
+        return np.array(gates), torch.stack([self.line(gate) for gate in gates]) if gates else torch.zeros(
+            0, len(self.study)
+        )
+
+    @cached_property
+    def pair_sizes(self) -> torch.Tensor:
+        squares = self.paired[1].square()
+        return (squares @ squares.T).clamp_(min=len(self.study) / 4)
+
+
+class Contest:
+    """All gates compete for one more place in a model: alone, or each times the same partner."""
+
+    def __init__(self, model: AdditiveModel, terms: Sequence[Term], partner: int | None) -> None:
+        self._model, self._partner, study = model, partner, model.study
+        parts = [model.basis(term) for term in terms]
+        vectors = torch.cat([study.covariates[:0], *(part[0] for part in parts)])
+        self._to_axes = study.whitening(vectors)
+        self._basis = torch.cat([study.covariates, self._to_axes @ vectors])
+        self._residuals, fitted = study.residuals(self._basis)
+        self._link = self._basis[:0]
+        if terms and len(fitted) <= 4:  # the target may be a curve of the sum of the terms, as a probability is
+            index = (fitted / (2 * fitted.std(dim=1, keepdim=True) + 1e-12)).clamp(-1.5, 1.5)
+            self._link = study.orthonormal(study.without(torch.cat([index**2, index**3]), self._basis))
+            self._basis = torch.cat([self._basis, self._link])
+            self._residuals, _ = study.residuals(self._basis)
+        self._parts, self._n_spare = parts, len(study) - len(self._basis)
+
+    @cached_property
+    def _scores(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each gate, its log Bayes factor, and whether that comes from its curves."""
+        model, study, n_outputs = self._model, self._model.study, len(self._residuals)
+        extra, found = (
+            torch.cat([self._residuals, self._link]),
+            [(np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros(0, bool))],
+        )
+        for number, block in enumerate(model.blocks):
+            if self._partner is None:
+                values, products = block.values, block.values @ (extra * study.weights).T
+                known = (
+                    torch.cat([products[..., :0], *(part[1][number] for part in self._parts)], dim=2) @ self._to_axes.T
+                )
+                links, known = products[..., :n_outputs], torch.cat([known, products[..., n_outputs:]], dim=2)
+                gram = torch.eye(values.shape[1]) - known @ known.mT
+            elif block.has_line:
+                values = block.values[:, :1] * model.line(self._partner)
+                links, known = (values @ (part * study.weights).T for part in (self._residuals, self._basis))
+                gram = (values.square() @ study.weights)[..., None] - known @ known.mT
+            else:
+                continue
+            inflation = self._design_effects(values)
+            whole = self._bayes_factor(links, gram, inflation)
+            line = self._bayes_factor(links[:, :1], gram[:, :1, :1], inflation) if block.has_line else whole - 1e-6
+            evidence = torch.logaddexp(line, whole).masked_fill(
+                torch.from_numpy(block.gates == self._partner), -torch.inf
+            )
+            found.append((block.gates, evidence.numpy(), (whole > line).numpy()))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))  # type: ignore[return-value]
+
+    @property
+    def gates(self) -> np.ndarray:
+        return self._scores[0]
+
+    @property
+    def evidence(self) -> np.ndarray:
+        return self._scores[1]
+
+    def best(self) -> Term:
+        return self._term(int(self.evidence.argmax()))
+
+    def leaders(self) -> list[Term]:
+        """The few best gates, and the best product."""
+        terms = [self._term(position) for position in np.argsort(-self.evidence, kind="stable")[:_LEADERS].tolist()]
+        gates, lines = self._model.paired
+        if len(gates) > 1 and len(self._residuals) <= 4:
+            weighted = self._residuals * self._model.study.weights
+            scores = sum(((lines * one) @ lines.T).square_() for one in weighted) / self._model.pair_sizes
+            first, second = sorted(gates[list(divmod(int(scores.triu(1).argmax()), len(gates)))].tolist())
+            terms += [Term(first, partner=second)] if first != second else []
+        return terms
+
+    def test(self, term: Term) -> tuple[float, str]:
+        """A cautious p-value, times the number of such terms for each gate; and the effect's direction."""
+        model, study, residuals = self._model, self._model.study, self._residuals
+        tested = model.tested(term)
+        new = study.without(tested, self._basis)
+        kept = new.square() @ study.weights > 1e-4 * (tested.square() @ study.weights)
+        axes, n_spare = study.orthonormal(new[kept]), min(self._n_spare, study.n_units - 1)
+        if not len(axes) or n_spare <= len(axes):
+            return 1.0, study.direction(None, False)
+        links = axes @ (residuals * study.weights).T
+        explained, n_terms = float(links.square().sum()) / len(residuals), links.numel()
+        ratio = explained / max(1 - explained, 1e-7) * (self._n_spare - len(axes)) * len(residuals)  # a squared z-score
+
+        # Along the direction that fits best: is the noise greater there, and do a few rows carry the link?
+        left, _, right = torch.linalg.svd(links, full_matrices=False)
+        feature, residual = left[:, 0] @ axes * study.weights.sqrt(), right[0] @ residuals * study.weights.sqrt()
+        parts = study.by_unit(feature * (residual - feature * (feature @ residual))).double()
+        usual = (1 - float(feature @ residual) ** 2) / len(study) + 1e-12
+        scatter = float(
+            parts.square().sum() - (0 if study.units is not None else parts.square().std() * len(parts) ** 0.5 / 2)
+        )
+        ratio /= max(scatter / usual, float(self._design_effects(feature[None, None] / study.weights.sqrt())), 1)
+        lumps = [
+            max(len(v) * float(v.pow(4).sum() / v.square().sum().clamp(min=1e-30) ** 2) - 3, 0)
+            for v in map(study.by_unit, (feature, residual))
+        ]
+        ratio = poisson_deviance(ratio, lumps[0] * lumps[1] / study.n_units)
+
+        pvalue = float(stats.f.sf(ratio / n_terms, n_terms, (n_spare - len(axes)) * len(residuals)))
+        has_line = term.partner is None and model.features[term.gate][1]
+        line = new[0] @ (residuals * study.weights).T if has_line else None
+        is_curved = (
+            line is not None and float(line.square().sum() / (new[0].square() @ study.weights + 1e-12)) < explained / 2
+        )
+        return min(pvalue * (3 if term.partner is None else 1.5 * len(study.order)), 1.0), study.direction(
+            line, is_curved
+        )
+
+    def _term(self, position: int) -> Term:
+        return Term(int(self.gates[position]), bool(self._scores[2][position]) and self._partner is None, self._partner)
+
+    def _design_effects(self, values: torch.Tensor) -> torch.Tensor:
+        """For each gate, how many times subjects that agree within themselves raise its scores' variance."""
+        study = self._model.study
+        if study.units is None:
+            return torch.ones(len(values))
+        roots = study.weights.sqrt()
+        n_pairs = float(study.by_unit(torch.ones(len(study))).square().sum()) - len(study)
+        shared = (
+            (float(study.by_unit(self._residuals * roots).square().sum()) / len(self._residuals) - 1)
+            * len(study)
+            / n_pairs
+        )
+        rooted = values * roots
+        together = study.by_unit(rooted).square().sum(dim=(1, 2)) / rooted.square().sum(dim=(1, 2)).clamp(min=1e-30)
+        return 1 + max(shared, 0) * (together - 1).clamp(min=0)
+
+    def _bayes_factor(self, links: torch.Tensor, gram: torch.Tensor, inflation: torch.Tensor) -> torch.Tensor:
+        """For normal noise of unknown size, and normal priors on the coefficients."""
+        n_features, n_outputs = links.shape[1:]
+        prior = max(len(self._model.study) / 10, 20) / (n_features * n_outputs)
+        factor = torch.linalg.cholesky_ex(
+            gram.double() + (1 / prior + 1e-4) * torch.eye(n_features, dtype=torch.float64)
+        ).L
+        explained = (
+            torch.linalg.solve_triangular(factor, links.double(), upper=False).square().sum(dim=(1, 2)) / n_outputs
+        )
+        fit = -self._n_spare * n_outputs / 2 * torch.log1p(-explained.clamp(max=1 - 1e-7)) / inflation
+        return fit - n_outputs * (factor.diagonal(dim1=1, dim2=2) * math.sqrt(prior)).log().sum(dim=1)
+
+
+def poisson_deviance(square: float, excess_kurtosis: float) -> float:
+    """What a squared z-score is worth if its sum has the tail of a Poisson count with that kurtosis."""
+    reach = math.sqrt(square * excess_kurtosis)
+    return square if reach < 1e-4 else 2 * ((1 + reach) * math.log1p(reach) - reach) / excess_kurtosis
+
+
+def _joined(parts: list[Features]) -> list[Features]:
+    """Many small blocks are slow to go through, and large ones too large to copy."""
+    if sum(part.values.numel() for part in parts) > 1 << 24:
+        return parts
+    return [
+        Features(
+            np.concatenate([part.gates for part in parts]),
+            torch.cat([part.values for part in parts]),
+            parts[0].has_line,
+        )
+    ]

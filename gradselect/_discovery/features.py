@@ -1,0 +1,102 @@
+"""What stands for a column in a test: a few orthonormal features that were made without a look at the target."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+
+from gradselect._discovery.study import Study
+from gradselect._encoding.levels import tally
+from gradselect._input.source import BLOCK_VALUES, spans
+from gradselect._models.curves import terms_of
+
+_N_CURVES = 3
+# A category's most frequent levels are its features: at most this many, and one for so many rows.
+_MOST_LEVELS, _ROWS_PER_LEVEL = 200, 8
+# A feature that adds less than this share of its size to the earlier ones is left out.
+_LEAST_NEW = 1e-3
+
+
+@dataclass(frozen=True)
+class Features:
+    """Of some gates that have equally many. They are uncorrelated with each other and with the covariates, under the
+    weights, and each times the roots of the weights has unit norm."""
+
+    gates: np.ndarray
+    values: torch.Tensor  # (gates, features, rows)
+    has_line: bool  # whether the first feature rises with the column's value
+
+    def take(self, positions: np.ndarray | slice) -> "Features":
+        return Features(self.gates[positions], self.values[positions], self.has_line)
+
+
+def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
+    """In blocks. A gate that the covariates explain, or that is constant, is in none."""
+    is_plain = (study.roles.n_columns(gates) == 1) & ~study.categorical[gates]
+    plain = np.sort(gates[is_plain])
+    for span in spans(len(plain), 4 * BLOCK_VALUES // len(study)):
+        values, present = _orthonormal(_curves(study, plain[span]), study)
+        sizes = present.sum(dim=1).numpy()
+        for size in np.unique(sizes[sizes > 0]).tolist():
+            some = torch.from_numpy(sizes == size)
+            yield Features(plain[span][sizes == size], values[present & some[:, None]].view(-1, size, len(study)), True)
+    for gate in gates[~is_plain].tolist():
+        columns = np.flatnonzero(study.roles.gates == gate)
+        parts = [_indicators(study, column) for column in columns[study.categorical[columns]].tolist()]
+        curves = _curves(study, columns[~study.categorical[columns]])
+        if curves.shape[0] * curves.shape[1] * _ROWS_PER_LEVEL > len(study):
+            curves = curves[:, :1]
+        block = study.without_covariates(torch.cat([*parts, curves.flatten(0, 1)]))
+        axes = study.orthonormal(block)[-max(len(study) // _ROWS_PER_LEVEL, 1) :]
+        if len(axes):
+            yield Features(np.array([gate]), axes[None], False)
+
+
+def _curves(study: Study, columns: np.ndarray) -> torch.Tensor:
+    """(columns, features, rows): curves of the normal scores, and a flag for gaps if any column has some."""
+    values = np.array(study.rows.table.read(columns).T, dtype=np.float64, order="C")
+    missing = np.isnan(values) | (values == study.rows.schema.expansion.sentinels[columns, None])
+    scores = torch.from_numpy(normal_scores(np.where(missing, np.nan, values) if missing.any() else values))
+    curves = terms_of(scores)[:_N_CURVES].transpose(0, 1)
+    return torch.cat([curves, torch.from_numpy(missing)[:, None]], dim=1) if missing.any() else curves.contiguous()
+
+
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """For (columns, rows): the normal quantile of each value's mean rank, and zero for a missing one."""
+    order, n_rows = values.argsort(axis=1), values.shape[1]
+    ordered, places = np.take_along_axis(values, order, axis=1), np.arange(n_rows, dtype=np.int32)
+    is_first, is_last = np.ones((2, *values.shape), dtype=bool)
+    is_first[:, 1:] = is_last[:, :-1] = ordered[:, 1:] != ordered[:, :-1]
+    firsts = np.maximum.accumulate(places * is_first, axis=1)
+    lasts = np.minimum.accumulate(np.where(is_last, places, n_rows)[:, ::-1], axis=1)[:, ::-1]
+    known = ~np.isnan(ordered)
+    if known.all():
+        quantiles = ndtri((np.arange(2 * n_rows) / 2 + 1) / (n_rows + 1)).astype(np.float32)[firsts + lasts]
+    else:
+        quantiles = ndtri(np.where(known, ((firsts + lasts) / 2 + 1) / (known.sum(axis=1, keepdims=True) + 1), 0.5))
+    scores = np.empty(values.shape, dtype=np.float32)
+    np.put_along_axis(scores, order, quantiles, axis=1)
+    return scores
+
+
+def _indicators(study: Study, column: int) -> torch.Tensor:
+    values = study.rows.table.read(np.array([column]))[:, 0]
+    levels, counts = tally(values)
+    levels = levels[counts > 1][: min(_MOST_LEVELS, max(len(study) // _ROWS_PER_LEVEL, 2))]
+    return torch.from_numpy(np.nan_to_num(values, nan=-1) == levels[:, None]).float()
+
+
+def _orthonormal(curves: torch.Tensor, study: Study) -> tuple[torch.Tensor, torch.Tensor]:
+    """Gram-Schmidt for all columns at once. Also a mask (columns, features) of those that add something."""
+    sizes = (curves - curves[..., :1]).square() @ study.weights
+    values, present = study.without_covariates(curves), torch.zeros(curves.shape[:2], dtype=torch.bool)
+    for position in range(values.shape[1]):
+        feature = values[:, position]
+        for earlier in values[:, :position].unbind(dim=1):
+            feature.addcmul_(earlier, ((earlier * feature) @ study.weights)[:, None], value=-1)
+        size = feature.square() @ study.weights
+        present[:, position] = (size > _LEAST_NEW**2 * sizes[:, position]) & (sizes[:, position] > 0)
+        feature *= (present[:, position] / size.clamp(min=1e-30).sqrt())[:, None]
+    return values, present

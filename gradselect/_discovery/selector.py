@@ -1,0 +1,254 @@
+"""The scikit-learn face of the tests of columns."""
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gradselect._discovery.necessary import MOST_TERMS, NOISE_SHARE, necessary
+from gradselect._discovery.relevant import relevant
+from gradselect._discovery.study import Finding, Study
+from gradselect._encoding.encode import encode
+from gradselect._estimator import saving
+from gradselect._estimator.fitting import Fitting
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._estimator.transform import kept_columns, output_choice
+from gradselect._input.intake import Intake
+from gradselect._inspection.summary import column_names
+from gradselect._storage import archive
+from gradselect._table.build import build_table
+from gradselect._targets.guess import needs_target
+from gradselect._utils.optional import require
+from gradselect._utils.peers import ALONE
+from gradselect.exceptions import GradSelectWarning, NoSignalWarning
+
+RELEVANT, NECESSARY = "relevant", "necessary"
+# With fewer subjects than this, a test can hardly come out significant, and its rate is little measured.
+_FEW_SUBJECTS = 20
+
+
+class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
+    """Keep the columns that are real, with at most a stated share of false ones among them on average.
+
+    Parameters
+    ----------
+    fdr : float, default=0.1
+        The false discovery rate.
+    find : {"relevant", "necessary"}, default="relevant"
+        "relevant" keeps every column that is related to the target, alone or through an interaction. "necessary" finds
+        what adds to all other columns: sets that the rows can't tell apart, of which it keeps the likeliest column.
+    selector : GradientFeatureSelector, optional
+        Its ranking proposes interactions, and its ``task``, ``class_weight`` and ``feature_groups`` hold here too. The
+        columns in its ``keep`` are covariates: they are kept, and every test is adjusted for them.
+    random_state : int, optional
+        Seeds the ranking and the shuffles. It replaces the selector's.
+
+    Attributes
+    ----------
+    discoveries_ : list of ndarray
+        Each discovery's columns, likeliest first; the strongest discovery comes first.
+    pvalues_, qvalues_ : ndarray
+        For each column. A q-value is the least rate at which it is discovered. Both are 1 for a column that wasn't
+        tested, and under "necessary" for one outside all discoveries.
+    support_, n_features_, n_features_in_, feature_names_in_, task_
+        As in ``GradientFeatureSelector``.
+    selector_ : GradientFeatureSelector
+        Fitted on the same rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from gradselect import GradientFeatureSelectorFDR
+    >>> X, y = make_friedman1(n_samples=500, n_features=50, noise=1, random_state=0)
+    >>> GradientFeatureSelectorFDR(0.01, random_state=0).fit(X, y).get_support(indices=True).tolist()
+    [0, 1, 2, 3, 4]
+    """
+
+    selector_: GradientFeatureSelector
+    _tests: dict[str, Any]  # plain data; its keys are part of the file format
+
+    def __init__(
+        self,
+        fdr: float = 0.1,
+        *,
+        find: str = RELEVANT,
+        selector: GradientFeatureSelector | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.fdr = fdr
+        self.find = find
+        self.selector = selector
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> "GradientFeatureSelectorFDR":
+        """Test every column. The arguments are those of ``GradientFeatureSelector.fit``.
+
+        With ``groups``, the subject is the unit of evidence. If this fails, an earlier fit stays as it was.
+        """
+        selector = self._new_selector()
+        fitting = Fitting(selector)
+        intake = fitting.take_in(X, y, sample_weight, groups)
+        if intake.chunks is not None:
+            message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
+            warnings.warn(message, GradSelectWarning, stacklevel=2)
+        intake = Intake(intake.rows, len(intake.rows))
+        fitting.fit(intake).apply_to(selector)
+
+        roles, categorical = fitting.roles(intake), intake.rows.header.categorical
+        table = build_table(intake, selector.task_, selector.class_weight, ALONE)
+        gates = np.setdiff1d(roles.gates, roles.kept)
+        order = gates[np.argsort(selector.ranking_[gates])]
+        study = Study(encode(table, categorical, torch.device("cpu"), ALONE), roles, categorical, order)
+        if study.units is not None and study.n_units < _FEW_SUBJECTS:
+            message = f"groups has only {study.n_units} subjects. Each counts once, so little can be shown with them."
+            warnings.warn(message, GradSelectWarning, stacklevel=2)
+        findings = []
+        if len(order):
+            findings = relevant(study, fitting.settings.seed) if self.find == RELEVANT else necessary(study, self.fdr)
+        return self._adopt(selector, _as_plain(findings, study, self.find), self.fdr)
+
+    def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
+        """Change the rate without fitting again, under ``find="relevant"``. The ``fdr`` parameter changes too."""
+        check_is_fitted(self)
+        _check_rate(level)
+        if self._tests["find"] != RELEVANT:
+            raise ValueError(
+                "Under find='necessary' the sets depend on the rate. Call set_params(fdr=...) and fit again."
+            )
+        self._adopt(self.selector_, self._tests, level).fdr = level
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns of ``X``, of which there may be none."""
+        check_is_fitted(self)
+        return kept_columns(self.selector_, X, output_choice(self), self.support_)
+
+    def summary(self) -> Any:
+        """A pandas frame of the discoveries, strongest first: the kept column's ``name``, all its ``columns``, the
+        ``p_value`` and ``q_value``, the ``direction``, and the ``partner`` if it acts with one."""
+        return require("pandas", "plot").DataFrame(describe(self), columns=list(_DESCRIBED))
+
+    def save(self, path: archive.PathLike) -> None:
+        """Write the fitted selector, without pickle, for ``gradselect.load``."""
+        check_is_fitted(self)
+        template = None if self.selector is None else saving.stored_arguments(self.selector)
+        own = {"arguments": saving.stored_arguments(self, but="selector"), "template": template, "tests": self._tests}
+        archive.write(
+            path,
+            saving.KIND,
+            saving.content_of(self.selector_) | {"fdr": own | {"level": self._level}, "output": saving.output_of(self)},
+        )
+
+    @classmethod
+    def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorFDR":
+        own = content["fdr"]
+        template = None if own["template"] is None else GradientFeatureSelector(**own["template"])
+        return cls(**own["arguments"], selector=template)._adopt(selector, own["tests"], own["level"], warn=False)
+
+    def _new_selector(self) -> GradientFeatureSelector:
+        _check_rate(self.fdr)
+        if not (isinstance(self.find, str) and self.find in (RELEVANT, NECESSARY)):
+            raise ValueError(f"find must be 'relevant' or 'necessary', but is {self.find!r}.")
+        if not isinstance(self.selector, GradientFeatureSelector | None):
+            raise ValueError(f"selector must be None or a GradientFeatureSelector, but is {self.selector!r}.")
+        selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
+        reasons = {
+            "private selector: its p-values would be exact statistics of the rows": selector.privacy is not None,
+            "distributed selector: the tests shuffle rows, so they need them all in one process": selector.distributed,
+            "selector without a target: there is nothing for a column to be related to": not needs_target(
+                selector.task
+            ),
+        }
+        for reason in (reason for reason, applies in reasons.items() if applies):
+            raise ValueError(f"GradientFeatureSelectorFDR can't take a {reason}.")
+        return selector if self.random_state is None else selector.set_params(random_state=self.random_state)
+
+    def _adopt(
+        self, selector: GradientFeatureSelector, tests: dict[str, Any], level: float, warn: bool = True
+    ) -> "GradientFeatureSelectorFDR":
+        n_found = int((tests["qvalues"] <= level).sum())
+        if warn and not n_found:
+            message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept"
+            warnings.warn(
+                message + " beside those in keep" * bool(selector._n_always_kept) + ".", NoSignalWarning, stacklevel=3
+            )
+        if warn and tests["find"] == NECESSARY and n_found >= MOST_TERMS:
+            warnings.warn(
+                f"The search stops at {MOST_TERMS} terms, so there may be more.", GradSelectWarning, stacklevel=3
+            )
+        sets = np.split(tests["columns"], tests["ends"])[:-1]
+        self.selector_, self._tests, self._level, self.discoveries_ = selector, tests, level, sets[:n_found]
+        self.pvalues_, self.qvalues_ = np.ones((2, selector.n_features_in_))
+        for columns, pvalue, qvalue in reversed(list(zip(sets, tests["pvalues"], tests["qvalues"], strict=True))):
+            self.pvalues_[columns], self.qvalues_[columns] = pvalue, qvalue
+        leads = [selector.ranking_[columns[0]] for columns in self.discoveries_]  # a feature group shares its rank
+        self.support_ = np.isin(selector.ranking_, leads) | (selector.ranking_ <= selector._n_always_kept)
+        self.n_features_, self.n_features_in_, self.task_ = (
+            int(self.support_.sum()),
+            selector.n_features_in_,
+            selector.task_,
+        )
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(selector, "feature_names_in_"):
+            self.feature_names_in_ = selector.feature_names_in_
+        return self
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        return GradientFeatureSelector().__sklearn_tags__()
+
+
+_DESCRIBED = ("name", "columns", "p_value", "q_value", "direction", "partner")
+
+
+def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
+    """Each discovery as plain values."""
+    check_is_fitted(fitted)
+    names, tests, found = column_names(fitted.selector_), fitted._tests, []
+    for number, columns in enumerate(fitted.discoveries_):
+        partner = names[tests["partners"][number]] if tests["partners"][number] >= 0 else None
+        figures = float(tests["pvalues"][number]), float(tests["qvalues"][number])
+        direction = tests["directions"][number] if partner is None else f"with {partner}"
+        found.append(
+            dict(
+                zip(_DESCRIBED, (names[columns[0]], names[columns].tolist(), *figures, direction, partner), strict=True)
+            )
+        )
+    return found
+
+
+def _check_rate(level: Any) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"fdr must be a number between 0 and 1, but is {level!r}.")
+
+
+def _as_plain(findings: list[Finding], study: Study, find: str) -> dict[str, Any]:
+    """Strongest first, in terms of columns, with Benjamini and Hochberg's q-values."""
+    findings = sorted(findings, key=lambda finding: finding.pvalue)
+    pvalues = np.array([finding.pvalue for finding in findings], dtype=np.float64)
+    n_tests = len(findings) if find == RELEVANT else len(study.order) / NOISE_SHARE
+    qvalues = np.minimum.accumulate((pvalues * n_tests / np.arange(1, len(pvalues) + 1))[::-1])[::-1].clip(max=1)
+    by_gate = np.argsort(study.roles.gates, kind="stable")
+    starts = np.searchsorted(study.roles.gates[by_gate], np.arange(len(by_gate) + 1))
+    sets = [
+        np.concatenate([by_gate[starts[gate] : starts[gate + 1]] for gate in finding.gates]) for finding in findings
+    ]
+    return {
+        "find": find,
+        "columns": np.concatenate([by_gate[:0], *sets]),
+        "ends": np.cumsum([len(columns) for columns in sets], dtype=np.intp),
+        "pvalues": pvalues,
+        "qvalues": qvalues,
+        "directions": [finding.direction for finding in findings],
+        "partners": np.array(
+            [-1 if finding.partner is None else finding.partner for finding in findings], dtype=np.intp
+        ),
+    }
