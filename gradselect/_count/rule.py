@@ -15,10 +15,10 @@ from gradselect._utils.peers import Peers
 _TRAINING_ROWS, TEST_ROWS = 256, 400
 # From this many rows on, curves fitted to all of them see effects that the kernel's few rows miss.
 MANY_ROWS = 2000
-# Keeping all columns, or this many of a narrower table's, costs as much as this error.
-_NARROW, _PRICE = 100, 0.06
+# Keeping all columns, or this many of a narrower table's, costs this share of what the best count explains.
+_NARROW, _PRICE = 100, 0.18
 # A count is e times less plausible than the best if it costs this many rows' error more.
-_PLAUSIBLE_ROWS = 3.0
+_PLAUSIBLE_ROWS = 4.0
 # A term gains the rows that it is fitted on something by chance, and costs new rows as much again (Akaike).
 _PER_CHANCE = 2.0
 # Held-out predictions beat noise if their link with the target is this many standard errors.
@@ -75,9 +75,10 @@ class ErrorCurve:
         return cls(tried, errors.clip(0), beats_noise)
 
     def best(self, n_rows: float, n_gates: int) -> int:
-        """The count with the least cost: its error, plus a price that grows with the root of the share that is kept.
+        """The count with the least cost: its error, plus a price for each column, which falls beyond ``MANY_ROWS``.
         Where others are within noise of that, their weighted mean, since the very lowest point is then luck."""
-        costs = self.errors + _PRICE * min(MANY_ROWS / n_rows, 1) * np.sqrt(self.counts / max(n_gates, _NARROW))
+        price = _PRICE * max(1 - self.errors.min(), 1e-6) / max(n_gates, _NARROW) * min(MANY_ROWS / n_rows, 1)
+        costs = self.errors + price * self.counts
         logs = np.log(self.counts)
         weights = np.exp(-n_rows * (costs / costs.min() - 1) / _PLAUSIBLE_ROWS) * (
             np.gradient(logs) if logs[1:].size else 1

@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 
 from gradselect._discovery.features import Features, features_of
-from gradselect._discovery.study import Study
+from gradselect._discovery.study import Basis, Study, whitening
 from gradselect._ranking.adjustment import basis_of, shapes_of
 
 # The ranking's best gates take part, as far as their features fit in this many values.
@@ -44,6 +44,8 @@ class AdditiveModel:
             for block in self.blocks
             for gate, values in zip(block.gates.tolist(), block.values, strict=True)
         }
+        self._grams: dict[tuple[Term, Term], torch.Tensor] = {}
+        self._contests: dict[tuple[frozenset[Term], int | None], Contest] = {}
         self._bases: dict[Term, tuple[torch.Tensor, list[torch.Tensor]]] = {}
 
     def line(self, gate: int) -> torch.Tensor:
@@ -62,17 +64,29 @@ class AdditiveModel:
                 shapes = shapes_of(np.array([term.gate]), {}, len(study) * (len(study) >= _SPLINE_ROWS), study.rows)
                 raw = torch.from_numpy(basis_of(study.rows.table, study.rows, shapes)[0].T[1:]).float()
                 vectors = torch.cat([self.features[term.gate][0] if len(study) >= _CURVED_ROWS else vectors, raw])
-            vectors = study.orthonormal(study.without_covariates(vectors))
+            vectors = study.orthonormal(study.covariates.without(vectors))
             self._bases[term] = vectors, self.products(vectors)
         return self._bases[term]
 
     def products(self, vectors: torch.Tensor) -> list[torch.Tensor]:
         """For each block, (gates, features, vectors)."""
-        weighted = (vectors * self.study.weights).T
-        return [block.values @ weighted for block in self.blocks]
+        return [_products(block, vectors * self.study.weights) for block in self.blocks]
+
+    def gram(self, terms: Sequence[Term]) -> torch.Tensor:
+        """The products of what these terms bring."""
+        for first, second in ((first, second) for first in terms for second in terms):
+            if (first, second) not in self._grams:
+                product = (self.basis(first)[0] * self.study.weights) @ self.basis(second)[0].T
+                self._grams[first, second], self._grams[second, first] = product, product.T
+        rows = [torch.cat([self._grams[first, second] for second in terms], dim=1) for first in terms]
+        return torch.cat(rows) if rows else torch.zeros(0, 0, dtype=torch.float32)
 
     def contest(self, terms: Sequence[Term], partner: int | None = None) -> "Contest":
-        return Contest(self, terms, partner)
+        key = frozenset(terms), partner
+        if key not in self._contests:
+            self._contests = dict([*self._contests.items()][-2 * len(terms) - 8 :])  # a search returns to recent ones
+            self._contests[key] = Contest(self, terms, partner)
+        return self._contests[key]
 
     @cached_property
     def paired(self) -> tuple[np.ndarray, torch.Tensor]:
@@ -97,15 +111,15 @@ class Contest:
     def __init__(self, model: AdditiveModel, terms: Sequence[Term], partner: int | None) -> None:
         self._model, self._partner, study = model, partner, model.study
         parts = [model.basis(term) for term in terms]
-        vectors = torch.cat([study.covariates[:0], *(part[0] for part in parts)])
-        self._to_axes = study.whitening(vectors)
-        self._basis = torch.cat([study.covariates, self._to_axes @ vectors])
+        self._to_axes, covariates = whitening(model.gram(terms)), study.covariates
+        blocks = [*covariates.blocks, *(part[0] for part in parts)]
+        self._basis = Basis(blocks, torch.block_diag(covariates.mixing, self._to_axes), study.weights)
         self._residuals, fitted = study.residuals(self._basis)
-        self._link = self._basis[:0]
+        self._link = self._residuals[:0]
         if terms and len(fitted) <= 4:  # the target may be a curve of the sum of the terms, as a probability is
             index = (fitted / (2 * fitted.std(dim=1, keepdim=True) + 1e-12)).clamp(-1.5, 1.5)
-            self._link = study.orthonormal(study.without(torch.cat([index**2, index**3]), self._basis))
-            self._basis = torch.cat([self._basis, self._link])
+            self._link = study.orthonormal(self._basis.without(torch.cat([index**2, index**3])))
+            self._basis = self._basis.extended(self._link)
             self._residuals, _ = study.residuals(self._basis)
         self._parts, self._n_spare = parts, len(study) - len(self._basis)
 
@@ -119,15 +133,15 @@ class Contest:
         )
         for number, block in enumerate(model.blocks):
             if self._partner is None:
-                values, products = block.values, block.values @ (extra * study.weights).T
+                values, products = block.values, _products(block, extra * study.weights)
                 known = (
                     torch.cat([products[..., :0], *(part[1][number] for part in self._parts)], dim=2) @ self._to_axes.T
                 )
                 links, known = products[..., :n_outputs], torch.cat([known, products[..., n_outputs:]], dim=2)
-                gram = torch.eye(values.shape[1]) - known @ known.mT
+                gram = torch.eye(values.shape[1], dtype=torch.float32) - known @ known.mT
             elif block.has_line:
                 values = block.values[:, :1] * model.line(self._partner)
-                links, known = (values @ (part * study.weights).T for part in (self._residuals, self._basis))
+                links, known = values @ (self._residuals * study.weights).T, self._basis.coordinates(values)
                 gram = (values.square() @ study.weights)[..., None] - known @ known.mT
             else:
                 continue
@@ -166,7 +180,7 @@ class Contest:
         """A cautious p-value, times the number of such terms for each gate; and the effect's direction."""
         model, study, residuals = self._model, self._model.study, self._residuals
         tested = model.tested(term)
-        new = study.without(tested, self._basis)
+        new = self._basis.without(tested)
         kept = new.square() @ study.weights > 1e-4 * (tested.square() @ study.weights)
         axes, n_spare = study.orthonormal(new[kept]), min(self._n_spare, study.n_units - 1)
         if not len(axes) or n_spare <= len(axes):
@@ -196,9 +210,7 @@ class Contest:
         is_curved = (
             line is not None and float(line.square().sum() / (new[0].square() @ study.weights + 1e-12)) < explained / 2
         )
-        return min(pvalue * (3 if term.partner is None else 1.5 * len(study.order)), 1.0), study.direction(
-            line, is_curved
-        )
+        return min(pvalue * (2 if term.partner is None else len(study.order)), 1.0), study.direction(line, is_curved)
 
     def _term(self, position: int) -> Term:
         return Term(int(self.gates[position]), bool(self._scores[2][position]) and self._partner is None, self._partner)
@@ -209,7 +221,7 @@ class Contest:
         if study.units is None:
             return torch.ones(len(values))
         roots = study.weights.sqrt()
-        n_pairs = float(study.by_unit(torch.ones(len(study))).square().sum()) - len(study)
+        n_pairs = float(study.by_unit(torch.ones_like(study.weights)).square().sum()) - len(study)
         shared = (
             (float(study.by_unit(self._residuals * roots).square().sum()) / len(self._residuals) - 1)
             * len(study)
@@ -237,6 +249,10 @@ def poisson_deviance(square: float, excess_kurtosis: float) -> float:
     """What a squared z-score is worth if its sum has the tail of a Poisson count with that kurtosis."""
     reach = math.sqrt(square * excess_kurtosis)
     return square if reach < 1e-4 else 2 * ((1 + reach) * math.log1p(reach) - reach) / excess_kurtosis
+
+
+def _products(block: Features, vectors: torch.Tensor) -> torch.Tensor:
+    return (vectors @ block.values.flatten(0, 1).T).T.reshape(*block.values.shape[:2], -1)
 
 
 def _joined(parts: list[Features]) -> list[Features]:

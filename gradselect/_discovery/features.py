@@ -11,6 +11,7 @@ from gradselect._discovery.study import Study
 from gradselect._encoding.levels import tally
 from gradselect._input.source import BLOCK_VALUES, spans
 from gradselect._models.curves import terms_of
+from gradselect._utils.scaling import working_dtype
 
 _N_CURVES = 3
 # A category's most frequent levels are its features: at most this many, and one for so many rows.
@@ -48,7 +49,7 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
         curves = _curves(study, columns[~study.categorical[columns]])
         if curves.shape[0] * curves.shape[1] * _ROWS_PER_LEVEL > len(study):
             curves = curves[:, :1]
-        block = study.without_covariates(torch.cat([*parts, curves.flatten(0, 1)]))
+        block = study.covariates.without(torch.cat([*parts, curves.flatten(0, 1)]))
         axes = study.orthonormal(block)[-max(len(study) // _ROWS_PER_LEVEL, 1) :]
         if len(axes):
             yield Features(np.array([gate]), axes[None], False)
@@ -56,8 +57,9 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
 
 def _curves(study: Study, columns: np.ndarray) -> torch.Tensor:
     """(columns, features, rows): curves of the normal scores, and a flag for gaps if any column has some."""
-    values = np.array(study.rows.table.read(columns).T, dtype=np.float64, order="C")
-    missing = np.isnan(values) | (values == study.rows.schema.expansion.sentinels[columns, None])
+    values = study.rows.table.read(columns)
+    values = np.array(values.T, dtype=working_dtype(values), order="C")
+    missing = np.isnan(values) | (values == study.rows.schema.expansion.sentinels[columns, None].astype(values.dtype))
     scores = torch.from_numpy(normal_scores(np.where(missing, np.nan, values) if missing.any() else values))
     curves = terms_of(scores)[:_N_CURVES].transpose(0, 1)
     return torch.cat([curves, torch.from_numpy(missing)[:, None]], dim=1) if missing.any() else curves.contiguous()
@@ -91,7 +93,7 @@ def _indicators(study: Study, column: int) -> torch.Tensor:
 def _orthonormal(curves: torch.Tensor, study: Study) -> tuple[torch.Tensor, torch.Tensor]:
     """Gram-Schmidt for all columns at once. Also a mask (columns, features) of those that add something."""
     sizes = (curves - curves[..., :1]).square() @ study.weights
-    values, present = study.without_covariates(curves), torch.zeros(curves.shape[:2], dtype=torch.bool)
+    values, present = study.covariates.without(curves), torch.zeros(curves.shape[:2], dtype=torch.bool)
     for position in range(values.shape[1]):
         feature = values[:, position]
         for earlier in values[:, :position].unbind(dim=1):

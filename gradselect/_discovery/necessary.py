@@ -12,7 +12,7 @@ from gradselect._discovery.additive import AdditiveModel, Contest, Term
 from gradselect._discovery.study import Finding, Study
 
 # Of the rate, this share goes to terms that are noise, and that to sets that miss their column.
-NOISE_SHARE, _MISS_SHARE = 0.5, 0.3
+NOISE_SHARE, _MISS_SHARE = 0.5, 0.5
 # Strong effects hide each other in few rows, so this many terms that aren't significant are tried before giving up.
 _LOOK_AHEAD = 3
 _MOST_ROUNDS, _UNITS_PER_TERM, MOST_TERMS = 4, 5, 100

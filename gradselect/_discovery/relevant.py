@@ -39,17 +39,17 @@ class _Probes:
     def of(cls, study: Study, partners: dict[int, tuple[torch.Tensor, torch.Tensor]]) -> "_Probes":
         """Each partner has its features, and the one of them that multiplies."""
         alone, _ = study.residuals(study.covariates)
-        probes, factors = [alone], [torch.ones(len(study))]
+        probes, factors = [alone], [torch.ones_like(study.weights)]
         if partners:
-            basis = study.orthonormal(torch.cat([study.covariates, *(values for values, _ in partners.values())]))
-            left, _ = study.residuals(basis)
+            known = study.covariates.without(torch.cat([values for values, _ in partners.values()]))
+            left, _ = study.residuals(study.covariates.extended(study.orthonormal(known)))
             left = torch.cat([left, 0 * alone])[: len(alone)]
             factors += [factors[0], *(factor for _, factor in partners.values())]
-            probes += [study.without_covariates(left * factor) for factor in factors[1:]]
+            probes += [study.covariates.without(left * factor) for factor in factors[1:]]
         scores = torch.stack(probes) * study.weights
         scores /= scores.norm(dim=2, keepdim=True).clamp(min=1e-30)
         squares = scores[0].square().mean(dim=0) / study.weights
-        by_covariates = (squares - study.without_covariates(squares)).clamp(min=0) * study.weights
+        by_covariates = (squares - study.covariates.without(squares)).clamp(min=0) * study.weights
         spreads = torch.stack(factors).square() * by_covariates
         return cls(scores, spreads / spreads.mean(dim=1, keepdim=True).clamp(min=1e-30), list(partners))
 
@@ -121,7 +121,7 @@ def _partners(study: Study) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
     for position, factor in enumerate(factors):
         others = factors[position + 1 :][owners[position + 1 :] != owners[position]]
         if len(others):
-            paired = excess(study.without_covariates(others * factor), n_tried**2 / 2)
+            paired = excess(study.covariates.without(others * factor), n_tried**2 / 2)
             places = position + 1 + torch.nonzero(owners[position + 1 :] != owners[position])[:, 0]
             proof[places], proof[position] = torch.maximum(proof[places], paired), max(proof[position], paired.max())
     proven = [gate for gate in gates if proof[owners == gate].max() > 0][: min(_MOST_PARTNERS, len(study) // 20)]
@@ -164,7 +164,9 @@ def _evidence(squares: torch.Tensor, n_outputs: int, has_line: bool) -> tuple[to
 
     whole, n_probes = factor(squares.sum(dim=1), squares.shape[1]), squares.shape[-1]
     line = factor(squares[:, 0], 1) if has_line else whole
-    priors = torch.tensor([1.0] if n_probes == 1 else [0.55, 0.15, *[0.3 / (n_probes - 2)] * (n_probes - 2)])
+    priors = torch.tensor(
+        [1.0] if n_probes == 1 else [0.55, 0.15, *[0.3 / (n_probes - 2)] * (n_probes - 2)], dtype=torch.float32
+    )
     return torch.logaddexp(line + math.log(0.7), whole + math.log(0.3)) + priors.log(), whole > line
 
 
@@ -191,7 +193,9 @@ def _observe(study: Study, features: Features, probes: _Probes) -> list[tuple[fl
 
 def _by_subject(study: Study, features: Features, probes: _Probes) -> Iterator[torch.Tensor]:
     """Blocks (gates, features, probes, outputs, subjects) of each subject's part in a z-score."""
-    between = study.by_unit(probes.scores).square().sum(dim=2) / study.by_unit(torch.ones(len(study))).square().sum()
+    between = (
+        study.by_unit(probes.scores).square().sum(dim=2) / study.by_unit(torch.ones_like(study.weights)).square().sum()
+    )
     for span in spans(len(features.gates), _CHUNK_VALUES // (features.values.shape[1] * probes.scores.numel())):
         values = features.values[span]
         parts = study.by_unit(values[:, :, None, None] * probes.scores)

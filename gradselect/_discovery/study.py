@@ -1,7 +1,8 @@
 """The rows that columns are tested on: their target, weights, subjects and covariates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -22,6 +23,44 @@ class Finding:
     pvalue: float
     direction: str
     partner: int | None = None  # the gate that it acts with
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Orthonormal under the weights. It is kept in pieces, since many models share them and each has all rows."""
+
+    blocks: Sequence[torch.Tensor]  # each (any, rows)
+    mixing: torch.Tensor  # (axes, all blocks' vectors)
+    weights: torch.Tensor
+
+    def __len__(self) -> int:
+        return len(self.mixing)
+
+    def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
+        weighted = vectors * self.weights
+        return torch.cat([weighted @ block.T for block in self.blocks], dim=-1) @ self.mixing.T
+
+    def combined(self, coordinates: torch.Tensor) -> torch.Tensor:
+        parts = (coordinates @ self.mixing).split([len(block) for block in self.blocks], dim=-1)
+        return reduce(torch.Tensor.add_, map(torch.matmul, parts, self.blocks))
+
+    def without(self, vectors: torch.Tensor) -> torch.Tensor:
+        """What weighted least squares leaves of them."""
+        return vectors - self.combined(self.coordinates(vectors))
+
+    def extended(self, axes: torch.Tensor) -> "Basis":
+        """By axes that are orthonormal to these already."""
+        return Basis(
+            [*self.blocks, axes], torch.block_diag(self.mixing, torch.eye(len(axes), dtype=axes.dtype)), self.weights
+        )
+
+
+def whitening(gram: torch.Tensor) -> torch.Tensor:
+    """What turns vectors with these products into an orthonormal basis, with the strongest direction last."""
+    norms = gram.diagonal().double().sqrt()
+    norms = torch.where(norms > 1e-4, norms, torch.inf)
+    sizes, axes = torch.linalg.eigh(gram / norms / norms[:, None])
+    return ((axes[:, sizes > 1e-5] / sizes[sizes > 1e-5].sqrt()).T / norms).to(gram.dtype)
 
 
 @dataclass(frozen=True)
@@ -59,46 +98,38 @@ class Study:
         return vectors.new_zeros(*vectors.shape[:-1], self.n_units).index_add_(-1, self.units, vectors)
 
     @cached_property
-    def covariates(self) -> torch.Tensor:
-        """An orthonormal basis of the constant and the kept columns' effects."""
+    def covariates(self) -> Basis:
+        """Of the constant and the kept columns' effects."""
         columns = np.flatnonzero(np.isin(self.roles.gates, self.roles.kept))
         shapes = choose_shapes(self.rows, self.rows.table, columns, columns, ALONE)
-        return self.orthonormal(torch.from_numpy(basis_of(self.rows.table, self.rows, shapes)[0].T))
-
-    def without_covariates(self, vectors: torch.Tensor) -> torch.Tensor:
-        return self.without(vectors, self.covariates)
-
-    def without(self, vectors: torch.Tensor, basis: torch.Tensor) -> torch.Tensor:
-        """What weighted least squares on an orthonormal basis leaves."""
-        return vectors - (vectors @ (basis * self.weights).T) @ basis
-
-    def whitening(self, vectors: torch.Tensor) -> torch.Tensor:
-        """What turns them into an orthonormal basis under the weights, with the strongest direction last."""
-        gram = (vectors.double() * self.weights) @ vectors.double().T
-        norms = gram.diagonal().sqrt()
-        norms = torch.where(norms > 1e-4, norms, torch.inf)
-        sizes, axes = torch.linalg.eigh(gram / norms / norms[:, None])
-        return ((axes[:, sizes > 1e-5] / sizes[sizes > 1e-5].sqrt()).T / norms).to(vectors.dtype)
+        axes = self.orthonormal(torch.from_numpy(basis_of(self.rows.table, self.rows, shapes)[0].T))
+        return Basis([axes], torch.eye(len(axes), dtype=torch.float32), self.weights)
 
     def orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:
-        return (self.whitening(vectors) @ vectors).float()
+        """A basis of them under the weights, with the strongest direction last."""
+        vectors = vectors.double()
+        return (whitening((vectors * self.weights) @ vectors.T) @ vectors).float()
 
-    def residuals(self, basis: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """What an orthonormal basis, with the covariates in it, leaves of the target; and what it fits.
+    def residuals(self, basis: Basis) -> tuple[torch.Tensor, torch.Tensor]:
+        """What a basis, with the covariates in it, leaves of the target; and what it fits.
 
         The residuals are orthonormal too. Times the weights they are the scores, which for survival are a Cox model's
         martingale residuals.
         """
         table = self.rows.table
         targets = torch.from_numpy(self.rows.targets.T)
-        left = self.without(targets, basis)
+        left = basis.without(targets)
         fitted = targets - left
-        refined = table.kind.given(table.target, table.weights, lambda: (basis.T * len(self) ** 0.5).numpy())
+
+        def axes() -> torch.Tensor:
+            return basis.combined(torch.eye(len(basis), dtype=torch.float32))
+
+        refined = table.kind.given(table.target, table.weights, lambda: axes().T.numpy() * len(self) ** 0.5)
         if refined is not None:
             response, weights = torch.from_numpy(refined[0][:, :1].T).float(), torch.from_numpy(refined[1]).float()
-            weighted = basis * weights
-            fitted = torch.linalg.solve(weighted @ basis.T, weighted @ response.T).T @ basis
-            left = self.without((response - fitted) * weights / weights.mean() / self.weights, basis)
+            weighted = (matrix := axes()) * weights
+            fitted = torch.linalg.solve(weighted @ matrix.T, weighted @ response.T).T @ matrix
+            left = basis.without((response - fitted) * weights / weights.mean() / self.weights)
         if float((left.square() @ self.weights).sum()) < 1e-8 * len(self):  # rounding error
             return 0 * left[:1], fitted
         return left / (left.square() @ self.weights).sqrt() if len(left) == 1 else self.orthonormal(left), fitted

@@ -32,8 +32,9 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     ----------
     n_features : int, float or "auto", default="auto"
         How many columns to keep: a count, a share in (0, 1], or "auto". That ranks again in each fold, and takes the
-        count with the least cost: its held-out error (``count_curve_``) plus 0.06 times the root of the share of the
-        columns kept. Counts within noise of the least are averaged. If nothing beats noise it keeps one, and warns.
+        count with the least cost: its held-out error (``count_curve_``) plus a price for each column, such that all
+        of them cost 18% of what can be explained (less, beyond 2,000 rows). Counts within noise of the least cost are
+        averaged. If nothing beats noise it keeps one column, and warns.
     task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
         "auto" tells from the target, and warns when that leaves it in doubt. "survival" takes right-censored times.
         "unsupervised" needs no target, and picks the columns that best reproduce the rest.
