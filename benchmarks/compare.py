@@ -69,14 +69,23 @@ def fit_lightgbm(X: np.ndarray, y: np.ndarray, classes: bool) -> None:
         )
 
 
+def sizes_of(table: Table) -> list[int]:
+    """The two largest counts that leave a real choice."""
+    return [size for size in (5, 10, 50) if size <= table.X.shape[1] / 2][-2:] or [1]
+
+
+def splits_of(table: Table) -> Iterator[list[np.ndarray]]:
+    """Small tables are noisy and cheap, so they are split more often."""
+    strata = table.y if table.task == "classification" else None
+    for seed in range(5 if len(table.X) < SMALL_ROWS else 2):
+        yield train_test_split(table.X, table.y, test_size=0.3, stratify=strata, random_state=seed)
+
+
 def trials(table: Table, names: list[str]) -> Iterator[tuple[str, float, float, float]]:
     """For each split: who, points, CPU seconds and columns."""
     classes = table.task == "classification"
-    sizes = [size for size in (5, 10, 50) if size <= table.X.shape[1] / 2][-2:] or [1]
-    for seed in range(5 if len(table.X) < SMALL_ROWS else 2):
-        split = train_test_split(
-            table.X, table.y, test_size=0.3, stratify=table.y if classes else None, random_state=seed
-        )
+    sizes = sizes_of(table)
+    for seed, split in enumerate(splits_of(table)):
         X, y = split[0], split[2]
         for name in names:
             order, seconds = timed(SELECTORS[name], X, y, classes, sizes[-1], seed)

@@ -12,13 +12,13 @@ from gradselect._encoding.encoded import EncodedTable
 from gradselect._utils.peers import Peers
 
 # The kernel is fitted on at most this many rows of a fold, and tested on that many.
-_TRAINING_ROWS, TEST_ROWS = 256, 400
+_TRAINING_ROWS, _TEST_ROWS = 256, 400
 # From this many rows on, curves fitted to all of them see effects that the kernel's few rows miss.
 MANY_ROWS = 2000
 # Keeping all columns, or this many of a narrower table's, costs this share of what the best count explains.
 _NARROW, _PRICE = 100, 0.18
 # A count is e times less plausible than the best if it costs this many rows' error more.
-_PLAUSIBLE_ROWS = 4.0
+_PLAUSIBLE_ROWS = 3.0
 # A term gains the rows that it is fitted on something by chance, and costs new rows as much again (Akaike).
 _PER_CHANCE = 2.0
 # Held-out predictions beat noise if their link with the target is this many standard errors.
@@ -44,7 +44,7 @@ class FoldTest:
         curves: bool,
     ) -> "FoldTest":
         """Each process fits and tests the kernel on its own rows."""
-        kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, TEST_ROWS, seed))
+        kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, _TEST_ROWS, seed))
         return cls(peers.sum(kernel), curve_gains(order, test, peers) if curves else np.zeros((2, 0)))
 
 

@@ -216,20 +216,23 @@ class Contest:
         return Term(int(self.gates[position]), bool(self._scores[2][position]) and self._partner is None, self._partner)
 
     def _design_effects(self, values: torch.Tensor) -> torch.Tensor:
-        """For each gate, how many times subjects that agree within themselves raise its scores' variance."""
-        study = self._model.study
-        if study.units is None:
-            return torch.ones(len(values))
-        roots = study.weights.sqrt()
-        n_pairs = float(study.by_unit(torch.ones_like(study.weights)).square().sum()) - len(study)
-        shared = (
-            (float(study.by_unit(self._residuals * roots).square().sum()) / len(self._residuals) - 1)
-            * len(study)
-            / n_pairs
-        )
-        rooted = values * roots
-        together = study.by_unit(rooted).square().sum(dim=(1, 2)) / rooted.square().sum(dim=(1, 2)).clamp(min=1e-30)
-        return 1 + max(shared, 0) * (together - 1).clamp(min=0)
+        """For each gate, how many times its scores' variance is raised by uneven weights, and by subjects whose rows
+        agree."""
+        study, effects = self._model.study, torch.ones(len(values), dtype=torch.float32)
+        extra, roots = study.weights - 1, study.weights.sqrt()
+        if study.units is None and not extra.any():
+            return effects
+        rooted, residuals = values * roots, self._residuals * roots
+        squares = rooted.square().sum(dim=1)
+        sizes = squares.sum(dim=1).clamp(min=1e-30)
+        if extra.any():  # 1 if the weights have nothing to do with the noise, and 0 if they are its inverse
+            slope = float(residuals.square().mean(dim=0) @ extra * len(study) / (extra @ extra))
+            effects += min(max(slope, 0), 1) * (squares @ extra / sizes).clamp(min=0)
+        if study.units is not None:
+            n_pairs = float(study.by_unit(roots**0).square().sum()) - len(study)
+            shared = (float(study.by_unit(residuals).square().sum()) / len(residuals) - 1) * len(study) / n_pairs
+            effects += max(shared, 0) * (study.by_unit(rooted).square().sum(dim=(1, 2)) / sizes - 1).clamp(min=0)
+        return effects
 
     def _bayes_factor(self, links: torch.Tensor, gram: torch.Tensor, inflation: torch.Tensor) -> torch.Tensor:
         """For normal noise of unknown size, and normal priors on the coefficients."""

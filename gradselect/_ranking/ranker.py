@@ -7,7 +7,7 @@ import numpy as np
 from gradselect._batching.folds import deal
 from gradselect._batching.samplers import draw, rare_outcome_factors, strata_tally
 from gradselect._count.kernel import Order
-from gradselect._count.rule import TEST_ROWS, ErrorCurve, FoldTest, counts_to_try
+from gradselect._count.rule import ErrorCurve, FoldTest, counts_to_try
 from gradselect._encoding.encode import encode
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._encoding.layout import Roles, lay_out
@@ -34,7 +34,8 @@ _MOST_SUBJECT_SHARE = 0.1
 # Unless they are to screen the inputs, the signals need no more rows than this.
 _SIGNAL_ROWS = 30_000
 _LEADING_INPUTS = 16
-_HELD_OUT_ROWS, _MOST_PROVEN = 2000, 256
+# In a tall table, the fewest gates whose error on this many held-out rows is within that share of the least are proven.
+_HELD_OUT_ROWS, _PROOF_TOLERANCE, _MOST_PROVEN = 2000, 0.03, 256
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,8 @@ class Ranker:
             return first
         counts = counts_to_try(1, min(first.n_candidates - n_proven, _MOST_PROVEN))
         curve = ErrorCurve.of([self.test(first, prepared, train, test, counts, curves=False)], counts)
-        n_proven += curve.best(TEST_ROWS, 1) if curve.beats_noise else 0
+        if curve.beats_noise:
+            n_proven += int(curve.counts[np.argmax(curve.errors <= curve.errors.min() * (1 + _PROOF_TOLERANCE))])
         return rank_faint_effects(
             first, n_proven, prepared.natural, prepared.adjustment, self.settings, self.trainer, stage
         )
