@@ -23,13 +23,14 @@ setup(
     license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["gradselect", "gradselect.*"]),
-    package_data={"gradselect": ["py.typed"]},
+    package_data={"gradselect": ["py.typed", "_cli/report.html"]},
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").splitlines(),
     entry_points={"console_scripts": ["gradselect = gradselect._cli.main:main"]},
     extras_require={
         **EXTRAS,
         "test": [
             *(package for extra in EXTRAS.values() for package in extra),
+            "lightgbm",
             "polars>=1.20",
             "pytest>=8",
             "pytest-xdist",

@@ -1,6 +1,6 @@
 """The warnings and errors that gradselect raises, beside ``ValueError`` and ``TypeError`` for bad input."""
 
-__all__ = ["GradSelectWarning", "NoSignalWarning", "PeerError", "WorkerError"]
+__all__ = ["GradSelectWarning", "LeakWarning", "NoSignalWarning", "PeerError", "TimeOrderWarning", "WorkerError"]
 
 
 class GradSelectWarning(UserWarning):
@@ -8,7 +8,15 @@ class GradSelectWarning(UserWarning):
 
 
 class NoSignalWarning(GradSelectWarning):
-    """No set of columns predicted held-out rows better than chance."""
+    """No set of columns predicted held-out rows better than chance, or no column was a discovery."""
+
+
+class LeakWarning(GradSelectWarning):
+    """One column predicts the target almost perfectly, so it may hold it."""
+
+
+class TimeOrderWarning(GradSelectWarning):
+    """The rows look ordered in time, but came without ``timestamps``."""
 
 
 class WorkerError(RuntimeError):

@@ -11,10 +11,10 @@ from gradselect._inspection.summary import column_names
 from gradselect._utils.optional import require
 from gradselect._utils.text import shortened
 
-__all__ = ["count_curve", "gates", "ranking", "stability"]
+__all__ = ["count_curve", "discoveries", "gates", "ranking", "stability"]
 
 _KEPT, _DROPPED = "#1f6fb2", "#b5bcc4"
-_NAME_LETTERS = 32
+_NAME_LETTERS, _LEAST_Q = 32, 1e-12
 _AS_TEXT = {"parse_math": False, "usetex": False}  # or a name with two dollar signs would become a formula
 
 
@@ -28,6 +28,29 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
         ax.set(xscale="log", xlim=(visible.min() / 2, visible.max() * 1.2))
     ax.set_xlabel("Score")
     ax.set_title(f"Best {len(best):,} of {selector.n_features_in_:,} columns; {selector.n_features_:,} kept (blue)")
+    return ax
+
+
+def discoveries(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
+    """The smallest q-values of a ``GradientFeatureSelectorFDR``, against its rate. Discoveries are in colour."""
+    check_is_fitted(selector)
+    if not hasattr(selector, "qvalues_"):
+        raise ValueError("There are q-values only in a GradientFeatureSelectorFDR.")
+    sets, qvalues = (
+        np.split(selector._tests["columns"], selector._tests["ends"])[:-1][:top],
+        selector._tests["qvalues"][:top],
+    )
+    names = column_names(selector.selector_)
+    labels = [
+        shortened(names[columns[0]], _NAME_LETTERS - 6) + f" +{len(columns) - 1}" * (len(columns) > 1)
+        for columns in sets
+    ]
+    ax = _bars(ax, labels, -np.log10(qvalues.clip(_LEAST_Q)), np.arange(len(sets)) < len(selector.discoveries_))
+    ax.axvline(-np.log10(selector._level), color="black", linestyle="--", linewidth=1)
+    powers = np.arange(0, max(ax.get_xlim()[1], 2), 1 + int(ax.get_xlim()[1] // 7))
+    ax.set_xticks(powers, [f"{10.0**-power:.0g}" for power in powers])
+    ax.set_xlabel("q-value (a longer bar is surer; +n counts the stand-ins)")
+    ax.set_title(f"{len(selector.discoveries_):,} found (blue) at a false discovery rate of {selector._level:g}")
     return ax
 
 
@@ -96,5 +119,5 @@ def _bars(ax: Any, names: Sequence[str] | np.ndarray, values: np.ndarray, strong
     ax, places = _axes(ax, 1.3 + 0.2 * len(names)), np.arange(len(names))
     ax.barh(places, values, color=np.where(strong, _KEPT, _DROPPED))
     ax.set_yticks(places, [shortened(name, _NAME_LETTERS) for name in names], fontsize=9, **_AS_TEXT)
-    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     return ax

@@ -51,6 +51,13 @@ def censored(rng, n_rows=400):
     )
 
 
+def drifting(rng, n_rows=600):
+    """Days in order: three true columns and 27 random walks, and a target that also drifts."""
+    X = rng.normal(size=(n_rows, 30))
+    X[:, 3:] = X[:, 3:].cumsum(axis=0)
+    return X, X[:, :3].sum(axis=1) + rng.normal(size=n_rows).cumsum() + rng.normal(size=n_rows)
+
+
 def blocks(rng, n_rows=300):
     """30 columns, of which every fourth belongs to one correlated block."""
     return rng.normal(size=(n_rows, 4))[:, np.arange(30) % 4] + 0.4 * rng.normal(size=(n_rows, 30))

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -27,3 +28,11 @@ def test_plots_draw_the_fit_on_the_given_axes_with_names_as_text(planted):
     assert [bar.get_width() for bar in frequencies.patches] == [1, 1, 1]
     with pytest.raises(ValueError, match="n_features='auto'"):
         plot.count_curve(fit(*planted))
+
+
+def test_discoveries_are_drawn_against_the_rate(planted):
+    tested = gradselect.GradientFeatureSelectorFDR(0.001, random_state=0).fit(*planted)
+    ax = plot.discoveries(tested, top=6, ax=Figure().subplots())
+    widths = [bar.get_width() for bar in ax.patches]
+    np.testing.assert_allclose(widths, -np.log10(np.sort(tested.qvalues_)[:6].clip(1e-12)))
+    assert sum(width >= ax.lines[0].get_xdata()[0] for width in widths) == len(tested.discoveries_) == 4

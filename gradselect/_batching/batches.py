@@ -21,10 +21,14 @@ class Batch:
     targets: np.ndarray  # (rows, outputs)
     weights: np.ndarray  # (rows,)
     subjects: np.ndarray | None = None
+    times: np.ndarray | None = None
 
     @classmethod
     def of(cls, rows: EncodedTable, inputs: np.ndarray) -> "Batch":
-        return cls(inputs, rows.read(inputs), rows.targets, rows.table.weights.astype(np.float32), rows.table.subjects)
+        table = rows.table
+        return cls(
+            inputs, rows.read(inputs), rows.targets, table.weights.astype(np.float32), table.subjects, table.times
+        )
 
     def narrowed(self, live_inputs: np.ndarray) -> "Batch":
         """Without the inputs that were dropped since a worker made the batch."""
@@ -60,9 +64,9 @@ class BatchMaker:
         if self.rows.held is None:
             return Batch.of(self.rows.take(positions, weights), inputs)
         table = self.rows.table  # at every step, so it builds no table of its own
-        values, subjects = self.rows.held.select(table.rows[positions], inputs), table.subjects
-        subjects = None if subjects is None else subjects[positions]
-        return Batch(inputs, values, self.rows.targets[positions], weights.astype(np.float32), subjects)
+        values = self.rows.held.select(table.rows[positions], inputs)
+        subjects, times = (None if part is None else part[positions] for part in (table.subjects, table.times))
+        return Batch(inputs, values, self.rows.targets[positions], weights.astype(np.float32), subjects, times)
 
     def for_workers(self) -> "BatchMaker":
         """They read the source themselves, on the CPU, and send arrays."""

@@ -11,11 +11,15 @@ from gradselect._table.table import Table
 from gradselect._utils.peers import Peers
 
 Fold = tuple[np.ndarray, np.ndarray]
+# In time order, the first fold trains on this share of the rows.
+_FIRST_TRAINING = 0.4
 
 
 def make_folds(table: Table, cv: Any, seed: int, rows: Rows, peers: Peers) -> list[Fold]:
     """Training and test positions in ``table``. A splitter sees ``rows``, with their copies and rows of no weight."""
-    if isinstance(cv, Integral):
+    if isinstance(cv, Integral) and table.times is not None:
+        folds = forward_folds(table.times, int(cv), peers)
+    elif isinstance(cv, Integral):
         folds = deal(table, int(cv), seed)
     else:
         everything = np.arange(table.source.shape[0])
@@ -32,7 +36,7 @@ def make_folds(table: Table, cv: Any, seed: int, rows: Rows, peers: Peers) -> li
     if not folds:
         raise ValueError(
             "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
-            "Check cv, and that groups has at least two values; or give n_features a count."
+            "Check cv, and that groups has at least two values, as must timestamps; or give n_features a count."
         )
     return folds
 
@@ -46,3 +50,19 @@ def deal(table: Table, n_folds: int, seed: int, most: int | None = None) -> list
     fold_of_row = (np.argsort(order) % n_folds)[units]
     tested = [fold_of_row == fold for fold in range(most or n_folds)]
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]
+
+
+def forward_folds(times: np.ndarray, n_folds: int, peers: Peers) -> list[Fold]:
+    """Each tests on a stretch of the later rows, and trains on all before it. Rows of one time stay together."""
+    blocks = time_blocks(times, np.linspace(_FIRST_TRAINING, 1, n_folds + 1)[:-1], peers)
+    return [(np.flatnonzero(blocks <= fold), np.flatnonzero(blocks == fold + 1)) for fold in range(n_folds)]
+
+
+def time_blocks(times: np.ndarray, shares: np.ndarray, peers: Peers) -> np.ndarray:
+    """Each row's block, with cuts after these shares of all processes' rows."""
+    offers = [offer for offer in peers.gather(np.sort(times)[:: len(times) // 1000 + 1]) if len(offer)]
+    strides = [size / len(offer) for size, offer in zip(filter(None, peers.gather(len(times))), offers, strict=True)]
+    marks, weights = np.concatenate(offers), np.repeat(strides, list(map(len, offers)))
+    order = np.argsort(marks, kind="stable")
+    cuts = marks[order][np.searchsorted(np.cumsum(weights[order]), shares * weights.sum() - 1e-9)]
+    return np.searchsorted(cuts, times, side="left")

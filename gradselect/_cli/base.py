@@ -35,19 +35,22 @@ class InputFile(Stream):
             raise ValueError(
                 f"Name the column to predict with --target, or pass --task unsupervised. The file has {some_of(names)}."
             )
-        flags = [flag for flag in ("target", "event", "groups") if vars(options)[flag] is not None]
-        self._roles = {flag: self.find(vars(options)[flag], f"--{flag}") for flag in flags}
+        flags = [
+            flag for flag in ("target", "event", "groups", "weights", "timestamps") if vars(options)[flag] is not None
+        ]
+        self.roles = {flag: self.find(vars(options)[flag], f"--{flag}") for flag in flags}
         for first, second in combinations(flags, 2):
-            if self._roles[first] == self._roles[second]:
+            if self.roles[first] == self.roles[second]:
                 raise ValueError(f"--{second} and --{first} name the same column.")
-        self.target, self.groups = self._roles.get("target"), self._roles.get("groups")
-        self.targets = [self._roles[flag] for flag in ("target", "event") if flag in self._roles]
-        self.extras = [*filter(None, [self.groups]), *self.targets]  # the columns that go with the kept ones
+        self.target, self.groups = self.roles.get("target"), self.roles.get("groups")
+        self.targets = [self.roles[flag] for flag in ("target", "event") if flag in self.roles]
+        self.extras = [self.roles[flag] for flag in ("groups", "weights", "timestamps") if flag in self.roles]
+        self.extras += self.targets  # all these go with the kept columns
         self.aim = f"predict {self.target}" if needs_target(options.task) else "reproduce the rest"
         left_out = {*self.extras, *self.find_all(options.ignore, "--ignore")}
         self.keep = self.find_all(options.keep, "--keep")
         if clashes := [name for name in self.keep if name in left_out]:
-            raise ValueError(f"--keep names {clashes[0]!r}, which is the target, the event, the groups, or ignored.")
+            raise ValueError(f"--keep names {clashes[0]!r}, which is ignored or has another role.")
         self.candidates = [name for name in names if name not in left_out]
         if not self.candidates:
             raise ValueError("No column is left to choose from.")

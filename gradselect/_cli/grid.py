@@ -75,7 +75,7 @@ class GridFile(InputFile):
         self.delimiter = ";" if delimiter == ";" else ","
         self._places = {name: place for place, name in enumerate(heading.cells) if name}
         gaps, as_text = frozenset(word.strip().lower() for word in options.na), {*self.find_all(options.text, "--text")}
-        used = [*self.candidates, *self.targets, *filter(None, [self.groups])]
+        used = [*self.candidates, *self.extras]
         self._columns = {
             name: Column(name, gaps, TEXT if name in as_text or name == self.groups else None) for name in used
         }
@@ -160,14 +160,27 @@ class GridFile(InputFile):
         for lines, cells in self._with_target(list(self._columns)):
             parsed = [column.values(texts) for column, texts in zip(columns, cells, strict=True)]
             values = [level_codes(part.tolist()) if part.dtype == object else part for part in parsed[:width]]
-            groups = None if self.groups is None else parsed[-1]
-            if groups is not None and None in (subjects := groups.tolist()):
-                raise ValueError(f"--groups column {self.groups!r} has no value in line {lines[subjects.index(None)]}.")
-            numbers = np.arange(start, start := start + len(lines))
-            target = (
-                side_by_side(parsed[width : width + len(self.targets)]) if self.targets else np.zeros((len(lines), 0))
+            named, numbers = (
+                dict(zip(self._columns, parsed, strict=True)),
+                np.arange(start, start := start + len(lines)),
             )
-            yield Rows(header, np.column_stack(values), target, np.ones(len(lines)), groups, numbers)
+            groups, weights, times = (self._role(flag, named, lines) for flag in ("groups", "weights", "timestamps"))
+            target = side_by_side([named[name] for name in self.targets]) if self.targets else np.zeros((len(lines), 0))
+            weights = np.ones(len(lines)) if weights is None else weights
+            yield Rows(header, np.column_stack(values), target, weights, groups, numbers, times)
+
+    def _role(self, flag: str, named: Mapping[str, np.ndarray], lines: Sequence[int]) -> np.ndarray | None:
+        if flag not in self.roles:
+            return None
+        name, values = self.roles[flag], named[self.roles[flag]]
+        kinds = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}[flag]
+        if self._columns[name].kind not in kinds:
+            raise ValueError(f"--{flag} column {name!r} must hold {'s or '.join(kinds)}s.")
+        for row, value in enumerate(values.tolist()):
+            if value is None or value != value or (flag == "weights" and value < 0):
+                fault = "is negative" if isinstance(value, float) and value < 0 else "has no value"
+                raise ValueError(f"--{flag} column {name!r} {fault} in line {lines[row]}.")
+        return values
 
     def identity(self) -> Any:
         return file_identity([self._path])

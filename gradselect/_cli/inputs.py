@@ -69,7 +69,8 @@ class ParquetInput(InputFile):
         self._files = ParquetFiles(options.file)
         super().__init__(self._files.names, options)
         self._as_text = self.find_all(options.text, "--text")
-        self._stream = ParquetStream(self._files, self.targets or None, None, self.groups, self._prepared)
+        weights, times = self.roles.get("weights"), self.roles.get("timestamps")
+        self._stream = ParquetStream(self._files, self.targets or None, weights, self.groups, times, self._prepared)
         self._stream.columns = [*self.candidates, *self.extras]
         targets = (table for _, table in self._files.tables(self.targets or self.candidates[:1]))
         sizes = np.array([(0, 0), *((len(table), len(self._with_target(table))) for table in targets)]).sum(axis=0)
@@ -118,7 +119,7 @@ class SvmlightInput(InputFile):
             raise ValueError(
                 f"The file has {self.matrix.shape[1]:,} columns, and the limit is {MOST_SPARSE_COLUMNS:,}."
             )
-        for flag in (flag for flag in ("groups", "event") if vars(options)[flag] is not None):
+        for flag in (flag for flag in ("groups", "event", "weights", "timestamps") if vars(options)[flag] is not None):
             raise ValueError(f"An svmlight file has no column for --{flag}.")
         known = np.flatnonzero(~np.isnan(self.labels))
         first = int(self.matrix.indices.min(initial=1) > 0)  # most such files count from 1

@@ -34,13 +34,20 @@ def _parser() -> argparse.ArgumentParser:
     several(select, "--keep", "columns to keep in any case")
     several(select, "--ignore", "columns to leave out")
     select.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
+    select.add_argument("--timestamps", metavar="COLUMN", help="the time of each row, if the noise may drift")
+    select.add_argument("--weights", metavar="COLUMN", help="how much each row counts")
     select.add_argument(
         "--task", choices=["auto", "classification", "regression", "survival", "unsupervised"], default="auto"
     )
 
+    testing = select.add_argument_group("keeping the columns that are real, instead of a count")
+    testing.add_argument("--fdr", type=float, metavar="LEVEL", help="the false discovery rate, such as 0.1")
+    about = "all that are related to the target (the default), or those that add to all others"
+    testing.add_argument("--find", choices=["relevant", "necessary"], help=about)
+
     results = select.add_argument_group("results")
-    results.add_argument("--output", type=Path, metavar="FILE", help="write the kept columns, target and groups")
-    results.add_argument("--report", type=Path, metavar="FILE.html", help="write a page of plots; refits ten times")
+    results.add_argument("--output", type=Path, metavar="FILE", help="write the kept columns, with the target")
+    results.add_argument("--report", type=Path, metavar="FILE.html", help="write a page on what was kept, and its cost")
     results.add_argument("--json", action="store_true", help="print the result as JSON")
 
     reading = select.add_argument_group("reading text and spreadsheets")

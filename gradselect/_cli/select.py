@@ -1,6 +1,5 @@
 """``gradselect select``: read, fit, write, print."""
 
-import json
 import os
 import re
 import sys
@@ -9,19 +8,17 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from gradselect._cli.base import InputFile
 from gradselect._cli.inputs import SvmlightInput, open_input
 from gradselect._cli.main import say
+from gradselect._cli.outcome import Outcome
 from gradselect._cli.outputs import write_svmlight, writer_for
+from gradselect._cli.printing import as_json, as_table
+from gradselect._discovery.selector import GradientFeatureSelectorFDR
 from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._inspection.summary import summary_columns
 from gradselect._storage.archive import replacing
 from gradselect._targets.survival import Survival
 from gradselect._utils.optional import require
-from gradselect._utils.text import printable
 from gradselect.exceptions import GradSelectWarning
-
-_PRINTED_COLUMNS, _NAME_WIDTH = 100, 40
 
 
 def select(options: Namespace) -> None:
@@ -30,6 +27,8 @@ def select(options: Namespace) -> None:
         options.task = Survival.task
     if (options.event is not None) != (options.task == Survival.task):
         raise ValueError("Survival needs --target for the time and --event, and no other task takes --event.")
+    if (options.fdr is not None or options.find is not None) and options.k != "auto":
+        raise ValueError("-k can't go with --fdr or --find, which decide themselves how many columns to keep.")
     write = None if options.output is None else writer_for(options.output)
     if options.report is not None:
         require("matplotlib", "plot")
@@ -41,30 +40,43 @@ def select(options: Namespace) -> None:
         verbose=int(sys.stderr.isatty()),
         random_state=options.seed,
     )
+    fitted: Any = selector
+    if options.fdr is not None or options.find is not None:
+        given = {name: value for name, value in (("fdr", options.fdr), ("find", options.find)) if value is not None}
+        fitted = GradientFeatureSelectorFDR(selector=selector, **given)
+    shown: list[str] = []
+
+    def show(message: object, *_: Any, **__: Any) -> None:
+        if leads and (text := _in_flags(message)) not in shown:
+            shown.append(text)
+            say(f"warning: {text}")
+
     with warnings.catch_warnings():
-        warnings.simplefilter("default", GradSelectWarning)
-        warnings.showwarning = lambda message, *_, **__: say(f"warning: {_in_flags(message)}") if leads else None
+        warnings.simplefilter("always", GradSelectWarning)
+        warnings.showwarning = show
         source = open_input(options)
         if write is write_svmlight and not isinstance(source, SvmlightInput):
             raise ValueError("Only an svmlight file can be written as svmlight.")
         for note in source.notes * leads:
             say(note)
         try:
-            selector.set_params(keep=source.keep or None).fit(source)
+            selector.set_params(keep=source.keep or None)
+            fitted.fit(source)
         except ValueError as error:
             raise ValueError(_in_flags(error)) from error
         if not leads:
             return
         if source.n_without_target:
             say(f"Dropped {source.n_without_target:,} row{'s' * (source.n_without_target > 1)} with no target.")
+        outcome = Outcome(fitted, source, list(shown))
         if options.report is not None:
             from gradselect._cli.report import write_report
 
-            write_report(selector, source, options.file.name, options.report)
+            write_report(outcome, options.file.name, options.report)
     if write is not None:
         with replacing(options.output) as scratch:
-            write(source, [*selector.get_feature_names_out(), *source.extras], scratch)
-    text = _as_json(selector, source) if options.json else _as_table(selector, source)
+            write(source, [*fitted.get_feature_names_out(), *source.extras], scratch)
+    text = as_json(outcome) if options.json else as_table(outcome)
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
@@ -88,39 +100,8 @@ def _check_destinations(options: Namespace) -> None:
 def _in_flags(message: object) -> str:
     """The library's advice in the command's words."""
     text = re.sub(r"\btask='(\w+)'", r"--task \1", str(message))
+    text = text.replace("drop it from X", "leave it out with --ignore").replace(
+        "timestamps, or groups", "--timestamps, or --groups"
+    )
+    text = re.sub(r"^fdr ", "--fdr ", text)
     return re.sub(r"^y\b", "The target", re.sub(r"\bn_features=", "-k ", text))
-
-
-def _as_json(selector: Any, source: InputFile) -> str:
-    columns = summary_columns(selector)
-    result = {
-        "selected": columns["name"][columns["kept"]].tolist(),
-        "ranking": columns["name"].tolist(),
-        "scores": columns["score"].tolist(),
-        "target": source.target,
-        "event": source.targets[1] if source.targets[1:] else None,
-        "task": selector.task_,
-        "rows": source.n_rows,
-        "rows_without_target": source.n_without_target,
-    }
-    return json.dumps(result, indent=2)
-
-
-def _as_table(selector: Any, source: InputFile) -> str:
-    columns, total = summary_columns(selector), selector.n_features_in_
-    names = [printable(name) for name in columns["name"][: max(_PRINTED_COLUMNS, selector.n_features_)]]
-    width = min(max(map(len, [*names, "column"])), _NAME_WIDTH)
-    lines = [
-        f"Kept {selector.n_features_:,} of {total:,} columns to {printable(source.aim)} "
-        f"({selector.task_}, {source.n_rows:,} rows).",
-        "",
-        f"rank  {'column':<{width}}   score",
-    ]
-    for row, name in enumerate(names):
-        remark = "kept" if columns["kept"][row] else ""
-        if columns["correlation"][row] >= 0.5:
-            remark = f"      like {printable(columns['resembles'][row])} (r = {columns['correlation'][row]:.2f})"
-        lines.append(f"{columns['rank'][row]:>4}  {name:<{width}}  {columns['score'][row]:.4f}  {remark}".rstrip())
-    if total > len(names):
-        lines.append(f"... and {total - len(names):,} more, which --json lists.")
-    return "\n".join(lines)

@@ -8,9 +8,13 @@ import torch
 from gradselect._batching.batches import as_evidence
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._encoding.layout import Layout
-from gradselect._models.kernel import kernel_of
+from gradselect._models.kernel import drift_noise, kernel_of, time_kernel
 
 _SHARPNESS, _NOISE = 0.5, 0.5
+# Changes in a row share a row's noise, so this many count as one piece of evidence.
+_CHANGES_PER_UNIT = 3
+# If the noise drifts: its variance over that of the rest, and whether a row's neighbours are its subject's own.
+Drifting = tuple[float, bool] | None
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,14 @@ class Order:
     layout: Layout
 
 
-def kernel_sums(order: Order, counts: np.ndarray, train: EncodedTable, test: EncodedTable) -> np.ndarray:
+def kernel_sums(
+    order: Order, counts: np.ndarray, train: EncodedTable, test: EncodedTable, drift: Drifting = None
+) -> np.ndarray:
     """(4, counts), which add up over folds and processes. With predictions p and targets t on the test rows, they are
-    the weighted sums of p·t, of p·p and of t·t, and the sum of squares of each subject's part in the first."""
+    the weighted sums of p·t, of p·p and of t·t, and the sum of squares of each subject's part in the first.
+
+    No column can foretell noise that drifts, so with that, p and t are the changes from one row to the next.
+    """
     if not len(train) or not len(test):
         return np.zeros((4, len(counts)))
     n_train, like = len(train), torch.zeros((), dtype=torch.float32, device=train.device)
@@ -38,6 +47,11 @@ def kernel_sums(order: Order, counts: np.ndarray, train: EncodedTable, test: Enc
     Z = Z.T[torch.from_numpy(np.argsort(places[used], kind="stable"))]  # (inputs, rows), best first
 
     noise = like.new_tensor(_NOISE / as_evidence(train.table.weights).clip(1e-12))
+    shared = (
+        None
+        if drift is None
+        else time_kernel(train.table.times, train.table.subjects, like) * drift_noise(drift[0]) / 3
+    )
     known = like.new_tensor(train.targets - np.average(train.targets, axis=0, weights=train.table.weights))
     gram, norms, found = like.new_zeros(Z.shape[1], n_train), like.new_zeros(Z.shape[1]), []
     for count, added in zip(
@@ -47,15 +61,25 @@ def kernel_sums(order: Order, counts: np.ndarray, train: EncodedTable, test: Enc
         norms += added.square().sum(dim=0)
         kernel = kernel_of(gram, norms, _SHARPNESS, 1 / totals[count - 1])
         kernel.diagonal().add_(noise)
+        if shared is not None:
+            kernel[:n_train] += shared
         found.append(kernel[n_train:] @ torch.cholesky_solve(known, torch.linalg.cholesky_ex(kernel[:n_train]).L))
 
-    weights, predictions = test.table.weights, torch.stack(found).cpu().numpy()
-    predictions = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
-    targets = test.targets - np.average(test.targets, axis=0, weights=weights)
-    links, subjects = (
-        np.einsum("cro,ro->cr", predictions, targets) * weights,
-        np.unique(test.table.keys, return_inverse=True)[1],
+    predictions, targets, weights, units = (
+        torch.stack(found).cpu().numpy(),
+        test.targets,
+        test.table.weights,
+        test.table.keys,
     )
+    if drift is not None:
+        earlier, later = test.table.neighbours(drift[1])
+        predictions, targets = predictions[:, later] - predictions[:, earlier], targets[later] - targets[earlier]
+        weights, units = weights[later], np.arange(len(later)) // _CHANGES_PER_UNIT
+        if not len(later):
+            return np.zeros((4, len(counts)))
+    predictions = predictions - np.average(predictions, axis=1, weights=weights)[:, None]
+    targets = targets - np.average(targets, axis=0, weights=weights)
+    links, subjects = np.einsum("cro,ro->cr", predictions, targets) * weights, np.unique(units, return_inverse=True)[1]
     return np.stack(
         [
             links.sum(axis=1),

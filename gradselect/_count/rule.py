@@ -7,7 +7,7 @@ import numpy as np
 
 from gradselect._batching.samplers import draw
 from gradselect._count.curves import curve_gains
-from gradselect._count.kernel import Order, kernel_sums
+from gradselect._count.kernel import Drifting, Order, kernel_sums
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._utils.peers import Peers
 
@@ -42,9 +42,10 @@ class FoldTest:
         seed: int,
         peers: Peers,
         curves: bool,
+        drift: Drifting,
     ) -> "FoldTest":
         """Each process fits and tests the kernel on its own rows."""
-        kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, _TEST_ROWS, seed))
+        kernel = kernel_sums(order, counts, draw(train, _TRAINING_ROWS, seed), draw(test, _TEST_ROWS, seed), drift)
         return cls(peers.sum(kernel), curve_gains(order, test, peers) if curves else np.zeros((2, 0)))
 
 

@@ -172,7 +172,7 @@ def _evidence(squares: torch.Tensor, n_outputs: int, has_line: bool) -> tuple[to
 
 def _observe(study: Study, features: Features, probes: _Probes) -> list[tuple[float, str, int | None]]:
     """Each gate's evidence, direction and partner."""
-    values, n_spare = features.values, study.n_units - min(len(study.covariates), study.n_units / 2)
+    values = features.values
     if study.units is None:
         # A score varies more than after a shuffle if the column is large where the probe is noisy.
         squares = values.square()
@@ -180,7 +180,7 @@ def _observe(study: Study, features: Features, probes: _Probes) -> list[tuple[fl
         z = torch.einsum("gfr,por->gfpo", values, probes.scores) / variances.sqrt()[..., None]
     else:
         z = torch.cat([parts.sum(dim=-1) for parts in _by_subject(study, features, probes)])
-    z = z * math.sqrt(n_spare / study.n_units)
+    z = z * math.sqrt(study.spare_share)
     evidence, curved = _evidence(z.square().sum(dim=3), z.shape[3], features.has_line)
     plain = evidence[:, :2].max(dim=1).values >= evidence.max(dim=1).values.clamp(max=math.log(1000))
     found = []

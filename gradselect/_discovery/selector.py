@@ -85,14 +85,17 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         self.selector = selector
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> "GradientFeatureSelectorFDR":
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, timestamps: Any = None
+    ) -> "GradientFeatureSelectorFDR":
         """Test every column. The arguments are those of ``GradientFeatureSelector.fit``.
 
-        With ``groups``, the subject is the unit of evidence. If this fails, an earlier fit stays as it was.
+        With ``groups``, the subject is the unit of evidence; with ``timestamps`` and a target that drifts, a stretch of
+        time is. If this fails, an earlier fit stays as it was.
         """
         selector = self._new_selector()
         fitting = Fitting(selector)
-        intake = fitting.take_in(X, y, sample_weight, groups)
+        intake = fitting.take_in(X, y, sample_weight, groups, timestamps)
         if intake.chunks is not None:
             message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
             warnings.warn(message, GradSelectWarning, stacklevel=2)
@@ -105,7 +108,7 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         order = gates[np.argsort(selector.ranking_[gates])]
         study = Study(encode(table, categorical, torch.device("cpu"), ALONE), roles, categorical, order)
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
-            message = f"groups has only {study.n_units} subjects. Each counts once, so little can be shown with them."
+            message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=2)
         findings = []
         if len(order):

@@ -1,7 +1,7 @@
 """How much a selection depends on the rows that it happened to see."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -9,15 +9,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from gradselect._batching.folds import deal
+from gradselect._batching.folds import deal, time_blocks
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._input.rows import Rows
 from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
-from gradselect.exceptions import NoSignalWarning
+from gradselect.exceptions import LeakWarning, NoSignalWarning, TimeOrderWarning
 
 _NORMAL_QUANTILE = 1.96
+_STRETCHES = 10
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,14 @@ def stability(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    timestamps: Any = None,
     n_subsamples: int = 20,
     n_jobs: int | None = None,
     random_state: int | None = None,
 ) -> Stability:
     """Refit a copy of the selector on random halves of the rows, stratified, and with groups whole.
+
+    With ``timestamps``, a half is five of ten stretches of time. The index leaves out the columns in ``keep``.
 
     Returns each column's selection ``frequency`` beside its name in ``names``, and the stability ``index`` of Nogueira,
     Sechidis and Brown (2018) with its 95% ``interval``. ``random_state`` defaults to the selector's.
@@ -58,24 +62,30 @@ def stability(
     if random_state is not None:
         template.random_state = random_state
     fitting = Fitting(template)
-    intake, seed = fitting.take_in(X, y, sample_weight, groups), fitting.settings.seed
+    intake, seed = fitting.take_in(X, y, sample_weight, groups, timestamps), fitting.settings.seed
     table = build_table(intake, template.task, template.class_weight, ALONE)
+    if table.times is not None:
+        blocks = time_blocks(table.times, np.arange(1, _STRETCHES) / _STRETCHES, ALONE)
+        table = replace(table, keys=blocks, has_subjects=True, strata=0 * blocks)
     halves = [table.rows[half] for pair in range((n_subsamples + 1) // 2) for half in deal(table, 2, seed + pair)[0]]
     if not all(map(len, halves)):
-        raise ValueError("stability needs at least two groups, to leave some out.")
+        raise ValueError("stability needs at least two groups or times, to leave some out.")
     template.set_params(task=table.kind.task, num_workers=0)
     supports = Parallel(n_jobs)(
         delayed(_refit)(template, intake.rows.take(half), seed + number)
         for number, half in enumerate(halves[:n_subsamples])
     )
-    kept, names = np.array(supports), intake.rows.header.names
+    kept, roles, names = np.array(supports), fitting.roles(intake), intake.rows.header.names
     names = [f"x{column}" for column in range(kept.shape[1])] if names is None else list(map(str, names))
-    return Stability(np.array(names, dtype=object), kept.mean(axis=0), *stability_index(kept))
+    return Stability(
+        np.array(names, dtype=object), kept.mean(axis=0), *stability_index(kept[:, ~np.isin(roles.gates, roles.kept)])
+    )
 
 
 def _refit(template: GradientFeatureSelector, rows: Rows, seed: int) -> np.ndarray:
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NoSignalWarning)  # the index says so
+        for category in (NoSignalWarning, LeakWarning, TimeOrderWarning):  # a fit on all rows gives these
+            warnings.simplefilter("ignore", category)
         return clone(template).set_params(random_state=seed).fit(rows).support_
 
 
@@ -90,6 +100,8 @@ def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:
 
 def _index(totals: np.ndarray, n_refits: int) -> float:
     """One less the columns' variance of being kept, over what choosing as many at random would give."""
+    if not len(totals):
+        return 1.0
     frequency = totals / n_refits
     by_chance = frequency.mean() * (1 - frequency.mean())
     observed = (frequency * (1 - frequency)).mean() * n_refits / (n_refits - 1)

@@ -7,12 +7,16 @@ from functools import cached_property, reduce
 import numpy as np
 import torch
 
+from gradselect._batching.folds import time_blocks
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._encoding.layout import Roles
+from gradselect._inspection.effects import CURVED, DIFFERS, FALLING, RISING
 from gradselect._ranking.adjustment import basis_of, choose_shapes
+from gradselect._ranking.drift import Drift
 from gradselect._utils.peers import ALONE
 
-RISING, FALLING, CURVED, DIFFERS = "rising", "falling", "curved", "differs"
+# If the noise drifts, time is cut into stretches of about this many rows, but no more than that many.
+_STRETCH_ROWS, _MOST_STRETCHES = 8, 200
 
 
 @dataclass(frozen=True)
@@ -81,15 +85,30 @@ class Study:
         return torch.from_numpy(self.rows.table.weights / self.rows.table.weights.mean()).float()
 
     @cached_property
+    def stretches(self) -> np.ndarray | None:
+        """If the noise drifts, each row's stretch of time. Each has a level of its own, so only changes within one
+        count, and those of different stretches are independent even for a random walk."""
+        if not Drift.of(self.rows, ALONE):
+            return None
+        count = int(np.clip(len(self) // _STRETCH_ROWS, 2, _MOST_STRETCHES))
+        return time_blocks(self.rows.table.times, np.arange(1, count) / count, ALONE)  # type: ignore[arg-type]
+
+    @cached_property
     def units(self) -> torch.Tensor | None:
-        """Each row's subject, numbered from 0; or ``None`` if every row is one."""
-        subjects = self.rows.table.subjects
+        """Each row's unit of evidence, numbered from 0: its subject, or else its stretch. ``None`` if it is the row."""
+        subjects = self.rows.table.subjects if self.rows.table.has_subjects else self.stretches
         codes = None if subjects is None else np.unique(subjects, return_inverse=True)[1]
         return None if codes is None or codes.max() + 1 == len(codes) else torch.from_numpy(codes)
 
     @cached_property
     def n_units(self) -> int:
         return len(self) if self.units is None else int(self.units.max()) + 1
+
+    @cached_property
+    def spare_share(self) -> float:
+        """The share of the units' freedom that the covariates leave."""
+        n_levels = 0 if self.stretches is None else len(np.unique(self.stretches))
+        return max(1 - max(len(self.covariates) - n_levels, 1) / self.n_units, 0.5)
 
     def by_unit(self, vectors: torch.Tensor) -> torch.Tensor:
         """Their sums over each subject's rows."""
@@ -99,10 +118,13 @@ class Study:
 
     @cached_property
     def covariates(self) -> Basis:
-        """Of the constant and the kept columns' effects."""
+        """Of the constant, the kept columns' effects, and any stretches' levels."""
         columns = np.flatnonzero(np.isin(self.roles.gates, self.roles.kept))
         shapes = choose_shapes(self.rows, self.rows.table, columns, columns, ALONE)
-        axes = self.orthonormal(torch.from_numpy(basis_of(self.rows.table, self.rows, shapes)[0].T))
+        terms = basis_of(self.rows.table, self.rows, shapes)[0].T
+        if self.stretches is not None:
+            terms = np.vstack([terms, np.unique(self.stretches)[:, None] == self.stretches])
+        axes = self.orthonormal(torch.from_numpy(terms))
         return Basis([axes], torch.eye(len(axes), dtype=torch.float32), self.weights)
 
     def orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,8 @@ from gradselect._estimator.arguments import make_settings, resolve_count
 from gradselect._estimator.identity import FitIdentity, check_agreement
 from gradselect._estimator.result import Result
 from gradselect._input.intake import Intake, is_stream, take_in
+from gradselect._inspection.checks import warn_of_traps
+from gradselect._inspection.effects import effects
 from gradselect._inspection.twins import resemblances
 from gradselect._privacy import account
 from gradselect._privacy.ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
@@ -43,11 +45,13 @@ class Fitting:
             check_agreement(arguments, self.peers)
         self.settings = replace(settings, seed=self.peers.gather(settings.seed)[0])
 
-    def take_in(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Intake:
+    def take_in(self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any = None) -> Intake:
         if self.arguments["privacy"] is not None:
             with self.peers.together():
-                refuse_uncovered(self.arguments, is_stream(X), sample_weight is not None, groups is not None)
-        intake = take_in(X, y, sample_weight, groups, self._workers, self.peers)
+                refuse_uncovered(
+                    self.arguments, is_stream(X), *(part is not None for part in (sample_weight, groups, timestamps))
+                )
+        intake = take_in(X, y, sample_weight, groups, self._workers, self.peers, timestamps)
         with self.peers.together():
             declared_kind(intake.rows, self.arguments["task"])  # a forgotten target is named before anything else
         if is_stream(X):  # its rows are in memory now, where workers gain nothing
@@ -102,7 +106,14 @@ class Fitting:
             if not choice.curve.beats_noise:
                 message = "No column beats noise on held-out rows, so the selection may be no better than chance."
                 warnings.warn(message, NoSignalWarning, stacklevel=4)
-        return replace(result, task=table.kind.task, twins=resemblances(prepared.rows, result.ranks, count, self.peers))
+        original, signals = prepared.adjustment.original, prepared.signals
+        warn_of_traps(original, rows.header, result.ranks, roles.n_kept_columns, signals.evidence)
+        return replace(
+            result,
+            task=table.kind.task,
+            twins=resemblances(original, result.ranks, count, self.peers),
+            effects=effects(original, result.ranks, count, signals.pairs, self.peers),
+        )
 
     def _fit_privately(
         self,

@@ -25,7 +25,10 @@ def relevant(arguments: Arguments, *free: str) -> dict[str, Any]:
 
 
 def rows_digest(rows: Rows) -> str:
-    return digest([_columns(rows), rows.values, rows.target, rows.weights, rows.groups])
+    return digest(
+        [_columns(rows), rows.values, rows.target, rows.weights, rows.groups],
+        *([] if rows.times is None else [rows.times]),
+    )
 
 
 def _columns(rows: Rows) -> list[Any]:
@@ -58,7 +61,7 @@ class FitIdentity:
 
     def difference(self, stored: Mapping[str, str]) -> str | None:
         if "release 1" in stored:
-            only_old = set(self.marks) <= {"data", *_ARGUMENTS_OF_RELEASE_1}
+            only_old = self.rows.times is None and set(self.marks) <= {"data", *_ARGUMENTS_OF_RELEASE_1}
             same = only_old and any(self._mark_of_release_1(named) == stored["release 1"] for named in (False, True))
             return None if same else "other data or settings"
         for name in sorted({*stored, *self.marks}):

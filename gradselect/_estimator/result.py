@@ -36,6 +36,7 @@ class Result:
     auto_count: int | None = _as("_auto_count")
     count_curve: dict[str, np.ndarray] | None = _as("count_curve_")
     twins: dict[str, np.ndarray] | None = _as("_resemblances")
+    effects: dict[str, dict] | None = _as("_effects")
 
     history: list[Record] = _as("history_")
     gradient_stats: dict[str, np.ndarray] | None = _as("gradient_stats_")

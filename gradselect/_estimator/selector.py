@@ -49,7 +49,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
     class_weight : dict, "balanced" or None, default=None
         A weight for each class, which multiplies ``sample_weight``.
     cv : int, splitter or list of splits, default=3
-        The folds for ``n_features="auto"``. A number gives shuffled, stratified folds that keep groups whole.
+        The folds for ``n_features="auto"``. A number gives shuffled, stratified folds that keep groups whole,
+        or with ``timestamps``, folds in time order.
     effort : float, default=1.0
         More steps and rows, for more time.
     learning_rate : float or "auto", default="auto"
@@ -178,6 +179,8 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         sample_weight: Any = None,
         groups: Any = None,
         callbacks: Sequence[Callable[[dict[str, Any]], Any]] | None = None,
+        *,
+        timestamps: Any = None,
     ) -> "GradientFeatureSelector":
         """Rank every column of ``X``. If this fails, an earlier fit stays as it was.
 
@@ -195,10 +198,13 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
             The subject of each row, when subjects were measured more than once.
         callbacks : list of callables, optional
             Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
+        timestamps : array-like of shape (rows,), or a column's name, optional
+            Each row's time, as numbers or dates, in any order. The ranking then allows for noise that drifts, and
+            "auto" tests on later rows than it trains on. With ``groups``, the rows are a panel.
         """
         with step_listeners(self, X, y) as listeners:
             fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
-            fitting.fit(fitting.take_in(X, y, sample_weight, groups)).apply_to(self)
+            fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
         return self
 
     def partial_fit(
@@ -221,7 +227,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         return self
 
     def transform(self, X: Any) -> Any:
-        """The kept columns of ``X``, untouched. A column that ``fit`` took as target, weights or groups is left out."""
+        """The kept columns of ``X``, untouched. Any that ``fit`` took in another role are left out."""
         check_is_fitted(self)
         return kept_columns(self, X, output_choice(self))
 
@@ -242,8 +248,9 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         return self
 
     def summary(self) -> Any:
-        """A pandas frame of all columns, best first: ``name``, ``rank``, ``score`` and ``kept``; and for a dropped one
-        the kept column that it most ``resembles``, and their absolute ``correlation``."""
+        """A pandas frame of all columns, best first: ``name``, ``rank``, ``score`` and ``kept``; the other kept column
+        that it most ``resembles``, and their absolute ``correlation``; and for the best, their effect's ``direction``.
+        """
         check_is_fitted(self)
         columns = summary_columns(self)
         return require("pandas", "plot").DataFrame(columns, index=columns.pop("position"))

@@ -8,14 +8,24 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from gradselect._input.frames import as_frame, frame_values, seconds
-from gradselect._input.per_row import as_numpy, names_in, read_target, read_values, read_weights, target_type
+from gradselect._input.per_row import (
+    as_numpy,
+    names_in,
+    read_target,
+    read_times,
+    read_values,
+    read_weights,
+    target_type,
+)
 from gradselect._input.rows import Header, Rows
 from gradselect._input.source import tiles
 
 
-def open_rows(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, start: int = 0) -> Rows:
+def open_rows(
+    X: Any, y: Any, sample_weight: Any = None, groups: Any = None, timestamps: Any = None, start: int = 0
+) -> Rows:
     """``start`` is the number of the first row, when these are a chunk of a stream."""
-    frame, arguments = as_frame(X), [y, sample_weight, groups]
+    frame, arguments = as_frame(X), [y, sample_weight, groups, timestamps]
     if frame is None:
         for name in (argument for argument in arguments if isinstance(argument, str)):
             raise ValueError(f"{name!r} names a column, but X isn't a frame or a file with named columns.")
@@ -28,7 +38,7 @@ def open_rows(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, sta
         for name in consumed:
             if name not in columns:
                 raise ValueError(f"X has no column {name!r}. Its first are {columns[:10]}.")
-        y, sample_weight, groups = (
+        y, sample_weight, groups, timestamps = (
             (frame[names] if names[1:] else frame.get_column(names[0])).to_native() if names else argument
             for argument, names in zip(arguments, named, strict=True)
         )
@@ -45,6 +55,7 @@ def open_rows(X: Any, y: Any, sample_weight: Any = None, groups: Any = None, sta
         read_weights(sample_weight, n_rows, start),
         None if groups is None else read_values(groups, "groups", n_rows, start),
         np.arange(start, start + n_rows),
+        None if timestamps is None else read_times(timestamps, n_rows, start),
     )
 
 

@@ -69,7 +69,7 @@ def frame_values(frame: nw.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
             return native.sparse.to_coo(), none
     alike: dict[Any, list[int]] = {}
-    for position, dtype in enumerate(native.schema.types if hasattr(native, "column_names") else native.dtypes):
+    for position, dtype in enumerate(_native_dtypes(frame)):
         alike.setdefault(dtype, []).append(position)
     blocks = [block for positions in alike.values() for block in _blocks(frame, positions)]
     values = np.empty(frame.shape, np.result_type(np.float32, *{block.dtype for _, block, _ in blocks}), order="F")
@@ -82,20 +82,16 @@ def frame_values(frame: nw.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 def _blocks(frame: nw.DataFrame, positions: list[int]) -> Iterator[tuple[list[int], np.ndarray, bool]]:
     """Columns of one dtype: numbers all at once, and others one by one."""
     native, is_pandas = frame.to_native(), frame.implementation.is_pandas()
-
-    def columns(some: list[int]) -> nw.DataFrame:  # narwhals can't take all of pandas' column labels
-        return nw.from_native(native.iloc[:, some], eager_only=True) if is_pandas else frame[:, some]
-
-    dtype = next(columns(positions[:1]).iter_columns()).dtype
-    if not (dtype == nw.Boolean or dtype.is_float() or dtype.is_integer()):
-        for position, series in zip(positions, columns(positions).iter_columns(), strict=True):
+    dtype = next(_columns(frame, positions[:1]).iter_columns()).dtype
+    if not _is_number(dtype):
+        for position, series in zip(positions, _columns(frame, positions).iter_columns(), strict=True):
             yield [position], *_column_values(series)
         return
     wanted = np.float32 if dtype in _NARROW else np.float64
     if is_pandas:
         yield positions, native.iloc[:, positions].to_numpy(dtype=wanted, na_value=np.nan), False
     else:
-        part = frame if len(positions) == frame.shape[1] else columns(positions)
+        part = frame if len(positions) == frame.shape[1] else _columns(frame, positions)
         numbers = part.select(nw.all().cast(nw.Float32)) if dtype == nw.Boolean else part
         yield positions, numbers.to_numpy().astype(wanted, copy=False), False
 
@@ -153,3 +149,24 @@ def _warn_of_numbers_as_text(name: Any, levels: list[Any]) -> None:
     if sum(bool(_FRACTION.fullmatch(str(level))) for level in levels) > max(len(levels) / 2, 10):
         message = f"Column {name!r} holds numbers as text or among text, so it is read as categories. Convert it."
         warnings.warn(message, GradSelectWarning, stacklevel=2)
+
+
+def has_only_numbers(frame: nw.DataFrame, but: Iterable[Any] = ()) -> bool:
+    left_out = {frame.columns.index(name) for name in but if name in frame.columns}
+    one_each = {dtype: position for position, dtype in enumerate(_native_dtypes(frame)) if position not in left_out}
+    return all(_is_number(next(_columns(frame, [position]).iter_columns()).dtype) for position in one_each.values())
+
+
+def _native_dtypes(frame: nw.DataFrame) -> Iterable[Any]:
+    native = frame.to_native()
+    return native.schema.types if frame.implementation.is_pyarrow() else native.dtypes
+
+
+def _columns(frame: nw.DataFrame, positions: list[int]) -> nw.DataFrame:
+    if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
+        return nw.from_native(frame.to_native().iloc[:, positions], eager_only=True)
+    return frame[:, positions]
+
+
+def _is_number(dtype: Any) -> bool:
+    return dtype == nw.Boolean or dtype.is_float() or dtype.is_integer()

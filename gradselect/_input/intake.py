@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from gradselect._input.door import open_rows
@@ -39,28 +40,30 @@ def is_stream(X: Any) -> bool:
     return isinstance(X, Stream | Dataset | DataLoader) or is_path(X)
 
 
-def take_in(X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers, peers: Peers) -> Intake:
+def take_in(
+    X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers, peers: Peers, timestamps: Any = None
+) -> Intake:
     with peers.together():
-        stream = _open_stream(X, y, sample_weight, groups, workers)
+        stream = _open_stream(X, y, sample_weight, groups, timestamps, workers)
         identity = None if stream is None or peers.size == 1 else stream.identity()
     shared = all(other == identity is not None for other in peers.gather(identity))
     with peers.together():
         if stream is None:
-            rows = X if isinstance(X, Rows) else open_rows(X, y, sample_weight, groups)
+            rows = X if isinstance(X, Rows) else open_rows(X, y, sample_weight, groups, timestamps)
             intake = Intake(rows, len(rows))
         else:
             intake = _sample(partial(stream.share, peers.rank, peers.size) if shared else stream.chunks)
     return intake if peers.size == 1 else _agreed(intake, peers)
 
 
-def _open_stream(X: Any, y: Any, sample_weight: Any, groups: Any, workers: Workers) -> Stream | None:
+def _open_stream(X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any, workers: Workers) -> Stream | None:
     if isinstance(X, Stream):
         return X
     if is_path(X):
-        return ParquetStream(ParquetFiles(X), y, sample_weight, groups)
+        return ParquetStream(ParquetFiles(X), y, sample_weight, groups, timestamps)
     if isinstance(X, Dataset | DataLoader):
-        if any(argument is not None for argument in (y, sample_weight, groups)):
-            raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass no y, sample_weight or groups.")
+        if any(argument is not None for argument in (y, sample_weight, groups, timestamps)):
+            raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass nothing else for its rows.")
         return TorchStream(X, workers)
     if isinstance(X, Iterator):
         raise ValueError("X is an iterator, which can be read only once. Pass its chunks to partial_fit.")
@@ -78,10 +81,11 @@ def _agreed(intake: Intake, peers: Peers) -> Intake:
     """Check that all processes hold the same columns and targets."""
     rows = intake.rows
     header = common_header(peers.gather((rows.header, rows.blank_columns())), "Process {}")
-    shapes = peers.gather((rows.target.shape[1:], rows.groups is None) if len(rows) else None)
+    shapes = peers.gather((rows.target.shape[1:], rows.groups is None, rows.times is None) if len(rows) else None)
     if len(set(shapes) - {None}) > 1:
-        raise ValueError("The processes differ in the number of targets, or in whether they were given groups.")
+        raise ValueError("The processes differ in the number of targets, or in whether they have groups or timestamps.")
     if not len(rows):
-        shape, ungrouped = next(filter(None, shapes), ((), True))
+        shape, ungrouped, timeless = next(filter(None, shapes), ((), True, True))
         rows = replace(rows, target=rows.target.reshape(0, *shape), groups=None if ungrouped else rows.numbers)
+        rows = replace(rows, times=None if timeless else np.zeros(0))
     return replace(intake, rows=replace(rows, header=header))

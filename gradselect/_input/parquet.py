@@ -105,15 +105,21 @@ class ParquetFiles:
 
 
 class ParquetStream(Stream):
-    """The target, weights and groups each name a column, or hold a value for every row."""
+    """The target, weights, groups and timestamps each name a column, or hold a value for every row."""
 
     def __init__(
-        self, files: ParquetFiles, y: Any, sample_weight: Any, groups: Any, prepare: Callable = lambda table: table
+        self,
+        files: ParquetFiles,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        timestamps: Any,
+        prepare: Callable = lambda table: table,
     ) -> None:
         self.files, self.columns, self._prepare = files, files.names, prepare
         self._sizes = files.row_groups()
-        self._arguments = [y, sample_weight, groups]
-        for position, name in enumerate(("y", "sample_weight", "groups")):
+        self._arguments = [y, sample_weight, groups, timestamps]
+        for position, name in enumerate(("y", "sample_weight", "groups", "timestamps")):
             given = self._arguments[position]
             if names := names_in(given, files.names, sum(self._sizes)):
                 self._arguments[position] = names if names[1:] else names[0]
@@ -142,7 +148,7 @@ class ParquetStream(Stream):
         arguments = [
             given[start : start + len(table)] if getattr(given, "ndim", 0) else given for given in self._arguments
         ]
-        return open_rows(self._prepare(table), arguments[0], arguments[1], arguments[2], start)
+        return open_rows(self._prepare(table), arguments[0], arguments[1], arguments[2], arguments[3], start)
 
 
 def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:

@@ -116,3 +116,10 @@ def read_weights(sample_weight: Any, n_rows: int, start: int) -> np.ndarray:
         raise ValueError(f"sample_weight must hold numbers, but has dtype {weights.dtype}.")
     refuse_rows(weights < 0, "sample_weight is negative", "Weights must be zero or more.", start)
     return weights.astype(np.float64)
+
+
+def read_times(timestamps: Any, n_rows: int, start: int) -> np.ndarray:
+    times = _as_floats(read_values(timestamps, "timestamps", n_rows, start))
+    if times.dtype.kind not in "iuf" and n_rows:
+        raise ValueError(f"timestamps must hold numbers or dates, but holds {times[:1].tolist()[0]!r}. Convert it.")
+    return times.astype(np.float64)

@@ -1,7 +1,7 @@
 """Checked rows in one form, whatever they came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -52,15 +52,14 @@ class Rows:
     weights: np.ndarray
     groups: np.ndarray | None
     numbers: np.ndarray  # each row's position in the whole table or stream
+    times: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.target)
 
     def take(self, which: Any) -> "Rows":
-        groups = None if self.groups is None else self.groups[which]
-        return Rows(
-            self.header, self.values[which], self.target[which], self.weights[which], groups, self.numbers[which]
-        )
+        parts = (getattr(self, part.name) for part in fields(self)[1:])
+        return Rows(self.header, *(None if part is None else part[which] for part in parts))  # type: ignore[arg-type]
 
     def blank_columns(self) -> np.ndarray:
         """A mask of the columns with no value at all, which a reader may have given any type."""
@@ -92,5 +91,5 @@ def stack(parts: Sequence[Rows]) -> Rows:
         mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
         return np.concatenate(arrays, dtype=object if mixed else None)
 
-    groups = None if parts[0].groups is None else joined("groups")
-    return Rows(parts[-1].header, joined("values"), joined("target"), joined("weights"), groups, joined("numbers"))
+    names = [part.name for part in fields(Rows)[1:]]
+    return Rows(parts[-1].header, *(None if getattr(parts[0], name) is None else joined(name) for name in names))  # type: ignore[arg-type]

@@ -13,18 +13,24 @@ def column_names(selector: Any) -> np.ndarray:
     return np.array(names, dtype=object)
 
 
-def summary_columns(selector: Any) -> dict[str, np.ndarray]:
+def summary_columns(selector: Any, support: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """A private fit notes no twins or directions, and release 1 noted no directions."""
     names, order = column_names(selector), np.argsort(selector.ranking_, kind="stable")
+    support = selector.support_ if support is None else support
     twins, correlations = np.full(len(names), -1), np.full(len(names), np.nan)
-    if hasattr(selector, "_resemblances"):  # a private fit notes none
-        twins, correlations = closest_kept(selector._resemblances, selector.support_)
+    if hasattr(selector, "_resemblances"):
+        twins, correlations = closest_kept(selector._resemblances, support)
+    directions, effects = np.full(len(names), None), getattr(selector, "_effects", {"directions": {}, "partners": {}})
+    directions[list(effects["directions"])] = list(effects["directions"].values())
+    directions[list(effects["partners"])] = [f"with {names[partner]}" for partner in effects["partners"].values()]
     columns = {
         "position": np.arange(len(names)),
         "name": names,
         "rank": selector.ranking_,
         "score": selector.scores_,
-        "kept": selector.support_,
+        "kept": support,
         "resembles": np.append(names, [None])[twins],
         "correlation": correlations,
+        "direction": directions,
     }
     return {name: values[order] for name, values in columns.items()}

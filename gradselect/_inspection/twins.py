@@ -12,6 +12,8 @@ _ROWS = 500
 _LEAST_REFERENCES, _MOST_REFERENCES = 50, 500
 # So many of the best columns are compared with them, and so many exact copies.
 _MOST_COMPARED = 10_000
+# Two kept columns are named as twins from this correlation on.
+_TWINS = 0.5
 
 
 def resemblances(rows: EncodedTable, ranks: np.ndarray, n_kept: int, peers: Peers) -> dict[str, np.ndarray]:
@@ -48,11 +50,14 @@ def resemblances(rows: EncodedTable, ranks: np.ndarray, n_kept: int, peers: Peer
 
 
 def closest_kept(triples: dict[str, np.ndarray], support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, the kept one that it most resembles, or -1, and their correlation, or NaN."""
+    """For each column, the other kept one that it most resembles, or -1, and their correlation, or NaN."""
     twins, correlations = np.full(len(support), -1), np.full(len(support), np.nan)
-    relevant = np.flatnonzero(support[triples["twins"]] & ~support[triples["columns"]])
-    strongest_first = relevant[np.argsort(-triples["correlations"][relevant], kind="stable")]
-    columns, first = np.unique(triples["columns"][strongest_first], return_index=True)
-    twins[columns] = triples["twins"][strongest_first[first]]
-    correlations[columns] = np.minimum(triples["correlations"][strongest_first[first]], 1)
+    worse, better, closeness = (triples[name] for name in ("columns", "twins", "correlations"))
+    both = support[worse] & support[better] & (closeness >= _TWINS)
+    usable = both | (support[better] & ~support[worse])
+    columns, others = np.append(worse[usable], better[both]), np.append(better[usable], worse[both])
+    closeness = np.append(closeness[usable], closeness[both])
+    strongest_first = np.argsort(-closeness, kind="stable")
+    found, first = np.unique(columns[strongest_first], return_index=True)
+    twins[found], correlations[found] = others[strongest_first[first]], np.minimum(closeness[strongest_first[first]], 1)
     return twins, correlations

@@ -18,6 +18,8 @@ BETWEEN_SUBJECTS = 20.0
 # 2^-40 is as good as zero, and smaller numbers turn denormal, which is slow.
 _LEAST_EXPONENT = -40.0
 _DIAL_STEP = 0.5
+# More drift than this would be too much for a float32 factorisation.
+_MOST_DRIFT = 500.0
 
 
 @dataclass
@@ -44,8 +46,21 @@ def kernel_of(gram: torch.Tensor, norms: torch.Tensor, sharpness: float, factor:
     return _exponent(gram, norms, sharpness * factor).exp2_().add_(gram, alpha=LINEAR * factor)
 
 
+def time_kernel(times: Any, subjects: np.ndarray | None, like: torch.Tensor) -> torch.Tensor:
+    """The covariance of noise that wanders over the table's whole span: half for all subjects, half each one's own."""
+    moments = like.new_tensor(times)
+    nearness = (moments[:, None] - moments).abs_().neg_().exp_()
+    return nearness if subjects is None else nearness.mul_(like.new_tensor((subjects[:, None] == subjects) / 2 + 0.5))
+
+
+def drift_noise(odds: float) -> float:
+    """A first size for ``time_kernel``, on the high side, so that no trend is taken for signal at the start."""
+    return min(10 * (1 + odds), _MOST_DRIFT)
+
+
 class KernelModel:
-    def __init__(self, device: torch.device, subject_share: float = 0.0) -> None:
+    def __init__(self, device: torch.device, subject_share: float = 0.0, drift: float = 0.0) -> None:
+        """``drift`` is the variance of noise that drifts, over that of the rest."""
         self.device = device
         self.between = BETWEEN_SUBJECTS * subject_share
         # A target that is fixed for each subject, such as a diagnosis, says nothing about differences within one.
@@ -56,6 +71,8 @@ class KernelModel:
             "sharpness": _Dial(0.5, 0.01, 0.5),  # γ
             "subject_noise": _Dial(10.0, 0.3, 30.0),  # θ
         }
+        if drift:
+            self.dials["drift"] = _Dial(drift_noise(drift), 0.1, _MOST_DRIFT)  # φ
 
     def state(self) -> dict[str, Any]:
         return {name: dial.value for name, dial in self.dials.items()}
@@ -84,8 +101,8 @@ class KernelModel:
         Z, T = torch.as_tensor(batch.values, device=self.device), torch.as_tensor(batch.targets, device=self.device)
         weight = float(batch.weights.sum(dtype=np.float64))
         if not batch.targets[batch.weights > 0].any():
-            return self._contribution(Z.new_zeros(4 + len(gates)), 0.0)
-        noise, sharpness, subject_noise = (dial.value for dial in self.dials.values())
+            return self._contribution(Z.new_zeros(1 + len(self.dials) + len(gates)), 0.0)
+        noise, sharpness, subject_noise, *drift = (dial.value for dial in self.dials.values())
 
         gated = Z * Z.new_tensor(np.sqrt(gates))
         gram = gated @ gated.T
@@ -97,6 +114,8 @@ class KernelModel:
             between = subjects.spread(subjects.average(A) + subject_noise * subjects.identity)
             A.mul_(self.within).add_(between, alpha=self.between)
             weight *= 1 if self.within else len(subjects.identity) / len(Z)
+        if drift:
+            A.add_(nearness := time_kernel(batch.times, batch.subjects, Z), alpha=drift[0])
         # A row of weight w has noise λ / w. One of no weight gets so much that it says nothing.
         row_weights = np.maximum(batch.weights, 1e-15, dtype=np.float64)
         noises = Z.new_tensor(noise / row_weights)
@@ -112,6 +131,7 @@ class KernelModel:
 
         dA = inverse.addmm_(alpha / misfit, alpha.T, alpha=-1)
         d_noise, d_subjects = torch.dot(dA.diagonal(), noises) + surplus, Z.new_zeros(())
+        d_drift = [size * torch.dot(dA.view(-1), nearness.view(-1)) for size in drift]
         if subjects:
             totals = subjects.total(dA)
             d_subjects = self.between * subject_noise * totals.trace()
@@ -121,12 +141,12 @@ class KernelModel:
         M = dA.add_(d_exponent, alpha=2 * sharpness / LINEAR)
         M.diagonal().sub_(d_exponent.sum(dim=1), alpha=2 * sharpness / LINEAR)
         d_gates = torch.mm(M, Z, out=gated).mul_(Z).sum(dim=0).mul_(LINEAR)
-        sums = torch.cat([torch.stack([loss, d_noise, d_sharpness, d_subjects]), d_gates])
+        sums = torch.cat([torch.stack([loss, d_noise, d_sharpness, d_subjects, *d_drift]), d_gates])
         return self._contribution(sums.mul_(scale), scale * weight)
 
     def _contribution(self, sums: torch.Tensor, weight: float) -> Contribution:
-        sums = sums.cpu()
-        return Contribution(dict(zip([LOSS, *self.dials], sums[:4], strict=True)) | {GATES: sums[4:]}, weight)
+        scalars, gates = sums.cpu().tensor_split([1 + len(self.dials)])
+        return Contribution(dict(zip([LOSS, *self.dials], scalars, strict=True)) | {GATES: gates}, weight)
 
 
 class _Subjects:

@@ -37,7 +37,7 @@ def declared_task(privacy: Privacy) -> str:
     return (Quantities if privacy.classes is None else Classes).task
 
 
-def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool) -> None:
+def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool, timed: bool) -> None:
     privacy, model = arguments["privacy"], arguments["model"]
     reasons = {
         "the kernel model, whose loss couples the rows. Use model='linear' or 'mlp'": model == "kernel",
@@ -46,6 +46,7 @@ def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: boo
         "a file or data set read as a stream, which can't be sampled. Pass an array, memory map or frame": streamed,
         "weights, which would let one row count for more": weighted or arguments["class_weight"] is not None,
         "groups: it protects one row, not one subject. Pass one row for each subject": grouped,
+        "timestamps: allowing for drift compares each row with its neighbours, so one row would affect others": timed,
     }
     for reason, applies in reasons.items():
         if applies:

@@ -16,6 +16,7 @@ from gradselect._models.mlp import MLPModel
 from gradselect._models.module import ModuleModel
 from gradselect._models.rowwise import Clipping
 from gradselect._ranking.settings import Settings
+from gradselect._ranking.shared_noise import SharedNoise
 from gradselect._training.gates import Gates, cautious_step, multiplicative_step, normalised_step
 from gradselect._training.run import Feed, Run
 from gradselect._training.schedule import Schedule
@@ -32,12 +33,17 @@ _BATCH_VALUES = 1 << 19
 
 
 def assemble(
-    stage: str, rows: EncodedTable, gates: Gates, settings: Settings, n_effective: float, subjects: float, peers: Peers
+    stage: str,
+    rows: EncodedTable,
+    gates: Gates,
+    settings: Settings,
+    n_effective: float,
+    shared: SharedNoise,
+    peers: Peers,
 ) -> Run:
-    """``subjects`` is the share of the target's variance that lies between them."""
     sizes = peers.gather(len(rows))
     if settings.uses_kernel:
-        return _kernel_run(stage, rows, gates, settings, subjects, sizes)
+        return _kernel_run(stage, rows, gates, settings, shared, sizes)
     linear, n_rows, curves = settings.model == "linear", sum(sizes), None
     if linear:
         curves = Curves.of(peers.sum(curve_sums(rows, gates.inputs, peers.size)), rows.schema.is_rare[gates.inputs])
@@ -54,7 +60,7 @@ def assemble(
 
 
 def _kernel_run(
-    stage: str, rows: EncodedTable, gates: Gates, settings: Settings, subjects: float, sizes: list[int]
+    stage: str, rows: EncodedTable, gates: Gates, settings: Settings, shared: SharedNoise, sizes: list[int]
 ) -> Run:
     size, n_batches, drop = settings.kernel_rows, 1, _KERNEL_DROP
     if max(sizes) > size:  # else every batch would be the same
@@ -64,7 +70,7 @@ def _kernel_run(
         size, drop = max(round(size * _HASTY_ROWS), 2), _HASTY_DROP
     return Run(
         stage,
-        KernelModel(settings.device, subjects),
+        KernelModel(settings.device, shared.subjects, shared.drift.odds),
         gates,
         Feed(BatchMaker(rows, BatchSampler(rows.table, size, settings.seed)), n_batches),
         Schedule(_KERNEL_WARM_UP, diligence=settings.diligence, share=drop),

@@ -26,7 +26,7 @@ def choose_count(prepared: Prepared, folds: Sequence[Fold], ranker: Ranker, fina
     n_free = min(final.n_candidates - n_pinned, MOST_LIVE_GATES) * (not adjustment.is_exact)
     counts = counts_to_try(1, n_free)
     n_rows = prepared.n_rows
-    with_curves = prepared.independent_rows and n_rows >= MANY_ROWS
+    with_curves = prepared.shared.is_negligible and n_rows >= MANY_ROWS
     hasty = replace(ranker, settings=replace(ranker.settings, hasty=True), trainer=replace(trainer, curvature=False))
 
     def test(number: int) -> FoldTest:

@@ -15,13 +15,14 @@ from gradselect._ranking import reference
 from gradselect._ranking.adjustment import Adjustment, adjust
 from gradselect._ranking.assembly import assemble
 from gradselect._ranking.dominance import LEFT_OVER, candidates_of, dominant
+from gradselect._ranking.drift import Drift
 from gradselect._ranking.faint import rank_faint_effects
 from gradselect._ranking.opening import MOST_LIVE_GATES, open_gates
 from gradselect._ranking.pairs import find_pairs
 from gradselect._ranking.ranking import Ranking
 from gradselect._ranking.settings import Settings
+from gradselect._ranking.shared_noise import SharedNoise, subject_sums
 from gradselect._ranking.signals import Signals, beyond_chance, signal_sums
-from gradselect._ranking.subjects import subject_sums
 from gradselect._table.table import Table
 from gradselect._targets.coders import Standardised, pooled
 from gradselect._training.loop import Trainer
@@ -29,8 +30,6 @@ from gradselect._utils.peers import Peers
 
 # From about this many rows on, one pass of the linear model sees fainter effects than the kernel's batches do.
 TALL_ROWS = 6400
-# Rows count as independent unless subjects hold more of the target's variance than this.
-_MOST_SUBJECT_SHARE = 0.1
 # Unless they are to screen the inputs, the signals need no more rows than this.
 _SIGNAL_ROWS = 30_000
 _LEADING_INPUTS = 16
@@ -47,18 +46,14 @@ class Prepared:
     adjustment: Adjustment
     signals: Signals
     n_rows: int  # in memory, over all processes
-    subject_share: float  # of the target's variance, which lies between subjects
+    shared: SharedNoise
     small: bool  # whether the kernel is to train on cleaned targets
     tall: bool  # whether the linear model is to follow the first ranking, on all rows
-
-    @property
-    def independent_rows(self) -> bool:
-        return self.subject_share <= _MOST_SUBJECT_SHARE
 
     def of_fold(self, positions: np.ndarray, peers: Peers) -> "Prepared":
         """The encoding and the pins stay. The signals must not have seen the held-out rows."""
         rows = self.rows.take(positions)
-        signals = _signals(rows, peers).with_pairs_of(self.signals)
+        signals = _signals(_steady(rows, self.shared.drift, peers), peers).with_pairs_of(self.signals)
         return replace(self, rows=rows, natural=self.natural.take(positions), signals=signals)
 
 
@@ -86,16 +81,18 @@ class Ranker:
             peers.sum([len(table), table.n_all_rows]),
         )
         small = settings.uses_kernel and table.kind.is_noisy and n_rows <= reference.MOST_ROWS
-        adjustment, rows, signals = self._pin(encoded if small else self._refined(encoded))
+        adjustment, rows, signals, drift = self._pin(encoded if small else self._refined(encoded))
 
         within, total = peers.sum(subject_sums(rows))
         share = float(max(1 - within / total, 0.0)) if total else 0.0
+        steady, shared = _steady(rows, drift, peers), SharedNoise(share, drift)
+        signals = _signals(steady, peers) if drift else signals
         if share < 0.5:  # or products of what subjects have in common would pass for pairs
             inputs = lay_out(self.roles, rows.schema, signals.evidence).inputs
-            signals = replace(signals, pairs=find_pairs(rows, inputs, signals, settings, peers))
-        independent = share <= _MOST_SUBJECT_SHARE
+            signals = replace(signals, pairs=find_pairs(steady, inputs, signals, settings, peers))
+        independent = shared.is_negligible
         tall = independent and settings.has_linear_pass and n_all > TALL_ROWS
-        return Prepared(rows, table, adjustment, signals, int(n_rows), share, bool(small and independent), bool(tall))
+        return Prepared(rows, table, adjustment, signals, int(n_rows), shared, bool(small and independent), bool(tall))
 
     def _refined(self, rows: EncodedTable) -> EncodedTable:
         """Some kinds of target are told better once the plain effects are known. Cleaning does that for few rows."""
@@ -112,23 +109,32 @@ class Ranker:
         coder = pooled(self.peers.gather(table.kind.coder(values, weights)))
         return rows.take(slice(None), weights).with_targets(values, coder)
 
-    def _pin(self, original: EncodedTable) -> tuple[Adjustment, EncodedTable, Signals]:
-        """Take out the kept columns, then any that dominate what is left, until none does."""
+    def _pin(self, original: EncodedTable) -> tuple[Adjustment, EncodedTable, Signals, Drift]:
+        """Take out the kept columns, then any that dominate what is left or its drift, until none does."""
         peers, roles, unbounded = self.peers, self.roles, np.isfinite(original.table.kind.reach)
         adjustment = adjust(original, roles.kept, roles, False, peers)
         if unbounded and adjustment.left_over < LEFT_OVER:
             adjustment = adjust(original, roles.kept, roles, True, peers)
         while True:
             rows = adjustment.apply(original)
-            signals = _signals(rows, peers)
-            if not unbounded or adjustment.is_exact:
-                return adjustment, rows, signals
-            candidates = candidates_of(signals, lay_out(roles, rows.schema, signals.evidence), adjustment.gates)
-            offers = peers.gather((len(rows), dominant(rows, adjustment, candidates, roles, self.settings.seed)))
-            found = max(offers, key=lambda offer: offer[0])[1]  # the process with the most rows decides
+            signals, drift, found = _signals(rows, peers), Drift.of(rows, peers), roles.kept[:0]
+            if (unbounded or drift) and not adjustment.is_exact:
+                layout = lay_out(roles, rows.schema, signals.evidence)
+                if drift:
+                    free = layout.inputs[~np.isin(layout.gates, adjustment.gates)]
+                    found = roles.gates[
+                        rows.schema.expansion.columns[drift.explained_by(rows, free, signals.slopes, peers)]
+                    ]
+                else:
+                    found = dominant(
+                        rows, adjustment, candidates_of(signals, layout, adjustment.gates), roles, self.settings.seed
+                    )
+                    found = max(peers.gather((len(rows), found)), key=lambda offer: offer[0])[1]  # the most rows decide
             if not len(found):
-                return adjustment, rows, signals
-            adjustment = adjust(original, np.concatenate([adjustment.gates, found]), roles, True, peers)
+                return adjustment, rows, signals, drift
+            adjustment = adjust(
+                original, np.concatenate([adjustment.gates, found]), roles, adjustment.uncapped or not drift, peers
+            )
 
     def rank(self, prepared: Prepared, stage: str) -> Ranking:
         if not prepared.tall:
@@ -161,7 +167,10 @@ class Ranker:
         """The counts are of the gates behind the pinned ones."""
         free = slice(len(prepared.adjustment.gates), None)
         order, rows = Order(ranking.order[free], ranking.scores[free], ranking.layout), prepared.rows
-        return FoldTest.of(order, counts, rows.take(train), rows.take(test), self.settings.seed, self.peers, curves)
+        drift = (prepared.shared.drift.odds, prepared.shared.drift.by_subject) if prepared.shared.drift else None
+        return FoldTest.of(
+            order, counts, rows.take(train), rows.take(test), self.settings.seed, self.peers, curves, drift
+        )
 
     def _train(self, prepared: Prepared, rows: EncodedTable, stage: str) -> Ranking:
         signals, pinned, peers = prepared.signals, prepared.adjustment.gates, self.peers
@@ -171,11 +180,8 @@ class Ranker:
             gates.drop(peers.first(gates.worst(gates.n_free - MOST_LIVE_GATES)))
         if prepared.small and gates.n_free > 1:
             rows = rows.holding(gates.inputs)
-            cleaned = reference.cleaned_targets(rows, gates.inputs, signals).astype(np.float64)
-            rows = rows.with_targets(
-                cleaned, pooled(peers.gather(Standardised.of(cleaned, rows.table.weights, np.inf, False)))
-            )
-        run = assemble(stage, rows, gates, self.settings, signals.n_rows, prepared.subject_share, peers)
+            rows = _standardised(rows, reference.cleaned_targets(rows, gates.inputs, signals), peers)
+        run = assemble(stage, rows, gates, self.settings, signals.n_rows, prepared.shared, peers)
         return Ranking.after([self.trainer.train(run)], pinned, layout)
 
 
@@ -183,3 +189,13 @@ def _signals(rows: EncodedTable, peers: Peers) -> Signals:
     if len(rows.schema.mean) <= MOST_LIVE_GATES:
         rows = draw(rows, _SIGNAL_ROWS // peers.size, 0)
     return Signals.of(peers.sum(signal_sums(rows)), rows.schema)
+
+
+def _steady(rows: EncodedTable, drift: Drift, peers: Peers) -> EncodedTable:
+    """With a target that doesn't drift, for the signals."""
+    return _standardised(rows, drift.quick_part(rows), peers) if drift else rows
+
+
+def _standardised(rows: EncodedTable, targets: np.ndarray, peers: Peers) -> EncodedTable:
+    targets = targets.astype(np.float64)
+    return rows.with_targets(targets, pooled(peers.gather(Standardised.of(targets, rows.table.weights, np.inf, False))))

@@ -37,6 +37,9 @@ def build_table(intake: Intake, task: str, class_weight: Any, peers: Peers) -> T
     def chunks() -> Iterator[Table]:
         return (tabulate(relative(rows), target, subjects) for rows in intake.read_again())
 
+    if (times := intake.rows.times) is not None:
+        firsts, lasts = zip(*peers.gather((times.min(initial=np.inf), times.max(initial=-np.inf))), strict=True)
+        table = replace(table, times=(times[table.rows] - min(firsts)) / (max(lasts) - min(firsts) or 1.0))
     table = table.merged(find_originals(table))
     return table if intake.chunks is None else replace(table, stream=chunks, n_stream_rows=intake.n_rows)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gradselect._input.source import Source
 from gradselect._targets.base import Target
+from gradselect._utils.codes import scatter
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Table:
     weights: np.ndarray  # positive
     keys: np.ndarray  # each row's subject, or else its number in the stream; the same in every pass
     has_subjects: bool = False
+    times: np.ndarray | None = None  # from 0 to 1 over all processes
     stream: Callable[[], Iterator["Table"]] | None = None  # if these rows are a sample of one: all its chunks
     n_stream_rows: int = 0
 
@@ -38,7 +40,17 @@ class Table:
 
     def take(self, positions: np.ndarray | slice) -> "Table":
         parts = (part[positions] for part in (self.rows, self.target, self.strata, self.weights, self.keys))
-        return Table(self.source, self.kind, *parts, self.has_subjects)  # type: ignore[call-arg, arg-type]
+        rows, target, strata, weights, keys = parts
+        times = None if self.times is None else self.times[positions]
+        return Table(self.source, self.kind, rows, target, strata, weights, keys, self.has_subjects, times)
+
+    def neighbours(self, by_subject: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of rows, and of those next after them in time: among all, or among their subject's."""
+        assert self.times is not None
+        ties = scatter(self.rows)  # not the file's order, which may be that of the target
+        order = np.lexsort([ties, self.times, self.keys] if by_subject else [ties, self.times])
+        linked = np.diff(self.keys[order]) == 0 if by_subject else slice(None)
+        return order[:-1][linked], order[1:][linked]
 
     def merged(self, originals: np.ndarray | None) -> "Table":
         """One row for each set of copies, with their summed weight. ``originals`` has each row's first copy."""

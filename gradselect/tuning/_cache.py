@@ -4,7 +4,6 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -14,26 +13,27 @@ from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._input.door import open_rows
 from gradselect._storage import archive
 from gradselect._storage.fingerprint import digest
+from gradselect.tuning._splits import Part
 
 _KIND = "cached ranking"
 
 
-def fit_cached(selector: GradientFeatureSelector, X: Any, y: Any, groups: Any, folder: archive.PathLike | None) -> None:
+def fit_cached(selector: GradientFeatureSelector, part: Part, folder: archive.PathLike | None) -> None:
     # What a function does may rest on more than its code and bound values, and a
     # digest of private rows would be a statistic of them.
     if folder is None or callable(selector.model) or selector.privacy is not None:
-        selector.fit(X, y, groups=groups)
+        part.fit(selector)
         return
     arguments, auto = selector.get_params(deep=False), selector.n_features == "auto"
     arguments |= {"n_features": auto, "cv": arguments["cv"] if auto else None, "code": _code_digest()}
     Path(folder).mkdir(parents=True, exist_ok=True)
-    path = Path(folder, digest(relevant(arguments), rows_digest(open_rows(X, y, None, groups))))
+    path = Path(folder, digest(relevant(arguments), rows_digest(open_rows(*part))))
     with FileLock(f"{path}.lock"):  # a trial that needs this ranking waits for the one that is making it
         fitted = None
         with suppress(FileNotFoundError, ValueError):  # a damaged entry is made again
             fitted = archive.read(path, _KIND)
         if fitted is None:
-            archive.write(path, _KIND, Result.of(selector.fit(X, y, groups=groups)).attributes())
+            archive.write(path, _KIND, Result.of(part.fit(selector)).attributes())
             return
     Result.from_attributes(fitted).apply_to(selector)
     selector.set_n_features(selector.n_features)

@@ -1,24 +1,26 @@
 """Choosing the count for the user's own estimator and scorer."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
-from copy import copy
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
-from sklearn.metrics import check_scoring
 from sklearn.utils import assert_all_finite, get_tags
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._estimator.transform import kept_columns, output_choice
-from gradselect.tuning._reporters import as_float
-from gradselect.tuning._splits import Part, as_target, settle_task, split
+from gradselect.exceptions import LeakWarning, TimeOrderWarning
+from gradselect.tuning._scoring import Scoring, scorers_of, tabulated, takes_weights
+from gradselect.tuning._splits import Part, for_model, settle_task, split
 
 # Counts lie close where a column matters most and a fit costs least. Beyond these they grow fourfold.
 _SMALL_COUNTS, _FIRST_COUNT = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64), 32
@@ -28,7 +30,7 @@ _SHARED = ("n_features_in_", "feature_names_in_", "ranking_", "scores_", "suppor
 def _delegated(name: str) -> Any:
     def method(self: Any, X: Any) -> Any:
         check_is_fitted(self)
-        return getattr(self.estimator_, name)(self.selector_.transform(X))
+        return getattr(self.estimator_, name)(for_model(self.selector_, X, self))
 
     method.__name__, method.__doc__ = name, f"The fitted estimator's ``{name}`` on the kept columns."
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), name))(method)
@@ -48,8 +50,14 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
     counts : list of int, optional
         The counts to try. By default the search starts at 32, and goes up and down until the score falls.
     min_features_to_select : int, default=1
-    cv, scoring, n_jobs
-        As in ``RFECV``. With ``groups``, a number of folds keeps them whole.
+    tolerance : float, default=0.0
+        Keep the fewest columns whose mean score is within this of the best.
+    score_all : bool, default=False
+        Also cross-validate the estimator on all columns, into ``all_columns_results_``.
+    cv, n_jobs
+        As in ``RFECV``. A number of folds tests on later rows with ``timestamps``, and else keeps ``groups`` whole.
+    scoring : str, callable, list or dict, optional
+        Of several scorers, the first decides.
     random_state : int, optional
         Replaces the selector's.
 
@@ -57,11 +65,21 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
     ----------
     cv_results_ : dict of ndarray
         For each count tried, ascending: ``n_features``, ``mean_test_score``, ``std_test_score``, ``split0_test_score``…
+        With several scorers, those are the first's, and each also has ``mean_test_<its name>`` and so on.
+    all_columns_results_ : dict of float
+        With ``score_all``: the same keys, for all columns.
     selector_, estimator_
         Both fitted on all rows.
     ranking_, scores_, support_, n_features_, n_features_in_, feature_names_in_
-        The selector's.
+        The selector's. Unlike in ``RFECV``, kept columns don't all have rank 1: each has its own.
     """
+
+    # With metadata routing, weights go wherever they are requested. Folds need the other two in any case.
+    __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": True, "timestamps": True}
+
+    estimator_: Any
+    selector_: GradientFeatureSelector
+    tolerance, score_all = 0.0, False  # for those pickled before these were arguments
 
     def __init__(
         self,
@@ -70,6 +88,8 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         selector: GradientFeatureSelector | None = None,
         counts: Sequence[int] | None = None,
         min_features_to_select: int = 1,
+        tolerance: float = 0.0,
+        score_all: bool = False,
         cv: Any = None,
         scoring: Any = None,
         n_jobs: int | None = None,
@@ -79,57 +99,96 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         self.selector = selector
         self.counts = counts
         self.min_features_to_select = min_features_to_select
+        self.tolerance = tolerance
+        self.score_all = score_all
         self.cv = cv
         self.scoring = scoring
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "GradientFeatureSelectorCV":
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, timestamps: Any = None, **params: Any
+    ) -> "GradientFeatureSelectorCV":
+        """The weights, groups and timestamps reach the selector. Without metadata routing, the weights also reach the
+        estimator, and the scorers that take them. With it, they and any ``params`` go where they are requested."""
+        if not (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0):
+            raise ValueError(f"tolerance must be a number of 0 or more, but is {self.tolerance!r}.")
         given = [self.min_features_to_select, *([1] if self.counts is None else self.counts)]
         if len(given) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in given):
             raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {given}.")
         template = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
             template.random_state = self.random_state
-        settle_task(template, self.estimator, as_target(y))
-        selector = clone(template).fit(X, y, groups=groups)  # first, so that errors name the user's own rows
-        data, folds = split(self.estimator, X, y, groups, self.cv)
-        scorer = check_scoring(self.estimator, self.scoring)
+        data = Part.of(X, y, sample_weight, groups, timestamps)
+        scoring, for_splitter = self._scoring(data, params)
+        settle_task(template, self.estimator, data.y)
+        selector = data.fit(clone(template))  # first, so that errors name the user's own rows
+        selector._consumed = tuple(
+            {extra: 0 for extra in (sample_weight, groups, timestamps) if isinstance(extra, str)}
+        )
+        folds, width = split(self.estimator, data, self.cv, **for_splitter), selector.n_features_in_
 
         with Parallel(self.n_jobs) as parallel:
             rankings = parallel(delayed(_rank)(template, data, train) for train, _ in folds)
-            scores: dict[int, np.ndarray] = {}
+            scores: dict[int, list[dict[str, float]]] = {}
 
             def measure(count: int) -> np.ndarray:
-                if count in scores:
-                    return scores[count]
-                jobs = zip(rankings, folds, strict=True)
-                found = parallel(
-                    delayed(_score)(self.estimator, scorer, ranked, count, data, fold) for ranked, fold in jobs
-                )
-                return scores.setdefault(count, np.array(found))
+                if count not in scores:
+                    jobs = zip(rankings, folds, strict=True)
+                    scores[count] = parallel(delayed(scoring.scores)(ranked, count, fold) for ranked, fold in jobs)
+                return np.array([next(iter(fold.values())) for fold in scores[count]])
 
-            width, least = selector.n_features_in_, max(self.min_features_to_select, selector._n_always_kept)
+            least = max(self.min_features_to_select, selector._n_always_kept)
             counts = np.unique(np.clip(_usual_counts(width) if self.counts is None else self.counts, least, width))
-            _climb(counts.tolist(), measure, exhaustive=self.counts is not None or width <= _FIRST_COUNT)
+            _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
+            tried = sorted(scores)
+            if self.score_all:
+                measure(width)
 
-        tried = sorted(scores)
-        table = np.array([scores[count] for count in tried])
-        means = table.mean(axis=1)
+        results = {"n_features": np.array(tried)} | tabulated([scores[count] for count in tried])
+        means = np.where(np.isfinite(results["mean_test_score"]), results["mean_test_score"], -np.inf)
         if not np.isfinite(means).any():
             raise ValueError("Every count scored NaN in some fold, so none can be chosen. Check scoring and cv.")
-        selector.set_n_features(tried[int(np.argmax(np.where(np.isfinite(means), means, -np.inf)))])
-        self.estimator_ = clone(self.estimator).fit(selector.transform(X), data.y)
-        self.selector_ = selector
-        self.cv_results_ = {
-            "n_features": np.array(tried),
-            "mean_test_score": means,
-            "std_test_score": table.std(axis=1),
-        }
-        self.cv_results_ |= {f"split{number}_test_score": column for number, column in enumerate(table.T)}
-        self.__dict__.pop("feature_names_in_", None)
+        selector.set_n_features(tried[int(np.argmax(means >= means.max() - self.tolerance))])
+        self.estimator_, self.selector_, self.cv_results_ = scoring.fitted(selector), selector, results
+        for name in ("feature_names_in_", "all_columns_results_"):
+            self.__dict__.pop(name, None)
+        if self.score_all:
+            self.all_columns_results_ = {name: float(one[0]) for name, one in tabulated([scores[width]]).items()}
         self.__dict__.update({name: value for name, value in vars(selector).items() if name in _SHARED})
         return self
+
+    def _scoring(self, data: Part, params: dict[str, Any]) -> tuple[Scoring, dict[str, Any]]:
+        """Also returns what the splitter is to get."""
+        scorers = scorers_of(self.estimator, self.scoring)
+        weights = {} if data.sample_weight is None else {"sample_weight": data.sample_weight}
+        if not get_config()["enable_metadata_routing"]:
+            if params:
+                raise TypeError(
+                    f"fit got {sorted(params)}, which need sklearn.set_config(enable_metadata_routing=True)."
+                )
+            for_scorers = {name: weights if weights and takes_weights(one) else {} for name, one in scorers.items()}
+            return Scoring(self, data, scorers, weights, for_scorers), {}
+        routed = process_routing(
+            self, "fit", **params, **weights, **({} if data.groups is None else {"groups": data.groups})
+        )
+        for_scorers = {name: dict(routed[f"scorer {name}"]["score"]) for name in scorers}
+        return Scoring(self, data, scorers, dict(routed["estimator"]["fit"]), for_scorers), dict(
+            routed["splitter"]["split"]
+        )
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        def calls(*pairs: tuple[str, str]) -> MethodMapping:
+            mapping = MethodMapping()
+            for caller, callee in pairs:
+                mapping.add(caller=caller, callee=callee)
+            return mapping
+
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(estimator=self.estimator, method_mapping=calls(("fit", "fit"), ("score", "score")))
+        router.add(splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=calls(("fit", "split")))
+        scorers = {f"scorer {name}": scorer for name, scorer in scorers_of(self.estimator, self.scoring).items()}
+        return router.add(**scorers, method_mapping=calls(("fit", "score")))
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
@@ -144,7 +203,7 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
 
     def score(self, X: Any, y: Any, **arguments: Any) -> float:
         check_is_fitted(self)
-        return self.estimator_.score(self.selector_.transform(X), y, **arguments)
+        return self.estimator_.score(for_model(self.selector_, X, self), y, **arguments)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -168,25 +227,21 @@ def _usual_counts(width: int) -> list[int]:
     return [*_SMALL_COUNTS, *(large or [width])]
 
 
-def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: bool) -> None:
-    """Go up from the first count, then down, each time until one falls a standard error short of the best so far."""
+def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: bool, tolerance: float) -> None:
+    """Go up, then down, until a count is a standard error and the tolerance short of the best."""
     best = -math.inf
     start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
     for leg in (counts[start:], counts[start::-1]):
         for count in leg:
             scores = measure(count)
             if np.isfinite(scores).all():
-                if not exhaustive and scores.mean() + scores.std() / math.sqrt(len(scores)) < best:
+                if not exhaustive and scores.mean() + scores.std() / math.sqrt(len(scores)) + tolerance < best:
                     break
                 best = max(best, scores.mean())
 
 
 def _rank(template: GradientFeatureSelector, data: Part, rows: np.ndarray) -> GradientFeatureSelector:
-    part = data.take(rows)
-    return clone(template).fit(part.X, part.y, groups=part.groups)
-
-
-def _score(estimator: Any, scorer: Any, ranked: GradientFeatureSelector, count: int, data: Part, fold: Any) -> float:
-    selector, (train, test) = copy(ranked).set_n_features(count), map(data.take, fold)
-    model = clone(estimator).fit(selector.transform(train.X), train.y)
-    return as_float(scorer(model, selector.transform(test.X), test.y))
+    with warnings.catch_warnings():
+        for category in (LeakWarning, TimeOrderWarning):  # the fit on all rows has given them
+            warnings.simplefilter("ignore", category)
+        return data.take(rows).fit(clone(template))

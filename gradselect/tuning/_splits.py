@@ -9,32 +9,76 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing, indexable
 
-from gradselect._input.frames import as_frame
-from gradselect._input.per_row import RECORDS, target_type
+from gradselect._batching.folds import forward_folds
+from gradselect._estimator.transform import kept_columns, output_choice
+from gradselect._input.frames import as_frame, has_only_numbers
+from gradselect._input.per_row import RECORDS, read_times, target_type
 from gradselect._targets.classes import Classes
 from gradselect._targets.quantities import Quantities
+from gradselect._utils.peers import ALONE
 
 
 class Part(NamedTuple):
+    """Some rows, in the order of the selector's ``fit``."""
+
     X: Any
     y: Any
-    groups: Any
+    sample_weight: Any = None
+    groups: Any = None
+    timestamps: Any = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, *extras: Any) -> "Part":
+        """An extra may name a column, which then leaves ``X``."""
+        if y is None or isinstance(y, str):
+            raise ValueError(
+                "This estimator requires y to be passed, but the target y is None or only a column's name."
+            )
+        frame, names = as_frame(X), [extra for extra in extras if isinstance(extra, str)]
+        for name in (name for name in names if frame is None or name not in frame.columns):
+            raise ValueError(f"X has no column {name!r}.")
+        if frame is not None and names:
+            extras = tuple(frame[extra].to_native() if isinstance(extra, str) else extra for extra in extras)
+            X = frame.drop(*dict.fromkeys(names)).to_native()
+        X, *rest = indexable(X, as_target(y), *(None if extra is None else np.asarray(extra) for extra in extras))
+        return cls(X.tocsr() if sparse.issparse(X) else X, *rest)
 
     def take(self, rows: np.ndarray) -> "Part":
         frame = None if hasattr(self.X, "iloc") else as_frame(self.X)
         X = _safe_indexing(self.X, rows) if frame is None else frame[rows].to_native()
-        return Part(X, self.y[rows], None if self.groups is None else self.groups[rows])
+        return Part(X, *(None if part is None else part[rows] for part in self[1:]))
+
+    def fit(self, selector: Any) -> Any:
+        return selector.fit(self.X, self.y, self.sample_weight, self.groups, timestamps=self.timestamps)
 
 
-def split(estimator: Any, X: Any, y: Any, groups: Any, cv: Any) -> tuple[Part, list[tuple[np.ndarray, np.ndarray]]]:
-    """As scikit-learn does, except that a number of folds keeps groups whole."""
-    if y is None or isinstance(y, str):
-        raise ValueError("This estimator requires y to be passed, but the target y is None or only a column's name.")
-    X, y, groups = indexable(X, as_target(y), None if groups is None else np.asarray(groups))
-    splitter = check_cv(cv, y, classifier=is_classifier(estimator))
-    if groups is not None and (cv is None or isinstance(cv, Integral)):
+def split(estimator: Any, data: Part, cv: Any, **routed: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    """As scikit-learn does, except that a number of folds tests on later rows, or else keeps groups whole."""
+    splitter, is_number = (
+        check_cv(cv, data.y, classifier=is_classifier(estimator)),
+        cv is None or isinstance(cv, Integral),
+    )
+    if is_number and data.timestamps is not None:
+        folds = forward_folds(read_times(data.timestamps, len(data.y), 0), splitter.n_splits, ALONE)
+        folds = [fold for fold in folds if all(map(len, fold))]
+        if not folds:
+            raise ValueError("timestamps has too few different values to test on later rows.")
+        return folds
+    if is_number and data.groups is not None:
         splitter = (StratifiedGroupKFold if isinstance(splitter, StratifiedKFold) else GroupKFold)(splitter.n_splits)
-    return Part(X.tocsr() if sparse.issparse(X) else X, y, groups), list(splitter.split(X, y, groups))
+    return list(splitter.split(data.X, data.y, **{"groups": data.groups} | routed))
+
+
+def output_for_model(selector: Any, X: Any, owner: Any) -> str:
+    """What ``set_output`` on the owner says; or else a frame, if an array couldn't hold the columns' types."""
+    output, frame = output_choice(owner), as_frame(X)
+    if output != "default" or frame is None or has_only_numbers(frame, but=selector._consumed):
+        return output
+    return "polars" if frame.implementation.is_polars() else "pandas"
+
+
+def for_model(selector: Any, X: Any, owner: Any) -> Any:
+    return kept_columns(selector, X, output_for_model(selector, X, owner))
 
 
 def as_target(y: Any) -> Any:
@@ -43,9 +87,9 @@ def as_target(y: Any) -> Any:
 
 def settle_task(selector: Any, estimator: Any, y: np.ndarray) -> None:
     """The estimator knows what the selector could only guess."""
-    if target_type(y) == RECORDS:
+    if selector.task != "auto" or target_type(y) == RECORDS:
         return
-    if selector.task == "auto" and is_regressor(estimator):
+    if is_regressor(estimator):
         selector.task = Quantities.task
-    elif selector.task == "auto" and is_classifier(estimator) and y.ndim == 1:
+    elif is_classifier(estimator) and y.ndim == 1:
         selector.task = Classes.task

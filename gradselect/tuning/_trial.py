@@ -14,7 +14,7 @@ from gradselect._storage.archive import PathLike
 from gradselect.tuning._cache import fit_cached
 from gradselect.tuning._parameters import set_parameters
 from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, as_float, under_nni
-from gradselect.tuning._splits import Part, settle_task, split
+from gradselect.tuning._splits import Part, output_for_model, settle_task, split
 
 _GRADIENT_FIGURES = ("gradient_norm", "noise_scale")
 
@@ -28,6 +28,7 @@ def run_trial(
     cv: Any = 5,
     scoring: Any = None,
     groups: Any = None,
+    timestamps: Any = None,
     cache: PathLike | None = None,
     gradient_stats: bool = False,
 ) -> float:
@@ -44,6 +45,8 @@ def run_trial(
         By default NNI's inside an NNI trial, and otherwise one with no parameters.
     cv, scoring, groups
         As in ``cross_val_score``. The selector gets ``groups`` too, and a number of folds keeps them whole.
+    timestamps : array-like or a column's name, optional
+        Each row's time. The selector gets them, and a number of folds tests on later rows than it trains on.
     cache : path, optional
         A folder in which trials share each fold's ranking.
     gradient_stats : bool, default=False
@@ -52,7 +55,8 @@ def run_trial(
     if reporter is None:
         reporter = NNIReporter() if under_nni() else LocalReporter()
     try:
-        score, extras = _cross_validate(estimator, Part(X, y, groups), cv, scoring, reporter, cache, gradient_stats)
+        data = Part.of(X, y, None, groups, timestamps)
+        score, extras = _cross_validate(estimator, data, cv, scoring, reporter, cache, gradient_stats)
     except Exception as error:
         try:
             reporter.report_result(math.nan, {})
@@ -68,7 +72,7 @@ def _cross_validate(
 ) -> tuple[float, dict[str, float]]:
     template, position = _as_pipeline(estimator)
     set_parameters(template, template.steps[position][0], reporter.get_parameters())
-    data, folds = split(template, *data, cv)
+    folds = split(template, data, cv)
     settle_task(template[position], template, data.y)
     scorer, scores, figures = check_scoring(template, scoring), [], []
     extras: dict[str, float] = {}
@@ -100,9 +104,10 @@ def _as_pipeline(estimator: Any) -> tuple[Pipeline, int]:
 def _fit(pipeline: Pipeline, position: int, part: Part, cache: PathLike | None) -> Pipeline:
     before, selector, after = pipeline[:position], pipeline[position], pipeline[position + 1 :]
     X = before.fit_transform(part.X, part.y) if position else part.X
-    fit_cached(selector, X, part.y, part.groups, cache)
+    fit_cached(selector, part._replace(X=X), cache)
+    selector.set_output(transform=output_for_model(selector, X, selector))
     after.fit(selector.transform(X), part.y)
-    return Pipeline([*before.steps, pipeline.steps[position], *after.steps])
+    return Pipeline([*before.steps, (pipeline.steps[position][0], selector), *after.steps])
 
 
 def _gradient_figures(selector: GradientFeatureSelector) -> dict[str, float]:

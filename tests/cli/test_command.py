@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from tests.helpers import blocks, censored
+from tests.helpers import blocks, censored, drifting
 
 
 @pytest.fixture
@@ -124,3 +124,37 @@ def test_a_file_needs_no_target_on_request(rng, tmp_path, run, suffix):
     selected = json.loads(run(path, "--task", "unsupervised", "-k", 4, "--json")[1])["selected"]
     assert sorted(int(name[1:]) % 4 for name in selected) == [0, 1, 2, 3]
     assert "--task unsupervised" in run(path)[2]
+
+
+@pytest.mark.parametrize("find", ["relevant", "necessary"])
+def test_a_rate_gives_discoveries_in_the_table_the_json_and_the_report(planted, tmp_path, run, find):
+    pd.DataFrame(planted[0]).add_prefix("x").assign(y=planted[1]).to_csv(path := tmp_path / "t.csv", index=False)
+    arguments = [path, "--target", "y", "--fdr", 0.001, "--find", find]
+    result = json.loads(run(*arguments, "--json", "--report", tmp_path / "r.html")[1])
+    expected = ["x0", "x1", "x2", "x3"][: 3 + (find == "relevant")]
+    assert sorted(result["selected"]) == sorted(one["name"] for one in result["discoveries"]) == expected
+    assert "at most 0.1% of such findings are false" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert re.search(r"x2 +\S+ +rising", run(*arguments)[1])
+    assert "-k can't go with --fdr" in run(*arguments, "-k", 2)[2]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_timestamps_and_weights_name_columns(rng, tmp_path, run, suffix):
+    X, y = drifting(rng)
+    frame = (
+        pd.DataFrame(X).add_prefix("x").assign(y=y, day=pd.date_range("2020-01-01", periods=600), w=rng.random(600) + 1)
+    )
+    path = tmp_path / f"t{suffix}"
+    frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
+    result = json.loads(run(path, "--target", "y", "--timestamps", "day", "--weights", "w", "-k", 3, "--json")[1])
+    assert (sorted(result["selected"]), len(result["ranking"])) == (["x0", "x1", "x2"], 30)
+    assert "Pass --timestamps" in run(path, "--target", "y", "-k", 3)[1].splitlines()[0]
+    assert "negative" in run(path, "--target", "y", "--weights", "x0")[2]
+
+
+def test_a_leak_is_shown_at_the_top(table, tmp_path, run):
+    table.assign(tax=table.price / 10).to_csv(path := tmp_path / "t.csv", index=False)
+    out = run(path, "--target", "price", "--report", tmp_path / "r.html")[1]
+    assert re.match(r"Warning: Column 'tax' .* --ignore", out)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert page.index("keeps an R²") < page.index("that is a leak") < page.index("The kept columns")

@@ -37,3 +37,11 @@ def test_the_index_is_kuncheva_s_for_equal_counts_and_its_interval_covers(rng):
 def test_stability_refuses_a_private_selector(planted):
     with pytest.raises(ValueError, match="can't be private"):
         gradselect.stability(GradientFeatureSelector(2, privacy=Privacy(1, 0.1)), *planted)
+
+
+def test_columns_in_keep_do_not_raise_the_index():
+    def index(rng):
+        selector = GradientFeatureSelector(6, keep=[0, 1, 2], random_state=0)
+        return gradselect.stability(selector, rng.normal(size=(200, 40)), rng.random(200) < 0.5, n_subsamples=10).index
+
+    assert abs(np.mean([index(rng) for rng in map(np.random.default_rng, range(4))])) < 0.15

@@ -16,7 +16,7 @@ from gradselect._models.mlp import MLPModel
 from gradselect._ranking.signals import Signals, signal_sums
 from gradselect._training.accumulator import GradientAccumulator
 from gradselect._utils.peers import join
-from tests.helpers import blocks, censored, encoded_of, faint_effects, fit
+from tests.helpers import blocks, censored, drifting, encoded_of, faint_effects, fit
 
 CPU = torch.device("cpu")
 
@@ -93,6 +93,10 @@ def everything(folder, rank, size):
         "labels": together(X[:500], np.where(X[:500, [3, 7, 9]] > 0, "up", "down")),
         "unsupervised": together(
             shard(blocks(np.random.default_rng(0), 900), rank, size), None, 4, task="unsupervised"
+        ),
+        "drift": GradientFeatureSelector(distributed=True, timeout=100, random_state=0).fit(
+            *(shard(part, rank, size) for part in drifting(np.random.default_rng(0), 1200)),
+            timestamps=shard(np.arange(1200), rank, size),
         ),
         "stopped": together(frame, "y", max_time=None if rank else 1e-9),
         "alone": fit(pooled_frame()[rank::size], "y"),

@@ -83,6 +83,7 @@ def test_the_summed_gradient_equals_one_process_s(results):
         ("tall", [0, 1, 2, 3, 4, 5, 9]),
         ("private", [9]),
         ("survival", [0, 1, 2]),
+        ("drift", [0, 1, 2]),
         ("labels", [3, 7, 9]),
         ("folder", [0, 1, 2, 12]),
     ],

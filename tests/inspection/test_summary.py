@@ -16,4 +16,18 @@ def test_the_summary_names_the_kept_column_that_each_dropped_one_most_resembles(
         np.testing.assert_allclose(dropped.correlation, correlations.loc[dropped.name].max(axis=1), atol=0.01)
         named = [correlations.loc[name, twin] for name, twin in zip(dropped.name, dropped.resembles, strict=True)]
         np.testing.assert_allclose(dropped.correlation, named, atol=0.01)
-        assert summary.resembles.isna().sum() == count + 1
+        assert summary.resembles[count:].isna().sum() == 1
+
+
+def test_the_summary_gives_each_effect_s_direction_and_names_twins_among_the_kept(rng):
+    frame = pd.DataFrame(rng.normal(size=(1500, 8)), columns=list("abcdefgh")).assign(
+        site=rng.choice(list("xyz"), 1500)
+    )
+    frame["f"] = 0.8 * frame.a + 0.6 * frame.f
+    risk = frame.a - frame.b + frame.c**2 + 2 * frame.d * frame.e + frame.f + (frame.site == "x")
+    for labels in (["no", "yes"], [3, 10]):
+        y = np.array(labels)[1 * (risk + rng.normal(size=1500) > 1)]
+        summary = fit(frame, y, 7).summary().set_index("name")
+        expected = ["rising", "falling", "curved", "with e", "with d", "rising", "differs"]
+        assert summary.direction[[*"abcdef", "site"]].tolist() == expected
+        assert summary[summary.kept].resembles.dropna().to_dict() == {"a": "f", "f": "a"}

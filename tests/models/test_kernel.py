@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 def plain_loss(model, batch, gates, log_dials):
     """The formula of docs/method.md, written out for autograd."""
     Z, T, weights = (torch.tensor(part) for part in (batch.values, batch.targets, batch.weights))
-    noise, sharpness, subject_noise = log_dials.exp()
+    noise, sharpness, subject_noise, *drift = log_dials.exp()
     C = torch.exp(-sharpness * ((Z[:, None] - Z[None]) ** 2 @ gates)) + LINEAR * (Z * gates) @ Z.T
     size = weights.sum()
     if batch.subjects is not None:
@@ -19,6 +19,9 @@ def plain_loss(model, batch, gates, log_dials):
         mean = same / same.sum(dim=1)
         C = model.within * C + model.between * (mean @ C @ mean + subject_noise * same)
         size = size * (1 if model.within else len(set(batch.subjects)) / len(Z))
+    if drift:
+        own = 1 if batch.subjects is None else (same + 1) / 2
+        C = C + drift[0] * own * torch.tensor(np.exp(-np.abs(batch.times[:, None] - batch.times)))
     A = C + noise * torch.diag(1 / weights)
     misfit = (T * torch.linalg.solve(A, T)).sum()
     return (misfit / size).log() + (A.logdet() + weights.log().sum() + (size - len(Z)) * noise.log()) / size
@@ -30,10 +33,11 @@ def means(model, batch, gates):
 
 
 @pytest.mark.parametrize("subject_share", [0.0, 0.4, 1.0])
+@pytest.mark.parametrize("drift", [0.0, 0.1])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("n_rows", "n_columns", "n_outputs"), [(25, 4, 1), (9, 30, 3), (1, 2, 1)])
 def test_the_fast_gradient_matches_autograd_and_finite_differences(
-    rng, n_rows, n_columns, n_outputs, weighted, subject_share
+    rng, n_rows, n_columns, n_outputs, weighted, subject_share, drift
 ):
     batch = Batch(
         np.arange(n_columns),
@@ -41,8 +45,9 @@ def test_the_fast_gradient_matches_autograd_and_finite_differences(
         rng.normal(size=(n_rows, n_outputs)),
         rng.uniform(0.2, 3, n_rows) if weighted else np.ones(n_rows),
         rng.integers(5, size=n_rows) if subject_share else None,
+        rng.random(n_rows),
     )
-    model, gates = KernelModel(CPU, subject_share), rng.dirichlet(np.ones(n_columns))
+    model, gates = KernelModel(CPU, subject_share, drift), rng.dirichlet(np.ones(n_columns))
     model.dials["noise"].value = 0.7
     fast = means(model, batch, gates)
 

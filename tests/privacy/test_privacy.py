@@ -197,3 +197,10 @@ def test_loading_opacus_leaves_logging_alone():
         "require('opacus', ''); print(logging.root.handlers)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_timestamps_are_refused_and_no_check_looks_at_the_rows(data):
+    with pytest.raises(ValueError, match="timestamps"):
+        GradientFeatureSelector(3, privacy=PRIVACY).fit(*data, timestamps=np.arange(N_ROWS))
+    leaky = fit(np.column_stack([data[1], data[0]]), data[1], privacy=PRIVACY)  # a warning would be an error here
+    assert leaky.summary().direction.isna().all()

@@ -103,9 +103,14 @@ WRITERS = {
     "partial": lambda path: seeded().partial_fit(table()[:100], "y").save(path),
     "partial-sparse": lambda path: seeded().partial_fit(*(part[:100] for part in sparse_table())).save(path),
     "partial-private": lambda path: seeded(privacy=PRIVACY).partial_fit(table(3000), "y").save(path),
+    "tested": lambda path: gradselect.GradientFeatureSelectorFDR(0.01, random_state=0).fit(table(), "y").save(path),
     "cached": write_cached_ranking,
     "pickle": write_pickle,
 } | {name: lambda path, name=name: write_checkpoint(name, path) for name in CHECKPOINTS}
+
+
+def kinds(version):
+    return [name for name in WRITERS if (name, version) != ("tested", 1)]
 
 
 def sample(name, version):
@@ -113,6 +118,6 @@ def sample(name, version):
 
 
 if __name__ == "__main__":
-    for name, write in WRITERS.items():
+    for name in kinds(int(sys.argv[1])):
         if not sample(name, sys.argv[1]).exists():
-            write(sample(name, sys.argv[1]))
+            WRITERS[name](sample(name, sys.argv[1]))

@@ -11,14 +11,14 @@ from gradselect import GradientFeatureSelector
 from gradselect._storage import archive
 from gradselect._storage.migrations import FORMAT_VERSION
 from tests.helpers import kept
-from tests.storage.samples import CHECKPOINTS, FOLDER, WRITERS, sample, sparse_table, table
+from tests.storage.samples import CHECKPOINTS, FOLDER, kinds, sample, sparse_table, table
 
 every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
 
 @every_version
 def test_there_is_a_sample_of_every_kind(version):
-    assert set(FOLDER.glob(f"*-{version}.*")) == {sample(name, version) for name in WRITERS}
+    assert set(FOLDER.glob(f"*-{version}.*")) == {sample(name, version) for name in kinds(version)}
 
 
 @every_version
@@ -80,3 +80,10 @@ def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
     following = [step for step in selector.history_[len(stored["records"]) :] if step["stage"] == "ranking"]
     assert len(stored["gates"]["live"]) < 6
     assert stored["gates"]["pinned"].sum() + 1 == len(stored["gates"]["live"]) or following[0]["live_columns"] < 6
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_selector_with_tests_opens_whole(version):
+    tested = gradselect.load(sample("tested", version))
+    assert tested.summary().set_index("name").direction.to_dict() == {"b": "rising", "e": "rising"}
+    assert tested.set_fdr(0.001).transform(table()).shape == (200, 2)

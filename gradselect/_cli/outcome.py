@@ -1,0 +1,40 @@
+"""What the command found, whichever selector it used."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gradselect._cli.base import InputFile
+from gradselect._discovery.selector import GradientFeatureSelectorFDR, describe
+from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._inspection.summary import summary_columns
+
+# A dropped column is said to be like a kept one from this correlation on.
+ALIKE = 0.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    fitted: Any
+    source: InputFile
+    warnings: list[str]
+
+    @property
+    def is_tested(self) -> bool:
+        return isinstance(self.fitted, GradientFeatureSelectorFDR)
+
+    @property
+    def ranker(self) -> GradientFeatureSelector:
+        return self.fitted.selector_ if self.is_tested else self.fitted
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Best first, with a mask of those that the user ``given``."""
+        columns = summary_columns(self.ranker, self.fitted.support_)
+        return columns | {"given": np.isin(columns["name"], self.source.keep)}
+
+    @cached_property
+    def discoveries(self) -> list[dict[str, Any]]:
+        return describe(self.fitted) if self.is_tested else []

@@ -1,0 +1,36 @@
+"""The noise that rows share, with others of their subject or with their neighbours in time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradselect._encoding.encoded import EncodedTable
+from gradselect._ranking.drift import Drift
+from gradselect._utils.codes import scatter
+
+# Rows count as independent unless subjects hold more of the target's variance than this.
+_MOST_SUBJECT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class SharedNoise:
+    subjects: float  # the share of the target's variance that lies between them
+    drift: Drift
+
+    @property
+    def is_negligible(self) -> bool:
+        return self.subjects <= _MOST_SUBJECT_SHARE and not self.drift
+
+
+def subject_sums(rows: EncodedTable) -> np.ndarray:
+    """Over pairs of rows from one subject: the variance within them, times their weight, and that weight. One less
+    their ratio is the intraclass correlation."""
+    table = rows.table
+    if table.subjects is None:
+        return np.zeros(2)
+    order = np.lexsort([scatter(table.rows), table.subjects])  # not the file's order, which may be that of time
+    pairs = np.flatnonzero(np.diff(table.subjects[order]) == 0)
+    pairs = pairs[:: 1 + len(pairs) // 10_000]
+    differences = rows.coder(table.target[order[pairs]]) - rows.coder(table.target[order[pairs + 1]])
+    weights = table.weights[order[pairs]]
+    return np.array([weights @ (differences**2).sum(axis=1) / 2, weights.sum()])
