@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from gradselect._training.gates import normalised_step
 
-sys.path.append(str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.ranking import tables as planted
 
 N_SEEDS = 5
@@ -41,8 +41,7 @@ STAGES: dict[str, dict[str, Any]] = {
     "pairs": {"_ranking.ranker.find_pairs": nothing},
     "cleaned targets": {"_ranking.reference.MOST_ROWS": 0},
     "cautious steps": {"_ranking.assembly.cautious_step": normalised_step},
-    "rarity handicap": {"_ranking.opening.RARE_KURTOSIS": 0},
-    "overlap handicap": {"_training.gates._OVERLAP_GATES": 0},
+    "overlap": {"_training.gates._OVERLAP_GATES": 0},
     "subjects": {"_ranking.ranker.subject_sums": lambda rows: np.zeros(2)},
     "linear pass": {"_ranking.ranker.TALL_ROWS": np.inf},
 }

@@ -28,11 +28,11 @@ def as_json(outcome: Outcome) -> str:
 
 def as_table(outcome: Outcome) -> str:
     fitted, source = outcome.fitted, outcome.source
-    lines = [f"Warning: {printable(warning)}" for warning in outcome.warnings] + [""] * bool(outcome.warnings)
-    lines.append(
+    lines = [
         f"Kept {fitted.n_features_:,} of {fitted.n_features_in_:,} columns to {printable(source.aim)} "
-        f"({fitted.task_}, {source.n_rows:,} rows)."
-    )
+        f"({fitted.task_}, {source.n_rows:,} rows).",
+        *(f"Warning: {printable(warning)}" for warning in outcome.warnings),
+    ]
     return "\n".join(lines + (_discoveries(outcome) if outcome.is_tested else _ranking(outcome)))
 
 

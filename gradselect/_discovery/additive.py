@@ -72,6 +72,15 @@ class AdditiveModel:
         """For each block, (gates, features, vectors)."""
         return [_products(block, vectors * self.study.weights) for block in self.blocks]
 
+    def likeness(self, gate: int) -> dict[int, float]:
+        """For each gate, the greatest correlation of one of its features with one of this gate's."""
+        parts = zip(self.blocks, self.products(self.features[gate][0]), strict=True)
+        return {
+            other: closeness
+            for block, products in parts
+            for other, closeness in zip(block.gates.tolist(), products.abs().amax(dim=(1, 2)).tolist(), strict=True)
+        }
+
     def gram(self, terms: Sequence[Term]) -> torch.Tensor:
         """The products of what these terms bring."""
         for first, second in ((first, second) for first in terms for second in terms):

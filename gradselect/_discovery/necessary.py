@@ -15,6 +15,8 @@ from gradselect._discovery.study import Finding, Study
 NOISE_SHARE, _MISS_SHARE = 0.5, 0.5
 # Strong effects hide each other in few rows, so this many terms that aren't significant are tried before giving up.
 _LOOK_AHEAD = 3
+# A stand-in has at least this correlation with its set's likeliest column.
+_LEAST_LIKENESS = 0.3
 _MOST_ROUNDS, _UNITS_PER_TERM, MOST_TERMS = 4, 5, 100
 
 
@@ -35,7 +37,7 @@ def necessary(study: Study, fdr: float) -> list[Finding]:
         for own in [term] if term.partner is None else [term, Term(term.partner, partner=term.gate)]:
             contest = search.model.contest(others, own.partner)
             pvalue, direction = contest.test(own)
-            gates = _credible_set(contest, own.gate, 1 - _MISS_SHARE * fdr)
+            gates = _credible_set(contest, own.gate, search.model.likeness(own.gate), 1 - _MISS_SHARE * fdr)
             if own.gate not in findings or own.partner is None:
                 findings[own.gate] = Finding(gates, pvalue, direction, own.partner)
     return list(findings.values())
@@ -85,10 +87,12 @@ class _Search:
         return terms
 
 
-def _credible_set(contest: Contest, lead: int, coverage: float) -> np.ndarray:
-    """Columns that are as likely as the last one, as exact copies are, go with it."""
-    order = np.argsort(-contest.evidence, kind="stable")
-    chances = np.exp(contest.evidence[order] - contest.evidence.max())
+def _credible_set(contest: Contest, lead: int, likeness: dict[int, float], coverage: float) -> np.ndarray:
+    """Columns that are as likely as the last one, as exact copies are, go with it. One that isn't like the lead can't
+    stand in for it: if such a column is as likely, the lead may be noise, and its p-value answers for that."""
+    alike = np.flatnonzero([likeness[gate] >= _LEAST_LIKENESS for gate in contest.gates.tolist()])
+    order = alike[np.argsort(-contest.evidence[alike], kind="stable")]
+    chances = np.exp(contest.evidence[order] - contest.evidence[order[0]])
     last = chances[np.searchsorted(np.cumsum(chances), coverage * chances.sum())]
     gates = contest.gates[order[chances >= 0.9 * last]]
     return np.append(lead, gates[gates != lead])

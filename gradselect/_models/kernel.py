@@ -20,6 +20,8 @@ _LEAST_EXPONENT = -40.0
 _DIAL_STEP = 0.5
 # More drift than this would be too much for a float32 factorisation.
 _MOST_DRIFT = 500.0
+# Where noise drifts, this share of an effect may change within that share of the table's time.
+_PASSING, _EFFECT_SPAN = 0.8, 0.03
 
 
 @dataclass
@@ -46,9 +48,9 @@ def kernel_of(gram: torch.Tensor, norms: torch.Tensor, sharpness: float, factor:
     return _exponent(gram, norms, sharpness * factor).exp2_().add_(gram, alpha=LINEAR * factor)
 
 
-def time_kernel(times: Any, subjects: np.ndarray | None, like: torch.Tensor) -> torch.Tensor:
-    """The covariance of noise that wanders over the table's whole span: half for all subjects, half each one's own."""
-    moments = like.new_tensor(times)
+def time_kernel(times: Any, subjects: np.ndarray | None, like: torch.Tensor, span: float = 1.0) -> torch.Tensor:
+    """The covariance of what wanders over this share of the table's time: half of it common, half a subject's own."""
+    moments = like.new_tensor(times / span)
     nearness = (moments[:, None] - moments).abs_().neg_().exp_()
     return nearness if subjects is None else nearness.mul_(like.new_tensor((subjects[:, None] == subjects) / 2 + 0.5))
 
@@ -115,7 +117,9 @@ class KernelModel:
             A.mul_(self.within).add_(between, alpha=self.between)
             weight *= 1 if self.within else len(subjects.identity) / len(Z)
         if drift:
-            A.add_(nearness := time_kernel(batch.times, batch.subjects, Z), alpha=drift[0])
+            # Effects may come and go too, or any slow column would help by telling the time.
+            lasting = time_kernel(batch.times, None, Z, _EFFECT_SPAN).mul_(_PASSING).add_(1 - _PASSING)
+            A.mul_(lasting).add_(nearness := time_kernel(batch.times, batch.subjects, Z), alpha=drift[0])
         # A row of weight w has noise λ / w. One of no weight gets so much that it says nothing.
         row_weights = np.maximum(batch.weights, 1e-15, dtype=np.float64)
         noises = Z.new_tensor(noise / row_weights)
@@ -132,6 +136,8 @@ class KernelModel:
         dA = inverse.addmm_(alpha / misfit, alpha.T, alpha=-1)
         d_noise, d_subjects = torch.dot(dA.diagonal(), noises) + surplus, Z.new_zeros(())
         d_drift = [size * torch.dot(dA.view(-1), nearness.view(-1)) for size in drift]
+        if drift:
+            dA.mul_(lasting)
         if subjects:
             totals = subjects.total(dA)
             d_subjects = self.between * subject_noise * totals.trace()

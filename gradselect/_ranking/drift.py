@@ -12,7 +12,8 @@ from gradselect._utils.peers import Peers
 
 # The target drifts if neighbours in time share this much of its variance, and that many standard errors.
 _LEAST_SHARE, _SIGNIFICANT = 0.05, 3.0
-_CANDIDATES = 8
+# Of this many inputs, one explains the drift if the noise that it leaves shares no more than that.
+_CANDIDATES, _MOST_LEFT = 32, 0.3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Drift:
         """The drift's variance over that of the rest."""
         return self.share / max(1 - self.share, 1e-3)
 
+    def faded(self) -> "Drift":
+        """What is still allowed for once a column explains it, since a lag hides slow drift from the next row only."""
+        return Drift(min(self.share, _LEAST_SHARE), self.by_subject)
+
     def quick_part(self, rows: EncodedTable) -> np.ndarray:
         """Each row's target less the mean of its neighbours'. A trend leaves next to nothing of itself in that."""
         earlier, later = rows.table.neighbours(self.by_subject)
@@ -57,10 +62,13 @@ class Drift:
             _pair_sums(rows.table, T - np.outer(z, slope), self.by_subject)
             for z, slope in zip(Z.T, slopes, strict=True)
         ]
-        near, far, _ = peers.sum(np.reshape(sums, (-1, 3))).T
-        odds = (far - near) / np.maximum(near, 1e-300)
-        best = np.argsort(far, kind="stable")
-        return inputs[best[odds[best] < LEFT_OVER * self.odds][:1]]
+        sums += [_pair_sums(rows.table, z[:, None], self.by_subject) for z in Z.T]
+        near, far, n_pairs = peers.sum(np.reshape(sums, (2, -1, 3))).transpose(2, 0, 1)
+        left, own = 1 - near / np.maximum(far, 1e-300)
+        # A trend may fit a faint drift by luck. A quick input can't, so it gets the benefit of the doubt.
+        most = np.maximum(LEFT_OVER * self.odds, (own < 0.9) * _SIGNIFICANT / np.sqrt(n_pairs[0]))
+        best = np.argsort(far[0], kind="stable")
+        return inputs[best[(left < np.minimum(most / (1 + most), _MOST_LEFT))[best]][:1]]
 
 
 def _pair_sums(table: Table, targets: np.ndarray, by_subject: bool) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradselect._encoding.layout import Layout
-from gradselect._encoding.schema import RARE_KURTOSIS, Schema
+from gradselect._encoding.schema import Schema
 from gradselect._ranking.signals import Signals
 from gradselect._training.gates import Gates
 
@@ -25,8 +25,6 @@ def open_gates(layout: Layout, schema: Schema, signals: Signals, pinned: np.ndar
     extra = np.bincount(gates.owners, strengths[layout.inputs], len(gates.live)) + _PINNED_SHARE * gates.pinned
     widths = (1 + gates.collect(signals.evidence[layout.inputs])) ** _HEAD_START
     gates.logits = np.log(with_extra(widths, extra))
-    # An input whose evidence rests on few rows fits them too easily, so it must earn a wider gate.
-    gates.handicaps = np.log1p(RARE_KURTOSIS * gates.collect(schema.kurtosis[layout.inputs]) / signals.n_rows)
     return gates
 
 

@@ -115,6 +115,7 @@ class Ranker:
         adjustment = adjust(original, roles.kept, roles, False, peers)
         if unbounded and adjustment.left_over < LEFT_OVER:
             adjustment = adjust(original, roles.kept, roles, True, peers)
+        earlier = Drift()
         while True:
             rows = adjustment.apply(original)
             signals, drift, found = _signals(rows, peers), Drift.of(rows, peers), roles.kept[:0]
@@ -131,7 +132,8 @@ class Ranker:
                     )
                     found = max(peers.gather((len(rows), found)), key=lambda offer: offer[0])[1]  # the most rows decide
             if not len(found):
-                return adjustment, rows, signals, drift
+                return adjustment, rows, signals, drift or earlier
+            earlier = drift.faded() or earlier
             adjustment = adjust(
                 original, np.concatenate([adjustment.gates, found]), roles, adjustment.uncapped or not drift, peers
             )

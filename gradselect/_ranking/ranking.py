@@ -16,7 +16,7 @@ _LEAST_SCORE = 1e-15
 @dataclass(frozen=True)
 class Ranking:
     order: np.ndarray  # gates, best first
-    widths: np.ndarray  # each one's last width, less its handicaps, in the same order
+    widths: np.ndarray  # each one's last merit, in the same order
     layout: Layout
     runs: Sequence[Run]
 

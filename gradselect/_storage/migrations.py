@@ -26,9 +26,11 @@ def _selector_of_1(content: Any) -> Any:
 
 
 def _checkpoint_of_1(content: Any) -> Any:
-    """Runs were known by their position, and now by their stage and how many of that stage came before."""
+    """Runs were known by their position, and now by their stage and how many of that stage came before.
+    Gates no longer have handicaps."""
     runs: dict[tuple[str, int], Any] = {}
     for _, run in sorted(content["runs"].items()):
+        del run["gates"]["handicaps"]
         stage = run["records"][0]["stage"]
         runs[stage, sum(earlier == stage for earlier, _ in runs)] = run
     owners = [{"release 1": mark} for mark in content["fingerprint"]]

@@ -18,14 +18,13 @@ _OVERLAP_GATES, _OVERLAP_INPUTS, _OVERLAP_POWER, _OVERLAP_FLOOR = 64, 512, 0.5, 
 
 @dataclass
 class Gates:
-    """Softmax gates, each in front of some inputs. They drop in the order of their logits less their handicaps.
+    """Softmax gates, each in front of some inputs. The narrowest drop first.
 
     Pinned ones take part but never drop. Arrays are replaced, never written to, so others may hold on to them.
     """
 
     live: np.ndarray  # ascending
     logits: np.ndarray
-    handicaps: np.ndarray
     pinned: np.ndarray  # mask
     momentum: np.ndarray
     inputs: np.ndarray  # those behind the live gates, ascending
@@ -38,7 +37,7 @@ class Gates:
         """All equally wide. ``gates`` has each input's."""
         live, owners = np.unique(gates, return_inverse=True)
         zeros = np.zeros(len(live))
-        return cls(live, zeros, zeros, np.isin(live, pinned), zeros, inputs, owners, shares)
+        return cls(live, zeros, np.isin(live, pinned), zeros, inputs, owners, shares)
 
     @property
     def n_free(self) -> int:
@@ -62,9 +61,10 @@ class Gates:
         return len(self.live) <= _OVERLAP_GATES and len(self.inputs) <= _OVERLAP_INPUTS
 
     def merits(self, products: np.ndarray | None = None) -> np.ndarray:
-        """The widths, less the handicaps. Given the inputs' products, also less for repeating a stronger gate."""
-        merits = self.widths * np.exp(self.handicaps.min(initial=np.inf) - self.handicaps)
-        return merits if products is None else merits * (1 + _OVERLAP_FLOOR - self._overlap(products)) ** _OVERLAP_POWER
+        """The widths; given the inputs' products, less for repeating a stronger gate."""
+        return self.widths * (
+            1 if products is None else (1 + _OVERLAP_FLOOR - self._overlap(products)) ** _OVERLAP_POWER
+        )
 
     def worst(self, count: int, merits: np.ndarray | None = None) -> np.ndarray:
         """Positions in ``live``, worst first."""
@@ -93,7 +93,7 @@ class Gates:
         self.dropped = [*self.dropped, (self.live[positions], merits[positions])]
         stays = np.ones(len(self.live), dtype=bool)
         stays[positions] = False
-        self.live, self.logits, self.handicaps = self.live[stays], self.logits[stays], self.handicaps[stays]
+        self.live, self.logits = self.live[stays], self.logits[stays]
         self.momentum, self.pinned, behind = self.momentum[stays], self.pinned[stays], stays[self.owners]
         self.inputs, self.shares = self.inputs[behind], self.shares[behind]
         self.owners = (np.cumsum(stays) - 1)[self.owners[behind]]

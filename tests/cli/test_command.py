@@ -1,4 +1,5 @@
 import base64
+import html
 import json
 import re
 import subprocess
@@ -99,8 +100,10 @@ def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, 
     assert "&lt;b&gt;bold" in page
     assert not re.search('<b>|<script|href=|src="(?!data:)', page)
     pictures = [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall('base64,([^"]*)', page)]
-    assert len(pictures) == 4
-    assert set(names.values()) <= {text.strip() for text in pictures[0].itertext()}
+    assert len(pictures) == 1
+    assert page.count("<svg") == 3
+    assert all(f'<td class="name">{html.escape(name)}</td>' in page for name in names.values())
+    assert re.search(r"These 3 of 5 columns keep an R² of <strong>0\.9\d</strong>, against 0\.9\d with all", page)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
@@ -148,13 +151,13 @@ def test_timestamps_and_weights_name_columns(rng, tmp_path, run, suffix):
     frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
     result = json.loads(run(path, "--target", "y", "--timestamps", "day", "--weights", "w", "-k", 3, "--json")[1])
     assert (sorted(result["selected"]), len(result["ranking"])) == (["x0", "x1", "x2"], 30)
-    assert "Pass --timestamps" in run(path, "--target", "y", "-k", 3)[1].splitlines()[0]
+    assert "Pass --timestamps" in run(path, "--target", "y", "-k", 3)[1].splitlines()[1]
     assert "negative" in run(path, "--target", "y", "--weights", "x0")[2]
 
 
 def test_a_leak_is_shown_at_the_top(table, tmp_path, run):
     table.assign(tax=table.price / 10).to_csv(path := tmp_path / "t.csv", index=False)
     out = run(path, "--target", "price", "--report", tmp_path / "r.html")[1]
-    assert re.match(r"Warning: Column 'tax' .* --ignore", out)
+    assert re.match(r"Warning: Column 'tax' .* --ignore", out.splitlines()[1])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert page.index("keeps an R²") < page.index("that is a leak") < page.index("The kept columns")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.calibration import CASES, outcomes
+from tests.discovery.tables import CASES, outcomes
 
 QUICK = [case for case in CASES if case != "20,000 rows"]
 pytestmark = pytest.mark.parametrize("find", ["relevant", "necessary"])

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gradselect._batching.batches import Batch
-from gradselect._models.kernel import LINEAR, KernelModel
+from gradselect._models.kernel import _EFFECT_SPAN, _PASSING, LINEAR, KernelModel
 
 CPU = torch.device("cpu")
 
@@ -21,7 +21,8 @@ def plain_loss(model, batch, gates, log_dials):
         size = size * (1 if model.within else len(set(batch.subjects)) / len(Z))
     if drift:
         own = 1 if batch.subjects is None else (same + 1) / 2
-        C = C + drift[0] * own * torch.tensor(np.exp(-np.abs(batch.times[:, None] - batch.times)))
+        apart = torch.tensor(np.abs(batch.times[:, None] - batch.times))
+        C = C * (1 - _PASSING + _PASSING * torch.exp(-apart / _EFFECT_SPAN)) + drift[0] * own * torch.exp(-apart)
     A = C + noise * torch.diag(1 / weights)
     misfit = (T * torch.linalg.solve(A, T)).sum()
     return (misfit / size).log() + (A.logdet() + weights.log().sum() + (size - len(Z)) * noise.log()) / size

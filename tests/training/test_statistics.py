@@ -15,7 +15,7 @@ from tests.models.test_kernel import CPU, plain_loss
 
 def gates_of(logits):
     n, zeros = len(logits), np.zeros(len(logits))
-    return Gates(np.arange(n), logits, zeros, zeros > 0, zeros, np.arange(n), np.arange(n), np.ones(n))
+    return Gates(np.arange(n), logits, zeros > 0, zeros, np.arange(n), np.arange(n), np.ones(n))
 
 
 def test_moments_and_noise_scale_equal_numpy_s(rng):
