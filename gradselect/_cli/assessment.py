@@ -19,6 +19,7 @@ from gradselect.exceptions import GradSelectWarning
 
 N_FOLDS, MOST_ROWS, MOST_COLUMNS = 3, 10_000, 5000
 _MOST_OUTPUTS, _MOST_LEVELS = 5, 60
+_BINS = 63
 # From training rows to the columns to keep, and all columns, best first.
 Select = Callable[[Rows], tuple[np.ndarray, np.ndarray]]
 
@@ -55,14 +56,14 @@ def _score(train: Table, test: Table, columns: np.ndarray, categorical: np.ndarr
     settings = {
         "categorical_features": np.append(categorical[columns], False),
         "min_samples_leaf": int(np.clip(len(X) // 20, 2, 20)),
-        "max_bins": 63,
+        "max_bins": _BINS,
         "early_stopping": False,
         "max_iter": 100 if len(X) > 500 else 50,
         "max_depth": 6,
         "max_features": 0.5,
         "random_state": 0,
     }
-    weights = train.weights / train.weights.mean()
+    weights = train.weights / train.weights.mean() if np.ptp(train.weights) else None
     if isinstance(kind, Classes):
         model = HistGradientBoostingClassifier(**settings).fit(X, train.target, weights)
         if len(kind.labels) > 2:
@@ -88,6 +89,12 @@ def _features(train: Table, test: Table, columns: np.ndarray, categorical: np.nd
         for values in both:
             matches = values[:, [position]] == levels
             values[:, position] = np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan)
+    for position in np.flatnonzero(~categorical):  # the booster's own binning takes minutes on thousands of columns
+        known = np.sort(both[0][~np.isnan(both[0][:, position]), position])
+        cuts = np.unique(known)
+        cuts = cuts if len(cuts) < _BINS else np.unique(known[:: len(known) // (_BINS - 2) + 1])
+        for values in both:
+            values[:, position] = np.searchsorted(cuts, values[:, position], "right") + 0 * values[:, position]
     both[0][:, np.isnan(both[0]).all(axis=0)] = 0
     return both
 

@@ -105,7 +105,7 @@ def _meaning_of_up(table: Table) -> str:
     kind = table.kind
     if isinstance(kind, Classes) and len(kind.labels) == 2:
         label = kind.labels[0 if kind.sign > 0 else 1]
-        return f"Higher means more often {f'{label:g}' if isinstance(label, float) else label}."
+        return f"Higher means that the target is more often “{f'{label:g}' if isinstance(label, float) else label}”."
     if kind.coder(table.target, table.weights).n_outputs > 1:
         return "Each colour is one of the first classes or targets."
     return f"Higher means {'a sooner event' if kind.task == 'survival' else 'a greater target'}."
