@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from gradselect import GradientFeatureSelector
@@ -15,6 +16,8 @@ def fit(X, y=None, n_features=3, sample_weight=None, groups=None, **arguments):
 
 
 CPU = torch.device("cpu")
+# For tables in which one column all but gives the target.
+nearly_exact = pytest.mark.filterwarnings("ignore::gradselect.exceptions.LeakWarning")
 
 
 def table_of(X, y, weights=None, groups=None, peers=ALONE):

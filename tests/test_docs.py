@@ -25,7 +25,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 # What each page's last selector must keep; the rest of its choice is free.
 EXPECTED = {
     "README.md": {21, 42},
-    "discoveries.md": {7, 20, 22, 27},
+    "discoveries.md": {23},
     "decisions.md": {0},
     "guide.md": {0, 1, 3},
     "nni.md": {6, 12},

@@ -9,6 +9,7 @@ _LEAST_ROWS, _MOST_ROWS = 30, 2000
 _BY_VALUES, _BY_GAPS = 0.02, 0.1
 # At least this many rows must differ from the most common target, or chance could do it.
 _LEAST_UNUSUAL = 8
+_ROWS_PER_VALUE = 6
 
 
 def find_leaks(rows: EncodedTable, columns: np.ndarray, categorical: np.ndarray) -> list[tuple[int, str]]:
@@ -38,14 +39,16 @@ def find_leaks(rows: EncodedTable, columns: np.ndarray, categorical: np.ndarray)
 
 
 def _errors(values: np.ndarray, targets: np.ndarray, ordered: bool) -> np.ndarray:
-    """Each output's squared error, from the other rows with the same value; without any, from the nearest value."""
+    """Each output's squared error, from the other rows with the same value. If values seldom repeat, those may be
+    copies of the row, so the nearest other value serves instead."""
     distinct, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
     sums = np.zeros((len(distinct), targets.shape[1]))
     np.add.at(sums, codes, targets)
-    predictions = (sums[codes] - targets) / np.maximum(sizes - 1, 1)[codes, None]
+    repeats = (sizes[codes, None] > 1) & (len(distinct) * _ROWS_PER_VALUE <= len(values))
+    predictions = repeats * (sums[codes] - targets) / np.maximum(sizes - 1, 1)[codes, None]
     if ordered and len(distinct) > 1:
         steps = np.diff(distinct / 2)
         upwards = np.append(steps, np.inf) < np.append(np.inf, steps)
         nearest = np.abs(np.arange(len(distinct)) + np.where(upwards, 1, -1))[codes]
-        predictions = np.where(sizes[codes, None] > 1, predictions, sums[nearest] / sizes[nearest, None])
+        predictions = np.where(repeats, predictions, sums[nearest] / sizes[nearest, None])
     return np.square(predictions - targets).sum(axis=0)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from gradselect.exceptions import GradSelectWarning
-from tests.helpers import best_first, fit, kept
+from tests.helpers import best_first, fit, kept, nearly_exact
 
 LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "pyarrow": pa.Table.from_pandas}
 USEFUL = ["district", "area", "pool", "sold", "corner", "rooms"]
@@ -58,6 +58,7 @@ def test_a_category_of_many_levels_tells_many_classes(rng):
     assert kept(fit(X.astype({"shop": "category"}), y, 1)) == [10]
 
 
+@nearly_exact
 def test_a_dominant_category_does_not_hide_the_rest(rng):
     X = pd.DataFrame(rng.normal(size=(800, 30))).add_prefix("x")
     X["site"] = rng.choice(list("abcd"), 800)
@@ -81,6 +82,7 @@ def test_missing_values_in_an_array_need_no_imputer(planted, rng):
     ],
 )
 @pytest.mark.parametrize("library", LIBRARIES)
+@nearly_exact
 def test_python_objects_with_an_order_count_as_numbers(rng, convert, library):
     numbers = rng.permutation(200)
     frame = pd.DataFrame({"noise": rng.normal(size=200), "when": [None, *map(convert, numbers[1:])]})

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from gradselect import GradientFeatureSelector
-from tests.helpers import fit, kept
+from tests.helpers import fit, kept, nearly_exact
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def test_a_matrix_of_zeros_has_finite_scores():
     assert np.isfinite(fit(sparse.csr_matrix((40, 6)), np.arange(40) % 2).scores_).all()
 
 
+@nearly_exact
 def test_unsorted_and_repeated_indices_are_summed_and_the_input_is_unchanged(rng):
     parts = rng.normal(size=600), rng.integers(8, size=600), np.arange(0, 601, 6)
     matrix = sparse.csr_matrix(tuple(part.copy() for part in parts), shape=(100, 8))

@@ -13,7 +13,7 @@ from gradselect._input.intake import take_in
 from gradselect._input.source import ArraySource
 from gradselect._utils.peers import ALONE
 from gradselect._utils.workers import Workers
-from tests.helpers import faint_effects, fit, kept
+from tests.helpers import faint_effects, fit, kept, nearly_exact
 
 
 @pytest.fixture
@@ -75,6 +75,7 @@ def test_a_memory_map_reaches_a_spawned_worker_by_name(planted, tmp_path):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(ArraySource(mapped[5:]))).array, planted[0][5:])
 
 
+@nearly_exact
 def test_parquet_files_and_folders_give_the_frame_s_result(planted, tmp_path):
     frame = pd.DataFrame(planted[0], index=np.arange(400) ** 2).add_prefix("x").assign(y=planted[1])
     frame["site"] = np.repeat(["a", "b"], 200)
@@ -141,6 +142,7 @@ def test_partial_fit_ranks_after_each_chunk_even_if_they_come_class_by_class(pla
     assert kept(selector) == [0, 1, 2]
 
 
+@nearly_exact
 def test_a_first_chunk_does_not_decide_everything(rng, little_memory):
     X, selector = rng.normal(size=(6000, 10)), GradientFeatureSelector(1, random_state=0)
     assert kept(selector.partial_fit(X[:100], X[:100, 0])) == [0]

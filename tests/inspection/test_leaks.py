@@ -40,3 +40,9 @@ def test_neither_a_kept_column_nor_one_that_tells_subjects_apart_is_a_leak(rng, 
     fit(X, y, groups=groups)
     assert 5 in kept(fit(np.column_stack([X[:, ::-1] + rng.normal(size=X.shape), y]), y, keep=[5]))
     assert not recwarn
+
+
+def test_rows_that_come_twice_make_no_leak(planted, recwarn):
+    X = np.column_stack([np.tile(planted[0], (2, 1)), np.arange(800) % 7 + 1e3 * (np.arange(800) >= 400)])
+    fit(X, np.tile(planted[1] > 0, 2))
+    assert not [warning for warning in recwarn if warning.category is LeakWarning]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradselect.exceptions import NoSignalWarning
-from tests.helpers import best_first, fit, kept
+from tests.helpers import best_first, fit, kept, nearly_exact
 from tests.ranking.tables import (
     ALL,
     FIVE_TRUE,
@@ -19,6 +19,7 @@ from tests.ranking.tables import (
 
 
 @pytest.mark.parametrize("make", FIVE_TRUE)
+@nearly_exact
 def test_the_true_columns_fill_the_top_five(make):
     found = [fit_shuffled(*make(rng), rng, 5) < 5 for rng in map(np.random.default_rng, range(10))]
     assert np.mean(found) >= (0.8 if make in (rare_class, mostly_zero_target) else 0.9)
@@ -65,6 +66,7 @@ def test_more_effort_finds_more_of_a_three_way_interaction():
     assert found(4) > found(1)
 
 
+@nearly_exact
 def test_auto_keeps_the_columns_behind_a_dominant_one(rng):
     assert kept(fit(*one_dominant_column(rng)[:2], "auto")) == [0, 1, 2, 3, 4]
 

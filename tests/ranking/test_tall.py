@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gradselect.exceptions import NoSignalWarning
-from tests.helpers import faint_effects, fit, kept
+from tests.helpers import faint_effects, fit, kept, nearly_exact
 
 
 @pytest.mark.parametrize("model", ["auto", "linear"])
@@ -15,6 +15,7 @@ def test_a_strong_pair_is_found_beside_faint_effects_and_auto_counts_both(rng):
     assert kept(fit(X, y + np.sign(X[:, 6] * X[:, 7]), "auto")) == list(range(8))
 
 
+@nearly_exact
 def test_faint_effects_are_found_behind_a_dominant_one_and_its_near_copies(rng):
     X, y = faint_effects(rng)
     X[:, 20:] = X[:, [19]] + 0.3 * X[:, 20:]

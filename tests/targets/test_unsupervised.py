@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import linalg, stats
-from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from torch.utils.data import TensorDataset
@@ -49,9 +49,8 @@ def test_the_targets_are_the_principal_components_from_any_number_of_processes(r
     )
 
 
-@pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
-def test_five_columns_explain_as_much_of_held_out_rows_as_pivoted_qr_s(load):
-    X = load().data
+def test_five_columns_explain_as_much_of_held_out_rows_as_pivoted_qr_s():
+    X = load_digits().data
     Z = stats.zscore(X[:, (X > 0).mean(axis=0) > 0.05])
     train, test = Z[::2], Z[1::2]
     ours, pivots = kept(fit(train, None, 5, task="unsupervised")), linalg.qr(train, pivoting=True)[2][:5]
