@@ -77,14 +77,15 @@ class EncodedTable:
         return replace(self, held=_Held(self.table.rows, inputs, values))
 
     def products(self, terms: np.ndarray) -> np.ndarray:
-        """``terms @ Z`` and ``terms @ Z²``, for terms (any, rows) and all inputs."""
+        """``terms @ Z`` and ``terms @ Z²``, for terms (any, rows) and all inputs. A last, extra input is all ones."""
         schema = self.schema
-        sums = np.zeros((2, len(terms), len(schema.mean)))
+        sums = np.zeros((2, len(terms), len(schema.mean) + 1))
+        sums[:, :, -1] = terms.sum(axis=1)
         if self.held is None and is_sparse(self.table, schema.expansion):
             for inputs, zero, stored in sparse_tiles(self.table, schema.expansion):
                 mean, stretch = schema.mean[inputs], schema.stretch[inputs]
                 first, second = (sparse_product(terms, zero, stored, power) for power in (1, 2))
-                total = terms.sum(axis=1, keepdims=True)
+                total = sums[0, :, -1:]
                 sums[0, :, inputs] = (first - mean * total) * stretch
                 sums[1, :, inputs] = (second - 2 * mean * first + mean**2 * total) * stretch**2
             return sums

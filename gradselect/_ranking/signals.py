@@ -47,14 +47,13 @@ class Signals:
         """From all processes' ``signal_sums``."""
         (linear, square), totals = sums[:, :, :-1], sums[0, :, -1]
         weight, squares, scatter, tail, tail_scatter, targets = 0, 1, 2, 3, 4, slice(5, None)
-        linear = linear - linear[weight] / totals[weight] * totals[:, None]  # centred on these rows
+        means = linear[weight] / totals[weight]  # in these rows
+        linear, tail_sums = linear[targets] - means * totals[targets, None], linear[tail] - means * totals[tail]
 
         # Dividing by the terms' own squares keeps one lucky row of a rare input from looking significant.
-        slopes = (linear[targets] ** 2).sum(axis=0) / np.maximum(square[scatter], 1e-30)
-        tails = linear[tail] ** 2 / np.maximum(square[tail_scatter], 1e-30)
-        curved = (
-            square[targets] - square[weight] / totals[weight] * totals[targets, None] - schema.skew * linear[targets]
-        )
+        slopes = (linear**2).sum(axis=0) / np.maximum(square[scatter], 1e-30)
+        tails = tail_sums**2 / np.maximum(square[tail_scatter], 1e-30)
+        curved = square[targets] - square[weight] / totals[weight] * totals[targets, None] - schema.skew * linear
         bends = (curved**2).sum(axis=0) / _bend_variance(schema) / max(totals[scatter], 1e-30)
         bends = beyond_chance(bends * ~schema.is_rare, len(bends))
         varies = schema.variance > 0
@@ -90,7 +89,7 @@ def signal_sums(rows: EncodedTable) -> np.ndarray:
     terms = np.vstack(
         [weights, weights**2, weights**2 * np.square(targets).sum(axis=1), tail, tail**2, weights * targets.T]
     )
-    return np.concatenate([rows.products(terms), np.stack([terms.sum(axis=1, keepdims=True)] * 2)], axis=2)
+    return rows.products(terms)
 
 
 def beyond_chance(evidence: np.ndarray, n_tried: float) -> np.ndarray:

@@ -26,6 +26,7 @@ def test_held_or_not_a_table_gives_the_same_values_and_products(rng, monkeypatch
     monkeypatch.setattr(encoded, "MOST_HELD_VALUES", most_held)
     X, terms = rng.poisson(0.5, (200, 9)).clip(0, 2) * 1.0, rng.normal(size=(3, 100))
     rows, Z = encoded_of(convert(X), rng.normal(size=200)).take(np.arange(0, 200, 2)), stats.zscore(X)[::2]
+    Z = np.c_[Z, np.ones(len(Z))]
     np.testing.assert_allclose(rows.products(terms), [terms @ Z, terms @ Z**2], atol=1e-4)
     np.testing.assert_allclose(rows.holding(np.array([1, 4, 7])).read(np.array([1, 7])), Z[:, [1, 7]], atol=1e-5)
 
