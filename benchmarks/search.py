@@ -22,7 +22,10 @@ from gradselect.tuning import OptunaReporter, run_trial, search_space
 def search(table: Table, cache: str | None) -> tuple[float, list[float]]:
     space = search_space(table.X.shape[1]) | {"alpha": {"_type": "loguniform", "_value": [0.01, 100]}}
     del space["selector__model"]
-    study, start = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), time.perf_counter()
+    study, start = (
+        optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0)),
+        time.perf_counter(),
+    )
     model = RidgeClassifier()
     study.optimize(
         lambda t: run_trial(model, table.X, table.y, reporter=OptunaReporter(t, space), cv=3, cache=cache), 30

@@ -37,7 +37,9 @@ class ParquetFiles:
             dataset = self._datasets.dataset(
                 where, format="parquet", partitioning="hive" if listed[0].is_dir() else None
             )
-            self._fragments = sorted(dataset.get_fragments(), key=lambda fragment: fragment.path)
+            self._fragments = list(dataset.get_fragments())
+        if len(listed) == 1:  # a list keeps its order, which y may follow
+            self._fragments.sort(key=lambda fragment: fragment.path)
         if not self._fragments:
             raise ValueError(f"{self._label} holds no Parquet file.")
         self.schema = dataset.schema

@@ -117,6 +117,10 @@ class GradientFeatureSelectorCV(SelectorMixin, MetaEstimatorMixin, BaseEstimator
         if len(given) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in given):
             raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {given}.")
         template = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
+        if template.privacy is not None:
+            raise ValueError(
+                "GradientFeatureSelectorCV refits in each fold and reports exact scores, so it can't be private."
+            )
         if self.random_state is not None:
             template.random_state = self.random_state
         data = Part.of(X, y, sample_weight, groups, timestamps)

@@ -2,10 +2,12 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
 from gradselect._utils.optional import require
+from gradselect.exceptions import GradSelectWarning
 from gradselect.tuning._space import suggest
 
 Extras = Mapping[str, SupportsFloat] | None
@@ -103,13 +105,19 @@ class OptunaReporter:
 
     def __init__(self, trial: Any, space: Mapping[str, Any] | None = None) -> None:
         self._trial, self._space, self._pruned = trial, space, False
+        directions = trial.study.directions if hasattr(trial, "study") else []  # a FixedTrial has none
+        self._can_prune = len(directions) < 2
+        if [direction.name for direction in directions] == ["MINIMIZE"]:
+            message = 'Larger scores are better, but this study minimises. Create it with direction="maximize".'
+            warnings.warn(message, GradSelectWarning, stacklevel=2)
 
     def get_parameters(self) -> Mapping[str, Any]:
         return suggest(self._trial, self._space)
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
         step = self._trial.user_attrs.get("steps", 0)  # on the trial, as several reporters may serve it
-        self._trial.report(as_float(score), step)
+        if self._can_prune:
+            self._trial.report(as_float(score), step)
         self._store(_finite(extras) | {"steps": step + 1})
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
@@ -118,7 +126,7 @@ class OptunaReporter:
             raise require("optuna", "optuna").TrialPruned()
 
     def should_stop(self) -> bool:
-        self._pruned = self._pruned or bool(self._trial.should_prune())
+        self._pruned = self._pruned or (self._can_prune and bool(self._trial.should_prune()))
         return self._pruned
 
     def _store(self, values: Mapping[str, float]) -> None:

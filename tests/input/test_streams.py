@@ -164,3 +164,13 @@ def test_a_bad_chunk_leaves_the_earlier_ones(planted):
             selector.partial_fit(chunk, labels)
     assert pickle.dumps(selector) == before
     assert kept(selector.partial_fit(X.assign(note="now text"), y)) == [0, 1, 2]
+
+
+def test_a_list_of_parquet_files_keeps_its_order(planted, tmp_path):
+    X, y = pd.DataFrame(planted[0]).add_prefix("x"), planted[1]
+    paths = [tmp_path / f"part-{number}.parquet" for number in range(12)]
+    for path, rows in zip(paths, np.array_split(np.arange(len(X)), 12), strict=True):
+        X.iloc[rows].to_parquet(path, index=False)
+    selector = fit(paths, y, 3)
+    assert kept(selector) == kept(fit(X, y, 3))
+    np.testing.assert_array_equal(selector.transform(paths), selector.transform(X))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 import gradselect
@@ -204,3 +205,11 @@ def test_timestamps_are_refused_and_no_check_looks_at_the_rows(data):
         GradientFeatureSelector(3, privacy=PRIVACY).fit(*data, timestamps=np.arange(N_ROWS))
     leaky = fit(np.column_stack([data[1], data[0]]), data[1], privacy=PRIVACY)  # a warning would be an error here
     assert leaky.summary().direction.isna().all()
+
+
+def test_cross_validation_refuses_a_private_selector(planted):
+    search = gradselect.GradientFeatureSelectorCV(
+        LogisticRegression(), selector=GradientFeatureSelector(privacy=PRIVACY)
+    )
+    with pytest.raises(ValueError, match="exact scores, so it can't be private"):
+        search.fit(planted[0], planted[1] > 0)

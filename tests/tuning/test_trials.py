@@ -17,6 +17,7 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 from gradselect import GradientFeatureSelector
+from gradselect.exceptions import GradSelectWarning
 from gradselect.tuning import LocalReporter, OptunaReporter, TrialCallback, best_trial, run_trial, search_space, suggest
 
 
@@ -183,3 +184,14 @@ def test_two_processes_share_a_pruned_sqlite_study_and_its_rankings(tmp_path):
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "PRUNED"}
     assert study.best_value > 0.9
     assert 5 <= sum(not path.suffix for path in (tmp_path / "cache").iterdir()) <= 10
+
+
+def test_a_study_that_minimises_is_warned_of():
+    with pytest.warns(GradSelectWarning, match='direction="maximize"'):
+        OptunaReporter(optuna.create_study().ask())
+
+
+def test_a_study_with_two_objectives_runs_without_pruning(planted):
+    study = optuna.create_study(directions=["maximize", "minimize"], pruner=optuna.pruners.ThresholdPruner(lower=2))
+    study.optimize(lambda trial: (run_trial(pipeline(), *planted, reporter=OptunaReporter(trial, {})), 3), 1)
+    assert study.trials[0].values == [run_trial(pipeline(), *planted, reporter=LocalReporter()), 3]
