@@ -33,17 +33,17 @@ def nothing(*arguments: Any) -> tuple:
 STAGES: dict[str, dict[str, Any]] = {
     "none": {},
     "copied rows": {"_table.build.find_originals": lambda table: None},
-    "rare outcomes": {"_ranking.ranker.rare_outcome_factors": nothing},
+    "rare outcomes": {"_ranking.preparation.rare_outcome_factors": nothing},
     "sentinels": {"_encoding.survey._SENTINEL_DISTANCE": np.inf},
-    "dominant columns": {"_ranking.ranker.dominant": nothing},
+    "dominant columns": {"_ranking.preparation.dominant": nothing},
     "head start": {"_ranking.opening._HEAD_START": 0},
     "bends and tails": {"_ranking.signals.beyond_chance": lambda evidence, n_tried: 0 * evidence},
-    "pairs": {"_ranking.ranker.find_pairs": nothing},
+    "pairs": {"_ranking.preparation.find_pairs": nothing},
     "cleaned targets": {"_ranking.reference.MOST_ROWS": 0},
     "cautious steps": {"_ranking.assembly.cautious_step": normalised_step},
     "overlap": {"_training.gates._OVERLAP_GATES": 0},
-    "subjects": {"_ranking.ranker.subject_sums": lambda rows: np.zeros(2)},
-    "linear pass": {"_ranking.ranker.TALL_ROWS": np.inf},
+    "subjects": {"_ranking.preparation.subject_sums": lambda rows: np.zeros(2)},
+    "linear pass": {"_ranking.preparation.TALL_ROWS": np.inf},
 }
 
 

@@ -101,12 +101,10 @@ class AdditiveModel:
     def paired(self) -> tuple[np.ndarray, torch.Tensor]:
         """The gates among which products are sought, and their lines."""
         most = min(_PAIRED_GATES, max(int(math.sqrt(_PAIR_BUDGET / len(self.study))), 20))
-        gates = [gate for gate in self.study.order[: 2 * most].tolist() if self.features.get(gate, (0, False))[1]][
-            :most
-        ]
-        return np.array(gates), torch.stack([self.line(gate) for gate in gates]) if gates else torch.zeros(
-            0, len(self.study)
-        )
+        leading = self.study.order[: 2 * most].tolist()
+        gates = [gate for gate in leading if gate in self.features and self.features[gate][1]][:most]
+        lines = [self.line(gate) for gate in gates]
+        return np.array(gates), torch.stack(lines) if lines else torch.zeros(0, len(self.study))
 
     @cached_property
     def pair_sizes(self) -> torch.Tensor:

@@ -74,11 +74,8 @@ class _Search:
                     term = Term(term.partner, partner=term.gate) if term.partner is not None else term
                 contest = self.model.contest(others, term.partner)
                 term = contest.best()
-                term = (
-                    term
-                    if term.partner is None
-                    else replace(term, gate=min(term.gate, term.partner), partner=max(term.gate, term.partner))
-                )
+                if term.partner is not None:
+                    term = replace(term, gate=min(term.gate, term.partner), partner=max(term.gate, term.partner))
                 terms = [*others[:position], term, *others[position:]]
                 pvalues.append(contest.test(term)[0])
             if max(pvalues) <= self.level * len(terms):

@@ -20,6 +20,7 @@ from gradselect._inspection.twins import resemblances
 from gradselect._privacy import account
 from gradselect._privacy.ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
 from gradselect._ranking.counting import choose_count
+from gradselect._ranking.preparation import prepare
 from gradselect._ranking.ranker import Ranker
 from gradselect._ranking.settings import Settings
 from gradselect._table.build import build_table
@@ -94,7 +95,7 @@ class Fitting:
         table = build_table(intake, arguments["task"], arguments["class_weight"], self.peers)
         folds = [] if count else make_folds(table, arguments["cv"], settings.seed, rows, self.peers)
         ranker = Ranker(roles, settings, trainer)
-        prepared = ranker.prepare(table, rows.header.categorical)
+        prepared = prepare(table, rows.header.categorical, roles, settings, self.peers)
         ranking = ranker.rank(prepared, RANKING)
         result = Result.of_columns(rows.header).with_ranking(ranking, roles, arguments["curvature"])
         if count is None:

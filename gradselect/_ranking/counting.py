@@ -10,7 +10,8 @@ import torch
 from gradselect._batching.folds import Fold
 from gradselect._count.rule import MANY_ROWS, ErrorCurve, FoldTest, counts_to_try
 from gradselect._ranking.opening import MOST_LIVE_GATES
-from gradselect._ranking.ranker import Prepared, Ranker
+from gradselect._ranking.preparation import Prepared
+from gradselect._ranking.ranker import Ranker
 from gradselect._ranking.ranking import Ranking
 
 

@@ -12,18 +12,17 @@ from gradselect._encoding.layout import Roles
 from gradselect._models.kernel import LINEAR
 from gradselect._ranking import reference
 from gradselect._ranking.adjustment import adjust
-from gradselect._ranking.ranker import Ranker
+from gradselect._ranking.preparation import prepare
 from gradselect._ranking.ranking import falling
 from gradselect._ranking.settings import Settings
 from gradselect._ranking.signals import Signals, signal_sums
-from gradselect._training.loop import Trainer
 from gradselect._utils.peers import ALONE
 from tests.helpers import CPU, encoded_of, table_of
 
 
 def prepared(X, y, groups=None):
     roles = Roles(np.arange(X.shape[1]), np.arange(0))
-    return Ranker(roles, Settings(CPU, 0), Trainer()).prepare(table_of(X, y, groups=groups), np.zeros(X.shape[1], bool))
+    return prepare(table_of(X, y, groups=groups), np.zeros(X.shape[1], bool), roles, Settings(CPU, 0), ALONE)
 
 
 def test_slopes_and_bends_are_squared_z_scores(rng):
