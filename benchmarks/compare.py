@@ -135,11 +135,11 @@ def draw(results: pd.DataFrame, path: Path) -> None:
     for name, rows in results[results.who.isin(list(SELECTORS))].groupby("who"):
         place = rows.seconds.median(), rows.points.mean()
         ax.scatter(*place, s=70, color="#1f6fb2" if name == "gradselect" else "#8b949e")
-        ax.annotate(name, place, (0, 8), textcoords="offset points", ha="center")
+        ax.annotate(name, place, (7, 0), textcoords="offset points", va="center")
     ax.set(xscale="log", xlabel="CPU seconds on the median table", ylabel="Mean points, of 100")
     ax.set_title(f"The first columns of {results.table.nunique()} tables")
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.margins(0.15)
+    ax.margins(0.25, 0.1)
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110)
 
