@@ -269,10 +269,4 @@ def _joined(parts: list[Features]) -> list[Features]:
     """Many small blocks are slow to go through, and large ones too large to copy."""
     if sum(part.values.numel() for part in parts) > 1 << 24:
         return parts
-    return [
-        Features(
-            np.concatenate([part.gates for part in parts]),
-            torch.cat([part.values for part in parts]),
-            parts[0].has_line,
-        )
-    ]
+    return [Features.joined(parts)]

@@ -1,6 +1,6 @@
 """What stands for a column in a test: a few orthonormal features that were made without a look at the target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,11 @@ class Features:
     gates: np.ndarray
     values: torch.Tensor  # (gates, features, rows)
     has_line: bool  # whether the first feature rises with the column's value
+
+    @classmethod
+    def joined(cls, parts: Sequence["Features"]) -> "Features":
+        gates, values = np.concatenate([part.gates for part in parts]), torch.cat([part.values for part in parts])
+        return cls(gates, values, parts[0].has_line)
 
     def take(self, positions: np.ndarray | slice) -> "Features":
         return Features(self.gates[positions], self.values[positions], self.has_line)

@@ -131,18 +131,11 @@ def _partners(study: Study) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
 def _gathered(study: Study) -> Iterator[Features]:
     """Blocks of up to about 64 MB, since each needs all shuffles made again."""
     waiting: dict[tuple[int, bool], list[Features]] = defaultdict(list)
-
-    def joined(key: tuple[int, bool]) -> Features:
-        parts = waiting.pop(key)
-        return Features(
-            np.concatenate([part.gates for part in parts]), torch.cat([part.values for part in parts]), key[1]
-        )
-
     for features in features_of(study, study.order):
         waiting[key := (features.values.shape[1], features.has_line)].append(features)
         if sum(part.values.numel() for part in waiting[key]) > 8 * _CHUNK_VALUES:
-            yield joined(key)
-    yield from map(joined, list(waiting))
+            yield Features.joined(waiting.pop(key))
+    yield from (Features.joined(waiting.pop(key)) for key in list(waiting))
 
 
 def _shapes(features: Features) -> list[tuple[int, int]]:

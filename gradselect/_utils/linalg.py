@@ -11,11 +11,6 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return (torch.from_numpy(left) @ torch.from_numpy(right)).numpy()
 
 
-def orthonormal_basis(matrix: np.ndarray) -> np.ndarray:
-    """Orthonormal columns, the first ``k`` of which span the matrix's first ``k``."""
-    return torch.linalg.qr(torch.from_numpy(matrix)).Q.numpy()
-
-
 def least_squares(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:
     fit = torch.linalg.lstsq(torch.from_numpy(matrix), torch.from_numpy(target), rcond=1e-9, driver="gelsd")
     return fit.solution.numpy()
