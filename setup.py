@@ -9,7 +9,7 @@ EXTRAS = {
     "excel": ["openpyxl>=3.1"],
     "nni": ["nni>=3.0"],
     "optuna": ["optuna>=3.6"],
-    "parquet": ["pyarrow>=15.0"],
+    "parquet": [],  # pyarrow is always installed; the name stays valid
     "plot": ["matplotlib>=3.7", "pandas>=2.0"],
     "privacy": ["opacus>=1.5"],
 }
@@ -34,9 +34,9 @@ setup(
             "polars>=1.20",
             "pytest>=8",
             "pytest-xdist",
-            "scikit-survival",
+            "scikit-survival>=0.24",
         ],
-        "benchmarks": [*EXTRAS["optuna"], *EXTRAS["parquet"], *EXTRAS["plot"], *EXTRAS["privacy"], "lightgbm"],
+        "benchmarks": [*EXTRAS["optuna"], *EXTRAS["plot"], *EXTRAS["privacy"], "lightgbm"],
         "dev": ["build", "mypy", "ruff"],
     },
 )

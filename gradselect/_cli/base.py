@@ -7,7 +7,8 @@ from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations
-from typing import Any
+
+import pyarrow as pa
 
 from gradselect._input.streams import Stream
 from gradselect._targets.guess import needs_target
@@ -24,6 +25,7 @@ class InputFile(Stream):
     """A stream of the rows that have a target, with the columns that aren't ignored."""
 
     delimiter = ","  # for CSV output
+    n_unlisted = 0  # empty columns that aren't among the names
 
     def __init__(self, names: Sequence[str], options: Namespace) -> None:
         self.names, self.notes = list(names), list[str]()
@@ -71,12 +73,8 @@ class InputFile(Stream):
         return [self.find(part, flag) for part in parts]
 
     @abstractmethod
-    def cells(self, names: Sequence[str], as_written: bool) -> Iterator[list[list[Any]]]:
-        """Chunks of these columns, each a list of Python values; or of the file's own text, if asked for."""
-
-    @abstractmethod
-    def arrow_tables(self, names: Sequence[str]) -> Iterator[Any]:
-        """The same chunks as pyarrow tables of one schema."""
+    def tables(self, names: Sequence[str], as_written: bool = False) -> Iterator[pa.Table]:
+        """Chunks of these columns, of one schema; as the file's own text, if asked for."""
 
 
 def some_of(names: Sequence[str], most: int = 12) -> str:
@@ -84,7 +82,7 @@ def some_of(names: Sequence[str], most: int = 12) -> str:
     return listed + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def no_such_column(name: str, flag: str, names: Sequence[str]) -> str:
+def no_such_column(name: str, flag: str, names: Sequence[str], limit: str = "") -> str:
     close = difflib.get_close_matches(name, [other[:200] for other in names[:20_000]], 1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"The file has {some_of(names)}."
+    hint = f"Did you mean {close[0]!r}?" if close else f"The file has {some_of(names)}.{limit}"
     return f"{flag} names {name!r}, but there is no such column. {hint}"

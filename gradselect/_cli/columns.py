@@ -1,153 +1,134 @@
 """Deciding what each column of text holds, from all its cells, and refusing where that is unclear."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from gradselect._cli.base import plain_name
-from gradselect._cli.cells import CONVENTIONS, DATE, MISSING, MISSING_AMONG_NUMBERS, NUMBER, TEXT, interpret
+from gradselect._cli.cells import (
+    CONVENTIONS,
+    DASH,
+    DATE,
+    FRACTION,
+    NUMBER,
+    TEXT,
+    VERSION,
+    is_fraction,
+)
+from gradselect._cli.parsing import Parsed
 
-_PLAIN = re.compile(r"[-+0-9.eE\n]*")
-_CLEARLY_POINT = re.compile(r"^-?(?:0?\.\d+|\d+\.(?:\d\d?|\d{4,})|\d{4,}\.\d+)(?:[eE].*)?$", re.MULTILINE)
-_EITHER = re.compile(r"^.*\..*$", re.MULTILINE)
 _FLAGS = {NUMBER: "--decimal . or --decimal ,", DATE: "--dates dmy or --dates mdy"}
 # Beyond this many different words, or fewer than that many different numbers, a column of mostly words is text.
 _FEW_WORDS, _MANY_NUMBERS = 3, 10
 _MOST_WORDS = 1000
-Example = tuple[int, str]  # a line and a cell
 
 
-def _plain_numbers(cells: Sequence[str]) -> tuple[np.ndarray, str] | None:
-    """The quick way for cells that all are empty or like -1.5e3: their values, and their joined text."""
-    text = "\n".join(cells)
-    if not _PLAIN.fullmatch(text):
-        return None
-    try:
-        values = np.array([cell or "nan" for cell in cells], dtype=np.float64)
-    except ValueError:
-        return None
-    return None if np.isinf(values).any() else (values, text)
+class Columns:
+    """Shown every block, and then settled. Each array has an entry for each column."""
 
+    def __init__(self, names: Sequence[str], as_text: np.ndarray, wordy: np.ndarray) -> None:
+        """``as_text`` marks the columns that the user declared text, and ``wordy`` those expected to be."""
+        self._names, self._as_text, self.wordy, width = names, as_text, wordy | as_text, len(names)
+        # By trait: the number of cells, and the line and text of the first.
+        self.counts: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(width, dtype=int))
+        self._examples: dict[Any, np.ndarray] = defaultdict(lambda: np.empty((2, width), dtype=object))
+        # A few of the different words and numbers in each wordy column.
+        self._words: dict[int, set[str]] = defaultdict(set)
+        self._numbers: dict[int, set[float]] = defaultdict(set)
+        self.kinds, self.conventions = np.full(width, NUMBER), np.zeros(width, dtype=int)
+        self.misjudged = np.zeros(width, dtype=bool)
 
-@dataclass
-class Column:
-    name: str
-    gaps: frozenset[str]  # the user's own spellings of a missing value, in lower case
-    kind: str | None = None  # set from the start if the user said so
-    convention: int = 0
-    whole: bool = True
-    counts: Counter = field(default_factory=Counter)  # of cells, by kind
-    # The first cell of each kind; and by (kind, convention), the first that needs it, or with None, could take either.
-    examples: dict = field(default_factory=dict)
-    words: set[str] = field(default_factory=set)  # a few
-    numbers: set[float] = field(default_factory=set)  # a few
+    def observe(self, block: Parsed) -> None:
+        for columns, numbers in block.cast:
+            is_date, n_filled = self.counts[DATE][columns] > 0, (numbers == numbers).sum(axis=0)
+            self.counts[DATE][columns] += n_filled * is_date
+            self.counts[NUMBER][columns] += n_filled * ~is_date
+            whole = self.counts[FRACTION][columns] == 0
+            self.counts[FRACTION][columns[whole]] += is_fraction(numbers.compress(whole, axis=1)).any(axis=0)
+        for trait, levels in block.meanings.traits.items():
+            if levels.any():
+                found = levels[block.codes]
+                new = np.flatnonzero(found.any(axis=0) & (self.counts[trait][block.others] == 0))
+                rows = found[:, new].argmax(axis=0)
+                cells = block.meanings.texts.take(block.codes[rows, new])
+                self._examples[trait][:, block.others[new]] = block.lines[rows], cells.to_numpy(zero_copy_only=False)
+                self.counts[trait][block.others] += found.sum(axis=0)
+        self.wordy |= self.counts[TEXT] > 0
+        self.misjudged |= ~self.wordy & (self.counts[NUMBER] + self.counts[DATE] > 0)
+        self._collect_levels(block)
 
-    def observe(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        if self.kind is not None:
-            return
-        if not self.gaps and (plain := _plain_numbers(cells)) is not None:
-            values, text = plain
-            self._count_numbers(values[~np.isnan(values)])
-            for key, pattern in (((NUMBER, 0), _CLEARLY_POINT), ((NUMBER, None), _EITHER)):
-                if (NUMBER, 0) not in self.examples and (match := pattern.search(text)):
-                    self.examples.setdefault(key, (lines[text.count("\n", 0, match.start())], match[0]))
-            return
-        first_lines = dict(zip(reversed(cells), reversed(lines), strict=True))
-        for cell, count in Counter(cells).items():
-            if self.is_gap(cell, NUMBER):
-                self.counts["unsure"] += not self.is_gap(cell, TEXT)
-                continue
-            kind, (first, second) = interpret(cell)
-            self.counts[kind] += count
-            self.examples.setdefault(kind, (first_lines[cell], cell))
-            if first != second:
-                needs = 1 if first is None else 0 if second is None else None
-                self.examples.setdefault((kind, needs), (first_lines[cell], cell))
-            if kind == TEXT and len(self.words) < _MOST_WORDS:
-                self.words.add(unicodedata.normalize("NFC", cell))
-            if kind == NUMBER:
-                self.whole &= all(
-                    value is None or (value.is_integer() and abs(value) < 2**53) for value in (first, second)
+    def _collect_levels(self, block: Parsed) -> None:
+        meanings = block.meanings
+        for position in np.flatnonzero((self.wordy & ~self._as_text)[block.others]):
+            words, numbers = self._words[block.others[position]], self._numbers[block.others[position]]
+            if len(words) < _MOST_WORDS:
+                levels = pc.unique(block.codes[:, position]).to_numpy()
+                words.update(block.texts(levels[meanings.traits[TEXT][levels]][:_MOST_WORDS]))
+                if len(numbers) <= _MANY_NUMBERS:
+                    numbers.update(np.fmax(*meanings.readings[:, levels[meanings.traits[NUMBER][levels]]]).tolist())
+
+    def settle(self, chosen: Mapping[str, str | None], point_is_usual: bool) -> None:
+        """Give each column its kind and convention. One that could take either follows the others of its kind.
+
+        Afterwards ``misjudged`` marks the text columns that began with numbers, whose text wasn't kept.
+        """
+        self._settle_kinds(chosen[DATE] is not None)
+        self.misjudged &= self.kinds == TEXT
+        for kind in CONVENTIONS:
+            self._settle_conventions(kind, chosen[kind], kind == NUMBER and point_is_usual)
+
+    def _settle_kinds(self, expects_dates: bool) -> None:
+        numbers, dates, words = self.counts[NUMBER], self.counts[DATE], self.counts[TEXT]
+        # 1.2.10 is a date only among dates, and if one of them, or the user, says so.
+        as_dates = (numbers + words == 0) & ((self.counts[DATE, 0] > 0) | expects_dates)
+        versions = np.where((self.counts[VERSION] == dates) & ~as_dates, dates, 0)
+        dates, words = dates - versions, words + versions
+        n_usual, n_others = np.maximum(numbers, dates), np.minimum(numbers, dates) + words
+        self.kinds = np.where(dates > numbers, DATE, NUMBER)
+        for column in np.flatnonzero((n_usual > 0) & (n_others > 0) & ~self._as_text).tolist():
+            is_measured = len(self._words[column]) <= _FEW_WORDS and len(self._numbers[column]) > _MANY_NUMBERS
+            if n_usual[column] > n_others[column] or is_measured:
+                kind, more = self.kinds[column], n_others[column] - 1
+                other = next(other for other in (TEXT, DATE, NUMBER) if other != kind and self.counts[other][column])
+                raise ValueError(
+                    f"Column {self._names[column]!r} holds {n_usual[column]:,} {kind}s, but also "
+                    + self._at(other, column)
+                    + (f", and {more:,} more such cells" if more else "")
+                    + ". Correct the file, or name the word with --na, or the column with --text or --ignore."
                 )
-                if len(self.numbers) <= _MANY_NUMBERS:
-                    self.numbers.add(first or second or 0.0)
+        self.kinds[self._as_text | (n_others > 0) | ((n_usual == 0) & (self.counts[DASH] > 0))] = TEXT
 
-    def _count_numbers(self, values: np.ndarray) -> None:
-        self.counts[NUMBER] += len(values)
-        self.whole = self.whole and bool(((values == np.round(values)) & (np.abs(values) < 2**53)).all())
-        if len(self.numbers) <= _MANY_NUMBERS:
-            self.numbers.update(np.unique(values)[: _MANY_NUMBERS + 1].tolist())
+    def _settle_conventions(self, kind: str, chosen: str | None, point_is_usual: bool) -> None:
+        alike = self.kinds == kind
+        *needs, either = (alike & (self.counts[kind, convention] > 0) for convention in (0, 1, None))
+        for column in np.flatnonzero(needs[0] & needs[1]).tolist():
+            ways = f"{self._at((kind, 0), column)} and {self._at((kind, 1), column)}"
+            raise ValueError(f"Column {self._names[column]!r} writes {kind}s in two ways: {ways}.")
+        if chosen is not None:
+            self.conventions[alike] = convention = CONVENTIONS[kind].index(chosen)
+            for column in np.flatnonzero(needs[1 - convention]).tolist():
+                clash = self._at((kind, 1 - convention), column)
+                raise ValueError(f"Column {self._names[column]!r} has {clash}, which doesn't fit {chosen!r}.")
+        elif needs[0].any() != needs[1].any():
+            self.conventions[alike] = needs[1].any()
+        else:
+            self.conventions[needs[1]] = 1
+            for column in np.flatnonzero(either & ~needs[0] & ~needs[1]).tolist():
+                if not (point_is_usual and "." in self._examples[kind, None][1, column]):
+                    unclear = f"{self._at((kind, None), column)}, which can be read in two ways"
+                    raise ValueError(f"Column {self._names[column]!r} has {unclear}. Pass {_FLAGS[kind]}")
 
-    def is_gap(self, cell: str, kind: str | None) -> bool:
-        lower = cell.lower()
-        return lower in MISSING or lower in self.gaps or (kind != TEXT and lower in MISSING_AMONG_NUMBERS)
+    def _at(self, trait: Any, column: int) -> str:
+        line, cell = self._examples[trait][:, column]
+        return f"{cell[:60]!r} in line {line}"
 
-    def settle_kind(self) -> None:
-        if self.kind is not None:
-            return
-        kind = max((NUMBER, DATE), key=self.counts.__getitem__)
-        others = [other for other in (TEXT, DATE, NUMBER) if other != kind and self.counts[other]]
-        if not others:
-            self.kind = TEXT if self.counts["unsure"] and not self.counts[kind] else kind
-            return
-        n_others = sum(self.counts[other] for other in others)
-        if self.counts[kind] > n_others or (len(self.words) <= _FEW_WORDS and len(self.numbers) > _MANY_NUMBERS):
-            line, cell = self.examples.get(others[0], (0, "a number"))
-            raise ValueError(
-                f"Column {self.name!r} holds {self.counts[kind]:,} {kind}s, but also {cell[:60]!r} in line {line}"
-                + (f", and {n_others - 1:,} more such cells" if n_others > 1 else "")
-                + ". Correct the file, or name the word with --na, or the column with --text or --ignore."
-            )
-        self.kind = TEXT
-
-    def lookalikes(self) -> list[str]:
+    def lookalikes(self) -> Iterator[tuple[str, list[str]]]:
         """Levels that differ only in case, spacing or a full stop. They may be slips, or as distinct as Aa and aa."""
-        plain = {word: plain_name(word).rstrip(".") for word in self.words}
-        counts = Counter(plain.values())
-        return sorted((word for word in plain if counts[plain[word]] > 1), key=lambda word: (plain[word], word))
-
-    def values(self, cells: Sequence[str]) -> np.ndarray:
-        """Floats with NaN for gaps, or for text, objects with None."""
-        if self.kind == TEXT:
-            levels = {
-                cell: None if self.is_gap(cell, TEXT) else unicodedata.normalize("NFC", cell) for cell in set(cells)
-            }
-            return np.array([levels[cell] for cell in cells], dtype=object)
-        if not self.gaps and not self.convention and (plain := _plain_numbers(cells)) is not None:
-            return plain[0]
-        read = {cell: None if self.is_gap(cell, NUMBER) else interpret(cell)[1][self.convention] for cell in set(cells)}
-        return np.array([read[cell] for cell in cells], dtype=np.float64)
-
-
-def settle(columns: Sequence[Column], chosen: Mapping[str, str | None], point_is_usual: bool) -> None:
-    """Give each column its kind and convention. One that could take either follows the others of its kind."""
-    for column in columns:
-        column.settle_kind()
-    for kind, conventions in CONVENTIONS.items():
-        alike = [column for column in columns if column.kind == kind]
-        in_file = {needs for column in alike for needs in (0, 1) if (kind, needs) in column.examples}
-        for column in alike:
-            needed = {needs: column.examples[kind, needs] for needs in (0, 1) if (kind, needs) in column.examples}
-            either = column.examples.get((kind, None))
-            if len(needed) > 1:
-                raise ValueError(
-                    f"Column {column.name!r} writes {kind}s in two ways: {_at(needed[0])} and {_at(needed[1])}."
-                )
-            if chosen[kind] is not None:
-                column.convention = conventions.index(str(chosen[kind]))
-                if (clash := needed.get(1 - column.convention)) is not None:
-                    raise ValueError(f"Column {column.name!r} has {_at(clash)}, which doesn't fit {chosen[kind]!r}.")
-            elif needed or (either and len(in_file) == 1):
-                (column.convention,) = needed or in_file
-            elif either and not (kind == NUMBER and point_is_usual and "." in either[1]):
-                raise ValueError(
-                    f"Column {column.name!r} has {_at(either)}, which can be read in two ways. Pass {_FLAGS[kind]}"
-                )
-
-
-def _at(example: Example) -> str:
-    return f"{example[1]!r} in line {example[0]}"
+        for column, words in sorted(self._words.items()):
+            plain = {word: plain_name(word).rstrip(".") for word in words}
+            counts = Counter(plain.values())
+            if alike := [word for word in plain if counts[plain[word]] > 1]:
+                yield self._names[column], sorted(alike, key=lambda word: (plain[word], word))

@@ -1,208 +1,155 @@
-"""Files that are a grid of text: finding the header, and telling the rows of data from the rest."""
+"""An input file that is a grid of text: CSV, or a sheet."""
 
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from gradselect._cli.base import MOST_COLUMNS, InputFile, no_such_column, plain_name, some_of
-from gradselect._cli.cells import DATE, NUMBER, TEXT
-from gradselect._cli.columns import Column, settle
-from gradselect._cli.delimited import Record
-from gradselect._input.frames import level_codes, refuse_repeated
+from gradselect._cli.base import MOST_COLUMNS, InputFile, some_of
+from gradselect._cli.cells import DATE, DURATION, FRACTION, NUMBER, TEXT, trimmed
+from gradselect._cli.columns import Columns
+from gradselect._cli.delimited import Block, Record
+from gradselect._cli.layout import Body, Heading
+from gradselect._cli.parsing import Parsed, Parser
+from gradselect._cli.spool import Spool
+from gradselect._input.frames import refuse_repeated
 from gradselect._input.parquet import file_identity
 from gradselect._input.per_row import side_by_side
 from gradselect._input.rows import Header, Rows
-from gradselect._utils.optional import require
 
-Reader = Callable[[], Iterator[Record]]
-_HEADER_WITHIN, _SNIFFED_CELLS = 100, 1 << 20
-_CHUNK_CELLS, _LEAST_CHUNK_ROWS = 1 << 19, 32
-_TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "average", "mean")
-
-
-@dataclass(frozen=True)
-class Heading:
-    line: int
-    cells: list[str]
-    has_target: bool
-
-
-def _stripped(cells: list[str]) -> list[str]:
-    return [cell.strip().lstrip("\ufeff") for cell in cells]
-
-
-def find_headings(readers: Mapping[str, Reader], target: str | None) -> dict[str, Heading]:
-    """For each way to read the file, its first line that names the target, else its first that is full enough."""
-    headings, failure = {}, None
-    for key, reader in readers.items():
-        records, n_cells = [], 0
-        try:
-            for line, cells in islice(reader(), _HEADER_WITHIN):
-                records.append((line, _stripped(cells)))
-                if (n_cells := n_cells + len(cells)) > _SNIFFED_CELLS:
-                    break
-        except ValueError as error:  # as with the wrong delimiter; with the right one it will come up again
-            failure = failure or error
-        filled = [sum(map(bool, cells)) for _, cells in records]
-        full = [record for record, count in zip(records, filled, strict=True) if count > max(max(filled) / 2, 1)]
-        wanted = plain_name(target or "")
-        named = [record for record in full if wanted and wanted in map(plain_name, record[1])]
-        if full:
-            headings[key] = Heading(*(named or full)[0], bool(named))
-    if not headings:
-        raise failure or ValueError("No line has two columns. They must be parted by commas, semicolons, tabs or |.")
-    if target is not None and not any(heading.has_target for heading in headings.values()):
-        raise ValueError(no_such_column(target, "--target", max((h.cells for h in headings.values()), key=len)))
-    return {key: heading for key, heading in headings.items() if heading.has_target or target is None}
+Pieces = Callable[[int, int], Iterable[Block | Iterator[Record]]]  # as `TextFile.pieces`
+# The first rows are read slowly, and show which columns the quick conversions may suit.
+_FIRST_CELLS, _LEAST_FIRST_ROWS = 1 << 14, 8
 
 
 class GridFile(InputFile):
     """Read once to learn what the columns hold, and again for each use."""
 
-    def __init__(self, reader: Reader, heading: Heading, options: Namespace, delimiter: str | None) -> None:
-        """Without a delimiter it is a sheet, whose rows may end early."""
+    def __init__(self, pieces: Pieces, heading: Heading, options: Namespace, delimiter: str | None) -> None:
+        """Without a delimiter it is a sheet."""
         if len(heading.cells) > MOST_COLUMNS:
             raise ValueError(f"The file has {len(heading.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
         names = [name for name in heading.cells if name]
         refuse_repeated(names)
         super().__init__(names, options)
-        self._reader, self._heading, self._path, self._is_sheet = reader, heading, options.file, delimiter is None
+        self._pieces, self._heading, self._path, self._is_sheet = pieces, heading, options.file, delimiter is None
         self.delimiter = ";" if delimiter == ";" else ","
         self._places = {name: place for place, name in enumerate(heading.cells) if name}
-        gaps, as_text = frozenset(word.strip().lower() for word in options.na), {*self.find_all(options.text, "--text")}
         used = [*self.candidates, *self.extras]
-        self._columns = {
-            name: Column(name, gaps, TEXT if name in as_text or name == self.groups else None) for name in used
-        }
-        self._survey(options)
+        self._used = {name: column for column, name in enumerate(sorted(used, key=self._places.__getitem__))}
+        self._is_candidate = np.ones(len(used), dtype=bool)
+        self._is_candidate[[self._used[name] for name in self.extras]] = False
+        self._survey(options, np.zeros(len(self._used), dtype=bool))
+        if self._columns.misjudged.any():
+            self._survey(options, self._columns.kinds == TEXT)
+        self._describe()
 
-    def _survey(self, options: Namespace) -> None:
-        skipped: Counter = Counter()
-        totals, last, unnamed = [], 0, set()
-        for lines, columns in self._blocks(skipped):
-            for name, column in self._columns.items():
-                column.observe(columns[self._places[name]], lines)
-            unnamed |= {place + 1 for place, name in enumerate(self._heading.cells) if not name and any(columns[place])}
-            totals += [
-                line for line, cell in zip(lines, columns[0], strict=True) if cell.lower().rstrip(":") in _TOTALS
-            ][:2]
-            last = lines[-1]
-        if not last:
-            raise ValueError(f"The file has no rows of data below its header in line {self._heading.line}.")
-        if totals == [last]:
-            raise ValueError(f"Line {last} looks like a row of totals, not of data. Delete it.")
-        settle([*self._columns.values()], {NUMBER: options.decimal, DATE: options.dates}, self.delimiter != ";")
+    def _survey(self, options: Namespace, wordy: np.ndarray) -> None:
+        names, as_text = list(self._used), {*self.find_all(options.text, "--text"), self.groups}
+        places, gaps = np.array([self._places[name] for name in names]), [word.strip().lower() for word in options.na]
+        self._parser = Parser(places, gaps)
+        self._columns = Columns(names, np.array([name in as_text for name in names]), wordy)
+        self._spool, body = Spool(), Body(self._heading, self.target, self._is_sheet)
+        for block in map(self._parse, self._blocks(body)):
+            self._columns.observe(block)
+            self._spool.add(block)
+        self._columns.settle({NUMBER: options.decimal, DATE: options.dates}, self.delimiter != ";")
+        self.notes = body.notes
 
-        self.notes += [f"Skipped {count:,} {what}." for what, count in skipped.items()]
-        if unnamed:
-            self.notes.append(f"Left out the columns that have no name, at positions {sorted(unnamed)[:10]}.")
-        for kind, words in ((TEXT, "categories"), (DATE, "dates")):
-            if names := [name for name in self.candidates if self._columns[name].kind == kind]:
+    def _describe(self) -> None:
+        kinds, counts = self._columns.kinds, self._columns.counts
+        self._is_duration = (kinds == DATE) & (counts[DURATION] == counts[DATE])
+        groups = {"categories": kinds == TEXT, "dates": (kinds == DATE) & ~self._is_duration}
+        for words, mask in (groups | {"durations or times of day": self._is_duration}).items():
+            if names := [self.candidates[column] for column in np.flatnonzero(mask[self._is_candidate])]:
                 self.notes.append(f"Read as {words}: {some_of(names, 50)}.")
-        for name, column in self._columns.items():
-            if alike := column.lookalikes():
-                self.notes.append(f"In column {name!r}, these look alike but count as different: {some_of(alike, 6)}.")
+        for name, alike in self._columns.lookalikes():
+            self.notes.append(f"In column {name!r}, these look alike but count as different: {some_of(alike, 6)}.")
 
-    def _data(self, skipped: Counter) -> Iterator[Record]:
-        header, width = self._heading.cells, len(self._heading.cells)
-        needed = max(self._places.values()) + 1
-        for line, cells in self._reader():
-            cells = _stripped(cells)
-            filled = len(cells) - cells.count("")
-            if not filled or line == self._heading.line:
-                continue
-            if line < self._heading.line:
-                skipped["lines above the header"] += 1
-            elif cells[:needed] == header[:needed]:
-                skipped["repeats of the header"] += 1
-            elif filled == 1 and cells[0] and len(self.names) > 2 and (len(cells) == 1 or header[0] == self.target):
-                skipped["lines that hold only a first cell, as notes do"] += 1
-            elif any(cells[width:]) or (len(cells) < needed and not self._is_sheet):
-                raise ValueError(
-                    f"Line {line} has {len(cells)} cells, but the header in line {self._heading.line} has {width}."
-                )
-            else:
-                yield line, (cells + [""] * (width - len(cells)))[:width]
+    def _blocks(self, body: Body | None = None) -> Iterator[Block]:
+        body, width = body or Body(self._heading, self.target, self._is_sheet), len(self._heading.cells)
+        n_first = self._heading.line + max(_FIRST_CELLS // width, _LEAST_FIRST_ROWS)
+        return _ahead(body.blocks(self._pieces(width, n_first)))
 
-    def _blocks(self, skipped: Counter) -> Iterator[tuple[Sequence[int], list[Sequence[str]]]]:
-        """Chunks of line numbers and of every column's cells."""
-        records = self._data(skipped)
-        while block := list(islice(records, max(_CHUNK_CELLS // len(self._heading.cells), _LEAST_CHUNK_ROWS))):
-            lines, rows = zip(*block, strict=True)
-            yield lines, list(zip(*rows, strict=True))
+    def _parse(self, block: Block) -> Parsed:
+        return self._parser.parse(block, self._columns.counts, self._columns.wordy)
 
-    def _with_target(self, names: Sequence[str]) -> Iterator[tuple[list[int], list[list[str]]]]:
+    def _values(self, block: Parsed) -> np.ndarray:
+        return block.values(self._columns.kinds == TEXT, self._columns.conventions)
+
+    def _parsed(self) -> Iterable[Parsed]:
+        return self._spool if self._spool.is_whole else map(self._parse, self._blocks())
+
+    def _has_target(self, values: np.ndarray) -> np.ndarray:
+        return ~np.isnan(values[:, [self._used[name] for name in self.targets]]).any(axis=1)
+
+    def _column(self, name: str, block: Parsed, values: np.ndarray) -> np.ndarray:
+        column = self._used[name]
+        return block.levels(column) if self._columns.kinds[column] == TEXT else values[:, column]
+
+    def chunks(self) -> Iterator[Rows]:
         n_rows = n_dropped = 0
-        for lines, columns in self._blocks(Counter()):
-            kept = list(range(len(lines)))
-            for target in map(self._columns.__getitem__, self.targets):
-                cells = columns[self._places[target.name]]
-                kept = [row for row in kept if not target.is_gap(cells[row], target.kind)]
-            n_rows, n_dropped = n_rows + len(kept), n_dropped + len(lines) - len(kept)
-            chosen: list[Any] = [lines, *(columns[self._places[name]] for name in names)]
-            if len(kept) < len(lines):
-                chosen = [[cells[row] for row in kept] for cells in chosen]
-            if kept:
-                yield chosen[0], chosen[1:]
+        header = Header(self.candidates, self._columns.kinds[self._is_candidate] == TEXT)
+        for block in self._parsed():
+            values = self._values(block)
+            kept = self._has_target(values)
+            named, lines = {name: self._column(name, block, values)[kept] for name in self.extras}, block.lines[kept]
+            groups, weights, times = (self._role(flag, named, lines) for flag in ("groups", "weights", "timestamps"))
+            target = side_by_side([named[name] for name in self.targets]) if self.targets else np.zeros((len(lines), 0))
+            weights, numbers = np.ones(len(lines)) if weights is None else weights, n_rows + np.arange(len(lines))
+            n_rows, n_dropped = n_rows + len(lines), n_dropped + len(kept) - len(lines)
+            if len(lines):
+                candidates = (values if kept.all() else values[kept]).compress(self._is_candidate, axis=1)
+                yield Rows(header, candidates, target, weights, groups, numbers, times)
         if not n_rows:
             raise ValueError(f"No row has a value in the target {some_of(self.targets)}.")
         self.n_rows, self.n_without_target = n_rows, n_dropped
 
-    def chunks(self) -> Iterator[Rows]:
-        columns = list(self._columns.values())
-        categorical = np.array([self._columns[name].kind == TEXT for name in self.candidates])
-        header, start, width = Header(self.candidates, categorical), 0, len(self.candidates)
-        for lines, cells in self._with_target(list(self._columns)):
-            parsed = [column.values(texts) for column, texts in zip(columns, cells, strict=True)]
-            values = [level_codes(part.tolist()) if part.dtype == object else part for part in parsed[:width]]
-            named, numbers = (
-                dict(zip(self._columns, parsed, strict=True)),
-                np.arange(start, start := start + len(lines)),
-            )
-            groups, weights, times = (self._role(flag, named, lines) for flag in ("groups", "weights", "timestamps"))
-            target = side_by_side([named[name] for name in self.targets]) if self.targets else np.zeros((len(lines), 0))
-            weights = np.ones(len(lines)) if weights is None else weights
-            yield Rows(header, np.column_stack(values), target, weights, groups, numbers, times)
-
-    def _role(self, flag: str, named: Mapping[str, np.ndarray], lines: Sequence[int]) -> np.ndarray | None:
+    def _role(self, flag: str, named: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray | None:
         if flag not in self.roles:
             return None
         name, values = self.roles[flag], named[self.roles[flag]]
         kinds = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}[flag]
-        if self._columns[name].kind not in kinds:
+        if self._columns.kinds[self._used[name]] not in kinds:
             raise ValueError(f"--{flag} column {name!r} must hold {'s or '.join(kinds)}s.")
-        for row, value in enumerate(values.tolist()):
-            if value is None or value != value or (flag == "weights" and value < 0):
-                fault = "is negative" if isinstance(value, float) and value < 0 else "has no value"
-                raise ValueError(f"--{flag} column {name!r} {fault} in line {lines[row]}.")
+        for line in lines[np.asarray(pa.array(values, from_pandas=True).is_null())]:
+            raise ValueError(f"--{flag} column {name!r} has no value in line {line}.")
+        for line in lines[values < 0] if flag == "weights" else ():
+            raise ValueError(f"--{flag} column {name!r} is negative in line {line}.")
         return values
 
     def identity(self) -> Any:
         return file_identity([self._path])
 
-    def cells(self, names: Sequence[str], as_written: bool) -> Iterator[list[list[Any]]]:
-        for _, cells in self._with_target(names):
-            yield cells if as_written else [self._typed(name, texts) for name, texts in zip(names, cells, strict=True)]
+    def tables(self, names: Sequence[str], as_written: bool = False) -> Iterator[pa.Table]:
+        if as_written:
+            for block in self._blocks():
+                table = pa.table([trimmed(block.column(self._places[name])) for name in names], list(names))
+                yield table.filter(self._has_target(self._values(self._parse(block))))
+            return
+        for parsed in self._parsed():
+            values = self._values(parsed)
+            table = pa.table([self._typed(name, self._column(name, parsed, values)) for name in names], list(names))
+            yield table.filter(self._has_target(values))
 
-    def _typed(self, name: str, texts: Sequence[str]) -> list[Any]:
-        column = self._columns[name]
-        values = [None if value != value else value for value in column.values(texts).tolist()]
-        if column.kind == DATE:
-            microseconds = np.array([np.nan if value is None else value * 1e6 for value in values]).round()
-            return microseconds.astype("datetime64[us]").tolist()
-        if column.kind == NUMBER and column.whole:
-            return [None if value is None else int(value) for value in values]
-        return values
+    def _typed(self, name: str, values: np.ndarray) -> pa.Array:
+        column = self._used[name]
+        if self._columns.kinds[column] == TEXT:
+            return pa.array(values, pa.string())
+        if self._columns.kinds[column] == DATE:
+            unit = "timedelta64[us]" if self._is_duration[column] else "datetime64[us]"
+            return pa.array((values * 1e6).round().astype(unit), from_pandas=True)
+        numbers = pa.array(values, from_pandas=True)
+        return numbers if self._columns.counts[FRACTION][column] else numbers.cast(pa.int64())
 
-    def arrow_tables(self, names: Sequence[str]) -> Iterator[Any]:
-        arrow = require("pyarrow", "parquet")
-        kinds = {TEXT: arrow.string(), DATE: arrow.timestamp("us")}
-        columns = [self._columns[name] for name in names]
-        types = [kinds.get(str(column.kind), arrow.int64() if column.whole else arrow.float64()) for column in columns]
-        for cells in self.cells(names, as_written=False):
-            yield arrow.table(list(map(arrow.array, cells, types)), names=list(names))
+
+def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """A thread splits the next block while this one is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(next, blocks, None)
+        while (block := following.result()) is not None:
+            following = pool.submit(next, blocks, None)
+            yield block

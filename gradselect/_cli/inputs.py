@@ -1,27 +1,21 @@
 """Telling a file's format, and opening it."""
 
-import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_svmlight_file
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from gradselect._cli import delimited, workbook
-from gradselect._cli.base import MOST_COLUMNS, InputFile, some_of
-from gradselect._cli.grid import GridFile, find_headings
-from gradselect._input.door import open_rows
-from gradselect._input.parquet import ParquetFiles, ParquetStream, file_identity
-from gradselect._input.rows import Header, Rows
-from gradselect._input.source import BLOCK_VALUES, spans
-from gradselect._utils.optional import require
-
-SVMLIGHT_SUFFIXES = (".svm", ".svmlight", ".libsvm")
-MOST_SPARSE_COLUMNS = 10 * MOST_COLUMNS
-_SVMLIGHT_LINE = re.compile(rb"(?:#.*\n)*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\d]")
+from gradselect._cli import delimited, svmlight, workbook
+from gradselect._cli.base import InputFile, some_of
+from gradselect._cli.grid import GridFile
+from gradselect._cli.layout import find_headings
+from gradselect._input.parquet import ParquetStream
+from gradselect._input.parquet_files import ParquetFiles
+from gradselect._input.rows import Rows
 
 
 def open_input(options: Namespace) -> InputFile:
@@ -40,13 +34,13 @@ def open_input(options: Namespace) -> InputFile:
         return _open_workbook(options)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is an old .xls file, or has a password. Save it as plain xlsx or CSV.")
-    encoding = delimited.check_text(path, options.encoding)
-    if _SVMLIGHT_LINE.match(start) or set(path.suffixes) & set(SVMLIGHT_SUFFIXES):
-        return SvmlightInput(options)
-    readers = {mark: partial(delimited.read_records, path, encoding, mark) for mark in delimited.DELIMITERS}
-    headings = find_headings(readers, options.target)
+    encoding = delimited.encoding_of(path, options.encoding)
+    if svmlight.FIRST_LINE.match(start) or set(path.suffixes) & set(svmlight.SUFFIXES):
+        return svmlight.SvmlightInput(options)
+    files = {mark: delimited.TextFile(path, encoding, mark) for mark in delimited.DELIMITERS}
+    headings = find_headings({mark: file.records for mark, file in files.items()}, options.target)
     mark = max(headings, key=lambda mark: len(headings[mark].cells))
-    return GridFile(readers[mark], headings[mark], options, mark)
+    return GridFile(files[mark].pieces, headings[mark], options, mark)
 
 
 def _open_workbook(options: Namespace) -> InputFile:
@@ -61,7 +55,7 @@ def _open_workbook(options: Namespace) -> InputFile:
         raise ValueError(f"The sheets {some_of(list(headings))} all could hold the table. Choose with --sheet.")
     ((name, heading),) = headings.items()
     records = list(readers[name]())  # parsing a sheet is too slow to repeat
-    return GridFile(lambda: iter(records), heading, options, None)
+    return GridFile(lambda _, n_first: [iter(records[:n_first]), iter(records[n_first:])], heading, options, None)
 
 
 class ParquetInput(InputFile):
@@ -76,14 +70,13 @@ class ParquetInput(InputFile):
         sizes = np.array([(0, 0), *((len(table), len(self._with_target(table))) for table in targets)]).sum(axis=0)
         self.n_rows, self.n_without_target = int(sizes[1]), int(sizes[0] - sizes[1])
 
-    def _with_target(self, table: Any) -> Any:
-        compute = require("pyarrow.compute", "parquet")
+    def _with_target(self, table: pa.Table) -> pa.Table:
         for name in self.targets:
-            gaps = compute.is_null(table[name], nan_is_null=True)
-            table = table.filter(compute.invert(gaps)) if compute.any(gaps).as_py() else table
+            gaps = pc.is_null(table[name], nan_is_null=True)
+            table = table.filter(pc.invert(gaps)) if pc.any(gaps).as_py() else table
         return table
 
-    def _prepared(self, table: Any) -> Any:
+    def _prepared(self, table: pa.Table) -> pa.Table:
         for name in set(self._as_text) & set(table.column_names):
             table = table.set_column(
                 table.column_names.index(name), name, table[name].cast("string").dictionary_encode()
@@ -99,48 +92,5 @@ class ParquetInput(InputFile):
     def identity(self) -> Any:
         return self._stream.identity()
 
-    def cells(self, names: Sequence[str], as_written: bool) -> Iterator[list[list[Any]]]:
-        return ([column.to_pylist() for column in table.columns] for table in self.arrow_tables(names))
-
-    def arrow_tables(self, names: Sequence[str]) -> Iterator[Any]:
+    def tables(self, names: Sequence[str], as_written: bool = False) -> Iterator[pa.Table]:
         return (self._with_target(table) for _, table in self._files.tables(names))
-
-
-class SvmlightInput(InputFile):
-    """Columns are named by their indices in the file, and the target is named ``target``."""
-
-    def __init__(self, options: Namespace) -> None:
-        try:
-            with delimited.unpacked(options.file) as file:
-                self.matrix, self.labels = load_svmlight_file(file, zero_based=True)
-        except (ValueError, OverflowError) as error:
-            raise ValueError(f"{options.file} can't be read as svmlight: {error}") from error
-        if self.matrix.shape[1] > MOST_SPARSE_COLUMNS:
-            raise ValueError(
-                f"The file has {self.matrix.shape[1]:,} columns, and the limit is {MOST_SPARSE_COLUMNS:,}."
-            )
-        for flag in (flag for flag in ("groups", "event", "weights", "timestamps") if vars(options)[flag] is not None):
-            raise ValueError(f"An svmlight file has no column for --{flag}.")
-        known = np.flatnonzero(~np.isnan(self.labels))
-        first = int(self.matrix.indices.min(initial=1) > 0)  # most such files count from 1
-        names = [*map(str, range(first, self.matrix.shape[1])), "target"]
-        super().__init__(names, Namespace(**vars(options) | {"target": "target"}))
-        self.n_rows, self.n_without_target = len(known), len(self.labels) - len(known)
-        self.matrix, self.labels, self._path = self.matrix[known], self.labels[known], options.file
-
-    def chunks(self) -> Iterator[Rows]:
-        columns = np.array(self.candidates, dtype=np.intp)
-        rows = open_rows(self.matrix[:, columns], self.labels)
-        yield replace(rows, header=Header(self.candidates, rows.header.categorical))
-
-    def identity(self) -> Any:
-        return file_identity([self._path])
-
-    def cells(self, names: Sequence[str], as_written: bool) -> Iterator[list[list[Any]]]:
-        matrix = self.matrix[:, np.array(names[:-1], dtype=np.intp)]  # the target comes last
-        for rows in spans(self.n_rows, BLOCK_VALUES // len(names)):
-            yield [*matrix[rows].toarray().T.tolist(), self.labels[rows].tolist()]
-
-    def arrow_tables(self, names: Sequence[str]) -> Iterator[Any]:
-        arrow = require("pyarrow", "parquet")
-        return (arrow.table(cells, names=list(names)) for cells in self.cells(names, as_written=False))

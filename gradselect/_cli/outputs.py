@@ -4,21 +4,22 @@ import csv
 import datetime
 import gzip
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from sklearn.datasets import dump_svmlight_file
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from gradselect._cli import svmlight
 from gradselect._cli.base import InputFile
-from gradselect._cli.inputs import SVMLIGHT_SUFFIXES, SvmlightInput
 from gradselect._utils.optional import require
 
 Writer = Callable[[InputFile, Sequence[str], Path], None]
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_576, 16_384, 32_767
 
 
@@ -29,28 +30,32 @@ def writer_for(path: Path) -> Writer:
         if name.removesuffix(".gz").endswith(suffix):
             return partial(_write_text, delimiter=delimiter, opener=gzip.open if name.endswith(".gz") else open)
     if name.endswith((".parquet", ".pq")):
-        return partial(_write_parquet, parquet=require("pyarrow.parquet", "parquet"))
+        return _write_parquet
     if name.endswith(".xlsx"):
         return partial(_write_workbook, openpyxl=require("openpyxl", "excel"))
-    if name.endswith(SVMLIGHT_SUFFIXES):
+    if name.endswith(svmlight.SUFFIXES):
         return write_svmlight
     raise ValueError(f"--output {path} must end in .csv, .tsv (either with .gz), .parquet, .xlsx or .svm.")
+
+
+def _rows(tables: Iterator[pa.Table]) -> Iterator[tuple[Any, ...]]:
+    for table in tables:
+        yield from zip(*(column.to_pylist() for column in table.columns), strict=True)
 
 
 def _write_text(source: InputFile, names: Sequence[str], path: Path, delimiter: str | None, opener: Any) -> None:
     with opener(path, "wt", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter or source.delimiter)
         writer.writerow(names)
-        for columns in source.cells(names, as_written=True):
-            writer.writerows(zip(*columns, strict=True))
+        writer.writerows(_rows(source.tables(names, as_written=True)))
 
 
-def _write_parquet(source: InputFile, names: Sequence[str], path: Path, parquet: Any) -> None:
+def _write_parquet(source: InputFile, names: Sequence[str], path: Path) -> None:
     with ExitStack() as endings:
         writer = None
-        for table in source.arrow_tables(names):
-            writer = writer or endings.enter_context(parquet.ParquetWriter(path, table.schema))
-            writer.write_table(table.cast(writer.schema))
+        for table in source.tables(names):
+            writer = writer or endings.enter_context(pq.ParquetWriter(path, table.schema))
+            writer.write_table(table)
 
 
 def _write_workbook(source: InputFile, names: Sequence[str], path: Path, openpyxl: Any) -> None:
@@ -64,7 +69,7 @@ def _write_workbook(source: InputFile, names: Sequence[str], path: Path, openpyx
     def cell(value: Any, name: str) -> Any:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return None
-        if isinstance(value, datetime.date | datetime.time) and getattr(value, "tzinfo", None) is None:
+        if isinstance(value, _TIMES) and getattr(value, "tzinfo", None) is None:
             return value
         if isinstance(value, float | Decimal) or (isinstance(value, int) and abs(value) < 10**15):
             return value  # a spreadsheet would round a longer whole number
@@ -77,18 +82,12 @@ def _write_workbook(source: InputFile, names: Sequence[str], path: Path, openpyx
 
     try:
         sheet.append(list(map(cell, names, names)))
-        for columns in source.cells(names, as_written=False):
-            for row in zip(*columns, strict=True):
-                sheet.append(list(map(cell, row, names)))
+        for row in _rows(source.tables(names)):
+            sheet.append(list(map(cell, row, names)))
     finally:
         book.save(path)  # which also closes the sheet's own temporary file
 
 
 def write_svmlight(source: InputFile, names: Sequence[str], path: Path) -> None:
-    """The kept columns keep their indices."""
-    assert isinstance(source, SvmlightInput)
-    matrix = source.matrix.copy()
-    matrix.data[~np.isin(matrix.indices, np.array(names[:-1], dtype=np.intp))] = 0
-    matrix.eliminate_zeros()
-    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)  # as it demands
-    dump_svmlight_file(matrix, source.labels, str(path), zero_based=True)
+    assert isinstance(source, svmlight.SvmlightInput)
+    source.copy_to(names, path)

@@ -8,12 +8,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from gradselect._cli.inputs import SvmlightInput, open_input
+from gradselect._cli.inputs import open_input
 from gradselect._cli.main import say
 from gradselect._cli.outcome import Outcome
 from gradselect._cli.outputs import write_svmlight, writer_for
 from gradselect._cli.printing import as_json, as_table
+from gradselect._cli.svmlight import SvmlightInput
 from gradselect._discovery.selector import GradientFeatureSelectorFDR
+from gradselect._estimator.arguments import resolve_count
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._storage.archive import replacing
 from gradselect._targets.survival import Survival
@@ -59,6 +61,9 @@ def select(options: Namespace) -> None:
             raise ValueError("Only an svmlight file can be written as svmlight.")
         for note in source.notes * leads:
             say(note)
+        if source.n_unlisted and isinstance(options.k, float):  # a share is of all columns
+            count = resolve_count(options.k, len(source.candidates) + source.n_unlisted, len(source.keep))
+            selector.set_params(n_features=min(count, len(source.candidates)))
         try:
             selector.set_params(keep=source.keep or None)
             fitted.fit(source)

@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.utils import check_array
 
-from gradselect._input.frames import as_frame
+from gradselect._input.frames import as_frame, frame_index
 from gradselect._input.intake import is_stream
-from gradselect._input.parquet import ParquetFiles
+from gradselect._input.parquet_files import ParquetFiles
 from gradselect._input.per_row import as_numpy
 from gradselect._input.streams import is_path
 
@@ -45,23 +45,20 @@ def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None 
     kept = np.flatnonzero(selector.support_ if support is None else support)
     if is_path(X):
         files = ParquetFiles(X)
-        names = [name for name in files.names if name not in selector._consumed]
-        check_columns(selector, names, len(names))
+        names = [files.names[column] for column in _positions(selector, files.names, set(), kept)]
         if not len(kept):
-            return np.empty((sum(files.row_groups()), 0))
-        return _converted(nw.from_native(files.read([names[column] for column in kept]), eager_only=True), output)
+            return np.empty((sum(files.row_groups), 0))
+        return _converted(nw.from_native(files.read(names), eager_only=True), output)
     if is_stream(X):
         raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
     frame = as_frame(X)
     if frame is not None:
-        consumed = [name for name in selector._consumed if name in frame.columns]
-        frame = frame.drop(*consumed) if consumed else frame
-        check_columns(selector, frame.columns, frame.shape[1])
+        columns = _positions(selector, frame.columns, frame_index(frame), kept)
         if not len(kept):
             return np.empty((len(frame), 0))
         if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
-            return _converted(nw.from_native(frame.to_native().iloc[:, kept], eager_only=True), output)
-        return _converted(frame[:, kept.tolist()], output)
+            return _converted(nw.from_native(frame.to_native().iloc[:, columns], eager_only=True), output)
+        return _converted(frame[:, columns], output)
     values = check_array(as_numpy(X), dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
     check_columns(selector, None, values.shape[1])
     if sparse.issparse(values) and values.format not in ("csr", "csc"):
@@ -69,6 +66,18 @@ def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None 
     if isinstance(X, np.ma.MaskedArray):
         return X[:, kept]
     return values[:, kept]
+
+
+def _positions(selector: Any, names: Sequence[Any], index: set[Any], kept: np.ndarray) -> list[int]:
+    """Where the kept columns are in a table that has the columns of the fit, or exactly the kept ones."""
+    fitted = selector._frame_columns or []
+    left_out = {*selector._consumed, *(index - set(fitted))}
+    given = {str(name): position for position, name in enumerate(names) if name not in left_out}
+    if fitted and len(given) < len(fitted) and set(given) == {fitted[column] for column in kept}:
+        return [given[fitted[column]] for column in kept]
+    places = [position for position, name in enumerate(names) if name not in left_out]
+    check_columns(selector, [names[position] for position in places], len(places))
+    return [places[column] for column in kept]
 
 
 def _converted(frame: nw.DataFrame, output: str) -> Any:

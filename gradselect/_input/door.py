@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gradselect._input.frames import as_frame, frame_values, seconds
+from gradselect._input.frames import as_frame, frame_index, frame_values, seconds
 from gradselect._input.per_row import (
     as_numpy,
     names_in,
@@ -42,7 +42,8 @@ def open_rows(
             (frame[names] if names[1:] else frame.get_column(names[0])).to_native() if names else argument
             for argument, names in zip(arguments, named, strict=True)
         )
-        frame = frame.drop(*consumed) if consumed else frame
+        left_out = {*consumed, *frame_index(frame)}
+        frame = frame.drop(*left_out) if left_out else frame
         values, categorical = frame_values(frame)
         values, header = _numbers(values), Header(frame.columns, categorical, consumed)
     _refuse_infinity(values, header, start)

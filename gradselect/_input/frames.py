@@ -12,6 +12,8 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
+from pyarrow.dataset import Dataset, Scanner
 
 from gradselect.exceptions import GradSelectWarning
 
@@ -24,6 +26,12 @@ def as_frame(X: Any) -> nw.DataFrame | None:
     """``X`` behind narwhals, if it is a pandas, polars or pyarrow table."""
     if X is None or isinstance(X, np.ndarray):
         return None
+    if isinstance(X, pa.RecordBatch):
+        X = pa.Table.from_batches([X])
+    if isinstance(X, list | tuple) and X and isinstance(X[0], pa.RecordBatch):
+        X = pa.Table.from_batches(X)
+    if isinstance(X, Dataset | Scanner):
+        raise ValueError("X is a pyarrow dataset. Pass the path of its Parquet files, or what its to_table() gives.")
     if hasattr(X, "iloc") and hasattr(X, "columns") and not X.columns.is_unique:
         refuse_repeated(X.columns)
     refuse_repeated(getattr(X, "column_names", ()))
@@ -33,21 +41,32 @@ def as_frame(X: Any) -> nw.DataFrame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def index_columns(names: Iterable[Any], schema: Any) -> set[Any]:
+    """The columns in which pyarrow keeps what was a pandas frame's index."""
+    noted = (getattr(schema, "pandas_metadata", None) or {}).get("index_columns", [])
+    return {name for name in names if name in noted or (isinstance(name, str) and name.startswith("__index_level_"))}
+
+
+def frame_index(frame: nw.DataFrame) -> set[Any]:
+    return index_columns(frame.columns, frame.to_native().schema if frame.implementation.is_pyarrow() else None)
+
+
 def refuse_repeated(names: Iterable[Any]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{count} columns are named {name!r}. Give each column a name of its own.")
 
 
-def level_codes(levels: list[Any]) -> np.ndarray:
-    """Codes that depend on each level's text alone, so that chunks and processes agree without a shared list.
+def level_code(text: str) -> int:
+    """It depends on the text alone, so that chunks and processes agree without a shared list.
 
-    They have 24 bits, which float32 holds exactly; among 10,000 levels about three pairs share one.
+    It has 24 bits, which float32 holds exactly; among 10,000 levels about three pairs share one.
     """
-    codes = {
-        level: np.nan if is_missing(level) else zlib.crc32(str(level).encode(errors="replace")) % (1 << 24)
-        for level in dict.fromkeys(levels)
-    }
+    return zlib.crc32(text.encode(errors="replace")) % (1 << 24)
+
+
+def level_codes(levels: list[Any]) -> np.ndarray:
+    codes = {level: np.nan if is_missing(level) else level_code(str(level)) for level in dict.fromkeys(levels)}
     return np.fromiter(map(codes.__getitem__, levels), np.float32, len(levels))
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from torch.utils.data import DataLoader, Dataset
 
 from gradselect._input.door import open_rows
-from gradselect._input.parquet import ParquetFiles, ParquetStream
+from gradselect._input.parquet import ParquetStream
+from gradselect._input.parquet_files import ParquetFiles
 from gradselect._input.reservoir import Reservoir
 from gradselect._input.rows import Rows, common_header
 from gradselect._input.streams import Stream, TorchStream, is_path

@@ -4,6 +4,7 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pyarrow as pa
 import pytest
 
 from gradselect._cli import delimited, workbook
@@ -132,7 +133,7 @@ def test_levels_that_look_alike_are_pointed_out(table, tmp_path, run):
     ],
 )
 def test_a_cell_has_the_readings_that_people_would_give_it(cell, readings):
-    assert interpret(cell)[1] == readings
+    np.testing.assert_array_equal(interpret(pa.array([cell]), []).readings[:, 0], np.array(readings, dtype=float))
 
 
 def test_a_workbook_s_uncomputed_formula_and_rival_sheets_are_refused(tmp_path, run):

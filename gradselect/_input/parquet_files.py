@@ -1,0 +1,169 @@
+"""Parquet files and folders as one table with one type for each column, read a few megabytes at a time."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from urllib.request import url2pathname
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+import pyarrow.parquet as pq
+
+from gradselect._input.frames import index_columns, refuse_repeated
+
+_CHUNK_VALUES = 1 << 21
+_KEY_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
+
+
+class ParquetFiles:
+    """A file, a folder (with any ``key=value`` subfolders as columns), or a list of files."""
+
+    def __init__(self, paths: Any) -> None:
+        listed = [_local(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+        self._label = ", ".join(listed[:3])
+        self._schemas: list[pa.Schema] = []  # those that differ
+        self.row_groups: list[int] = []  # the number of rows in each
+        with self._explained():
+            self.paths = listed  # a list keeps its order, which y may follow
+            if len(listed) == 1:
+                self.paths = sorted(pyarrow.dataset.dataset(listed[0], pa.schema([]), "parquet").files)
+            for path in self.paths:
+                self._add(path)
+        if not self.paths:
+            raise ValueError(f"{self._label} holds no Parquet file.")
+        notes = (note for schema in self._schemas for note in (schema.pandas_metadata or {}).get("columns", []))
+        self._in_pandas = {note["name"]: note["pandas_type"] for note in notes}
+        stored = self._stored(self._schemas[0])
+        found = [_keys_in(path, listed[0]) if len(listed) == 1 else {} for path in self.paths]
+        self._keys = {
+            name: _typed_keys([keys.get(name) for keys in found], self._in_pandas.get(name))
+            for name in dict.fromkeys(name for keys in found for name in keys)
+            if name not in self._schemas[0].names  # polars stores them in the files too
+        }
+        self.names: list[str] = [*stored, *self._keys]
+
+    def _add(self, path: str) -> None:
+        file = self._open(path)
+        self.row_groups += [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
+        if (schema := file.schema_arrow) not in self._schemas:
+            refuse_repeated(schema.names)
+            self._schemas.append(schema)
+            if differing := sorted({*self._stored(schema)} ^ {*self._stored(self._schemas[0])}):
+                raise ValueError(f"{path} and {self.paths[0]} differ in the column {differing[0]!r}.")
+
+    @staticmethod
+    def _stored(schema: pa.Schema) -> list[str]:
+        index = index_columns(schema.names, schema)
+        return [name for name in schema.names if name not in index]
+
+    def schema(self, columns: Sequence[str]) -> pa.Schema:
+        return pa.schema([(name, self._type(name)) for name in columns])
+
+    def _type(self, name: str) -> pa.DataType:
+        types = {self._keys[name].type} if name in self._keys else {one.field(name).type for one in self._schemas}
+        common = _common(types) or _common(self._types_in_use(name))
+        if common is None:
+            raise ValueError(f"The files differ in the type of {name!r}: {' and '.join(sorted(map(str, types)))}.")
+        # Parquet itself remembers only categories of text.
+        is_lost = self._in_pandas.get(name) == "categorical" and not pa.types.is_dictionary(common)
+        return pa.dictionary(pa.int32(), common) if is_lost and common != pa.null() else common
+
+    def _types_in_use(self, name: str) -> set[pa.DataType]:
+        """A writer may give any type to a column without a value."""
+        with self._explained():
+            columns = (self._open(path).read([name])[0] for path in self.paths)
+            return {column.type for column in columns if not _is_blank(column)} or {pa.null()}
+
+    def tables(self, columns: Sequence[str], rank: int = 0, size: int = 1) -> Iterator[tuple[int, pa.Table]]:
+        """Chunks of every ``size``-th row group, each with the number of its first row."""
+        schema, stored = self.schema(columns), [name for name in columns if name not in self._keys]
+        start, turn, chunk_rows = 0, 0, max(_CHUNK_VALUES // len(self.names), 256)
+        with self._explained():
+            for number, file in enumerate(map(self._open, self.paths)):
+                for group in range(file.num_row_groups):
+                    # Not pyarrow.dataset's scanner, which reads ahead and so holds a whole row group.
+                    batches = file.iter_batches(chunk_rows, [group], stored, False) if turn % size == rank else ()
+                    first = start
+                    for batch in batches:
+                        arrays = [self._array(batch, field, number) for field in schema]
+                        yield first, pa.Table.from_arrays(arrays, schema=schema)
+                        first += len(batch)
+                    start, turn = start + self.row_groups[turn], turn + 1
+
+    def _array(self, batch: pa.RecordBatch, field: pa.Field, number: int) -> pa.Array:
+        keys = self._keys.get(field.name)
+        array = batch.column(field.name) if keys is None else pa.repeat(keys[number], len(batch))
+        if array.type == field.type:
+            return array
+        plain = _value_type(field.type)
+        array = pa.nulls(len(array), plain) if _is_blank(array) else array.cast(plain, safe=False)
+        return array if plain == field.type else array.dictionary_encode()
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return pa.concat_tables([table for _, table in self.tables(columns)] or [self.schema(columns).empty_table()])
+
+    @staticmethod
+    def _open(path: str) -> pq.ParquetFile:
+        # With a buffer, a large row group is read page by page rather than whole.
+        return pq.ParquetFile(path, buffer_size=1 << 14, pre_buffer=False)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{self._label} can't be read as Parquet: {error}") from error
+
+
+def _local(path: str | os.PathLike) -> str:
+    if isinstance(path, str) and re.match(r"\w\w+://", path):
+        if not (match := re.fullmatch(r"file://(?:localhost)?(/.*)", path)):
+            raise ValueError(f"{path} isn't on this computer's disks, and only those are read. Copy or mount it first.")
+        path = url2pathname(match[1])
+    if not Path(path).exists():
+        raise FileNotFoundError(f"There is no file or folder {Path(path).absolute()}.")
+    return str(Path(path).absolute())
+
+
+def _keys_in(path: str, folder: str) -> dict[str, str | None]:
+    pairs = (part.split("=", 1) for part in Path(path).relative_to(folder).parent.parts if "=" in part)
+    return {unquote(key): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs}
+
+
+def _typed_keys(texts: list[str | None], in_pandas: str | None) -> pa.Array:
+    """Numbers, truth values or dates if all are; unless pandas noted that they were text."""
+    keys = pa.array(texts, pa.string())
+    for candidate in () if in_pandas in ("unicode", "object") else _KEY_TYPES:
+        with suppress(pa.ArrowInvalid):
+            typed = keys.cast(candidate)
+            if in_pandas != "categorical" or typed.cast(pa.string()).equals(keys):
+                return typed
+    return keys
+
+
+def _common(types: set[pa.DataType]) -> pa.DataType | None:
+    """A type that holds the values of all these."""
+    if len(types) == 1:
+        return next(iter(types))
+    plain = set(map(_value_type, types)) - {pa.null()}
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema([("values", one)]) for one in (*plain, pa.null())]
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        return pa.dictionary(pa.int32(), common) if any(map(pa.types.is_dictionary, types)) else common
+    for names, wider in (("bool|u?int|float|double|decimal", pa.float64()), ("date|timestamp", pa.timestamp("us"))):
+        if all(re.match(names, str(one)) for one in plain):
+            return wider
+    return None
+
+
+def _value_type(stored: pa.DataType) -> pa.DataType:
+    return stored.value_type if pa.types.is_dictionary(stored) else stored
+
+
+def _is_blank(array: Any) -> bool:
+    return pc.all(array.is_null(nan_is_null=True), min_count=0).as_py()
