@@ -27,7 +27,7 @@ _UNCHECKED_BYTES, MOST_PACKING = 256 << 20, 600
 _SAMPLE_BYTES = 1 << 17
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")
 # Text is split this many characters at a time: more in a wide file, so that a block has a few dozen rows.
-_LEAST_BLOCK, _BLOCK_PER_COLUMN, _MOST_BLOCK = 2 << 20, 256, 16 << 20
+_LEAST_BLOCK, _BLOCK_PER_COLUMN, _MOST_BLOCK = 4 << 20, 256, 16 << 20
 _LINE_END = b"\x1e"  # ASCII's record separator
 
 
@@ -132,7 +132,7 @@ class TextFile:
     def _split(self, text: str, width: int) -> pa.Array | None:
         """The cells, with a mark after each row; or None, unless each line is a row of this width.
 
-        pyarrow gets them as one column, a cell to a line: it takes 20 kB for each column, and a table may have a million.
+        pyarrow gets them as one column, a cell to a line: it takes 20 kB for each column of its own.
         """
         data, delimiter = text.encode(), self.delimiter.encode()
         if _LINE_END in data or (b'"' in data and b' "' in data):  # pyarrow takes no space before a quote

@@ -3,9 +3,10 @@
 import csv
 import datetime
 import gzip
+import io
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -84,8 +85,12 @@ def _write_workbook(source: InputFile, names: Sequence[str], path: Path, openpyx
         sheet.append(list(map(cell, names, names)))
         for row in _rows(source.tables(names)):
             sheet.append(list(map(cell, row, names)))
+        book.save(packed := io.BytesIO())  # a zip file that fails on disk would print a traceback when it is freed
     finally:
-        book.save(path)  # which also closes the sheet's own temporary file
+        for _ in range(2):  # as would the sheet's two writers; if closing the first fails, the second stays open
+            with suppress(Exception):
+                sheet.close()
+    path.write_bytes(packed.getbuffer())
 
 
 def write_svmlight(source: InputFile, names: Sequence[str], path: Path) -> None:

@@ -49,6 +49,8 @@ class Parsed:
 
     def values(self, is_text: np.ndarray, conventions: np.ndarray) -> np.ndarray:
         """(rows, columns): numbers, seconds and the codes of levels, with NaN for gaps."""
+        if len(self.cast) == 1 and not len(self.others):
+            return self.cast[0][1].astype(np.float64, copy=False)
         values = np.empty((len(self.lines), len(is_text)))
         for columns, numbers in self.cast:
             values[:, columns] = numbers

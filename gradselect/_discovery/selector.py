@@ -25,6 +25,7 @@ from gradselect._table.build import build_table
 from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
 from gradselect._utils.peers import ALONE
+from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
 
 RELEVANT, NECESSARY = "relevant", "necessary"
@@ -94,11 +95,15 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         time is. If this fails, an earlier fit stays as it was.
         """
         selector = self._new_selector()
-        fitting = Fitting(selector)
-        intake = fitting.take_in(X, y, sample_weight, groups, timestamps)
+        with usual_defaults():
+            fitting = Fitting(selector)
+            tests = self._test(selector, fitting, fitting.take_in(X, y, sample_weight, groups, timestamps))
+        return self._adopt(selector, tests, self.fdr)
+
+    def _test(self, selector: GradientFeatureSelector, fitting: Fitting, intake: Intake) -> dict[str, Any]:
         if intake.chunks is not None:
             message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
-            warnings.warn(message, GradSelectWarning, stacklevel=2)
+            warnings.warn(message, GradSelectWarning, stacklevel=3)
         intake = Intake(intake.rows, len(intake.rows))
         fitting.fit(intake).apply_to(selector)
 
@@ -109,11 +114,11 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         study = Study(encode(table, categorical, torch.device("cpu"), ALONE), roles, categorical, order)
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
-            warnings.warn(message, GradSelectWarning, stacklevel=2)
+            warnings.warn(message, GradSelectWarning, stacklevel=3)
         findings = []
         if len(order):
             findings = relevant(study, fitting.settings.seed) if self.find == RELEVANT else necessary(study, self.fdr)
-        return self._adopt(selector, _as_plain(findings, study, self.find), self.fdr)
+        return _as_plain(findings, study, self.find)
 
     def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
         """Change the rate without fitting again, under ``find="relevant"``. The ``fdr`` parameter changes too."""

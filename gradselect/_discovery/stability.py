@@ -15,6 +15,7 @@ from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._input.rows import Rows
 from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
+from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import LeakWarning, NoSignalWarning, TimeOrderWarning
 
 _NORMAL_QUANTILE = 1.96
@@ -61,9 +62,10 @@ def stability(
     template = clone(selector).set_params(checkpoint=None, verbose=0)
     if random_state is not None:
         template.random_state = random_state
-    fitting = Fitting(template)
-    intake, seed = fitting.take_in(X, y, sample_weight, groups, timestamps), fitting.settings.seed
-    table = build_table(intake, template.task, template.class_weight, ALONE)
+    with usual_defaults():
+        fitting = Fitting(template)
+        intake, seed = fitting.take_in(X, y, sample_weight, groups, timestamps), fitting.settings.seed
+        table = build_table(intake, template.task, template.class_weight, ALONE)
     if table.times is not None:
         blocks = time_blocks(table.times, np.arange(1, _STRETCHES) / _STRETCHES, ALONE)
         table = replace(table, keys=blocks, has_subjects=True, strata=0 * blocks)

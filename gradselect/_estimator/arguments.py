@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from sklearn.utils import check_random_state
 
+from gradselect._estimator.device import resolve_device
 from gradselect._privacy.declaration import Privacy
 from gradselect._ranking.settings import Settings
 from gradselect._targets.guess import KINDS
@@ -109,7 +110,9 @@ def make_settings(arguments: Mapping[str, Any]) -> Settings:
     if model == "kernel" and arguments["clip_norm"] is not None:
         raise ValueError("clip_norm needs each row's own gradient, but the kernel model couples the rows. Use another.")
     return Settings(
-        device=_resolve_device(arguments["device"]),
+        device=resolve_device(
+            arguments["device"], arguments["distributed"], arguments["curvature"] and model in ("auto", "kernel")
+        ),
         seed=_draw_seed(arguments["random_state"]),
         model=model,
         **{name: arguments[name] for name in tuned if not _is(arguments[name], "auto")},
@@ -133,19 +136,3 @@ def _draw_seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))  # not from NumPy's global generator
     return int(check_random_state(random_state).randint(2**31))
-
-
-def _resolve_device(name: str | torch.device) -> torch.device:
-    if _is(name, "auto"):
-        for kind in ("cuda", "xpu"):
-            backend = getattr(torch, kind, None)
-            if backend is not None and backend.is_available():
-                return torch.device(kind, backend.current_device())
-        return torch.device("cpu")
-    try:
-        probe = torch.zeros(1, device=name)
-        probe.cpu()
-    except Exception as error:  # torch raises a different kind for each backend
-        cause = str(error).partition("\n")[0][:200]
-        raise ValueError(f"device={name!r} can't be used here: {cause}") from error
-    return probe.device

@@ -41,7 +41,7 @@ class Fitting:
         settings = make_settings(arguments)
         self.arguments, self._listeners, self._limit = arguments, listeners, TimeLimit(arguments["max_time"])
         self._workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
-        self.peers = join(arguments["distributed"], settings.device, arguments["timeout"])
+        self.peers = join(arguments["distributed"], arguments["timeout"])
         if self.peers.size > 1:
             check_agreement(arguments, self.peers)
         self.settings = replace(settings, seed=self.peers.gather(settings.seed)[0])
@@ -126,6 +126,9 @@ class Fitting:
         earlier: Sequence[account.Release],
     ) -> Result:
         privacy = self.arguments["privacy"]
+        if self.arguments["max_time"] is not None:
+            message = "The privacy guarantee doesn't cover when max_time stops a fit, as the clock depends on the rows."
+            warnings.warn(message, GradSelectWarning, stacklevel=4)
         secrets = self.peers.gather(draw_secrets(self.arguments["random_state"], len(earlier)))[0]
         ranking, releases, n_rows = rank_privately(intake.rows, privacy, roles, settings, secrets, trainer, checkpoint)
         releases = [*earlier, *releases]

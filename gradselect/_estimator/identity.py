@@ -1,5 +1,6 @@
 """What makes two fits the same: for a checkpoint, for the cache of rankings, and for the processes of one fit."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ Arguments = Mapping[str, Any]
 _INCIDENTAL = ("checkpoint", "timeout", "num_workers", "verbose")
 # A fit may resume with other values of these; and its processes may differ in those as well.
 _FREE_ON_RESUME, _FREE_IN_PROCESSES = ("max_time", "device"), ("random_state", "cv")
+_PORTABLE = "model by name"
 _ARGUMENTS_OF_RELEASE_1 = (
     "accumulation_steps", "batch_size", "class_weight", "clip_norm", "curvature", "cv", "distributed", "effort",
     "feature_groups", "keep", "learning_rate", "model", "n_features", "privacy", "random_state", "task",
@@ -57,14 +59,18 @@ class FitIdentity:
         """A digest of the data, and of each argument that was changed. So a later release may add arguments."""
         marks = {name: digest(value) for name, value in relevant(self.arguments, *_FREE_ON_RESUME).items()}
         changed = {name: mark for name, mark in marks.items() if mark != digest(self.defaults.get(name))}
+        if callable(self.arguments["model"]):  # its digest is of bytecode, which each version of Python changes
+            changed[_PORTABLE] = f"{sys.implementation.cache_tag} {digest(self.arguments['model'], by_name=True)}"
         return changed | {"data": digest(_columns(self.rows)) if self._is_private else rows_digest(self.rows)}
 
     def difference(self, stored: Mapping[str, str]) -> str | None:
         if "release 1" in stored:
-            only_old = self.rows.times is None and set(self.marks) <= {"data", *_ARGUMENTS_OF_RELEASE_1}
+            only_old = self.rows.times is None and set(self.marks) <= {"data", _PORTABLE, *_ARGUMENTS_OF_RELEASE_1}
             same = only_old and any(self._mark_of_release_1(named) == stored["release 1"] for named in (False, True))
             return None if same else "other data or settings"
-        for name in sorted({*stored, *self.marks}):
+        then, now = (marks.get(_PORTABLE, " ").split(" ") for marks in (stored, self.marks))
+        excused = {_PORTABLE, "model"} if then[0] != now[0] and then[1] == now[1] else {_PORTABLE}
+        for name in sorted({*stored, *self.marks} - excused):
             if stored.get(name) != self.marks.get(name):
                 return "other data" if name == "data" else f"another value of {name}"
         return None

@@ -23,6 +23,7 @@ from gradselect._storage import archive
 from gradselect._storage.archive import PathLike
 from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
+from gradselect._utils.torch_state import usual_defaults
 
 
 class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator):
@@ -202,7 +203,7 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
             Each row's time, as numbers or dates, in any order. The ranking then allows for noise that drifts, and
             "auto" tests on later rows than it trains on. With ``groups``, the rows are a panel.
         """
-        with step_listeners(self, X, y) as listeners:
+        with step_listeners(self, X, y) as listeners, usual_defaults():
             fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
             fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
         return self
@@ -219,11 +220,12 @@ class GradientFeatureSelector(CallbackSupportMixin, SelectorMixin, BaseEstimator
         earlier = Result.of(self)
         if earlier.ranks is not None and (earlier.releases is not None) != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
-        fitting = Fitting(self, checkpoint=None)
-        intake = fitting.take_in(X, y, sample_weight, None)
-        if earlier.ranks is not None:
-            check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
-        fit_chunk(fitting, intake, classes, earlier).apply_to(self)
+        with usual_defaults():
+            fitting = Fitting(self, checkpoint=None)
+            intake = fitting.take_in(X, y, sample_weight, None)
+            if earlier.ranks is not None:
+                check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
+            fit_chunk(fitting, intake, classes, earlier).apply_to(self)
         return self
 
     def transform(self, X: Any) -> Any:

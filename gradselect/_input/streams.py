@@ -2,19 +2,20 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset
 
 from gradselect._input.door import open_rows
 from gradselect._input.frames import level_codes
 from gradselect._input.per_row import as_numpy
 from gradselect._input.rows import Rows
 from gradselect._input.source import spans
+from gradselect._utils.torch_state import drawing_apart
 from gradselect._utils.workers import Loader, Workers
 
 # A data set's items are joined into chunks of about this many rows. Few, so that slow items spread over the workers.
@@ -47,8 +48,10 @@ class TorchStream(Stream):
     batches."""
 
     def __init__(self, data: Dataset | DataLoader, workers: Workers) -> None:
-        if isinstance(data, DataLoader) and data.drop_last:
-            raise ValueError("This DataLoader has drop_last=True, which would lose rows. Pass its dataset.")
+        if isinstance(data, DataLoader) and _drops_rows(data):
+            raise ValueError(
+                "This DataLoader or its sampler has drop_last=True, which would lose rows. Pass its dataset."
+            )
         self._data, self._workers = data, workers
 
     def chunks(self) -> Iterator[Rows]:
@@ -65,16 +68,24 @@ class TorchStream(Stream):
                 yield from blocks
             return
         # One reader, whatever num_workers is: only a data set's author knows whether it shares itself out.
-        with torch.random.fork_rng(devices=[]):  # a DataLoader draws from torch's global generator
+        yield from drawing_apart(_gathered(data))
+
+
+def _gathered(data: Iterable[Any]) -> Iterator[list[np.ndarray]]:
+    items, n_rows = [], 0
+    for item in data:
+        items.append(_as_batch(item))
+        n_rows += len(items[-1][0])
+        if n_rows >= _CHUNK_ROWS:
+            yield _joined(items)
             items, n_rows = [], 0
-            for item in data:
-                items.append(_as_batch(item))
-                n_rows += len(items[-1][0])
-                if n_rows >= _CHUNK_ROWS:
-                    yield _joined(items)
-                    items, n_rows = [], 0
-            if items:
-                yield _joined(items)
+    if items:
+        yield _joined(items)
+
+
+def _drops_rows(loader: DataLoader) -> bool:
+    batcher = loader.sampler if isinstance(loader.sampler, BatchSampler) else loader.batch_sampler
+    return bool(loader.drop_last or getattr(batcher, "drop_last", False))
 
 
 @dataclass(frozen=True)

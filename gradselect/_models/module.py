@@ -11,6 +11,7 @@ from torch.func import functional_call, grad, vmap
 from gradselect._batching.batches import Batch
 from gradselect._models.base import Contribution, Gradients
 from gradselect._models.rowwise import Clipping, RowWiseModel, Tensors, gate_gradient, squares
+from gradselect._utils.torch_state import borrowed_generators
 
 Factory = Callable[[int, int], torch.nn.Module]
 _RELIANCE = "reliance"
@@ -103,13 +104,10 @@ class ModuleModel(RowWiseModel):
 
     @contextmanager
     def _own_state(self, step: int) -> Iterator[None]:
-        """Modules draw from torch's global generators, so those are seeded here, and put back afterwards."""
-        on_cpu = self.device.type == "cpu"
-        kind = {} if on_cpu else {"device_type": self.device.type}
-        with torch.random.fork_rng([] if on_cpu else [self.device], **kind), torch.inference_mode(False):
+        with borrowed_generators(self.device), torch.inference_mode(False):
             seed = (self._seed + 1_000_003 * step) % 2**63
             torch.default_generator.manual_seed(seed)
-            if not on_cpu:
+            if self.device.type != "cpu":
                 state = torch.Generator(self.device).manual_seed(seed).get_state()
                 getattr(torch, self.device.type).set_rng_state(state, self.device)
             with torch.enable_grad():

@@ -108,4 +108,5 @@ def rank_privately(
     )
     run = replace(row_wise_run(RANKING, model, gates, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2]))
     trainer.train(run)
-    return Ranking.after([run], roles.kept, layout), [moments, (steps[0], chance, run.step)], n_rows
+    # All planned steps are charged: where a fit stops may depend on what it has seen, so fewer wouldn't be a bound.
+    return Ranking.after([run], roles.kept, layout), [moments, steps], n_rows

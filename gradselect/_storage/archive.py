@@ -19,12 +19,17 @@ from gradselect._storage.migrations import FORMAT_VERSION, migrated
 PathLike = str | os.PathLike[str]
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path to write to, which takes the place of ``path`` if the block succeeds."""
+def destination(path: PathLike) -> Path:
     final = Path(os.path.realpath(path))
     if not final.parent.is_dir():
         raise FileNotFoundError(f"Can't write {path}: its folder doesn't exist.")
+    return final
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path to write to, which takes the place of ``path`` if the block succeeds."""
+    final = destination(path)
     scratch = final.with_name(f".{uuid.uuid4().hex}.part")
     try:
         yield scratch
@@ -33,6 +38,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
         if final.exists():
             shutil.copymode(final, scratch)
         scratch.replace(final)
+    except OSError as error:  # it names the scratch file, or none
+        message = f"Can't write {path}: {os.strerror(error.errno) if error.errno else error}."
+        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
     finally:
         scratch.unlink(missing_ok=True)
 

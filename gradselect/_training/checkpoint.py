@@ -1,6 +1,7 @@
 """Checkpoints. A fit is a fixed sequence of runs, so it resumes by starting again and restoring each as it begins."""
 
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from gradselect._storage import archive
 from gradselect._training.callbacks import Callback
 from gradselect._training.run import RANKING, Run
 from gradselect._utils.peers import Peers
+from gradselect.exceptions import GradSelectWarning
 
 _KIND = "checkpoint"
 # Raise this when the method changes so that a stored run no longer goes on exactly. Only its gates are then taken.
@@ -32,7 +34,7 @@ class Checkpoint(Callback):
 
     def __init__(self, path: archive.PathLike | None, owner: Owner, peers: Peers, every_step: bool) -> None:
         self._path = Path(path) if path is not None and peers.rank == 0 else None
-        self.minds_order = path is not None
+        self.minds_order, self._has_warned = path is not None, False
         self._every_step, self._due, self._started = every_step, 0.0, Counter[str]()
         self._content: dict[str, Any] = {"owners": [], "method": METHOD, "notes": {}, "runs": {}}
         self._of_older_method: dict[tuple[str, int], Any] = {}
@@ -56,7 +58,7 @@ class Checkpoint(Callback):
             self._of_older_method = {key: run for key, run in stored["runs"].items() if key == (RANKING, 0)}
 
     def _read(self) -> dict[str, Any] | None:
-        if self._path is None or not self._path.exists():
+        if self._path is None or not archive.destination(self._path).exists():
             return None
         stored = archive.read(self._path, _KIND)
         with archive.expecting(self._path, _KIND):
@@ -83,8 +85,20 @@ class Checkpoint(Callback):
         if self._path is not None and (due or run.is_done):
             self._content["runs"][self._key] = run.state()
             if due:
-                archive.write(self._path, _KIND, self._content)
+                self._write(self._path)
                 self._due = start + (time.monotonic() - start) / _TIME_SHARE
+
+    def _write(self, path: Path) -> None:
+        try:
+            archive.write(path, _KIND, self._content)
+        except OSError as error:
+            if self._every_step:  # a step that isn't stored could be paid for twice
+                raise
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(
+                    f"{error} The fit goes on, but may not resume from here.", GradSelectWarning, stacklevel=2
+                )
 
     def discard(self) -> None:
         if self._path is not None:

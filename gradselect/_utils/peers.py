@@ -63,9 +63,10 @@ class _Group(Peers):
         self._group, self._timeout = group, timeout
 
     def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        total = tensor.clone(memory_format=torch.contiguous_format)
+        """Through the CPU and gloo, which serve every device and build. NCCL would end the process at a timeout."""
+        total = tensor.to("cpu", copy=True).contiguous()
         self._exchange(dist.all_reduce, total)
-        return total
+        return total.to(tensor.device)
 
     def sum(self, values: Any) -> Any:
         return self.sum_tensor(torch.from_numpy(np.array(values))).numpy()[()]
@@ -97,26 +98,28 @@ def _explained(timeout: float) -> Iterator[None]:
     except RuntimeError as error:
         raise PeerError(
             f"Another process died, or didn't answer within timeout={timeout:g} seconds. "
-            "Start all processes again; with checkpoint set, they resume."
+            f"Start all processes again; with checkpoint set, they resume. torch said: {str(error)[:300]}"
         ) from error
 
 
-def join(distributed: bool, device: torch.device, timeout: float) -> Peers:
+def join(distributed: bool, timeout: float) -> Peers:
     if not distributed:
         return ALONE
+    if not (dist.is_available() and dist.is_gloo_available()):
+        raise ValueError("distributed=True needs a build of torch that has torch.distributed and its gloo backend.")
     if not dist.is_initialized() and "RANK" not in os.environ:
         raise ValueError("distributed=True needs other processes. Start the script with torchrun.")
     with _explained(timeout):
         if not dist.is_initialized():  # torch can't reliably set this up twice, so it stays
             dist.init_process_group("gloo", timeout=timedelta(seconds=timeout))
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-        return _own_group(dist.group.WORLD, "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout)
+        return _own_group(dist.group.WORLD, timeout)
 
 
 @cache
-def _own_group(world: Any, backend: str, timeout: float) -> Peers:
+def _own_group(world: Any, timeout: float) -> Peers:
     """Apart from the program's groups, so that its timeout and traffic leave them alone. It serves later fits too,
     since in torch 2.3 freeing a group that was just used can deadlock."""
-    peers = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend=backend), timeout)
+    peers = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend="gloo"), timeout)
     atexit.register(peers.close)
     return peers

@@ -8,7 +8,7 @@ from typing import Any, Protocol, SupportsFloat
 
 from gradselect._utils.optional import require
 from gradselect.exceptions import GradSelectWarning
-from gradselect.tuning._space import suggest
+from gradselect.tuning._space import suggest, warn_of_count_of_one
 
 Extras = Mapping[str, SupportsFloat] | None
 
@@ -74,7 +74,11 @@ class NNIReporter:
             self._nni.get_next_parameter()
 
     def get_parameters(self) -> Mapping[str, Any]:
-        return self._nni.get_current_parameter() or {}
+        parameters = self._nni.get_current_parameter() or {}
+        for name, value in parameters.items():
+            if isinstance(value, float) and value == 1:
+                warn_of_count_of_one(name)
+        return parameters
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
         if math.isfinite(as_float(score)):
@@ -107,6 +111,9 @@ class OptunaReporter:
         self._trial, self._space, self._pruned = trial, space, False
         directions = trial.study.directions if hasattr(trial, "study") else []  # a FixedTrial has none
         self._can_prune = len(directions) < 2
+        if len(directions) == 1 and trial.user_attrs.get("steps"):  # a retry inherits the count, but not the steps
+            reported = trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values
+            trial.set_user_attr("steps", max(reported, default=-1) + 1)
         if [direction.name for direction in directions] == ["MINIMIZE"]:
             message = 'Larger scores are better, but this study minimises. Create it with direction="maximize".'
             warnings.warn(message, GradSelectWarning, stacklevel=2)

@@ -1,7 +1,10 @@
 """Search spaces in NNI's JSON form, and the same as Optuna suggestions."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
+
+from gradselect.exceptions import GradSelectWarning
 
 _MOST_COLUMNS = 1000
 
@@ -22,6 +25,15 @@ def suggest(trial: Any, space: Mapping[str, Any] | None = None) -> dict[str, Any
     return {name: _draw(trial, name, rule) for name, rule in (search_space() if space is None else space).items()}
 
 
+def warn_of_count_of_one(name: str) -> None:
+    if name.rpartition("__")[2].rpartition(".")[2] == "n_features":
+        message = (
+            f"NNI's quniform sends a count of 1 as 1.0, and {name}=1.0 is a share, which keeps every column. "
+            "Let a range of counts start at 2, or use randint."
+        )
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+
+
 def _draw(trial: Any, name: str, rule: Any) -> Any:
     if not isinstance(rule, Mapping) or "_type" not in rule:
         return rule
@@ -38,6 +50,8 @@ def _draw(trial: Any, name: str, rule: Any) -> Any:
         return trial.suggest_float(name, *values, log=kind == "loguniform")
     if kind in ("quniform", "qloguniform"):
         (low, high, step), log = values, kind == "qloguniform"
+        if low <= 1 < high:
+            warn_of_count_of_one(name)
         if step == 1 and low == int(low) and high == int(high):
             return trial.suggest_int(name, int(low), int(high), log=log)
         return min(max(round(trial.suggest_float(name, low, high, log=log) / step) * step, low), high)

@@ -1,4 +1,5 @@
 import base64
+import gc
 import html
 import json
 import re
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from tests.helpers import blocks, censored, drifting
+from tests.helpers import blocks, censored, drifting, room_for
 
 
 @pytest.fixture
@@ -90,6 +91,37 @@ def test_svmlight_columns_are_named_by_their_indices(planted, tmp_path, run, zer
     assert json.loads(out)["selected"] == (["0", "1"] if zero_based else ["1", "2"])
     reduced, labels = load_svmlight_file(tmp_path / "out.svm", zero_based=zero_based)
     np.testing.assert_allclose(np.c_[reduced.toarray(), labels], np.c_[X[:, :2], y])
+
+
+def test_svmlight_output_keeps_queries_and_every_digit(rng, tmp_path, run):
+    X = rng.normal(size=(60, 3))
+    rows = [
+        [f"{a + rng.normal():.20f}", f"qid:{row // 3}", f"1:{a!r}", f"2:{b!r}"]
+        for row, (a, b, _) in enumerate(X.tolist())
+    ]
+    (path := tmp_path / "in.svm").write_text("".join(" ".join(row) + " # note\n" for row in rows))
+    assert run(path, "-k", 1, "--groups", "qid", "--output", tmp_path / "out.svm")[0] == 0
+    assert (tmp_path / "out.svm").read_text().splitlines() == [" ".join(row[:3]) + " # note" for row in rows]
+    run(path, "-k", 1, "--output", tmp_path / "out.csv")
+    assert pd.read_csv(tmp_path / "out.csv").qid.tolist() == [row // 3 for row in range(60)]
+
+
+def test_a_huge_index_costs_only_the_columns_that_occur(tmp_path, run):
+    (path := tmp_path / "in.svm").write_text("1 1:1 19999999:2\n0 2:1\n1 1:3 19999999:1\n0 2:2\n")
+    code, out, err = run(path, "-k", 0.5, "--json", "--keep", 7)
+    assert (code, sorted(json.loads(out)["selected"])) == (0, ["1", "19999999", "2", "7"])
+    assert "Left out 19,999,995 indices that occur in no row" in err
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.xlsx"])
+def test_a_full_disk_gives_one_message_that_names_the_file(path, tmp_path, run, name):
+    (output := tmp_path / name).write_text("earlier")
+    with room_for(500):
+        code, _, err = run(path, "--target", "price", "-k", 3, "--output", output)
+        gc.collect()
+    assert (code, err.splitlines()[-1].partition("] ")[2]) == (1, f"Can't write {output}: File too large.")
+    assert (output.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
 
 
 def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, run):

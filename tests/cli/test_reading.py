@@ -1,9 +1,11 @@
+import datetime
 import gzip
 import re
 import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -76,6 +78,12 @@ REFUSED = {
     "Line 122 has 3 cells, but the header in line 1 has 6": lambda t: csv(t) + "1,a,2",
     "Line 122 has 7 cells": lambda t: csv(t) + "1,a,2,3,4,5,6",
     "Line 122 looks like a row of totals": lambda t: csv(t) + "Total,,,1,,99\n",
+    "Lines 122 to 123 look like rows of totals": lambda t: (
+        csv(t.iloc[:, [1, 0, 2, 3, 4, 5]]) + "Total,9,9,9,,99\nAverage:,1,1,1,,9\n"
+    ),
+    "Lines 122 to 124 look like rows": lambda t: csv(t) + "Mean,,,1,,9\nMin,,,1,,9\nMax,,,1,,9\n",
+    "No line has two .* within the first 100 lines": lambda t: "A title\n" * 120 + csv(t),
+    "no such column.* within the first 100 lines": lambda t: "A title, long\n" * 120 + csv(t),
     "Line 122 can't be read": lambda t: csv(t) + '1,"a,2,3,4,5\n1,a,2,3,4,5\n',
     "2 columns are named 'rooms'": lambda t: csv(t.rename(columns={"depth": "rooms"})),
     "Did you mean 'prices'": lambda t: csv(t.rename(columns={"price": "prices"})),
@@ -130,6 +138,8 @@ def test_levels_that_look_alike_are_pointed_out(table, tmp_path, run):
         ("31/02/2024", (None, None)),
         ("309_1", (None, None)),
         ("1.2.3", (None, None)),
+        ("126:00:30", (453630, 453630)),
+        ("-1 days +23:00:00", (-3600, -3600)),
     ],
 )
 def test_a_cell_has_the_readings_that_people_would_give_it(cell, readings):
@@ -160,3 +170,41 @@ def test_files_past_the_limits_are_refused(tmp_path, run, monkeypatch):
     with zipfile.ZipFile(tmp_path / "c.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet", bytes(2000))
     assert "which is the limit" in error(tmp_path / "c.xlsx")
+
+
+def test_a_label_that_rows_above_share_is_no_total(table, tmp_path, result):
+    frame = table.assign(town=["Köln", "total"] * 60).iloc[:, [1, 0, 2, 3, 4, 5]]
+    assert result(write(tmp_path / "t.csv", csv(frame)))["rows"] == 120
+
+
+@pytest.mark.parametrize(
+    ("cells", "flags", "kind"),
+    [
+        (["1.2.10", "1.3.11", "2.1.10"], [], "categories"),
+        (["1.2.10", "1.3.11", "2.0.1"], [], "categories"),
+        (["3.11.10", "3.12.11", "3.13.12"], [], "categories"),
+        (["1.2.10", "1.3.11", "2.1.10"], ["--dates", "dmy"], "dates"),
+        (["1.2.10", "24.3.11", "2.1.10"], [], "dates"),
+    ],
+)
+def test_versions_are_text_unless_something_shows_them_to_be_dates(table, tmp_path, run, cells, flags, kind):
+    path = write(tmp_path / "t.csv", csv(table[["área", "price"]].assign(v=cells * 40)))
+    assert f"Read as {kind}: 'v'." in run(path, "--target", "price", "-k", 1, *flags)[2]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_workbook_s_long_durations_and_newer_errors_are_understood(rng, tmp_path, result, suffix):
+    book, spans = openpyxl.Workbook(), [datetime.timedelta(minutes=50 * row) for row in range(100)]
+    book.active.append(["wait", "size", "price"])
+    for row, span in enumerate(spans):
+        book.active.append([span, "#SPILL!" if row == 7 else rng.normal(), row + 30 * rng.normal()])
+    book.save(tmp_path / "t.xlsx")
+    result(tmp_path / "t.xlsx", "-k", 2, "--output", output := tmp_path / f"out.{suffix}")
+    found = pd.read_parquet(output) if suffix == "parquet" else pd.read_excel(output)
+    assert found.wait.tolist() == spans
+    assert np.flatnonzero(found["size"].isna()).tolist() == [7]
+
+
+def test_a_byte_order_mark_outranks_the_flag(table, tmp_path, result):
+    path = write(tmp_path / "t.csv", csv(table).encode("utf-8-sig"))
+    assert "área" in result(path, "--encoding", "latin-1")["ranking"]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import sparse
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDataset, get_worker_info
 
 from gradselect import GradientFeatureSelector
 from gradselect._input import reservoir
@@ -174,3 +174,24 @@ def test_a_list_of_parquet_files_keeps_its_order(planted, tmp_path):
     selector = fit(paths, y, 3)
     assert kept(selector) == kept(fit(X, y, 3))
     np.testing.assert_array_equal(selector.transform(paths), selector.transform(X))
+
+
+@pytest.mark.parametrize("role", ["batch_sampler", "sampler"])
+def test_a_sampler_that_drops_the_last_batch_is_refused(planted, role):
+    def loader(drop_last):
+        unbatched = {"batch_size": None} if role == "sampler" else {}
+        return DataLoader(tensors(*planted), **{role: BatchSampler(range(400), 64, drop_last)}, **unbatched)
+
+    assert kept(fit(loader(False))) == [0, 1, 2]
+    with pytest.raises(ValueError, match="drop_last=True, which would lose rows"):
+        fit(loader(True))
+
+
+def test_a_data_set_that_draws_from_torch_gives_fresh_rows_and_leaves_the_generator():
+    class Drawn(IterableDataset):
+        def __iter__(self):
+            return ((torch.randn(3), row % 2) for row in range(1000))
+
+    before = torch.get_rng_state()
+    assert len(np.unique(take_in(Drawn(), None, None, None, Workers(), ALONE).rows.values, axis=0)) == 1000
+    assert torch.equal(torch.get_rng_state(), before)

@@ -20,6 +20,7 @@ from gradselect._privacy.public import declared_expansion, release_moments
 from gradselect._storage import archive
 from gradselect._training.accumulator import GradientAccumulator, Noise
 from gradselect._utils.optional import require
+from gradselect.exceptions import GradSelectWarning
 from tests.helpers import Killed, fit, kept, kill_at, table_of
 
 PRIVACY = Privacy(1.0, 1e-6, bounds=(-4, 4), classes=[False, True])
@@ -213,3 +214,12 @@ def test_cross_validation_refuses_a_private_selector(planted):
     )
     with pytest.raises(ValueError, match="exact scores, so it can't be private"):
         search.fit(planted[0], planted[1] > 0)
+
+
+def test_a_fit_that_stops_early_is_charged_in_full(data):
+    planned = fit(*data, privacy=PRIVACY).privacy_spent_
+    stopped = GradientFeatureSelector(3, privacy=PRIVACY).fit(*data, callbacks=[lambda record: record["step"] == 2])
+    with pytest.warns(GradSelectWarning) as caught:
+        timed = fit(*data, privacy=PRIVACY, max_time=1e-9)
+    assert "guarantee doesn't cover when max_time stops" in str(caught[0].message)
+    assert stopped.privacy_spent_ == timed.privacy_spent_ == planned

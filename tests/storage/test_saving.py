@@ -16,7 +16,7 @@ from gradselect import GradientFeatureSelector
 from gradselect._storage import archive
 from gradselect._training import checkpoint
 from gradselect.exceptions import GradSelectWarning
-from tests.helpers import Killed, faint_effects, fit, kept, kill_at
+from tests.helpers import Killed, faint_effects, fit, kept, kill_at, room_for
 
 
 def test_a_saved_selector_opens_whole(planted, tmp_path):
@@ -161,3 +161,26 @@ def test_after_the_method_changes_a_checkpoint_goes_on_from_its_gates(planted, t
     archive.write(tmp_path / "c", "checkpoint", content)
     assert selector.fit(*planted).ranking_[worst] == 12
     assert selector.ranking_[0] == len(gates["live"])
+
+
+def test_a_checkpoint_on_a_full_disk_warns_once_unless_the_fit_is_private(planted, tmp_path):
+    X, y = planted
+    with pytest.warns(GradSelectWarning, match="Can't write .*progress.* goes on") as caught, room_for(100):
+        selector = fit(X, y, checkpoint=tmp_path / "progress")
+    assert (len(caught), selector.scores_.tolist()) == (1, fit(X, y).scores_.tolist())
+    privacy = gradselect.Privacy(8, 1e-5, bounds=(-3, 3), classes=[False, True])
+    fit(X, y > 0, privacy=privacy)  # imports write files too
+    with pytest.raises(OSError, match=r"Can't write .*progress"), room_for(100):
+        fit(X, y > 0, privacy=privacy, checkpoint=tmp_path / "progress")
+    assert not list(tmp_path.iterdir())
+
+
+def test_under_another_python_a_checkpoint_knows_a_model_function_by_name(planted, tmp_path, monkeypatch):
+    selector = GradientFeatureSelector(3, model=lambda i, o: nn.Linear(i, o), checkpoint=tmp_path / "c")
+    selector.fit(*planted, callbacks=[lambda record: record["step"] == 5])
+    monkeypatch.setattr(sys.implementation, "cache_tag", "cpython-399")
+    with pytest.raises(ValueError, match="another value of model"):
+        selector.set_params(model=nn.Linear).fit(*planted)
+    steps = []
+    selector.set_params(model=lambda i, o: nn.Linear(i, o, True)).fit(*planted, callbacks=[steps.append])
+    assert steps[0]["step"] > 0

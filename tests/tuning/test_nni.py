@@ -42,3 +42,21 @@ def test_a_nan_trial_exits_as_failed_and_reports_no_result(tmp_path):
     assert done.returncode == 1
     assert "scored NaN" in done.stderr
     assert "Final result" not in done.stdout
+
+
+def test_a_count_of_one_that_arrives_as_a_share_gets_a_warning(tmp_path):
+    script = """
+import nni
+from nni.runtime.trial_command_channel import set_default_trial_command_channel, standalone
+from gradselect.tuning import NNIReporter
+
+class Tuner(standalone.StandaloneTrialCommandChannel):
+    def receive_parameter(self):
+        return {"parameter_id": 0, "parameters": {"n_features": 1.0, "C": 1.0}}
+
+set_default_trial_command_channel(Tuner())
+nni.get_next_parameter()
+NNIReporter().get_parameters()
+"""
+    done = run("-c", script, HOME=str(tmp_path))
+    assert re.findall(r"(\w+)=1.0 is a share, which keeps every column", done.stderr) == ["n_features"]

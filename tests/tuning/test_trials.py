@@ -195,3 +195,22 @@ def test_a_study_with_two_objectives_runs_without_pruning(planted):
     study = optuna.create_study(directions=["maximize", "minimize"], pruner=optuna.pruners.ThresholdPruner(lower=2))
     study.optimize(lambda trial: (run_trial(pipeline(), *planted, reporter=OptunaReporter(trial, {})), 3), 1)
     assert study.trials[0].values == [run_trial(pipeline(), *planted, reporter=LocalReporter()), 3]
+
+
+def test_a_retried_trial_s_steps_start_at_zero(planted):
+    def objective(trial):
+        for _ in range(2):
+            run_trial(pipeline(), *planted, cv=2, reporter=OptunaReporter(trial, {}))
+        return 1.0 if trial.number else math.nan
+
+    study = optuna.create_study(direction="maximize", pruner=optuna.pruners.NopPruner())
+    study.optimize(objective, 1)
+    study.enqueue_trial({}, user_attrs=study.trials[0].user_attrs)  # as Optuna's retry callbacks do
+    study.optimize(objective, 1)
+    assert [list(trial.intermediate_values) for trial in study.trials] == [[0, 1, 2, 3]] * 2
+
+
+def test_a_range_of_counts_from_one_gets_a_warning_that_nni_reads_it_otherwise():
+    space = {"selector__n_features": {"_type": "quniform", "_value": [1, 9, 1]}}
+    with pytest.warns(GradSelectWarning, match="count of 1 as 1.0, .* keeps every column"):
+        assert suggest(optuna.trial.FixedTrial({"selector__n_features": 1}), space) == {"selector__n_features": 1}
