@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 EXTRAS = {
-    "excel": ["openpyxl>=3.1"],
+    "excel": ["openpyxl>=3.1.3"],
     "nni": ["nni>=3.0"],
     "optuna": ["optuna>=3.6"],
     "parquet": [],  # pyarrow is always installed; the name stays valid

@@ -70,7 +70,7 @@ def interpret(cells: pa.Array, gaps: list[str]) -> Meanings:
         unread = unread & ~traits[trait]
     traits[TEXT], traits[DATE] = unread, traits[DATE] | traits[DURATION]
     traits[FRACTION] = traits[NUMBER] & is_fraction(readings).any(axis=0)
-    traits[VERSION], dates = np.zeros(len(cells), dtype=bool), lower.filter(traits[DATE])
+    traits[VERSION], dates = np.zeros(len(cells), dtype=bool), pc.filter(lower, traits[DATE])
     traits[VERSION][traits[DATE]] = _matches(dates, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
     traits[DURATION][traits[DATE]] |= _matches(dates, r"^\d+:")
     unfit = np.isnan(readings)
@@ -98,7 +98,7 @@ def _numbers(cells: pa.Array) -> np.ndarray:
     readings = np.full((2, len(cells)), np.nan)
     for reading, pattern, mark in zip(readings, _NUMBERS, CONVENTIONS[NUMBER], strict=True):
         fits = _matches(cells, pattern)
-        digits = pc.utf8_ltrim(pc.replace_substring_regex(cells.filter(fits), rf"[^-+\de{mark}]", ""), "-+")
+        digits = pc.utf8_ltrim(pc.replace_substring_regex(pc.filter(cells, fits), rf"[^-+\de{mark}]", ""), "-+")
         reading[fits] = pc.replace_substring(digits, ",", ".").cast(pa.float64())
     return np.where(np.isinf(readings), np.nan, factor * readings)
 

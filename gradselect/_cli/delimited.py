@@ -45,7 +45,7 @@ class Block:
         """Their cells, row after row. The places are ascending."""
         wanted = np.zeros(len(self.cells) // len(self.lines), dtype=bool)
         wanted[places] = True
-        return self.cells.filter(np.tile(wanted, len(self.lines)))
+        return pc.filter(self.cells, np.tile(wanted, len(self.lines)))
 
     def records(self, width: int) -> Iterator[Record]:
         rows = self.cells.to_numpy(zero_copy_only=False).reshape(len(self.lines), -1)[:, :width]
@@ -152,7 +152,8 @@ class TextFile:
             )[0].combine_chunks()
         except pa.ArrowInvalid:
             return None
-        if len(cells) != n_lines * (width + 1) or pc.equal(cells[width :: width + 1], _LINE_END.decode()).false_count:
+        ends = cells[width :: width + 1]
+        if len(cells) != n_lines * (width + 1) or not pc.all(pc.equal(ends, _LINE_END.decode())).as_py():
             return None
         return pc.replace_substring(cells, "\n", self.delimiter) if b'"' in data else cells
 

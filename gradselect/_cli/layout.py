@@ -140,7 +140,7 @@ class _Foot:
 
     def add(self, block: Block) -> None:
         labels = pc.utf8_rtrim(pc.utf8_lower(trimmed(block.column(self._place))), ":")
-        self._n_totals += pc.is_in(labels, pa.array(_TOTALS)).true_count
+        self._n_totals += pc.sum(pc.is_in(labels, pa.array(_TOTALS))).as_py()
         most = len(_TOTALS + _BESIDE_TOTALS)
         self.last_rows = [*self.last_rows, *zip(block.lines[-most:], labels[-most:].to_pylist(), strict=True)][-most:]
 

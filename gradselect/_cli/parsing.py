@@ -17,7 +17,7 @@ Cast = Callable[[pa.Array], pa.Array]
 
 
 def _with_comma(cells: pa.Array) -> pa.Array:
-    if pc.match_substring(cells, ".").true_count:
+    if pc.any(pc.match_substring(cells, ".")).as_py():
         raise pa.ArrowInvalid("A point groups digits here.")
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
 
@@ -105,7 +105,7 @@ class Parser:
         if numbers is None:
             gaps = pc.is_in(cells, self._spellings)
             numbers = _converted(pc.if_else(gaps, None, cells), convert)
-            self._expects_gaps |= gaps.true_count > 0
+            self._expects_gaps |= pc.any(gaps).as_py()
         if numbers is not None:
             yield columns, numbers.reshape(-1, len(columns))
         elif len(columns) > 1:

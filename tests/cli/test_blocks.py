@@ -75,7 +75,9 @@ def test_blocks_give_what_reading_cell_by_cell_gives(table, tmp_path, monkeypatc
 def test_a_clean_file_is_read_as_pandas_reads_it_and_mostly_by_pyarrow(table, tmp_path):
     source = opened(write(tmp_path / "t.csv", csv(table)))
     expected = pd.read_csv(io.StringIO(csv(table)), parse_dates=["sold"])
-    pd.testing.assert_frame_equal(frame_of(source), expected, check_dtype=False, rtol=1e-14, atol=0)
+    pd.testing.assert_frame_equal(
+        frame_of(source).astype({"sold": expected.sold.dtype}), expected, check_dtype=False, rtol=1e-14, atol=0
+    )
     blocks = list(source._spool)
     assert len(blocks) > 5
     assert {tuple(block.others) for block in blocks[1:]} == {(1,)}

@@ -73,7 +73,7 @@ def everything(folder, rank, size):
 
     frame, (X, y) = shard(pooled_frame(), rank, size), faint_effects(np.random.default_rng(0))
     X, y = shard(X, rank, size), shard(y, rank, size)
-    peers = join(True, CPU, 100)
+    peers = join(True, 100)
     results = {
         "statistics": statistics(frame, peers),
         "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), peers),
