@@ -5,19 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from gradselect._cli.base import plain_name
-from gradselect._cli.cells import (
-    CONVENTIONS,
-    DASH,
-    DATE,
-    FRACTION,
-    NUMBER,
-    TEXT,
-    VERSION,
-    is_fraction,
-)
+from gradselect._cli.cells import CONVENTIONS, DASH, DATE, FRACTION, NUMBER, TEXT, VERSION, is_fraction
 from gradselect._cli.parsing import Parsed
 
 _FLAGS = {NUMBER: "--decimal . or --decimal ,", DATE: "--dates dmy or --dates mdy"}
@@ -36,8 +26,8 @@ class Columns:
         self.counts: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(width, dtype=int))
         self._examples: dict[Any, np.ndarray] = defaultdict(lambda: np.empty((2, width), dtype=object))
         # A few of the different words and numbers in each wordy column.
-        self._words: dict[int, set[str]] = defaultdict(set)
-        self._numbers: dict[int, set[float]] = defaultdict(set)
+        self._words: dict[int, set[Any]] = defaultdict(set)
+        self._numbers: dict[int, set[Any]] = defaultdict(set)
         self.kinds, self.conventions = np.full(width, NUMBER), np.zeros(width, dtype=int)
         self.misjudged = np.zeros(width, dtype=bool)
 
@@ -61,14 +51,18 @@ class Columns:
         self._collect_levels(block)
 
     def _collect_levels(self, block: Parsed) -> None:
-        meanings = block.meanings
-        for position in np.flatnonzero((self.wordy & ~self._as_text)[block.others]):
-            words, numbers = self._words[block.others[position]], self._numbers[block.others[position]]
-            if len(words) < _MOST_WORDS:
-                levels = pc.unique(block.codes[:, position]).to_numpy()
-                words.update(block.texts(levels[meanings.traits[TEXT][levels]][:_MOST_WORDS]))
-                if len(numbers) <= _MANY_NUMBERS:
-                    numbers.update(np.fmax(*meanings.readings[:, levels[meanings.traits[NUMBER][levels]]]).tolist())
+        positions = np.flatnonzero((self.wordy & ~self._as_text)[block.others])
+        positions = positions[[len(self._words[column]) < _MOST_WORDS for column in block.others[positions].tolist()]]
+        ordered = np.sort(block.codes[:, positions].T)  # (columns, rows)
+        is_first = np.diff(ordered, prepend=-1) > 0
+        for kind, found in ((TEXT, self._words), (NUMBER, self._numbers)):
+            is_level = is_first & block.meanings.traits[kind][ordered]
+            is_level &= is_level.cumsum(axis=1) <= _MOST_WORDS
+            columns, codes = block.others[positions][is_level.nonzero()[0]], ordered[is_level]
+            levels = block.texts(codes) if kind == TEXT else np.fmax(*block.meanings.readings[:, codes]).tolist()
+            for column, level in zip(columns.tolist(), levels, strict=True):
+                if len(found[column]) < _MOST_WORDS:
+                    found[column].add(level)
 
     def settle(self, chosen: Mapping[str, str | None], point_is_usual: bool) -> None:
         """Give each column its kind and convention. One that could take either follows the others of its kind.

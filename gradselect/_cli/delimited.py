@@ -62,7 +62,7 @@ def unpacked(path: Path) -> Iterator[Any]:
 
 
 def _scanned(path: Path) -> bytes:
-    """Enforce the limits on size. Returns those that tell an encoding: from the first beyond ASCII."""
+    """Enforce the limits on size. Returns some bytes to tell the encoding by, from the first that isn't ASCII."""
     sample, size, line, most = b"", 0, 0, max(_UNCHECKED_BYTES, MOST_PACKING * path.stat().st_size)
     with unpacked(path) as file:
         for block in iter(partial(file.read, 1 << 20), b""):

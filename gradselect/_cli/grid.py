@@ -23,6 +23,7 @@ from gradselect._input.rows import Header, Rows
 Pieces = Callable[[int, int], Iterable[Block | Iterator[Record]]]  # as `TextFile.pieces`
 # The first rows are read slowly, and show which columns the quick conversions may suit.
 _FIRST_CELLS, _LEAST_FIRST_ROWS = 1 << 14, 8
+_MOST_NOTES = 10
 
 
 class GridFile(InputFile):
@@ -66,8 +67,11 @@ class GridFile(InputFile):
         for words, mask in (groups | {"durations or times of day": self._is_duration}).items():
             if names := [self.candidates[column] for column in np.flatnonzero(mask[self._is_candidate])]:
                 self.notes.append(f"Read as {words}: {some_of(names, 50)}.")
-        for name, alike in self._columns.lookalikes():
+        lookalikes = list(self._columns.lookalikes())
+        for name, alike in lookalikes[:_MOST_NOTES]:
             self.notes.append(f"In column {name!r}, these look alike but count as different: {some_of(alike, 6)}.")
+        if lookalikes[_MOST_NOTES:]:
+            self.notes.append(f"So do levels in {len(lookalikes) - _MOST_NOTES:,} more columns.")
 
     def _blocks(self, body: Body | None = None) -> Iterator[Block]:
         body, width = body or Body(self._heading, self.target, self._is_sheet), len(self._heading.cells)

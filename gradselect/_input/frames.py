@@ -41,14 +41,14 @@ def as_frame(X: Any) -> nw.DataFrame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def index_columns(names: Iterable[Any], schema: Any) -> set[Any]:
+def index_columns(schema: pa.Schema) -> set[str]:
     """The columns in which pyarrow keeps what was a pandas frame's index."""
-    noted = (getattr(schema, "pandas_metadata", None) or {}).get("index_columns", [])
-    return {name for name in names if name in noted or (isinstance(name, str) and name.startswith("__index_level_"))}
+    noted = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {name for name in schema.names if name in noted or name.startswith("__index_level_")}
 
 
-def frame_index(frame: nw.DataFrame) -> set[Any]:
-    return index_columns(frame.columns, frame.to_native().schema if frame.implementation.is_pyarrow() else None)
+def frame_index(frame: nw.DataFrame) -> set[str]:
+    return index_columns(frame.to_native().schema) if frame.implementation.is_pyarrow() else set()
 
 
 def refuse_repeated(names: Iterable[Any]) -> None:

@@ -58,7 +58,7 @@ class ParquetFiles:
 
     @staticmethod
     def _stored(schema: pa.Schema) -> list[str]:
-        index = index_columns(schema.names, schema)
+        index = index_columns(schema)
         return [name for name in schema.names if name not in index]
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:

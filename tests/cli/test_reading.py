@@ -208,3 +208,9 @@ def test_a_workbook_s_long_durations_and_newer_errors_are_understood(rng, tmp_pa
 def test_a_byte_order_mark_outranks_the_flag(table, tmp_path, result):
     path = write(tmp_path / "t.csv", csv(table).encode("utf-8-sig"))
     assert "área" in result(path, "--encoding", "latin-1")["ranking"]
+
+
+def test_many_columns_of_genotypes_get_a_few_notes(rng, tmp_path, run):
+    frame = pd.DataFrame(rng.choice(["AA", "Aa", "aa"], (60, 25))).add_prefix("s").assign(price=rng.normal(size=60))
+    err = run(write(tmp_path / "t.csv", csv(frame)), "--target", "price", "-k", 1)[2]
+    assert (err.count("look alike"), "So do levels in 15 more columns" in err) == (10, True)
