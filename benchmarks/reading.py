@@ -63,7 +63,7 @@ def compare(name: str, frame: pd.DataFrame, style: dict[str, str], path: Path) -
         lambda: GradientFeatureSelector(10, random_state=0).fit(frame, "y"),
         lambda: select(path),
     ]
-    read, fit, command = map(statistics.median, zip(*([*map(seconds, calls)] for _ in range(3)), strict=True))
+    read, fit, command = map(statistics.median, zip(*([*map(seconds, calls)] for _ in range(5)), strict=True))
     print(
         f"{name}: {path.stat().st_size / 1e6:.0f} MB, pandas {read:.1f} s, fit {fit:.1f} s, command {command:.1f} s; "
         f"reading adds {(command - fit) / read:.1f} times pandas' time"

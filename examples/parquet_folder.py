@@ -1,4 +1,4 @@
-"""Fit on a folder of Parquet files without loading it, and save the selector. Needs pyarrow."""
+"""Fit on a folder of Parquet files without loading it, and save the selector."""
 
 import tempfile
 from pathlib import Path

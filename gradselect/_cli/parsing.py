@@ -17,9 +17,12 @@ Cast = Callable[[pa.Array], pa.Array]
 
 
 def _with_comma(cells: pa.Array) -> pa.Array:
-    if pc.any(pc.match_substring(cells, ".")).as_py():
-        raise pa.ArrowInvalid("A point groups digits here.")
-    return pc.replace_substring(cells, ",", ".").cast(pa.float64())
+    """Commas and points change places, so a cell with a point doesn't fit."""
+    present, ends, data = cells.buffers()
+    text = np.frombuffer(data or b"", np.uint8)
+    swapped = text ^ (((text == ord(",")) | (text == ord("."))) * np.uint8(ord(",") ^ ord(".")))
+    buffers = [present, ends, pa.py_buffer(swapped)]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset).cast(pa.float64())
 
 
 def _seconds(times: pa.Array) -> pa.Array:
