@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gradselect._discovery.selector import tested_sets
 from gradselect._discovery.stability import Stability
 from gradselect._inspection.summary import column_names
 from gradselect._utils.optional import require
@@ -36,10 +37,7 @@ def discoveries(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     check_is_fitted(selector)
     if not hasattr(selector, "qvalues_"):
         raise ValueError("There are q-values only in a GradientFeatureSelectorFDR.")
-    sets, qvalues = (
-        np.split(selector._tests["columns"], selector._tests["ends"])[:-1][:top],
-        selector._tests["qvalues"][:top],
-    )
+    sets, qvalues = tested_sets(selector._tests)[:top], selector._tests["qvalues"][:top]
     names = column_names(selector.selector_)
     labels = [
         shortened(names[columns[0]], _NAME_LETTERS - 6) + f" +{len(columns) - 1}" * (len(columns) > 1)

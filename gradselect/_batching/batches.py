@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._input.source import BLOCK_VALUES, spans
+from gradselect._utils.torch_state import CPU
 
 Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
 _BATCHES_AHEAD = 30
@@ -70,7 +70,7 @@ class BatchMaker:
 
     def for_workers(self) -> "BatchMaker":
         """They read the source themselves, on the CPU, and send arrays."""
-        return BatchMaker(replace(self.rows, device=torch.device("cpu"), held=None), self.sampler, in_worker=True)
+        return BatchMaker(replace(self.rows, device=CPU, held=None), self.sampler, in_worker=True)
 
 
 def as_evidence(weights: np.ndarray) -> np.ndarray:

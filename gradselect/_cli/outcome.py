@@ -11,9 +11,6 @@ from gradselect._discovery.selector import GradientFeatureSelectorFDR, describe
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._inspection.summary import summary_columns
 
-# A dropped column is said to be like a kept one from this correlation on.
-ALIKE = 0.5
-
 
 @dataclass(frozen=True)
 class Outcome:

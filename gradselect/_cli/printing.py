@@ -2,7 +2,8 @@
 
 import json
 
-from gradselect._cli.outcome import ALIKE, Outcome
+from gradselect._cli.outcome import Outcome
+from gradselect._inspection.twins import ALIKE
 from gradselect._utils.text import printable
 
 _PRINTED_COLUMNS, _NAME_WIDTH, _PRINTED_STAND_INS = 100, 40, 5

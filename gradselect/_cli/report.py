@@ -13,10 +13,11 @@ from sklearn.base import clone
 
 from gradselect import plot
 from gradselect._cli import assessment, sketches
-from gradselect._cli.outcome import ALIKE, Outcome
+from gradselect._cli.outcome import Outcome
 from gradselect._discovery.stability import stability
 from gradselect._estimator.fitting import Fitting
 from gradselect._input.rows import Rows
+from gradselect._inspection.twins import ALIKE
 from gradselect._storage.archive import replacing
 from gradselect._table.build import build_table
 from gradselect._table.table import Table

@@ -29,7 +29,8 @@ def select(options: Namespace) -> None:
         options.task = Survival.task
     if (options.event is not None) != (options.task == Survival.task):
         raise ValueError("Survival needs --target for the time and --event, and no other task takes --event.")
-    if (options.fdr is not None or options.find is not None) and options.k != "auto":
+    testing = {name: vars(options)[name] for name in ("fdr", "find") if vars(options)[name] is not None}
+    if testing and options.k != "auto":
         raise ValueError("-k can't go with --fdr or --find, which decide themselves how many columns to keep.")
     write = None if options.output is None else writer_for(options.output)
     if options.report is not None:
@@ -42,10 +43,7 @@ def select(options: Namespace) -> None:
         verbose=int(sys.stderr.isatty()),
         random_state=options.seed,
     )
-    fitted: Any = selector
-    if options.fdr is not None or options.find is not None:
-        given = {name: value for name, value in (("fdr", options.fdr), ("find", options.find)) if value is not None}
-        fitted = GradientFeatureSelectorFDR(selector=selector, **given)
+    fitted: Any = GradientFeatureSelectorFDR(selector=selector, **testing) if testing else selector
     shown: list[str] = []
 
     def show(message: object, *_: Any, **__: Any) -> None:

@@ -25,9 +25,7 @@ def sketches(table: Table, columns: list[int], categorical: np.ndarray) -> list[
     """All on one scale, so that a steeper picture is a stronger effect."""
     targets = table.kind.coder(table.target, table.weights)(table.target)[:, :_MOST_LINES]
     targets = targets * (table.kind.sign if targets.shape[1] == 1 else 1)
-    found = [
-        _means(table.read(np.array([column]))[:, 0], targets, table.weights, categorical[column]) for column in columns
-    ]
+    found = [_means(table.column(column), targets, table.weights, categorical[column]) for column in columns]
     reach = max((np.abs(part).max(initial=0) for pair in found for part in pair), default=0) or 1.0
 
     def points(means: np.ndarray, left: float, right: float) -> list[tuple[float, float]]:

@@ -64,7 +64,7 @@ def _curves(study: Study, columns: np.ndarray) -> torch.Tensor:
     """(columns, features, rows): curves of the normal scores, and a flag for gaps if any column has some."""
     values = study.rows.table.read(columns)
     values = np.array(values.T, dtype=working_dtype(values), order="C")
-    missing = np.isnan(values) | (values == study.rows.schema.expansion.sentinels[columns, None].astype(values.dtype))
+    missing = study.rows.schema.expansion.is_missing(values, columns[:, None])
     scores = torch.from_numpy(normal_scores(np.where(missing, np.nan, values) if missing.any() else values))
     curves = terms_of(scores)[:_N_CURVES].transpose(0, 1)
     return torch.cat([curves, torch.from_numpy(missing)[:, None]], dim=1) if missing.any() else curves.contiguous()
@@ -89,7 +89,7 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
 
 
 def _indicators(study: Study, column: int) -> torch.Tensor:
-    values = study.rows.table.read(np.array([column]))[:, 0]
+    values = study.rows.table.column(column)
     levels, counts = tally(values)
     levels = levels[counts > 1][: min(_MOST_LEVELS, max(len(study) // _ROWS_PER_LEVEL, 2))]
     return torch.from_numpy(np.nan_to_num(values, nan=-1) == levels[:, None]).float()

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.base import BaseEstimator, clone
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -17,7 +16,7 @@ from gradselect._encoding.encode import encode
 from gradselect._estimator import saving
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._estimator.transform import kept_columns, output_choice
+from gradselect._estimator.transform import kept_columns, output_choice, output_of
 from gradselect._input.intake import Intake
 from gradselect._inspection.summary import column_names
 from gradselect._storage import archive
@@ -25,7 +24,7 @@ from gradselect._table.build import build_table
 from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
 from gradselect._utils.peers import ALONE
-from gradselect._utils.torch_state import usual_defaults
+from gradselect._utils.torch_state import CPU, usual_defaults
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
 
 RELEVANT, NECESSARY = "relevant", "necessary"
@@ -111,7 +110,7 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         table = build_table(intake, selector.task_, selector.class_weight, ALONE)
         gates = np.setdiff1d(roles.gates, roles.kept)
         order = gates[np.argsort(selector.ranking_[gates])]
-        study = Study(encode(table, categorical, torch.device("cpu"), ALONE), roles, categorical, order)
+        study = Study(encode(table, categorical, CPU, ALONE), roles, categorical, order)
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=3)
@@ -149,7 +148,7 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
         archive.write(
             path,
             saving.KIND,
-            saving.content_of(self.selector_) | {"fdr": own | {"level": self._level}, "output": saving.output_of(self)},
+            saving.content_of(self.selector_) | {"fdr": own | {"level": self._level}, "output": output_of(self)},
         )
 
     @classmethod
@@ -189,7 +188,7 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
             warnings.warn(
                 f"The search stops at {MOST_TERMS} terms, so there may be more.", GradSelectWarning, stacklevel=3
             )
-        sets = np.split(tests["columns"], tests["ends"])[:-1]
+        sets = tested_sets(tests)
         self.selector_, self._tests, self._level, self.discoveries_ = selector, tests, level, sets[:n_found]
         self.pvalues_, self.qvalues_ = np.ones((2, selector.n_features_in_))
         for columns, pvalue, qvalue in reversed(list(zip(sets, tests["pvalues"], tests["qvalues"], strict=True))):
@@ -215,6 +214,11 @@ class GradientFeatureSelectorFDR(SelectorMixin, BaseEstimator):
 
 
 _DESCRIBED = ("name", "columns", "p_value", "q_value", "direction", "partner")
+
+
+def tested_sets(tests: dict[str, Any]) -> list[np.ndarray]:
+    """Each test's columns, strongest first, whether or not it is a discovery."""
+    return np.split(tests["columns"], tests["ends"])[:-1]
 
 
 def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:

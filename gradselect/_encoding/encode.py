@@ -15,7 +15,7 @@ from gradselect._utils.peers import Peers
 
 def encode(table: Table, categorical: np.ndarray, device: torch.device, peers: Peers) -> EncodedTable:
     columns = np.flatnonzero(categorical).tolist()
-    own = Survey.of(table), table.kind.coder(table.target, table.weights), [tally(_cells(table, c)) for c in columns]
+    own = Survey.of(table), table.kind.coder(table.target, table.weights), [tally(table.column(c)) for c in columns]
     surveys, coders, tallies = zip(*peers.gather(own), strict=True)
     survey, coder = Survey.merge(surveys), pooled(coders)
     levels = {column: Levels.of_tallies(parts) for column, *parts in zip(columns, *tallies, strict=True)}
@@ -32,10 +32,6 @@ def _with_effects(levels: dict[int, Levels], table: Table, coder: Coder, peers: 
     n_rows, total = peers.sum([len(table), table.weights.sum()])
     targets, weights, folds = coder(table.target), table.weights * n_rows / total, folds_of(table.keys)
     return {
-        column: one.with_effects(peers.sum(one.sums(_cells(table, column), targets, weights, folds)))
+        column: one.with_effects(peers.sum(one.sums(table.column(column), targets, weights, folds)))
         for column, one in levels.items()
     }
-
-
-def _cells(table: Table, column: int) -> np.ndarray:
-    return table.read(np.array([column]))[:, 0]

@@ -43,6 +43,10 @@ class Expansion:
         """Whether each input is just its column."""
         return not self.levels and not self.gappy.any()
 
+    def is_missing(self, values: np.ndarray, columns: np.ndarray | int) -> np.ndarray:
+        """NaN, or the column's sentinel. ``columns`` broadcasts against the values, which are floats."""
+        return np.isnan(values) | (values == self.sentinels[columns].astype(values.dtype))
+
     def read(self, table: Table, inputs: np.ndarray) -> np.ndarray:
         """The unscaled values of these inputs, which ascend."""
         if self.is_plain:
@@ -51,7 +55,7 @@ class Expansion:
         needed, starts, inverse = np.unique(owners, return_index=True, return_inverse=True)
         raw = table.read(needed)
         values = raw.astype(working_dtype(raw), copy=False).take(inverse, axis=1)
-        missing = np.isnan(values) | (values == self.sentinels[owners].astype(values.dtype))
+        missing = self.is_missing(values, owners)
         np.copyto(values, self.scale.centre[inputs].astype(values.dtype), where=missing)
         np.copyto(values, missing, where=self.is_indicator[inputs])
         categories = [position for position, column in enumerate(needed.tolist()) if column in self.levels]

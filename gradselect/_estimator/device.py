@@ -17,7 +17,8 @@ def resolve_device(name: str | torch.device, distributed: bool, for_curvature: b
     except Exception as error:  # torch raises a different kind for each backend
         raise ValueError(f"device={asked!r} can't be used here: {_first_line(error)}") from error
     try:
-        (probe.double() if for_curvature else probe).add(1)
+        if for_curvature:
+            probe.double().add(1)
     except (TypeError, RuntimeError) as error:
         raise ValueError(f"curvature=True needs float64, which device={asked!r} lacks: {_first_line(error)}") from error
     return probe.device

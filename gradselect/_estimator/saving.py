@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gradselect._estimator.result import Result
+from gradselect._estimator.transform import output_of
 from gradselect._input.reservoir import Reservoir
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
@@ -24,10 +25,6 @@ def stored_arguments(estimator: Any, but: str = "") -> dict[str, Any]:
         warnings.warn(message, GradSelectWarning, stacklevel=4)
         arguments[name] = f"<{type(arguments[name]).__name__}, not saved>"  # which a fit refuses by name
     return arguments
-
-
-def output_of(estimator: Any) -> str | None:
-    return getattr(estimator, "_sklearn_output_config", {}).get("transform")
 
 
 def content_of(selector: Any) -> dict[str, Any]:

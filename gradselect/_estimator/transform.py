@@ -36,9 +36,14 @@ def check_columns(selector: Any, names: Sequence[Any] | None, width: int) -> Non
         )
 
 
+def output_of(estimator: Any) -> str | None:
+    """What ``set_output`` asked for."""
+    return getattr(estimator, "_sklearn_output_config", {}).get("transform")
+
+
 def output_choice(estimator: Any) -> str:
     """What ``set_output``, or else scikit-learn's configuration, asks for."""
-    return getattr(estimator, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+    return output_of(estimator) or get_config()["transform_output"]
 
 
 def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None = None) -> Any:
@@ -72,10 +77,11 @@ def _positions(selector: Any, names: Sequence[Any], index: set[Any], kept: np.nd
     """Where the kept columns are in a table that has the columns of the fit, or exactly the kept ones."""
     fitted = selector._frame_columns or []
     left_out = {*selector._consumed, *(index - set(fitted))}
-    given = {str(name): position for position, name in enumerate(names) if name not in left_out}
-    if fitted and len(given) < len(fitted) and set(given) == {fitted[column] for column in kept}:
-        return [given[fitted[column]] for column in kept]
     places = [position for position, name in enumerate(names) if name not in left_out]
+    if len(places) == len(kept) < len(fitted):
+        given = {str(names[position]): position for position in places}
+        if set(given) == {fitted[column] for column in kept}:
+            return [given[fitted[column]] for column in kept]
     check_columns(selector, [names[position] for position in places], len(places))
     return [places[column] for column in kept]
 

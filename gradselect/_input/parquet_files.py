@@ -27,6 +27,7 @@ class ParquetFiles:
         listed = [_local(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
         self._label = ", ".join(listed[:3])
         self._schemas: list[pa.Schema] = []  # those that differ
+        self._types: dict[str, pa.DataType] = {}  # found once, since that may read a column of every file
         self.row_groups: list[int] = []  # the number of rows in each
         with self._explained():
             self.paths = listed  # a list keeps its order, which y may follow
@@ -62,7 +63,8 @@ class ParquetFiles:
         return [name for name in schema.names if name not in index]
 
     def schema(self, columns: Sequence[str]) -> pa.Schema:
-        return pa.schema([(name, self._type(name)) for name in columns])
+        self._types |= {name: self._type(name) for name in columns if name not in self._types}
+        return pa.schema([(name, self._types[name]) for name in columns])
 
     def _type(self, name: str) -> pa.DataType:
         types = {self._keys[name].type} if name in self._keys else {one.field(name).type for one in self._schemas}

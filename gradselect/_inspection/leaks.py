@@ -30,7 +30,7 @@ def find_leaks(rows: EncodedTable, columns: np.ndarray, categorical: np.ndarray)
         return []
     baseline, leaks = np.square(targets).sum(axis=0), []
     for column, values in zip(columns.tolist(), rows.table.read(columns).T.astype(np.float64), strict=True):
-        gaps = np.isnan(values) | (values == rows.schema.expansion.sentinels[column])
+        gaps = rows.schema.expansion.is_missing(values, column)
         if gaps.any() and (_errors(gaps * 1.0, targets, False) < _BY_GAPS * baseline)[enough].any():
             leaks.append((column, "gaps"))
         elif _errors(np.where(gaps, np.inf, values), targets, not categorical[column]).sum() < usual * baseline.sum():

@@ -12,8 +12,8 @@ _ROWS = 500
 _LEAST_REFERENCES, _MOST_REFERENCES = 50, 500
 # So many of the best columns are compared with them, and so many exact copies.
 _MOST_COMPARED = 10_000
-# Two kept columns are named as twins from this correlation on.
-_TWINS = 0.5
+# Two columns are said to be alike from this correlation on.
+ALIKE = 0.5
 
 
 def resemblances(rows: EncodedTable, ranks: np.ndarray, n_kept: int, peers: Peers) -> dict[str, np.ndarray]:
@@ -53,7 +53,7 @@ def closest_kept(triples: dict[str, np.ndarray], support: np.ndarray) -> tuple[n
     """For each column, the other kept one that it most resembles, or -1, and their correlation, or NaN."""
     twins, correlations = np.full(len(support), -1), np.full(len(support), np.nan)
     worse, better, closeness = (triples[name] for name in ("columns", "twins", "correlations"))
-    both = support[worse] & support[better] & (closeness >= _TWINS)
+    both = support[worse] & support[better] & (closeness >= ALIKE)
     usable = both | (support[better] & ~support[worse])
     columns, others = np.append(worse[usable], better[both]), np.append(better[usable], worse[both])
     closeness = np.append(closeness[usable], closeness[both])

@@ -36,7 +36,7 @@ class _Shape:
 
     def terms(self, table: Table, rows: EncodedTable) -> np.ndarray:
         if self.levels is not None:
-            return table.read(np.array([self.column])) == self.levels
+            return table.column(self.column)[:, None] == self.levels
         expansion = rows.schema.expansion
         inputs = np.arange(*np.searchsorted(expansion.columns, [self.column, self.column + 1]))
         scale = expansion.scale[inputs]
@@ -118,7 +118,7 @@ def choose_shapes(
 
 def _values(sample: Table, column: int) -> np.ndarray:
     """A column's most frequent values, up to one more than may be levels."""
-    values, counts = np.unique(sample.read(np.array([column])), return_counts=True)
+    values, counts = np.unique(sample.column(column), return_counts=True)
     return values[np.argsort(-counts, kind="stable")[: _MOST_LEVELS + 1]]
 
 

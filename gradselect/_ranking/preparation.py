@@ -70,16 +70,16 @@ def prepare(table: Table, categorical: np.ndarray, roles: Roles, settings: Setti
 
 def _refined(rows: EncodedTable, peers: Peers) -> EncodedTable:
     """Some kinds of target are told better once the plain effects are known. Cleaning does that for few rows."""
-    table, asked = rows.table, []
+    table = rows.table
+    if not table.kind.is_refinable:
+        return rows
 
     def leading() -> np.ndarray:
-        asked.append(slopes := _signals(rows, peers).slopes)
+        slopes = _signals(rows, peers).slopes
         best = np.argsort(-slopes, kind="stable")[:_LEADING_INPUTS]
         return rows.read(np.sort(best[beyond_chance(slopes[best], len(slopes)) > 0])).cpu().numpy()
 
     values, weights = table.kind.given(table.target, table.weights, leading) or (table.target, table.weights)
-    if not asked:
-        return rows
     coder = pooled(peers.gather(table.kind.coder(values, weights)))
     return rows.take(slice(None), weights).with_targets(values, coder)
 

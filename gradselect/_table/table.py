@@ -68,3 +68,6 @@ class Table:
     def read(self, columns: np.ndarray) -> np.ndarray:
         """All rows of the given columns, which ascend."""
         return self.source.read(self.rows, columns)
+
+    def column(self, column: int) -> np.ndarray:
+        return self.read(np.array([column]))[:, 0]

@@ -23,6 +23,8 @@ class Target(Protocol):
     reach: ClassVar[float] = np.inf
     # Whether it holds noise that no column explains, which is worth cleaning off.
     is_noisy: ClassVar[bool] = True
+    # Whether ``given`` can improve on its values.
+    is_refinable: ClassVar[bool] = False
 
     @classmethod
     def summarise(cls, rows: Rows) -> Any:

@@ -33,6 +33,7 @@ class Survival(Target):
     """The values are (rows, 3): the working response, 1 for an event, and Λ."""
 
     task: ClassVar[str] = "survival"
+    is_refinable: ClassVar[bool] = True
     privacy_obstacle: ClassVar[str | None] = "survival, where one row changes the hazard, and so every row's target"
 
     event_column: int

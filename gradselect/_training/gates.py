@@ -112,8 +112,7 @@ StepRule = Callable[[Gates, np.ndarray, float], None]
 
 
 def normalised_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
-    gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * _direction(gates, gradient)
-    gates.logits = gates.logits - rate * gates.momentum
+    _move(gates, _direction(gates, gradient), rate)
 
 
 def cautious_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
@@ -121,7 +120,12 @@ def cautious_step(gates: Gates, gradient: np.ndarray, rate: float) -> None:
     noise, and would wear off the head start that all rows gave, so it moves the gates less."""
     direction = _direction(gates, gradient)
     agreement = direction @ gates.momentum / (np.linalg.norm(direction) * np.linalg.norm(gates.momentum) + 1e-12)
-    normalised_step(gates, gradient, rate * min(max(agreement / _FULL_AGREEMENT, _LEAST_TRUST), 1))
+    _move(gates, direction, rate * min(max(agreement / _FULL_AGREEMENT, _LEAST_TRUST), 1))
+
+
+def _move(gates: Gates, direction: np.ndarray, rate: float) -> None:
+    gates.momentum = _MOMENTUM * gates.momentum + (1 - _MOMENTUM) * direction
+    gates.logits = gates.logits - rate * gates.momentum
 
 
 def _direction(gates: Gates, gradient: np.ndarray) -> np.ndarray:

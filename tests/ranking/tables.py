@@ -114,12 +114,12 @@ def fit_shuffled(X, y, groups, rng, n_features):
     return order[kept(fit(X[:, order], y, n_features, groups=groups, random_state=int(rng.integers(1000))))]
 
 
-def friedman(rng):
-    return *make_friedman1(1000, 500, noise=1.0, random_state=int(rng.integers(1000))), None
+def friedman(rng, n_rows=1000, n_columns=500):
+    return *make_friedman1(n_rows, n_columns, noise=1.0, random_state=int(rng.integers(1000))), None
 
 
-def xor(rng):
-    X = rng.normal(size=(1000, 100))
+def xor(rng, n_rows=1000, n_columns=100):
+    X = rng.normal(size=(n_rows, n_columns))
     return X, (X[:, 0] > 0) ^ (X[:, 1] > 0), None
 
 
@@ -158,12 +158,11 @@ def pair_of_bends(rng):
 
 
 def small_friedman(rng):
-    return *make_friedman1(400, 50, noise=1.0, random_state=int(rng.integers(1000))), None
+    return friedman(rng, 400, 50)
 
 
 def small_xor(rng):
-    X = rng.normal(size=(150, 12))
-    return X, (X[:, 0] > 0) ^ (X[:, 1] > 0), None
+    return xor(rng, 150, 12)
 
 
 def suppressor(rng):
