@@ -29,6 +29,22 @@ class Target(Protocol):
     # Whether its first output rises with it, although it has several.
     is_ordered: ClassVar[bool] = False
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Whole sentences on what the data settled about the target."""
+        return ()
+
+    def cleaned(self, rows: Rows) -> np.ndarray:
+        """Return these rows' target as the user's own estimators should get it, in the shape of ``rows.target``.
+
+        Each class has one spelling, and a placeholder is a gap.
+        """
+        return rows.target
+
+    def has_target(self, rows: Rows) -> np.ndarray:
+        """Return a mask of the rows that have a target. The others take no part in any fit or score."""
+        return np.ones(len(rows), dtype=bool)
+
     @classmethod
     def summarise(cls, rows: Rows) -> Any:
         """Check one process's rows, of which there may be none, and tell the others what they need of them."""
