@@ -43,6 +43,7 @@ class Result:
     twins: dict[str, np.ndarray] | None = _as("_resemblances")
     effects: dict[str, dict] | None = _as("_effects")
     read_as: dict[int, str] | None = _as("_read_as")
+    notes: list[str] = _as("notes_")
 
     offer: dict[str, Any] | None = _as("_offer")
     cost: float | None = _as("cost_")
@@ -85,6 +86,7 @@ class Result:
             frame_columns=None if header.names is None else [str(name) for name in header.names],
             consumed=header.consumed,
             history=[],
+            notes=[],
         )
 
     def keeping(self, count: int, budget: float | None = None, is_auto: bool = False) -> "Result":

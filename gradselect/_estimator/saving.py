@@ -12,6 +12,7 @@ from gradselect._estimator.transform import output_of
 from gradselect._input.reservoir import Reservoir
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
+from gradselect._storage.migrations import fitted_of_3
 from gradselect.exceptions import GradSelectWarning
 
 KIND = "selector"
@@ -47,7 +48,7 @@ def restored(kind: type, content: dict[str, Any]) -> Any:
     ):
         raise ValueError("its arrays differ in length")
     selector = kind(**arguments)
-    Result.from_attributes(fitted).apply_to(selector)
+    Result.from_attributes(fitted_of_3(fitted)).apply_to(selector)
     return selector
 
 

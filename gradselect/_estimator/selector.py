@@ -22,7 +22,7 @@ from gradselect._inspection.summary import summary_columns
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
 from gradselect._storage.archive import PathLike
-from gradselect._storage.migrations import fitted_of_2
+from gradselect._storage.migrations import fitted_of_2, fitted_of_3
 from gradselect._targets.guess import needs_target
 from gradselect._utils.optional import require
 from gradselect._utils.torch_state import usual_defaults
@@ -107,6 +107,8 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         With ``costs``: that of the kept columns.
     task_ : str
         The task that was used.
+    notes_ : list of str
+        What the data settled, such as a placeholder that was read as a gap. Each names the argument that overrules it.
     count_curve_ : dict
         After "auto": the ``"counts"`` tried, and their held-out ``"errors"``, where 1 is that of guessing the mean.
     history_ : list of dict
@@ -133,6 +135,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
     scores_: np.ndarray
     losses_: np.ndarray
     support_: np.ndarray
+    notes_: list[str]
     history_: list[dict[str, Any]]
     gradient_stats_: dict[str, np.ndarray]
 
@@ -298,7 +301,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         return self.support_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"costs": None, "budget": None} | fitted_of_2(state))
+        super().__setstate__({"costs": None, "budget": None} | fitted_of_3(fitted_of_2(state)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

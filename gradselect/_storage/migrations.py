@@ -33,6 +33,13 @@ def fitted_of_2(fitted: dict[str, Any]) -> dict[str, Any]:
     return {"losses_": np.full(len(fitted["ranking_"]), np.nan)} | fitted if "ranking_" in fitted else fitted
 
 
+def fitted_of_3(fitted: dict[str, Any]) -> dict[str, Any]:
+    """Give a fit that took no notes an empty list of them."""
+    if "ranking_" not in fitted:
+        return fitted
+    return {"notes_": []} | fitted
+
+
 def _checkpoint_of_1(content: Any) -> Any:
     """Runs were known by their position, and now by their stage and how many of that stage came before.
     Gates no longer have handicaps."""
