@@ -24,6 +24,7 @@ class Header:
     target_type: str = PLAIN
     readings: Readings | None = None  # by name, or else by position
     grades: tuple[Any, ...] = ()  # the target's classes, if they have an order
+    notes: tuple[str, ...] = ()  # whole sentences on what the text of the columns settled
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(header_of_1(state))  # which leaves a later release's as it is
@@ -105,7 +106,10 @@ def common_header(parts: Sequence[tuple[Header, np.ndarray]], subject: str) -> H
             raise ValueError(f"{subject.format(number)} has other columns than the first: {difference}.")
         if header.readings is not None and other.readings is not None:
             header = replace(header, readings={**_of_filled(other, other_blank), **_of_filled(header, blank)})
-        header, blank = replace(header, grades=max(header.grades, other.grades, key=len)), blank & other_blank
+        grades = max(header.grades, other.grades, key=len)
+        notes = tuple(dict.fromkeys([*header.notes, *other.notes]))
+        header = replace(header, grades=grades, notes=notes)
+        blank = blank & other_blank
     return header
 
 
