@@ -11,7 +11,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._estimator.transform import kept_columns, output_choice
+from gradselect._estimator.transform import kept_columns, output_choice, restored_columns
 from gradselect.exceptions import GradSelectWarning
 
 __all__ = ["FeatureGradientSelector"]
@@ -110,6 +110,10 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
         return kept_columns(
             self.selector_, X, "pandas" if hasattr(X, "iloc") else output_choice(self), self.get_support()
         )
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Return the kept columns of ``X`` in their places among all columns, with zeros in the others."""
+        return restored_columns(self, X)
 
     def _new_selector(self, X: Any, groups: Any) -> GradientFeatureSelector:
         if self.n_features is not None and self.max_features is not None:

@@ -35,10 +35,12 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     values = selector.losses_[best] if has_losses else selector.scores_[best] * ~forced
     ax = _bars(ax, column_names(selector)[best], np.nan_to_num(values), selector.support_[best])
     for bar, value, is_forced in zip(ax.containers[-1], values, forced, strict=True):
-        figure = "not measured" if np.isnan(value) else f"{value:.2%}" * has_losses
-        bar.set_hatch("///" * bool(is_forced))
+        label = _percentage(value) if has_losses else ""
+        if is_forced:
+            bar.set_hatch("///")
+            label += " (forced)"
         place = {"xy": (bar.get_width(), bar.get_center()[1]), "xytext": (3, 0), "textcoords": "offset points"}
-        ax.annotate(figure + " (forced)" * bool(is_forced), **place, va="center", fontsize=8)
+        ax.annotate(label, **place, va="center", fontsize=8)
     ax.set_xlim(0, 1.25 * np.nan_to_num(values).max() or 1)
     ax.set_xlabel("Share of the target's variance that it adds to those above" if has_losses else "Score")
     if has_losses:
@@ -176,6 +178,11 @@ def stability(result: Stability, *, top: int = 25, ax: Any = None) -> Any:
     ax.set(xlim=(0, 1), xlabel="Share of refits that kept it")
     ax.set_title(f"Stability {result.index:.2f} (95%: {result.interval[0]:.2f} to {result.interval[1]:.2f})")
     return ax
+
+
+def _percentage(share: float) -> str:
+    """Format a loss with three significant digits, so that a small one doesn't read as none."""
+    return "not measured" if np.isnan(share) else f"{100 * share:.3g}%"
 
 
 def _fitted(selector: Any) -> Any:

@@ -1,8 +1,11 @@
 """``partial_fit``: rank a running sample of all chunks so far, or, under privacy, average the chunks' rankings."""
 
 from collections import Counter
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,9 +14,9 @@ from gradselect._estimator.arguments import resolve_count
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.identity import relevant
 from gradselect._estimator.result import Result
-from gradselect._input.intake import Intake
+from gradselect._input.intake import Intake, is_stream
 from gradselect._input.per_row import plain_labels, refuse_rows
-from gradselect._input.reservoir import Reservoir
+from gradselect._input.reservoir import Reservoir, fits_whole
 from gradselect._input.rows import Rows
 from gradselect._ranking.ranking import falling
 from gradselect._storage.fingerprint import digest
@@ -23,27 +26,83 @@ from gradselect._utils.codes import codes_by_appearance, unlisted
 
 # The sample is ranked again once the rows, or those of any class, have grown by this factor.
 _GROWTH = 1.1
+# Added to a private fit's scores, so that a score of zero has a logarithm.
+_LEAST_SCORE = 1e-15
+
+
+class _FirstChunk(NamedTuple):
+    """The rows of a ``fit``, and the arguments that they were ranked with."""
+
+    rows: Rows
+    arguments: Mapping[str, Any]
+
+
+# The rows of a fit lie beside its selector, and not in it, so that no pickle or copy of the selector can hold them.
+# An entry goes when its selector does.
+_FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
+
+
+def hold_rows(selector: Any, X: Any, intake: Intake, arguments: Mapping[str, Any]) -> None:
+    """Keep a fit's rows in memory, if ``partial_fit`` could have taken them whole as its first chunk."""
+    rows = intake.rows
+    if arguments["privacy"] is not None or arguments["distributed"]:
+        return
+    if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
+        return
+    if intake.chunks is not None or isinstance(X, np.memmap) or not fits_whole(rows):
+        return
+    if not is_stream(X):  # The arrays may be those of the user, who is free to fill them with the next chunk.
+        rows = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
+    _FIRST_CHUNKS[selector] = _FirstChunk(rows, arguments)
+
+
+def release_rows(selector: Any) -> None:
+    """Forget the rows of the selector's last ``fit``."""
+    _FIRST_CHUNKS.pop(selector, None)
+
+
+def resumable_result(selector: Any) -> Result:
+    """Return the selector's result with the sample that ``partial_fit`` adds to, or refuse if its rows are gone."""
+    result = Result.of(selector)
+    needs_no_rows = result.ranks is None or result.releases is not None
+    if needs_no_rows or result.reservoir is not None:
+        return result
+    if selector not in _FIRST_CHUNKS:
+        raise ValueError(
+            "This selector doesn't hold the rows that it was fitted on, so partial_fit would rank the new rows alone. "
+            "To go on after loading, save it with resumable=True. A fit holds none if it was pickled, was distributed, "
+            "had groups or timestamps, or read a memory map or a large table: give all chunks to partial_fit, "
+            "starting with a clone."
+        )
+    rows, arguments = _FIRST_CHUNKS[selector]
+    reservoir = Reservoir().added(rows)
+    seen = _tally(rows, _counts_classes(reservoir, result))
+    progress = {"classes": None, "seen": dict(seen), "ranked": dict(seen), "settings": _settings_digest(arguments)}
+    return replace(result, reservoir=reservoir, progress=progress)
 
 
 def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -> Result:
+    """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
     if fitting.arguments["privacy"] is not None:
         return _add_privately(fitting, intake, earlier)
+
+    rows = intake.rows
     progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None}
     classes = progress["classes"] if classes is None else plain_labels(classes)
-    reservoir, rows = earlier.reservoir or Reservoir(), intake.rows
     if classes is not None:
         unknown = unlisted(rows.target.reshape(-1), classes).reshape(rows.target.shape)
         refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
         if fitting.arguments["task"] == "auto":
             fitting.arguments = {**fitting.arguments, "task": Classes.task}
-    reservoir = reservoir.added(replace(rows, numbers=rows.numbers + reservoir.n_seen))
 
-    by_class = reservoir.label_chances is not None and earlier.task in (Classes.task, None)
-    seen = Counter(progress["seen"]) + _tally(rows, by_class)
+    reservoir = earlier.reservoir or Reservoir()
+    reservoir = reservoir.added(replace(rows, numbers=rows.numbers + reservoir.n_seen))
+    seen = Counter(progress["seen"]) + _tally(rows, _counts_classes(reservoir, earlier))
     progress = progress | {"classes": classes, "seen": dict(seen)}
-    settings = digest(relevant(fitting.arguments, "random_state"))
-    grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
-    if settings == progress["settings"] and not grown:
+
+    settings = _settings_digest(fitting.arguments)
+    has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
+    if settings == progress["settings"] and not has_grown:
         return replace(earlier, reservoir=reservoir, progress=progress)
 
     sample = Intake(reservoir.sample(), reservoir.n_seen)
@@ -51,14 +110,21 @@ def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -
         result = fitting.fit(sample)
         progress |= {"ranked": dict(seen), "settings": settings}
     except NothingToLearn:
-        result = _unranked(
-            sample.rows, fitting.roles(sample), fitting.arguments["n_features"], fitting.arguments["budget"]
-        )
+        result = _unranked(sample.rows, fitting.roles(sample), fitting.arguments)
     return replace(result, reservoir=reservoir, progress=progress)
 
 
+def _settings_digest(arguments: Mapping[str, Any]) -> str:
+    return digest(relevant(arguments, "random_state"))
+
+
+def _counts_classes(reservoir: Reservoir, result: Result) -> bool:
+    """Tell whether the target is, or may yet turn out to be, a few classes."""
+    return reservoir.label_chances is not None and result.task in (Classes.task, None)
+
+
 def _tally(rows: Rows, by_class: bool) -> Counter:
-    """The number of rows under ``None``, and of each class under its label's text."""
+    """Count the rows under the key ``None``, and those of each class under its label's text."""
     tally: Counter = Counter({None: len(rows)})
     if by_class:
         codes, labels = codes_by_appearance(rows.target)
@@ -66,23 +132,29 @@ def _tally(rows: Rows, by_class: bool) -> Counter:
     return tally
 
 
-def _unranked(rows: Rows, roles: Roles, n_features: Any, budget: float | None) -> Result:
-    """While the rows hold one class, say: the columns in their own order, and under "auto" all of them."""
+def _unranked(rows: Rows, roles: Roles, arguments: Mapping[str, Any]) -> Result:
+    """Rank the columns in their own order, while the rows teach nothing. Under "auto", all are kept."""
     order = np.concatenate([roles.kept, np.setdiff1d(roles.gates, roles.kept)])
-    count = resolve_count(1.0 if n_features == "auto" else n_features, len(roles.gates), roles.n_kept_columns)
-    return Result.of_columns(rows.header).with_order(order, falling(np.zeros(len(order))), roles).keeping(count, budget)
+    n_features = 1.0 if arguments["n_features"] == "auto" else arguments["n_features"]
+    count = resolve_count(n_features, len(roles.gates), roles.n_kept_columns)
+    result = Result.of_columns(rows.header).with_order(order, falling(np.zeros(len(order))), roles)
+    return result.keeping(count, arguments["budget"])
 
 
 def _add_privately(fitting: Fitting, intake: Intake, earlier: Result) -> Result:
-    """No row may be kept between calls, so the scores are averaged, by the chunks' noisy sizes."""
+    """Rank the chunk alone, since no row may be kept, and average the scores by the chunks' noisy sizes."""
     if earlier.releases is None:
         return fitting.fit(intake)
-    result, roles = fitting.fit(intake, earlier.releases), fitting.roles(intake)
-    sizes = np.array([earlier.noisy_rows, result.noisy_rows])
-    scores = np.exp(np.average(np.log(np.stack([earlier.scores, result.scores]) + 1e-15), axis=0, weights=sizes))
+    latest = fitting.fit(intake, earlier.releases)
+    roles = fitting.roles(intake)
+
+    sizes = np.array([earlier.noisy_rows, latest.noisy_rows])
+    log_scores = np.log(np.stack([earlier.scores, latest.scores]) + _LEAST_SCORE)
+    scores = np.exp(np.average(log_scores, axis=0, weights=sizes))
     free = np.setdiff1d(roles.gates, roles.kept)
     order = np.concatenate([roles.kept, free[np.argsort(-scores[free], kind="stable")]])
+
+    result = latest.with_order(order, falling(scores[order]), roles)
+    result = replace(result, noisy_rows=float(sizes.sum()), notes=earlier.notes)
     count = resolve_count(fitting.arguments["n_features"], len(roles.gates), roles.n_kept_columns)
-    return replace(result.with_order(order, falling(scores[order]), roles), noisy_rows=float(sizes.sum())).keeping(
-        count, fitting.arguments["budget"]
-    )
+    return result.keeping(count, fitting.arguments["budget"])

@@ -2,17 +2,18 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from gradselect._encoding.prices import plain_costs
+from gradselect._estimator.partial import resumable_result
 from gradselect._estimator.result import Result
 from gradselect._estimator.transform import output_of
 from gradselect._input.reservoir import Reservoir
 from gradselect._privacy.declaration import Privacy
 from gradselect._storage import archive
-from gradselect._storage.migrations import fitted_of_3
 from gradselect.exceptions import GradSelectWarning
 
 KIND = "selector"
@@ -30,10 +31,14 @@ def stored_arguments(estimator: Any, *but: str) -> dict[str, Any]:
     return arguments
 
 
-def content_of(selector: Any) -> dict[str, Any]:
-    fitted = Result.of(selector).attributes()
-    if "_reservoir" in fitted:
-        fitted["_reservoir"] = fitted["_reservoir"].state()
+def content_of(selector: Any, resumable: bool = False) -> dict[str, Any]:
+    """Return what a file holds of the selector. Rows, and the labels that they had, are in it only if ``resumable``."""
+    result = replace(Result.of(selector), reservoir=None, progress=None)
+    if resumable:
+        result = resumable_result(selector)
+    fitted = result.attributes()
+    if result.reservoir is not None:
+        fitted["_reservoir"] = result.reservoir.state()
     return {"arguments": stored_arguments(selector), "fitted": fitted, "output": output_of(selector)}
 
 
@@ -48,7 +53,7 @@ def restored(kind: type, content: dict[str, Any]) -> Any:
     ):
         raise ValueError("its arrays differ in length")
     selector = kind(**arguments)
-    Result.from_attributes(fitted_of_3(fitted)).apply_to(selector)
+    Result.from_attributes(fitted).apply_to(selector)
     return selector
 
 

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._estimator import saving
 from gradselect._estimator.arguments import check_argument, check_callbacks, resolve_count
 from gradselect._estimator.fitting import Fitting
-from gradselect._estimator.partial import fit_chunk
+from gradselect._estimator.partial import fit_chunk, hold_rows, release_rows, resumable_result
 from gradselect._estimator.result import Result
 from gradselect._estimator.sklearn_callbacks import CallbackSupportMixin, step_listeners, with_callbacks
 from gradselect._estimator.transform import NamesMixin, check_columns, kept_columns, output_choice
@@ -88,7 +88,10 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
     verbose : int, default=0
         1 shows a progress bar on standard error.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the batches and folds.
+        Seeds the batches and folds. Under ``privacy`` it has no say in the noise or in which rows are drawn.
+    target_placeholders : "auto" or list, default="auto"
+        Values of the target that stand for a missing one, such as -9999 or "?". Their rows take no part in the fit.
+        "auto" finds them and names them in ``notes_``; an empty list takes every value as it is.
 
     Attributes
     ----------
@@ -166,6 +169,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         device: str | torch.device = "cpu",
         verbose: int = 0,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        target_placeholders: str | Sequence[Any] = "auto",
     ) -> None:
         self.n_features = n_features
         self.task = task
@@ -191,6 +195,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         self.device = device
         self.verbose = verbose
         self.random_state = random_state
+        self.target_placeholders = target_placeholders
 
     @with_callbacks
     def fit(
@@ -216,16 +221,24 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         sample_weight : array-like of shape (rows,), or a column's name, optional
             Only the weights' ratios matter. Rows of weight zero are left out.
         groups : array-like of shape (rows,), or a column's name, optional
-            The subject of each row, when subjects were measured more than once.
+            The subject of each row, when subjects were measured more than once. By default the fit looks for subjects
+            itself: a column or index that names them, or rows that repeat most of their values. ``False`` says that
+            the rows are independent. ``notes_`` says what was used.
         callbacks : list of callables, optional
             Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
         timestamps : array-like of shape (rows,), or a column's name, optional
             Each row's time, as numbers or dates, in any order. Columns that change slowly must then prove that they
-            do more than trend with the target. With ``groups``, the rows are a panel.
+            do more than trend with the target. With ``groups``, the rows are a panel. By default a date index serves,
+            or the order of a date column or of the rows if the target and some columns drift in it. ``False`` says
+            that the rows have no order.
         """
         with step_listeners(self, X, y) as listeners, usual_defaults():
             fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
-            fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
+            intake = fitting.take_in(X, y, sample_weight, groups, timestamps)
+            fitting.fit(intake).apply_to(self)
+        release_rows(self)
+        if groups is None and timestamps is None:  # partial_fit takes neither, so it couldn't go on
+            hold_rows(self, X, intake, fitting.arguments)
         return self
 
     def partial_fit(
@@ -233,19 +246,22 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
     ) -> "GradientFeatureSelector":
         """Add a chunk of rows, and rank the columns on all chunks so far. ``classes`` lists every label, if known.
 
-        The selector holds a sample of the rows, of bounded size. Those of an earlier ``fit`` aren't among them.
+        The selector holds a sample of the rows, of bounded size. An earlier ``fit`` counts as the first chunk. If its
+        rows are no longer at hand, as after ``save`` without ``resumable=True``, the call is refused.
         """
         if self.distributed or is_stream(X):
             raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
         earlier = Result.of(self)
         if earlier.ranks is not None and (earlier.releases is not None) != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
+        earlier = resumable_result(self)
         with usual_defaults():
             fitting = Fitting(self, checkpoint=None)
             intake = fitting.take_in(X, y, sample_weight, None, like=(earlier.reservoir or Reservoir()).readings)
             if earlier.ranks is not None:
                 check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
             fit_chunk(fitting, intake, classes, earlier).apply_to(self)
+        release_rows(self)  # the sample has them now
         return self
 
     def transform(self, X: Any) -> Any:
@@ -275,10 +291,19 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         columns = summary_columns(self)
         return require("pandas", "plot").DataFrame(columns, index=columns.pop("position"))
 
-    def save(self, path: PathLike) -> None:
-        """Write the fitted selector, without pickle, for ``gradselect.load``."""
+    def save(self, path: PathLike, resumable: bool = False) -> None:
+        """Write the fitted selector, without pickle, for ``gradselect.load``.
+
+        Parameters
+        ----------
+        path : path
+            The file. It is written whole or not at all.
+        resumable : bool, default=False
+            Also store the sample of rows that ``partial_fit`` needs in order to go on, with their targets and the
+            columns that weren't kept. Without it the file holds no rows. A private selector needs and stores none.
+        """
         check_is_fitted(self)
-        archive.write(path, saving.KIND, saving.content_of(self))
+        archive.write(path, saving.KIND, saving.content_of(self, resumable))
 
     def _choose(self, n_features: Any, budget: float | None, warn: bool) -> "GradientFeatureSelector":
         result, is_auto = Result.of(self), isinstance(n_features, str)
@@ -301,7 +326,8 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         return self.support_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"costs": None, "budget": None} | fitted_of_3(fitted_of_2(state)))
+        state = fitted_of_3(fitted_of_2(state), state["random_state"])
+        super().__setstate__({"costs": None, "budget": None, "target_placeholders": "auto"} | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._input.frames import TOO_LONG, as_frame, frame_index
+from gradselect._estimator.conversion import converted, may_be_rounded
+from gradselect._input.frames import as_frame, frame_index
 from gradselect._input.intake import is_stream
 from gradselect._input.parquet_files import ParquetFiles
 from gradselect._input.per_row import as_numpy
@@ -49,13 +50,14 @@ def output_choice(estimator: Any) -> str:
 
 
 def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None = None) -> Any:
+    """Return the user's own values in the kept columns, or in those of ``support``, as the ``output`` asks."""
     kept = np.flatnonzero(selector.support_ if support is None else support)
     if is_path(X):
         files = ParquetFiles(X)
         names = [files.names[column] for column in _positions(selector, files.names, set(), kept)]
         if not len(kept):
             return np.empty((sum(files.row_groups), 0))
-        return _converted(nw.from_native(files.read(names), eager_only=True), output)
+        return converted(nw.from_native(files.read(names), eager_only=True), output)
     if is_stream(X):
         raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
     frame = as_frame(X)
@@ -64,15 +66,23 @@ def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None 
         if not len(kept):
             return np.empty((len(frame), 0))
         if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
-            return _converted(nw.from_native(frame.to_native().iloc[:, columns], eager_only=True), output)
-        return _converted(frame[:, columns], output)
-    values = check_array(as_numpy(X), dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
+            return converted(nw.from_native(frame.to_native().iloc[:, columns], eager_only=True), output)
+        return converted(frame[:, columns], output)
+    values = _as_matrix(X)
     check_columns(selector, None, values.shape[1])
     if sparse.issparse(values) and values.format not in ("csr", "csc"):
         values = values.tocsr()
     if isinstance(X, np.ma.MaskedArray):
         return X[:, kept]
     return values[:, kept]
+
+
+def _as_matrix(X: Any) -> Any:
+    """Return an array, a sparse matrix or a list of rows as a checked matrix of the same values."""
+    values = check_array(as_numpy(X), dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
+    if isinstance(X, list | tuple) and may_be_rounded(values).any():
+        return np.array(X, dtype=object)
+    return values
 
 
 def _positions(selector: Any, names: Sequence[Any], index: set[Any], kept: np.ndarray) -> list[int]:
@@ -88,30 +98,29 @@ def _positions(selector: Any, names: Sequence[Any], index: set[Any], kept: np.nd
     return [places[column] for column in kept]
 
 
-def _converted(frame: nw.DataFrame, output: str) -> Any:
-    if output == "pandas":
-        return frame.to_pandas()
-    if output == "polars":
-        return frame.to_polars()
-    if not frame.implementation.is_pandas():
-        columns = [
-            np.asarray(series.to_list() if series.dtype in TOO_LONG else series.to_numpy())
-            for series in frame.iter_columns()
-        ]
-        if all(column.dtype.kind in "biuf" for column in columns):
-            return np.column_stack(columns)
-        return np.array(frame.rows(), dtype=object).reshape(frame.shape)
-    native = frame.to_native()
-    if all(getattr(dtype, "fill_value", None) == 0 for dtype in native.dtypes):
-        return native.sparse.to_coo().tocsr()
-    values = native.to_numpy()
-    if values.dtype == object and all(dtype.kind in "biuf" for dtype in native.dtypes):
-        return native.to_numpy(dtype=np.float64, na_value=np.nan)
-    return values
+def restored_columns(selector: Any, X: Any) -> Any:
+    """Put the kept columns back in their places, with zeros in the others, and change none of their values."""
+    frame = as_frame(X)
+    values = _as_matrix(X) if frame is None else converted(frame, "default")
+    if sparse.issparse(values):
+        return SelectorMixin.inverse_transform(selector, values)
+    support = selector.get_support()
+    if values.shape[1] != support.sum():
+        raise ValueError(
+            f"X has a different shape than during fitting: it has {values.shape[1]} columns, "
+            f"and {support.sum()} are kept."
+        )
+    restored = np.zeros((len(values), len(support)), dtype=values.dtype)
+    restored[:, support] = values
+    return restored
 
 
 class NamesMixin:
-    """Goes before ``SelectorMixin``."""
+    """What all selectors do otherwise than scikit-learn's ``SelectorMixin``. It goes before that among the bases."""
+
+    def inverse_transform(self: Any, X: Any) -> Any:
+        """Return the kept columns of ``X`` in their places among all columns, with zeros in the others."""
+        return restored_columns(self, X)
 
     def get_feature_names_out(self: Any, input_features: Any = None) -> np.ndarray:
         """The kept columns' names. ``input_features`` may also hold those that ``fit`` took in another role."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
+from secrets import randbits
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,10 @@ from gradselect._training.loop import Trainer
 from gradselect._training.run import RANKING, Feed
 
 # Each row's chance to be in a step. It is fixed, since the number of rows is private.
-_LINEAR_CHANCE, _NETWORK_CHANCE = 0.25, 0.04
+_LINEAR_CHANCE = 0.25
+_NETWORK_CHANCE = 0.04
+# As many as NumPy's seed sequences keep.
+_SECRET_BITS = 128
 
 
 def declared_task(privacy: Privacy) -> str:
@@ -38,7 +41,10 @@ def declared_task(privacy: Privacy) -> str:
 
 
 def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool, timed: bool) -> None:
-    privacy, model = arguments["privacy"], arguments["model"]
+    """Raise a ``ValueError`` for any argument or input that the guarantee would not hold for."""
+    privacy = arguments["privacy"]
+    model = arguments["model"]
+    has_time_limit = arguments["max_time"] is not None
     reasons = {
         "the kernel model, whose loss couples the rows. Use model='linear' or 'mlp'": model == "kernel",
         "your own module, whose layers may mix rows. Use model='linear' or 'mlp'": not isinstance(model, str),
@@ -47,6 +53,7 @@ def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: boo
         "weights, which would let one row count for more": weighted or arguments["class_weight"] is not None,
         "groups: it protects one row, not one subject. Pass one row for each subject": grouped,
         "timestamps: allowing for drift compares each row with its neighbours, so one row would affect others": timed,
+        "max_time: how far a fit gets in that time depends on the rows. Use a lower effort instead": has_time_limit,
     }
     for reason, applies in reasons.items():
         if applies:
@@ -63,12 +70,12 @@ def refuse_uncovered_target(kind: type[Target] | None) -> None:
         raise ValueError(f"Privacy can't cover {kind.privacy_obstacle}.")
 
 
-def draw_secrets(random_state: Any, n_earlier_releases: int) -> list[int]:
-    """Seeds for the moments' noise, the batches and the steps' noise. They are never stored."""
-    if random_state is not None and not isinstance(random_state, Integral):
-        random_state = int.from_bytes(random_state.bytes(16), "little")
-    rng = np.random.default_rng(None if random_state is None else [int(random_state), 1 + n_earlier_releases])
-    return [int.from_bytes(rng.bytes(16), "little") for _ in range(3)]
+def draw_secrets(*_: Any) -> list[int]:
+    """Draw seeds for the moments' noise, the batches and the steps' noise from the operating system.
+
+    Whoever knew them could take the noise out again. So they depend on no argument, and are never stored.
+    """
+    return [randbits(_SECRET_BITS) for _ in range(3)]
 
 
 def rank_privately(
@@ -94,6 +101,8 @@ def rank_privately(
     released = checkpoint.recall(
         "moments", lambda: release_moments(table, expansion, privacy, moments[0], secrets[0], peers)
     )
+    with peers.together():
+        checkpoint.write_now()  # A fit that stops before its first step has shown the moments all the same.
     encoded, n_rows = noisy_encoding(table, expansion, privacy, released, settings.device), float(released["n_rows"])
     layout = lay_out(roles, encoded.schema, np.zeros(len(expansion.columns)))
     gates = Gates.level(layout.gates, layout.inputs, layout.shares, roles.kept)

@@ -20,7 +20,8 @@ from gradselect._comparison.reversals import sign_changes
 from gradselect._discovery.selector import GradientFeatureSelectorFDR, describe
 from gradselect._inspection.summary import summary_columns
 from gradselect._inspection.twins import ALIKE
-from gradselect._report import sketches
+from gradselect._report import numbers, sketches
+from gradselect._report.remarks import Gate
 from gradselect._storage.archive import replacing
 from gradselect._table.table import Table
 from gradselect._targets.classes import Classes
@@ -51,7 +52,17 @@ class Page:
         problem, comparison, support = self.problem, self.comparison, Choice.of(self.fitted, self.problem).support
         is_tested, columns = isinstance(self.fitted, GradientFeatureSelectorFDR), self._columns(support)
         kept = self._kept(columns, describe(self.fitted) if is_tested else [])
+        gate = Gate.of(problem.rows.header, support)
+        # A fit's own notes are written to be saved, and so hold no cell outside quotes.
+        own_notes = getattr(self.fitted, "notes_", [])
+        other_notes = [note for note in self.notes if note not in own_notes]
         return _template().render(
+            warnings=gate.screened(self.warnings),
+            error=gate.screened([self.error])[0],
+            notes=[*gate.screened(other_notes), *map(gate.without_quotes, own_notes)],
+            amount=numbers.amount,
+            score=numbers.score,
+            difference=numbers.difference,
             page=self,
             problem=problem,
             comparison=comparison,

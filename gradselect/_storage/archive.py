@@ -1,48 +1,19 @@
-"""Files that are written whole or not at all, and a pickle-free format for nested values and arrays."""
+"""A pickle-free file format for nested values and arrays."""
 
 import json
-import os
-import shutil
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from gradselect._storage.migrations import FORMAT_VERSION, migrated
+from gradselect._storage.scratch import PathLike, destination, replacing
 
-PathLike = str | os.PathLike[str]
-
-
-def destination(path: PathLike) -> Path:
-    final = Path(os.path.realpath(path))
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"Can't write {path}: its folder doesn't exist.")
-    return final
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path to write to, which takes the place of ``path`` if the block succeeds."""
-    final = destination(path)
-    scratch = final.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
-        if final.exists():
-            shutil.copymode(final, scratch)
-        scratch.replace(final)
-    except OSError as error:  # it names the scratch file, or none
-        message = f"Can't write {path}: {os.strerror(error.errno) if error.errno else error}."
-        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
-    finally:
-        scratch.unlink(missing_ok=True)
+__all__ = ["PathLike", "destination", "expecting", "is_storable", "read", "replacing", "write"]
 
 
 def write(path: PathLike, kind: str, content: Any) -> None:

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BY_DTYPE = "reads by dtype"
+_SEEDED_NOISE = (
+    "An earlier release drew this fit's noise from random_state, so privacy_spent_ doesn't hold against anyone who "
+    "knows or guesses that seed. Fit again before you share it."
+)
 
 
 def migrated(content: Any, kind: str, version: int) -> Any:
@@ -33,11 +37,16 @@ def fitted_of_2(fitted: dict[str, Any]) -> dict[str, Any]:
     return {"losses_": np.full(len(fitted["ranking_"]), np.nan)} | fitted if "ranking_" in fitted else fitted
 
 
-def fitted_of_3(fitted: dict[str, Any]) -> dict[str, Any]:
-    """Give a fit that took no notes an empty list of them."""
-    if "ranking_" not in fitted:
+def fitted_of_3(fitted: dict[str, Any], random_state: Any = None) -> dict[str, Any]:
+    """Add ``notes_`` to a fit that has none. A private fit of that time drew its noise from any seed that it had."""
+    if "ranking_" not in fitted or "notes_" in fitted:
         return fitted
-    return {"notes_": []} | fitted
+    had_seeded_noise = "privacy_spent_" in fitted and random_state is not None
+    return fitted | {"notes_": [_SEEDED_NOISE] if had_seeded_noise else []}
+
+
+def _selector_of_3(content: Any) -> Any:
+    return content | {"fitted": fitted_of_3(content["fitted"], content["arguments"]["random_state"])}
 
 
 def _checkpoint_of_1(content: Any) -> Any:
@@ -55,7 +64,9 @@ def _checkpoint_of_1(content: Any) -> Any:
 _STEPS: dict[tuple[str, int], Callable[[Any], Any]] = {
     ("selector", 1): _selector_of_1,
     ("selector", 2): lambda content: content | {"fitted": fitted_of_2(content["fitted"])},
+    ("selector", 3): _selector_of_3,
     ("cached ranking", 2): fitted_of_2,
+    ("cached ranking", 3): fitted_of_3,
     ("checkpoint", 1): _checkpoint_of_1,
     ("checkpoint", 2): lambda content: content | {"notes": content["notes"] | {BY_DTYPE: True}},
 }

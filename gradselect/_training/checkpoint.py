@@ -17,7 +17,7 @@ from gradselect.exceptions import GradSelectWarning
 
 _KIND = "checkpoint"
 # Raise this when the method changes so that a stored run no longer goes on exactly. Only its gates are then taken.
-METHOD = 3
+METHOD = 4
 # Writing takes at most about this share of the time.
 _TIME_SHARE = 0.1
 
@@ -78,6 +78,11 @@ class Checkpoint(Callback):
         if name not in self._content["notes"]:
             self._content["notes"][name] = make()
         return self._content["notes"][name]
+
+    def write_now(self) -> None:
+        """Store what has been recalled so far, without waiting for a step."""
+        if self._path is not None:
+            self._write(self._path)
 
     def on_start(self, run: Stage) -> None:
         self._key = (run.stage, self._started[run.stage])

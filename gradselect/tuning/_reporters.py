@@ -2,13 +2,11 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
 from gradselect._utils.optional import require
-from gradselect.exceptions import GradSelectWarning
-from gradselect.tuning._space import suggest, warn_of_count_of_one
+from gradselect.tuning._space import search_space, suggest, warn_of_count_of_one
 
 Extras = Mapping[str, SupportsFloat] | None
 
@@ -104,22 +102,45 @@ def under_nni() -> bool:
 class OptunaReporter:
     """Draws parameters from ``space``, as ``suggest`` does, and stores extras as the trial's user attributes.
 
+    Without a ``space`` it draws from ``search_space()``, unless the objective has already drawn the selector's count.
     The objective returns the score, and Optuna marks NaN as failed. A pruned trial's result raises ``TrialPruned``.
+    A study that minimises is refused, since it would pick the worst trial.
     """
 
     def __init__(self, trial: Any, space: Mapping[str, Any] | None = None) -> None:
-        self._trial, self._space, self._pruned = trial, space, False
         directions = trial.study.directions if hasattr(trial, "study") else []  # a FixedTrial has none
+        if [direction.name for direction in directions] == ["MINIMIZE"]:
+            raise ValueError(
+                "Larger scores are better, but this study minimises, so the worst trial would win. "
+                'Create it with direction="maximize".'
+            )
+        self._trial = trial
+        self._space = space
+        self._pruned = False
         self._can_prune = len(directions) < 2
         if len(directions) == 1 and trial.user_attrs.get("steps"):  # a retry inherits the count, but not the steps
             reported = trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values
             trial.set_user_attr("steps", max(reported, default=-1) + 1)
-        if [direction.name for direction in directions] == ["MINIMIZE"]:
-            message = 'Larger scores are better, but this study minimises. Create it with direction="maximize".'
-            warnings.warn(message, GradSelectWarning, stacklevel=2)
 
-    def get_parameters(self) -> Mapping[str, Any]:
-        return suggest(self._trial, self._space)
+    def get_parameters(self, selector: Any = None) -> Mapping[str, Any]:
+        """Draw the trial's parameters. ``selector`` is the one that they are for, if it is known."""
+        drawn = dict(self._trial.params)
+        if self._space is not None or not drawn:
+            return suggest(self._trial, self._space)
+
+        # The objective has drawn values of its own. A second draw for the same argument would overrule them, and
+        # best_params would then list a value that no trial used.
+        parameters = {name: drawn[name] for name in search_space() if name in drawn}
+        if "selector__n_features" in drawn or selector is None or selector.n_features != "auto":
+            return parameters
+        if "n_features" in drawn:
+            return parameters | {"selector__n_features": drawn["n_features"]}
+        if "auto" in drawn.values():  # The selector's "auto" may be what the objective drew.
+            return parameters
+        space = search_space()
+        if "selector__model" in drawn or selector.model != "auto":
+            del space["selector__model"]
+        return parameters | suggest(self._trial, space)
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
         step = self._trial.user_attrs.get("steps", 0)  # on the trial, as several reporters may serve it
@@ -139,3 +160,10 @@ class OptunaReporter:
     def _store(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._trial.set_user_attr(name, value)
+
+
+def parameters_for(selector: Any, reporter: Reporter) -> Mapping[str, Any]:
+    """Return the trial's parameters. Optuna's are drawn only now, so they can allow for what the selector has."""
+    if type(reporter) is OptunaReporter:  # A subclass may follow the protocol, whose method takes no selector.
+        return reporter.get_parameters(selector)
+    return reporter.get_parameters()

@@ -54,5 +54,8 @@ def _draw(trial: Any, name: str, rule: Any) -> Any:
             warn_of_count_of_one(name)
         if step == 1 and low == int(low) and high == int(high):
             return trial.suggest_int(name, int(low), int(high), log=log)
-        return min(max(round(trial.suggest_float(name, low, high, log=log) / step) * step, low), high)
+        drawn = trial.suggest_float(name, low, high, log=log)
+        value = min(max(round(drawn / step) * step, low), high)
+        is_count = all(bound == int(bound) for bound in values)
+        return int(value) if is_count else value  # As a float, a count of 1 would be read as a share.
     raise ValueError(f"The search space gives {name!r} the type {kind!r}, which Optuna has no match for.")

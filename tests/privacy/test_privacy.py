@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,8 +20,8 @@ from gradselect._privacy import ranking
 from gradselect._privacy.public import declared_expansion, release_moments
 from gradselect._storage import archive
 from gradselect._training.accumulator import GradientAccumulator, Noise
+from gradselect._training.loop import Trainer
 from gradselect._utils.optional import require
-from gradselect.exceptions import GradSelectWarning
 from tests.helpers import Killed, fit, kept, kill_at, table_of
 
 PRIVACY = Privacy(1.0, 1e-6, bounds=(-4, 4), classes=[False, True])
@@ -138,14 +139,51 @@ def test_too_few_rows_or_one_class_give_noise_not_an_error_that_would_tell(data,
 
 
 def test_resuming_pays_for_each_step_once(data, tmp_path):
-    expected = fit(*data, privacy=PRIVACY)
-    selector, seen = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c", random_state=0), []
+    uninterrupted = fit(*data, privacy=PRIVACY)
+    selector = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c", random_state=0)
+    seen = []
     with pytest.raises(Killed):
         selector.fit(*data, callbacks=[seen.append, kill_at(11)])
     selector.fit(*data, callbacks=[seen.append])
-    assert seen == expected.history_
-    assert selector.privacy_spent_ == expected.privacy_spent_
-    np.testing.assert_array_equal(selector.scores_, expected.scores_)
+    assert seen == selector.history_
+    assert [record["step"] for record in seen] == list(range(len(uninterrupted.history_)))
+    assert selector.privacy_spent_ == uninterrupted.privacy_spent_
+    assert kept(selector) == [0, 1, 2]
+
+
+def test_a_fit_that_is_killed_before_its_first_step_has_stored_its_moments(data, tmp_path, monkeypatch):
+    def killed(*_):
+        raise Killed
+
+    selector = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c")
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train", killed)
+        with pytest.raises(Killed):
+            selector.fit(*data)
+    released = archive.read(tmp_path / "c", "checkpoint")["notes"]["moments"]
+    assert selector.fit(*data)._noisy_rows == released["n_rows"]
+
+
+@pytest.mark.parametrize("make_seed", [int, np.random.RandomState, np.random.default_rng])
+def test_no_seed_repeats_the_noise(data, make_seed):
+    fits = []
+    for _ in range(2):
+        np.random.seed(0)  # noqa: NPY002
+        torch.manual_seed(0)
+        fits.append(fit(*data, privacy=PRIVACY, random_state=make_seed(0)))
+    assert fits[0]._noisy_rows != fits[1]._noisy_rows
+    assert fits[0].history_[0]["gradient_norm"] != fits[1].history_[0]["gradient_norm"]
+
+
+def test_nothing_in_a_checkpoint_repeats_the_later_steps(data, tmp_path):
+    with pytest.raises(Killed):
+        GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "a", random_state=0).fit(
+            *data, callbacks=[kill_at(3)]
+        )
+    shutil.copy(tmp_path / "a", tmp_path / "b")
+    first, second = (fit(*data, privacy=PRIVACY, checkpoint=tmp_path / name).history_ for name in "ab")
+    assert first[:4] == second[:4]
+    assert first[4]["gradient_norm"] != second[4]["gradient_norm"]
 
 
 def test_partial_fit_keeps_the_account_across_a_save_and_holds_no_rows(data, tmp_path):
@@ -170,6 +208,7 @@ def test_partial_fit_keeps_the_account_across_a_save_and_holds_no_rows(data, tmp
         ({"sample_weight": np.ones(N_ROWS)}, "weights"),
         ({"class_weight": "balanced"}, "weights"),
         ({"groups": np.arange(N_ROWS)}, "one subject"),
+        ({"max_time": 60}, "max_time: how far a fit gets"),
         ({"task": "survival"}, "one row changes the hazard"),
         ({"y": np.zeros(N_ROWS, dtype="?,f8")}, "one row changes the hazard"),
         ({"task": "unsupervised", "y": None}, "made from all rows"),
@@ -219,7 +258,4 @@ def test_cross_validation_refuses_a_private_selector(planted):
 def test_a_fit_that_stops_early_is_charged_in_full(data):
     planned = fit(*data, privacy=PRIVACY).privacy_spent_
     stopped = GradientFeatureSelector(3, privacy=PRIVACY).fit(*data, callbacks=[lambda record: record["step"] == 2])
-    with pytest.warns(GradSelectWarning) as caught:
-        timed = fit(*data, privacy=PRIVACY, max_time=1e-9)
-    assert "guarantee doesn't cover when max_time stops" in str(caught[0].message)
-    assert stopped.privacy_spent_ == timed.privacy_spent_ == planned
+    assert stopped.privacy_spent_ == planned

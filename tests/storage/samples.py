@@ -49,6 +49,13 @@ def text_table():
     return frame.assign(d=frame.d.map("${:.2f}".format), f=moments)
 
 
+def dated_table():
+    """Beside the money and the dates of the text table, c holds categories and a holds dates as text."""
+    frame = text_table()
+    days = pd.to_datetime(frame.a + 19_000, unit="D")
+    return frame.assign(a=days.dt.strftime("%d/%m/%Y"), c=mixed_table().c)
+
+
 def sparse_table():
     return sparse.csr_matrix(table().drop(columns="y").to_numpy()), table().y.to_numpy()
 
@@ -102,26 +109,44 @@ def write_pickle(path):
     path.write_bytes(pickle.dumps([selector.partial_fit(table()[:100], "y"), private, stable], protocol=4))
 
 
+def write_other_pickles(path):
+    """The other classes that users pickle, and selectors that have read text and dates."""
+    frame = dated_table()
+    objects = {
+        "tested": gradselect.GradientFeatureSelectorFDR(0.01, random_state=0).fit(frame, "y"),
+        "searched": gradselect.GradientFeatureSelectorCV(Ridge(), counts=[1, 2]).fit(table(), "y"),
+        "stable": gradselect.stability(seeded(), frame, "y", n_subsamples=3),
+        "fitted": seeded().fit(frame, "y"),
+        "chunked": seeded().partial_fit(frame[:100], "y"),
+    }
+    path.write_bytes(pickle.dumps(objects, protocol=4))
+
+
+def save_with_rows(selector, path):
+    selector.save(path, resumable=True)
+
+
 def seeded(n_features=2, **arguments):
     return GradientFeatureSelector(n_features, random_state=0, **arguments)
 
 
 WRITERS = {
     "selector": lambda path: seeded("auto").fit(table(), "y").save(path),
-    "partial": lambda path: seeded().partial_fit(table()[:100], "y").save(path),
-    "partial-text": lambda path: seeded().partial_fit(text_table()[:100], "y").save(path),
+    "partial": lambda path: save_with_rows(seeded().partial_fit(table()[:100], "y"), path),
+    "partial-text": lambda path: save_with_rows(seeded().partial_fit(text_table()[:100], "y"), path),
     "priced": lambda path: seeded("auto", costs=[1, 5, 1, 1, 2, 1], budget=5).fit(table(), "y").save(path),
     "searched": lambda path: gradselect.GradientFeatureSelectorCV(Ridge(), counts=[1, 2]).fit(table(), "y").save(path),
-    "partial-sparse": lambda path: seeded().partial_fit(*(part[:100] for part in sparse_table())).save(path),
+    "partial-sparse": lambda path: save_with_rows(seeded().partial_fit(*(part[:100] for part in sparse_table())), path),
     "partial-private": lambda path: seeded(privacy=PRIVACY).partial_fit(table(3000), "y").save(path),
     "tested": lambda path: gradselect.GradientFeatureSelectorFDR(0.01, random_state=0).fit(table(), "y").save(path),
     "cached": write_cached_ranking,
     "pickle": write_pickle,
+    "pickle-others": write_other_pickles,
 } | {name: lambda path, name=name: write_checkpoint(name, path) for name in CHECKPOINTS}
 
 
 def kinds(version):
-    firsts = {"tested": 2, "partial-text": 2, "checkpoint-text": 2, "priced": 3, "searched": 3}
+    firsts = {"tested": 2, "partial-text": 2, "checkpoint-text": 2, "priced": 3, "searched": 3, "pickle-others": 3}
     return [name for name in WRITERS if version >= firsts.get(name, 1)]
 
 

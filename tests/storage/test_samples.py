@@ -11,7 +11,7 @@ from gradselect import GradientFeatureSelector
 from gradselect._storage import archive
 from gradselect._storage.migrations import FORMAT_VERSION
 from tests.helpers import kept
-from tests.storage.samples import CHECKPOINTS, FOLDER, kinds, sample, sparse_table, table, text_table
+from tests.storage.samples import CHECKPOINTS, FOLDER, dated_table, kinds, sample, sparse_table, table, text_table
 
 every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 
@@ -76,7 +76,7 @@ def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
     selector.fit(**data, y="y", callbacks=[steps.append])
     assert kept(selector) == [1, 4]
     assert len(stored["records"]) > 0
-    if (version, name) == (3, "checkpoint-tall"):  # it was written at the fit's last step
+    if (version, name) == (FORMAT_VERSION, "checkpoint-tall"):  # it was written at the fit's last step
         assert not steps
     else:
         assert steps[0]["step"] >= len(stored["records"])
@@ -116,3 +116,37 @@ def test_selectors_with_prices_or_a_search_open_whole(version):
     priced, searched = (gradselect.load(sample(name, version)) for name in ("priced", "searched"))
     assert (kept(priced), priced.cost_, kept(priced.set_budget(7))) == ([1], 5, [1, 4])
     assert (kept(searched), searched.cv_results_["n_features"].tolist()) == ([1, 4], [1, 2])
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 can't open NumPy 2's pickles")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_the_other_classes_and_of_text_and_dates_open_whole(version, tmp_path):
+    objects = pickle.loads(sample("pickle-others", version).read_bytes())
+    frame = dated_table()
+    for name in ("tested", "searched", "fitted", "chunked"):
+        assert objects[name].get_feature_names_out().tolist() == ["b", "e"]
+        assert isinstance(objects[name].notes_, list)
+        objects[name].save(tmp_path / name)
+        assert kept(gradselect.load(tmp_path / name)) == [1, 4]
+
+    assert objects["tested"].set_fdr(0.001).transform(frame).shape == (200, 2)
+    assert objects["tested"].summary().direction.tolist() == ["rising", "rising"]
+    assert objects["searched"].score(table(), table().y) > 0.99
+    assert objects["stable"].names[objects["stable"].frequency == 1].tolist() == ["b", "e"]
+    read_as = ["date from text", "number", "category", "number from text", "number", "date"]
+    for selector in (objects["fitted"], objects["chunked"].partial_fit(frame[100:], "y")):
+        assert selector.summary().sort_index().read_as.tolist() == read_as
+        assert kept(selector) == [1, 4]
+
+
+@every_version
+def test_a_private_fit_whose_noise_came_from_its_seed_says_so(version):
+    notes = gradselect.load(sample("partial-private", version)).notes_
+    assert any("noise from random_state" in note for note in notes) == (version <= 3)
+
+
+@every_version
+def test_stored_rows_are_left_out_when_the_selector_is_saved_again(version, tmp_path):
+    gradselect.load(sample("partial", version)).save(tmp_path / "s")
+    assert "_reservoir" not in archive.read(tmp_path / "s", "selector")["fitted"]

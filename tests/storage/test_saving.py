@@ -33,7 +33,7 @@ def test_a_saved_selector_opens_whole(planted, tmp_path):
 def test_partial_fit_goes_on_after_loading(planted, tmp_path):
     X, y = planted[0], np.where(planted[1] > 0, "up", "down").astype(object)
     selector = GradientFeatureSelector(3, random_state=0).partial_fit(X[:200], y[:200])
-    selector.save(tmp_path / "s")
+    selector.save(tmp_path / "s", resumable=True)
     resumed = gradselect.load(tmp_path / "s").partial_fit(X[200:], y[200:])
     np.testing.assert_array_equal(resumed.scores_, selector.partial_fit(X[200:], y[200:]).scores_)
 

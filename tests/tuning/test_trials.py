@@ -186,11 +186,6 @@ def test_two_processes_share_a_pruned_sqlite_study_and_its_rankings(tmp_path):
     assert 5 <= sum(not path.suffix for path in (tmp_path / "cache").iterdir()) <= 10
 
 
-def test_a_study_that_minimises_is_warned_of():
-    with pytest.warns(GradSelectWarning, match='direction="maximize"'):
-        OptunaReporter(optuna.create_study().ask())
-
-
 def test_a_study_with_two_objectives_runs_without_pruning(planted):
     study = optuna.create_study(directions=["maximize", "minimize"], pruner=optuna.pruners.ThresholdPruner(lower=2))
     study.optimize(lambda trial: (run_trial(pipeline(), *planted, reporter=OptunaReporter(trial, {})), 3), 1)

@@ -1,0 +1,78 @@
+"""The gate through which every note, warning and error reaches the page.
+
+The page is made to be passed on, so it must show no cell of a column that isn't kept. Other code words its remarks
+for the person who has the table, and may quote any cell. So a remark is judged here by the columns that it names.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradselect._input.rows import Header
+
+# Text in quotes, as repr writes it; or the number in "column 3", as the columns of an array are named.
+_MENTION = re.compile(
+    r"""
+    (?<!\w) '(?:[^'\\]|\\.)*' (?!\w)
+    | (?<!\w) "(?:[^"\\]|\\.)*" (?!\w)
+    | “[^”]*”
+    | (?<=[Cc]olumn\ ) \d+
+    """,
+    re.VERBOSE,
+)
+# The arguments whose value, in advice such as task='regression', is one of our words and not a cell.
+_ARGUMENTS = ("task=", "model=", "find=", "n_features=", "class_weight=", "scoring=")
+# The most columns that stand in the place of one remark.
+_LISTED_COLUMNS = 10
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Knows each column by the label that messages give it."""
+
+    kept: frozenset[str]
+    dropped: frozenset[str]
+    in_other_roles: frozenset[str]  # the target, weights, groups and timestamps
+
+    @classmethod
+    def of(cls, header: Header, support: np.ndarray) -> "Gate":
+        return cls(
+            kept=frozenset(map(header.label, np.flatnonzero(support).tolist())),
+            dropped=frozenset(map(header.label, np.flatnonzero(~support).tolist())),
+            in_other_roles=frozenset(map(repr, header.consumed)),
+        )
+
+    def screened(self, remarks: Iterable[str]) -> list[str]:
+        """Return what the page may show of these remarks, each once."""
+        return list(dict.fromkeys(map(self._screened, remarks)))
+
+    def without_quotes(self, remark: str) -> str:
+        """Replace all quoted text with an ellipsis, but for the names of columns and the values of arguments."""
+
+        def replacement(match: re.Match[str]) -> str:
+            mention = match[0]
+            is_name = mention in self.kept or mention in self.dropped or mention in self.in_other_roles
+            is_ours = mention.isdigit() or remark[: match.start()].endswith(_ARGUMENTS)
+            return mention if is_name or is_ours else "…"
+
+        return _MENTION.sub(replacement, remark)
+
+    def _screened(self, remark: str) -> str:
+        mentions = list(dict.fromkeys(_MENTION.findall(remark)))
+        dropped = [mention for mention in mentions if mention in self.dropped]
+        if dropped:  # Its cells may be anywhere in the words, in quotes or not.
+            return _withheld(dropped)
+        is_about_kept_columns = bool(mentions) and mentions[0] in self.kept and self.in_other_roles.isdisjoint(mentions)
+        return remark if is_about_kept_columns else self.without_quotes(remark)
+
+
+def _withheld(labels: list[str]) -> str:
+    names = ", ".join(labels[:_LISTED_COLUMNS])
+    if len(labels) > _LISTED_COLUMNS:
+        names += f" and {len(labels) - _LISTED_COLUMNS:,} more"
+    noun = "column" if len(labels) == 1 else "columns"
+    return (
+        f"A remark on the dropped {noun} {names} was shown during the fit. It is left out here, as it may quote cells."
+    )
