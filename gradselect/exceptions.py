@@ -16,7 +16,7 @@ class LeakWarning(GradSelectWarning):
 
 
 class TimeOrderWarning(GradSelectWarning):
-    """The rows look ordered in time, but came without ``timestamps``."""
+    """No ``timestamps`` were given, the rows drift in their own order, and that order moved some columns back."""
 
 
 class WorkerError(RuntimeError):
