@@ -20,14 +20,20 @@ KIND = "selector"
 
 
 def stored_arguments(estimator: Any, *but: str) -> dict[str, Any]:
-    given = {name: value for name, value in estimator.get_params(deep=False).items() if name not in but}
-    arguments = {name: _plain(plain_costs(value) if name == "costs" else value) for name, value in given.items()}
-    for name in [name for name, value in arguments.items() if not archive.is_storable(value)]:
-        message = (
-            f"{name} is an object that can't be saved without pickle. Set it again before fitting the loaded selector."
-        )
-        warnings.warn(message, GradSelectWarning, stacklevel=4)
-        arguments[name] = f"<{type(arguments[name]).__name__}, not saved>"  # which a fit refuses by name
+    """Return the estimator's arguments as plain data, without those named in ``but``."""
+    arguments = {}
+    for name, value in estimator.get_params(deep=False).items():
+        if name in but:
+            continue
+        plain = _plain(plain_costs(value) if name == "costs" else value)
+        if not archive.is_storable(plain):
+            message = (
+                f"{name} is an object that can't be saved without pickle. "
+                "Set it again before fitting the loaded selector."
+            )
+            warnings.warn(message, GradSelectWarning, stacklevel=4)
+            plain = f"<{type(plain).__name__}, not saved>"  # which a fit refuses by name
+        arguments[name] = plain
     return arguments
 
 
@@ -43,21 +49,23 @@ def content_of(selector: Any, resumable: bool = False) -> dict[str, Any]:
 
 
 def restored(kind: type, content: dict[str, Any]) -> Any:
-    arguments, fitted = content["arguments"], content["fitted"]
+    """Return a fitted selector of this class, from what ``content_of`` gave."""
+    arguments = content["arguments"]
+    fitted = content["fitted"]
     if isinstance(arguments["privacy"], dict):
         arguments["privacy"] = Privacy(**arguments["privacy"])
     if "_reservoir" in fitted:
         fitted["_reservoir"] = Reservoir.from_state(fitted["_reservoir"])
-    if any(
-        fitted[name].shape != (fitted["n_features_in_"],) for name in ("ranking_", "scores_", "losses_", "support_")
-    ):
-        raise ValueError("its arrays differ in length")
+    for name in ("ranking_", "scores_", "losses_", "support_"):
+        if fitted[name].shape != (fitted["n_features_in_"],):
+            raise ValueError("its arrays differ in length")
     selector = kind(**arguments)
     Result.from_attributes(fitted).apply_to(selector)
     return selector
 
 
 def _plain(value: Any) -> Any:
+    """Return an argument's value in types that the archive can hold, where it has such a form."""
     if isinstance(value, Privacy):
         return {name: _plain(part) for name, part in vars(value).items()}
     if isinstance(value, torch.device | os.PathLike):

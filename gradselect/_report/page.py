@@ -28,11 +28,20 @@ from gradselect._targets.classes import Classes
 from gradselect._utils.optional import require
 from gradselect._utils.text import printable
 
-_SKETCHED_COLUMNS, _SKETCHED_ROWS, _DROPPED_COLUMNS, _LISTED_TWINS = 200, 10_000, 200, 5
+# Only so many of the kept columns get a picture, to keep the page small.
+_SKETCHED_COLUMNS = 200
+# More rows than this wouldn't move a picture's points visibly.
+_SKETCHED_ROWS = 10_000
+# The dropped columns that are listed, best first.
+_DROPPED_COLUMNS = 200
+# The twins that fit in a table's cell.
+_LISTED_TWINS = 5
 
 
 @dataclass(frozen=True)
 class Page:
+    """All that the page shows. Its warnings, error and notes may quote cells: ``remarks.Gate`` screens them."""
+
     problem: Problem
     fitted: Any  # the selector, on all rows
     comparison: Comparison | None
@@ -49,8 +58,11 @@ class Page:
 
     @cached_property
     def html(self) -> str:
-        problem, comparison, support = self.problem, self.comparison, Choice.of(self.fitted, self.problem).support
-        is_tested, columns = isinstance(self.fitted, GradientFeatureSelectorFDR), self._columns(support)
+        problem = self.problem
+        comparison = self.comparison
+        support = Choice.of(self.fitted, problem).support
+        is_tested = isinstance(self.fitted, GradientFeatureSelectorFDR)
+        columns = self._columns(support)
         kept = self._kept(columns, describe(self.fitted) if is_tested else [])
         gate = Gate.of(problem.rows.header, support)
         # A fit's own notes are written to be saved, and so hold no cell outside quotes.
