@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from gradselect._input.frames import as_frame, frame_index, frame_values
 from gradselect._input.per_row import (
+    CENSORING_NAMED,
     FIELDS,
     PLAIN,
     as_numpy,
@@ -74,8 +75,11 @@ def open_rows(
     if like is None and timestamps is not None and np.asarray(timestamps).dtype == object:
         timestamps = np.vectorize(wall_clock, otypes=[object])(timestamps)
     header = replace(header, readings=None) if like is None else replace(header, grades=grades_of(y))
+    container = target_type(y)
+    if like is None and container in (FIELDS, CENSORING_NAMED):
+        container = PLAIN
     return Rows(
-        replace(header, target_type=PLAIN if (kind := target_type(y)) == FIELDS and like is None else kind),
+        replace(header, target_type=container),
         values,
         read_target(y, n_rows, start),
         read_weights(sample_weight, n_rows, start),

@@ -1,5 +1,6 @@
 """What comes with each row, checked and as plain arrays: its target, weight and subject."""
 
+import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -14,6 +15,8 @@ from gradselect._text.arrays import numbers_in
 
 PLAIN, CATEGORICAL, RECORDS = "plain", "categorical", "records"
 FIELDS = "fields"  # of a structured array that isn't scikit-survival's usual one
+CENSORING_NAMED = "censoring named"  # of two columns, one has a name that may mark the rows without an event
+_NAME_OF_CENSORING = re.compile(r"censor|(?<![a-z])(cens|cnsr|alive|survived|active|retained)(?![a-z])")
 
 
 def as_numpy(values: Any) -> Any:
@@ -42,9 +45,14 @@ def names_in(argument: Any, columns: Sequence[Any], n_rows: int) -> list[str]:
 def target_type(y: Any) -> str:
     """What the target's container says of it, beyond its values."""
     dtype: Any = getattr(y, "dtype", getattr(y, "type", ""))
-    if getattr(dtype, "names", None) and sorted(dtype[name].kind == "b" for name in dtype.names) == [False, True]:
+    fields = getattr(dtype, "names", None) or ()
+    if sorted(dtype[name].kind == "b" for name in fields) == [False, True]:
         return RECORDS
-    if getattr(dtype, "names", None):
+    frame = as_frame(y)
+    names = fields if frame is None else frame.columns
+    if len(names) == 2 and any(_NAME_OF_CENSORING.search(str(name).lower()) for name in names):
+        return CENSORING_NAMED
+    if fields:
         return FIELDS
     return CATEGORICAL if str(dtype).lower().startswith(("categor", "enum", "dictionary")) else PLAIN
 

@@ -55,7 +55,7 @@ class Classes(Target):
             )
         return cls(labels, np.array([factors[label] for label in labels]) / max(factors.values()))
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         positions = {label: position for position, label in enumerate(self.labels)}
         values = recoded(rows.target, lambda label: positions.get(label, -1))
         return values, np.append(self.factors, 0)[values]

@@ -1,7 +1,7 @@
 """Several classes for each row, one in each column of the target. Beside text, a column may hold a quantity."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from gradselect._input.rows import Rows
 from gradselect._input.values import gaps_in
 from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.classes import Classes
+from gradselect._targets.cleaning import only_target
 from gradselect._targets.coders import Coder, Standardised, pooled
 from gradselect._targets.quantities import Quantities, are_quantities
 
@@ -52,7 +53,7 @@ class Labels(Target):
             raise NothingToLearn("Each column of y has one class in all rows that have weight.")
         return cls(columns)
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         parts, has_any = [], np.zeros(len(rows))
         for position, (kind, coder) in self.columns.items():
             known, own = _known(rows, position)
@@ -79,4 +80,4 @@ def _known(rows: Rows, position: int) -> tuple[np.ndarray, Rows]:
     """The rows that have this target, without their columns."""
     column = rows.target[:, position]
     known = np.flatnonzero(~gaps_in(column))
-    return known, replace(rows, values=column, target=column).take(known)
+    return known, only_target(rows, column).take(known)

@@ -49,7 +49,7 @@ class Quantities(Target):
             raise NothingToLearn("y has one value in all rows that have weight, so no column can explain it.")
         return cls()
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         target = rows.target if rows.target.ndim > 1 else rows.target[:, None]
         try:
             columns = None if target.dtype.kind in "biuf" else [numbers_in(column, "y") for column in target.T]

@@ -16,6 +16,7 @@ from gradselect._input.per_row import refuse_rows
 from gradselect._input.rows import Rows
 from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.coders import Standardised
+from gradselect._targets.spellings import label_key
 from gradselect._text.arrays import numbers_in
 from gradselect._utils.codes import recoded
 from gradselect._utils.linalg import LeastSquares, product
@@ -25,7 +26,7 @@ _DAMPING = 0.3
 # The hazard has at most about this many steps from each process.
 _MOST_STEPS = 2000
 _COX_STEPS, _RIDGE, _MOST_RISK = 8, 10.0, 6.0
-_EVENT_WORDS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+EVENT_WORDS = dict.fromkeys(["1", "true", "yes", "t", "y"], 1) | dict.fromkeys(["0", "false", "no", "f", "n"], 0)
 OF_ENTRY = (
     "Delayed entry isn't handled. For survival pass task='survival' with two columns, the time from entry to exit and "
     "the event, and keep the time of entry as a column."
@@ -53,12 +54,12 @@ class Survival(Target):
     def summarise(cls, rows: Rows) -> list[Tally | str]:
         """For each of the two columns, the tally if that one holds the events, or why it can't."""
         if rows.target.shape[1:] != (2,):
-            raise ValueError(
+            n_columns = rows.target.shape[1] if rows.target.ndim > 1 else 1
+            message = (
                 "task='survival' needs two columns for y, a time and an event, or scikit-survival's array; "
-                f"but y has {rows.target.shape[1] if rows.target.ndim > 1 else 1}."
-                + f" {OF_ENTRY}"
-                * (rows.target.shape[1:] == (3,))
+                f"but y has {n_columns}."
             )
+            raise ValueError(f"{message} {OF_ENTRY}" if n_columns == 3 else message)
         outcomes: list[Tally | str] = []
         for column in (0, 1):
             try:
@@ -96,7 +97,7 @@ class Survival(Target):
         records["time"], records["event"] = _times_and_events(rows, self.event_column)
         return records
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         times, events = _times_and_events(rows, self.event_column)
         hazard = self.hazard[np.searchsorted(self.times, times, side="right")]
         return np.column_stack([(events - hazard) / (hazard + _DAMPING), events, hazard]), hazard + _DAMPING
@@ -134,7 +135,7 @@ class Survival(Target):
 def _times_and_events(rows: Rows, event_column: int) -> tuple[np.ndarray, np.ndarray]:
     times, events = rows.target[:, 1 - event_column], rows.target[:, event_column]
     if events.dtype.kind not in "biuf":
-        events = recoded(events, lambda cell: int(cell) if cell in (0, 1) else _EVENT_WORDS.get(str(cell).lower(), -1))
+        events = recoded(events, lambda cell: EVENT_WORDS.get(label_key(cell), -1))
     start = int(rows.numbers[0]) if len(rows) else 0
     faulty = ~np.isin(events, (0, 1))
     if faulty.any():

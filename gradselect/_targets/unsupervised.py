@@ -90,7 +90,7 @@ class Unsupervised(Target):
         shared = np.sqrt(np.maximum(1 - 1 / variances, _LEAST_SHARED))
         return cls(features, mean, unit, (axes / np.sqrt(variances) * shared).T)
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         scores = np.zeros((len(rows), self.components.shape[1]))
         for span in spans(len(rows), 4 * BLOCK_VALUES // len(self.features)):
             values = (_read(rows, np.arange(span.start, span.stop), self.features) - self.mean) / self.unit

@@ -1,0 +1,164 @@
+"""Numbers in a target that stand for a missing one, such as -200 among temperatures.
+
+A placeholder lies at an end of the values, apart from the others, and looks like a code. True extremes repeat too, but
+a cap or a top code has values right beside it, and zero or a round amount of money doesn't look like a code.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# Each process tells the others of about this many values, among them that many at each end.
+_MOST_VALUES = 1000
+_VALUES_AT_AN_END = 20
+# Surveys use up to this many codes side by side, such as -9, -8 and -7.
+_MOST_CODES = 5
+# The codes at one end fill at least this many rows, and leave at least that share of the rows to true values.
+_LEAST_ROWS = 3
+_LEAST_TRUE_SHARE = 0.02
+# With no more different values than this, a target may hold classes, whose numbers can lie anywhere.
+_FEW_VALUES = 10
+# Distances in ranges of the other values. Beyond the first, any negative number with few decimals is a code. Beyond
+# the second, 999 is one even in a single row or among classes.
+_FAR = 3.0
+_VERY_FAR = 10.0
+# The tail is the outer tenth of the different values. A positive code lies this many of its widths beyond it, which
+# the top code of a skewed amount doesn't.
+_TAIL_SHARE = 0.1
+_TAIL_WIDTHS = 4.0
+# A near negative number in more than this share of the rows could as well be a lost stake.
+_MOST_SHARE_OF_NEAR_CODE = 0.3
+# A far zero in less than this share of the rows could as well be a failed reading.
+_MOST_SHARE_OF_FAILED_ZEROS = 0.1
+_CODE_DIGITS = re.compile(r"9+[6-9]|88+|77+|255|32767|32768|65535|2147483647|2147483648")
+# Scientific formats fill gaps with numbers from here up.
+_LEAST_FILL_VALUE = 1e20
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """A column's different values in ascending order, and their numbers of rows. Many values are thinned."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    n_rows: int
+
+    @classmethod
+    def of(cls, numbers: np.ndarray) -> "ValueCounts":
+        values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+        places = np.arange(len(values))
+        at_an_end = np.minimum(places, places[::-1]) < _VALUES_AT_AN_END
+        kept = at_an_end | (places % (len(values) // _MOST_VALUES + 1) == 0)
+        return cls(values[kept], counts[kept], int(counts.sum()))
+
+    @classmethod
+    def merge(cls, parts: Sequence["ValueCounts"]) -> "ValueCounts":
+        values, places = np.unique(np.concatenate([part.values for part in parts]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(values))
+        return cls(values, counts.astype(np.int64), sum(part.n_rows for part in parts))
+
+    def take(self, which: slice) -> "ValueCounts":
+        n_left_out = self.counts.sum() - self.counts[which].sum()
+        return ValueCounts(self.values[which], self.counts[which], int(self.n_rows - n_left_out))
+
+
+def find_placeholders(column: ValueCounts, name: str) -> list[float]:
+    """Return a column's placeholders, or refuse if the values can't tell. ``name`` is the column's, for that error."""
+    found: list[float] = []
+    while True:
+        for inwards in (column, column.take(slice(None, None, -1))):
+            n_codes = _n_codes_at_start(inwards, name)
+            if n_codes:
+                break
+        else:
+            return sorted(found)
+        found += inwards.values[:n_codes].tolist()
+        rest = inwards.take(slice(n_codes, None))
+        column = ValueCounts.merge([rest])
+
+
+def _n_codes_at_start(column: ValueCounts, name: str) -> int:
+    """The values run from one end inwards, so they may ascend or descend."""
+    for n_codes in range(min(_MOST_CODES, len(column.values) - 2), 0, -1):
+        codes = column.take(slice(n_codes))
+        rest = column.take(slice(n_codes, None))
+        share = codes.counts.sum() / column.n_rows
+        if share > 1 - _LEAST_TRUE_SHARE:
+            continue
+        if _are_codes(codes, rest):
+            is_near = _distance_in_ranges(codes, rest) < _FAR
+            if is_near and share > _MOST_SHARE_OF_NEAR_CODE and not _has_code_digits(codes.values[-1]):
+                raise _doubt(codes, share, name)
+            return n_codes
+        if _may_be_failed_zeros(codes, rest) and share < _MOST_SHARE_OF_FAILED_ZEROS:
+            raise _doubt(codes, share, name)
+    return 0
+
+
+def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
+    distance = _distance_in_ranges(codes, rest)
+    is_low_end = codes.values[-1] < rest.values[0]
+    if not (codes.values < 0 if is_low_end else codes.values > 0).all():
+        return False
+    have_code_digits = np.array([_has_code_digits(value) for value in codes.values])
+    if have_code_digits.all() and abs(codes.values[-1]) >= 900 and distance > _VERY_FAR:
+        return True
+    if codes.counts.sum() < _LEAST_ROWS or not (have_code_digits | (codes.counts > 1)).all():
+        return False
+    if not is_low_end and not have_code_digits.all():
+        return False
+    if len(rest.values) <= _FEW_VALUES:
+        is_scale = (np.abs(np.diff(rest.values)) == 1).all()  # such as answers from 1 to 5
+        return bool(is_scale and distance > 1 and abs(codes.values[-1] - rest.values[0]) >= 5)
+
+    tail = abs(rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))] / 2 - rest.values[0] / 2)
+    gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
+    if not is_low_end:
+        return bool(gap / _TAIL_WIDTHS > tail and distance > 0.5)
+    if (have_code_digits | (codes.values % 1 == 0)).all():
+        is_apart = distance > 1 or (have_code_digits.all() and gap > tail)
+        return bool(is_apart or _are_the_only_negatives(codes, rest))
+    return distance > _FAR and all(have_code_digits | [_has_few_decimals(value) for value in codes.values])
+
+
+def _are_the_only_negatives(codes: ValueCounts, rest: ValueCounts) -> bool:
+    """Whole numbers may simply end at -1. Then that isn't clearly more frequent than 0."""
+    if rest.values[0] < 0:
+        return False
+    is_next_step = rest.values[0] == 0 and not (rest.values % codes.values[-1]).any()
+    n_code, n_zeros = codes.counts[-1], rest.counts[0]
+    return bool(not is_next_step or n_code - n_zeros > 3 * np.sqrt(n_code + n_zeros))
+
+
+def _may_be_failed_zeros(codes: ValueCounts, rest: ValueCounts) -> bool:
+    is_zero = codes.values.tolist() == [0] and codes.counts[0] >= _LEAST_ROWS
+    return bool(is_zero and len(rest.values) > _FEW_VALUES and _distance_in_ranges(codes, rest) > _FAR)
+
+
+def _distance_in_ranges(codes: ValueCounts, rest: ValueCounts) -> float:
+    """Halves are subtracted, and divided as Python's floats, so that the greatest floats overflow in silence."""
+    gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
+    extent = abs(rest.values[-1] / 2 - rest.values[0] / 2)
+    return float(gap) / float(extent) if extent else np.inf
+
+
+def _has_code_digits(value: float) -> bool:
+    """Whether it is written like 999, -99.9, 9998 or 32767."""
+    size = abs(value)
+    digits = f"{size:.0f}" if size % 1 == 0 else f"{size:.7g}".replace(".", "")  # float32 holds seven
+    return size >= _LEAST_FILL_VALUE or bool(_CODE_DIGITS.fullmatch(digits))
+
+
+def _has_few_decimals(value: float) -> bool:
+    """The logarithm of a tiny number, which often stands for a true zero, has many."""
+    return len(f"{value:.7g}".partition(".")[2]) <= 2
+
+
+def _doubt(codes: ValueCounts, share: float, name: str) -> ValueError:
+    listed = ", ".join(f"{value:.7g}" for value in codes.values)
+    return ValueError(
+        f"{name} is {listed} in {share:.1%} of the rows, apart from all its other values. If that stands for a missing "
+        f"value, pass target_placeholders=[{listed}]. If it is a true value, pass target_placeholders=[]."
+    )
