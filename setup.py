@@ -10,7 +10,7 @@ EXTRAS = {
     "nni": ["nni>=3.0"],
     "optuna": ["optuna>=3.6"],
     "parquet": [],  # pyarrow is always installed; the name stays valid
-    "plot": ["matplotlib>=3.7", "pandas>=2.0"],
+    "plot": ["matplotlib>=3.7"],
     "privacy": ["opacus>=1.5"],
 }
 

@@ -52,7 +52,16 @@ def refuse_repeated(names: Iterable[Any]) -> None:
 
 
 def frame_values(frame: nw.DataFrame, like: Readings | None, start: int = 0) -> tuple[np.ndarray, dict[int, Reading]]:
-    """The values (rows, columns), and by position, how those were read that aren't plain numbers.
+    """Return what `read_frame` does, without the notes."""
+    values, readings, _ = read_frame(frame, like, start)
+    return values, readings
+
+
+def read_frame(
+    frame: nw.DataFrame, like: Readings | None, start: int = 0
+) -> tuple[np.ndarray, dict[int, Reading], tuple[str, ...]]:
+    """Return the values (rows, columns); by position, how those were read that aren't plain numbers; and notes on what
+    their text settled.
 
     Columns of one dtype are converted together, since a call for each of 100,000 columns is slow.
     """
@@ -60,9 +69,9 @@ def frame_values(frame: nw.DataFrame, like: Readings | None, start: int = 0) -> 
     if hasattr(native, "iloc"):
         dtypes = set(native.dtypes)
         if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-            return native.to_numpy(dtype=np.result_type(*dtypes)), {}
+            return native.to_numpy(dtype=np.result_type(*dtypes)), {}, ()
         if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-            return native.sparse.to_coo(), {}
+            return native.sparse.to_coo(), {}, ()
     alike: dict[Any, list[int]] = {}
     for position, dtype in enumerate(_native_dtypes(frame)):
         # pandas is slow to hash a categorical dtype
@@ -74,14 +83,18 @@ def frame_values(frame: nw.DataFrame, like: Readings | None, start: int = 0) -> 
         else:
             others += positions
     if len(blocks) == 1 and not others:
-        return blocks[0][1].T, {}
+        return blocks[0][1].T, {}, ()
     columns = read_columns(list(_columns(frame, others).iter_columns()), like, start) if others else []
     blocks += [([position], column.values) for position, column in zip(others, columns, strict=True)]
     values = np.empty(frame.shape, np.result_type(np.float32, *{block.dtype for _, block in blocks}), order="F")
     for positions, block in blocks:
         values.T[positions] = block
-    readings = zip(others, (column.reading for column in columns), strict=True)
-    return values, {position: reading for position, reading in readings if reading != Reading()}
+    readings = {
+        position: column.reading
+        for position, column in zip(others, columns, strict=True)
+        if column.reading != Reading()
+    }
+    return values, readings, tuple(note for column in columns for note in column.notes)
 
 
 def _numbers(frame: nw.DataFrame, positions: list[int], dtype: Any) -> np.ndarray:

@@ -25,6 +25,8 @@ class Header:
     readings: Readings | None = None  # by name, or else by position
     grades: tuple[Any, ...] = ()  # the target's classes, if they have an order
     notes: tuple[str, ...] = ()  # whole sentences on what the text of the columns settled
+    # The columns that only name rows or subjects. It is None until the dependence between rows is settled.
+    identifiers: tuple[int, ...] | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(header_of_1(state))  # which leaves a later release's as it is

@@ -64,3 +64,9 @@ def zone_of(moment: Any) -> str:
         return ""
     offset = moment.strftime("%z")
     return getattr(moment.tzinfo, "key", None) or getattr(moment.tzinfo, "zone", None) or f"{offset[:3]}:{offset[3:5]}"
+
+
+def offset_of(moment: Any) -> float:
+    """Return its seconds east of UTC, or NaN if it has no zone."""
+    offset = moment.utcoffset() if isinstance(moment, datetime.datetime) else None
+    return np.nan if offset is None else offset.total_seconds()

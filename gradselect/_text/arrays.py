@@ -1,6 +1,5 @@
 """Reading columns of text that are in memory: a frame's, or a target."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -10,95 +9,165 @@ import numpy as np
 import pyarrow as pa
 
 from gradselect._text.blocks import Block
-from gradselect._text.cells import DASH, DATE, FRACTION, GAP, NUMBER, TEXT, UNIT, interpret
-from gradselect._text.columns import FEW_LEVELS, Columns
-from gradselect._text.parsing import Parser
-from gradselect._text.readings import Reading
+from gradselect._text.cells import AFFIXED, DASH, DATE, GAP, NUMBER, SHORT_YEAR, TEXT, UNIT, interpret
+from gradselect._text.columns import Columns
+from gradselect._text.kinds import FEW_LEVELS, STRAY_SHARE
+from gradselect._text.offsets import OWN_OFFSETS, instants_in
+from gradselect._text.parsing import Parsed, Parser
+from gradselect._text.readings import UNREAD, Reading
+from gradselect._text.words import holds_digit
 
-_PROBES, _FIRST_ROWS, _BLOCK_CELLS = 12, 200, 1 << 19
-_STRAY_LEVELS = 3  # gaps, and words such as "other"
-# Of a number or date: after at most a short word, such as a month or a currency, comes a digit that isn't part of a
-# name.
-_HAS_FIGURE = re.compile(r"\W*(?:[^\W\d]{2,9}\W+|[A-Z]{1,3}\$\W*|USD|EUR|GBP|CHF)?\d")
+# About this many levels, each cut to this many characters, tell whether a column is worth reading.
+_N_PROBES = 24
+_LONGEST_PROBE = 99
+# These rows are read slowly, and show which columns the quick conversions may suit.
+_FIRST_ROWS = 200
+_BLOCK_CELLS = 1 << 19
+_CONVERSIONS = {
+    NUMBER: "Convert it to numbers, as with pandas.read_csv's decimal= and thousands=.",
+    DATE: "Convert it to dates, as with pandas.to_datetime and its dayfirst= or format=.",
+    SHORT_YEAR: "Write the years with four digits.",
+    UNIT: "Convert it to one unit.",
+    "": "Write its cells in one way.",
+}
 
 
 @dataclass(frozen=True)
 class TextColumn:
+    """A column as its distinct values, and each row's position among them."""
+
     name: Any
-    levels: list[Any]  # its values, each once, of which some may be numbers already; None is a gap
-    places: np.ndarray  # each row's position among them; -1 is a gap
+    levels: list[Any]  # Some may be numbers already. None is a gap.
+    places: np.ndarray  # -1 is a gap.
 
     def cells(self) -> pa.Array:
+        """Return each row's text. That of a gap is empty."""
         texts = list(map(_as_text, self.levels))
         return pa.array([*texts, ""], pa.large_string()).take(self.places % (len(texts) + 1))
 
     def may_hold_values(self) -> bool:
-        """From a few of its levels, so that words and identifiers cost next to no time."""
-        probes = [_as_text(level)[:99] for level in self.levels[:: len(self.levels) // _PROBES + 1]]
-        if 3 * sum(bool(_HAS_FIGURE.match(probe)) for probe in probes) < max(len(probes), 1):
+        """Tell from a few levels whether to read the column, so that words and identifiers cost next to no time."""
+        step = len(self.levels) // _N_PROBES + 1
+        probes = [_as_text(level)[:_LONGEST_PROBE] for level in self.levels[::step]]
+        if 4 * sum(map(holds_digit, probes)) < max(len(probes), 1) or self._may_be_codes():
             return False
-        if len(self.levels) <= FEW_LEVELS + _STRAY_LEVELS:
-            repeat = np.median(np.bincount(self.places + 1, minlength=2)[1:]) > 1
-            if repeat or all(probe.isalnum() for probe in probes):  # or a few rows can't tell codes from counts
-                return False
         traits = interpret(pa.array(probes), []).traits
-        return bool(3 * (traits[NUMBER] | traits[DATE] | traits[UNIT]).sum() >= len(probes))
+        return bool(4 * (traits[NUMBER] | traits[DATE] | traits[AFFIXED]).sum() >= len(probes))
+
+    def _may_be_codes(self) -> bool:
+        """Tell whether its values are few, and repeat or are so plain that a few rows can't tell them from codes."""
+        if len(self.levels) > 2 * FEW_LEVELS:
+            return False
+        texts = list(map(_as_text, self.levels))
+        if sum(map(holds_digit, texts)) > FEW_LEVELS:
+            return False
+        repeats = np.median(np.bincount(self.places + 1, minlength=2)[1:]) > 1
+        return bool(repeats) or all(text.isalnum() for text in texts)
 
 
 def _as_text(level: Any) -> str:
+    if isinstance(level, bytes):
+        return level.decode(errors="replace")
     text = "" if level is None else str(level)
-    return text if text.isascii() else text.encode(errors="replace").decode()  # pyarrow takes no lone surrogate
+    return text if text.isascii() else text.encode(errors="replace").decode()  # pyarrow takes no lone surrogate.
 
 
 @dataclass(frozen=True)
 class Outcome:
-    reading: Reading | None  # None if it stays text
+    """What came of reading a column."""
+
+    reading: Reading | None  # None if it stays text, or is in doubt
     values: np.ndarray
-    doubt: str = ""  # what is unclear about it, to follow the words "Column x"
+    doubt: str = ""  # why it must be refused, and what to do, to follow the words "Column x"
+    n_strays: int = 0  # the cells that became gaps, although they held something
+    notes: tuple[str, ...] = ()
+    is_unread: bool = False  # whether it stays text although much of it is numbers or dates
 
 
 def read_texts(texts: Sequence[TextColumn], known: Sequence[Reading | None], start: int = 0) -> Iterator[Outcome]:
-    """A column that is ``known`` from an earlier chunk is read in the same way. ``start`` numbers the first row."""
-    width, n_rows = len(texts), len(texts[0].places)
-    columns, blocks = Columns(np.zeros(width, dtype=bool), np.zeros(width, dtype=bool), "row"), []
-    parser, cells = Parser(np.arange(width), []), pa.concat_arrays([text.cells() for text in texts])
+    """Read columns together, and yield the outcome of each.
+
+    A column that is ``known`` from an earlier chunk is read in the same way. ``start`` numbers the first row.
+    """
+    columns, blocks = _survey(texts, known, np.zeros(len(texts), dtype=bool), start)
+    if columns.misjudged.any():
+        columns, blocks = _survey(texts, known, columns.kinds == TEXT, start)
+    values = np.vstack([columns.values(block) for block in blocks]).T
+    for column, (text, earlier) in enumerate(zip(texts, known, strict=True)):
+        yield _outcome(columns, column, text.name, values[column], earlier)
+
+
+def _survey(
+    texts: Sequence[TextColumn], known: Sequence[Reading | None], wordy: np.ndarray, start: int
+) -> tuple[Columns, list[Parsed]]:
+    width = len(texts)
+    n_rows = len(texts[0].places)
+    columns = Columns(np.zeros(width, dtype=bool), wordy, "row")
+    parser = Parser(np.arange(width), [])
+    cells = pa.concat_arrays([text.cells() for text in texts])
+    blocks = []
     for rows in np.split(np.arange(n_rows), range(_FIRST_ROWS, n_rows, max(_BLOCK_CELLS // width, 1))):
-        block = Block(start + rows, cells.take((rows[:, None] + n_rows * np.arange(width)).ravel()).cast(pa.string()))
+        row_after_row = (rows[:, None] + n_rows * np.arange(width)).ravel()
+        block = Block(start + rows, cells.take(row_after_row).cast(pa.string()))
         blocks.append(parser.parse(block, columns.counts, columns.wordy))
         columns.observe(blocks[-1])
-    columns.settle({NUMBER: None, DATE: None}, point_is_usual=True)
-    conventions = np.array(
-        [
-            own if one is None or one.convention is None else one.convention
-            for one, own in zip(known, columns.conventions, strict=True)
-        ]
-    )
-    values = np.vstack([block.values(np.zeros(width, dtype=bool), conventions) for block in blocks]).T
-    for column, earlier in enumerate(known):
-        doubt, reading = columns.doubts.get(column), columns.reading(column)
-        # Whole numbers that repeat, beside a word such as "other", may well be codes.
-        may_be_codes = not columns.counts[FRACTION][column] and 2 * len(texts[column].levels) < n_rows
-        is_clear = columns.kinds[column] != TEXT and (doubt is None or (doubt.is_of_few_words and not may_be_codes))
-        n_filled = n_rows - columns.counts[GAP][column] - columns.counts[DASH][column]
-        n_lost = n_filled - np.count_nonzero(~np.isnan(values[column]))
-        if earlier is None or earlier.convention is None:
-            yield Outcome(reading if is_clear else None, values[column], doubt.text if doubt else "")
-        elif 2 * n_lost > n_filled:
-            yield Outcome(None, values[column])
-        else:
-            yield Outcome(
-                earlier, values[column], f"has cells that aren't {earlier.kind}s like the rest" * bool(n_lost)
-            )
+    earlier = {column: reading for column, reading in enumerate(known) if reading is not None}
+    columns.settle({NUMBER: None, DATE: None}, point_is_usual=True, known=earlier)
+    return columns, blocks
 
 
-def numbers_in(cells: np.ndarray, name: str) -> np.ndarray:
-    """Of a target or the like, which must hold numbers or dates, as such or as text. Gaps become NaN."""
+def _outcome(columns: Columns, column: int, name: Any, values: np.ndarray, earlier: Reading | None) -> Outcome:
+    reading = columns.reading(column)
+    if reading.is_category:
+        return Outcome(None, values, is_unread=reading.kind == UNREAD)
+    if column in columns.doubts:
+        doubt = columns.doubts[column]
+        return Outcome(None, values, f"{doubt.text}. {_CONVERSIONS[doubt.about]}", is_unread=doubt.about == UNIT)
+
+    n_filled = len(values) - columns.counts[GAP][column] - columns.counts[DASH][column]
+    n_strays = int(n_filled - np.count_nonzero(~np.isnan(values)))
+    if earlier is not None:
+        if n_strays > max(n_filled / 2, FEW_LEVELS):  # The column has changed, which the caller will find.
+            return Outcome(None, values)
+        if reading.zone == OWN_OFFSETS and earlier.zone != OWN_OFFSETS:
+            values = instants_in(values)
+        if earlier.convention is not None:
+            reading = earlier
+    if n_strays:
+        columns.remark_on_strays(column)
+    notes = columns.notes(column, name, "give it a categorical dtype")
+    return Outcome(reading, values, n_strays=n_strays, notes=tuple(notes))
+
+
+def numbers_in(cells: np.ndarray, name: str, strays_are_gaps: bool = False) -> np.ndarray:
+    """Return a target or the like as floats. It must hold numbers or dates, as such or as text. Gaps become NaN.
+
+    Stray cells, such as a word among numbers, are refused unless ``strays_are_gaps``.
+    """
     if cells.dtype.kind in "biuf" or all(isinstance(cell, Real | None) for cell in cells):
         return cells.astype(np.float64)
-    (found,) = read_texts([TextColumn(name, cells.tolist(), np.arange(len(cells)))], [None])
+    text = TextColumn(name, cells.tolist(), np.arange(len(cells)))
+    (found,) = read_texts([text], [None])
+    if found.reading is None and not found.doubt:
+        found = _read_as_values(text)
     if found.doubt:
-        raise ValueError(f"{name} {found.doubt}. Convert it.")
-    try:
-        return cells.astype(np.float64) if found.reading is None else found.values
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers or dates, but doesn't: {error}. Convert it.") from error
+        raise ValueError(f"{name} {found.doubt}")
+    if found.reading is None or (found.n_strays and not strays_are_gaps):
+        raise ValueError(f"{name} must hold numbers or dates, but {_first_stray(text, found)}. Convert it.")
+    return instants_in(found.values) if found.reading.zone == OWN_OFFSETS else found.values
+
+
+def _read_as_values(text: TextColumn) -> Outcome:
+    """Read a column that would be categories, such as one of few values, as whichever kind leaves fewer strays."""
+    outcomes = [next(read_texts([text], [Reading(kind)])) for kind in (NUMBER, DATE)]
+    best = max(outcomes, key=lambda outcome: np.count_nonzero(~np.isnan(outcome.values)))
+    if best.n_strays > STRAY_SHARE * len(best.values):
+        return Outcome(None, best.values)
+    return best
+
+
+def _first_stray(text: TextColumn, found: Outcome) -> str:
+    rows = np.flatnonzero(np.isnan(found.values))
+    traits = interpret(text.cells().take(rows).cast(pa.string()), []).traits
+    row = rows[np.argmax(~traits[GAP] & ~traits[DASH])]
+    return f"has {str(text.levels[row])[:_LONGEST_PROBE]!r} in row {row}"

@@ -1,6 +1,6 @@
-"""What the text of cells can mean. A number or date has a reading under each of two conventions, or under only one."""
+"""What the text of each cell can mean. A number or date has a reading under each of two conventions, or under one."""
 
-import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,193 +8,180 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NUMBER, DATE, TEXT = "number", "date", "text"
-CONVENTIONS = {NUMBER: (".", ","), DATE: ("dmy", "mdy")}
-# A cell is of one of those kinds, or a GAP, or a DASH: a gap among numbers or dates, but a level among words.
-GAP, DASH = "gap", "dash"
-# It may also be a number that isn't whole, a date that could be a version such as 1.2.10, or a time without a date.
-FRACTION, VERSION, DURATION = "fraction", "version", "duration"
-# Or a whole number with a leading zero, or one of three digits. Text may be a number with a UNIT, which is a word.
-CODE, HUNDREDS, UNIT = "code", "hundreds", "unit"
+from gradselect._text import amounts, dates
+from gradselect._text.patterns import matches
+
+# Every cell has one of these five traits.
+NUMBER = "number"
+DATE = "date"  # which includes durations and times of day
+TEXT = "text"
+GAP = "gap"
+DASH = "dash"  # a gap among numbers or dates, but a level among words
+
+# TEXT may also have these.
+AFFIXED = "affixed"  # a number with a unit, a multiplier or a bound, which counts as one only among others
+BOUND = "bound"  # an affixed number such as <0.3
+FIGURED = "figured"  # other text that holds digits
+LABEL = "label"  # such text that looks like a code: V57, E812.1
+
+# A number, plain or affixed, may have these.
+FRACTION = "fraction"  # it isn't whole
+CODE = "code"  # it is whole, with a leading zero
+UNMARKED = "unmarked"  # it is the same under both conventions, and isn't 0
+HUNDREDS = "hundreds"  # it is unmarked, with three digits
+UNIT = "unit"  # it names a unit or a currency
+
+# A DATE may have these.
+DURATION = "duration"  # it has no day
+VERSION = "version"  # it could be a version, such as 1.2.10
+SHORT_YEAR = "short year"
+ZONED = "zoned"  # it has an offset from UTC
+LOCAL = "local"  # it has none
+
+CONVENTIONS = {NUMBER: amounts.DECIMAL_MARKS, DATE: dates.DAY_ORDERS}
 
 _ERRORS = "n/a na div/0! value! ref! num! name? null! spill! calc! field! blocked! connect! busy! unknown! error!"
 MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "\\n"]  # in lower case
 MISSING += [f"#{error}" for error in _ERRORS.split()]
 DASHES = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing"]
 
-_SPACERS = "' \u00a0\u202f\u2009\u2019"
-_DIGITS = [
-    rf"(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}{_SPACERS}]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
-    for mark, group in (".,", ",.")
-]
-_SIGNS = "$€£¥₹₽₩₺₪"
-_CURRENCY = rf"[\s\pZ]*[{_SIGNS}]?[\s\pZ]*"
-_AMOUNTS = [f"[-+−]?{_CURRENCY}[-+−]?{digits}{_CURRENCY}%?" for digits in _DIGITS]
-_NUMBERS = [rf"^(?:{amount}|{_CURRENCY}\({amount}\){_CURRENCY})$" for amount in _AMOUNTS]
-# Any short word may follow a number, but only a currency may come first: "room 12" and "SKU 5012" are names.
-_MONEY = "usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|nzd|hkd|sgd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|krw|rub"
-_MONEY += r"|kr\.?|rs\.?|[a-z]{1,2}\$"
-_FIGURE = rf"[-+−(]?[\d.,{_SPACERS}]*\d(?:e[-+]?\d+)?\)?"
-_WITH_UNIT = (
-    rf"^(?:(?P<sign>[-−]?)(?P<before>{_MONEY})[\s\pZ]*(?P<amount>{_FIGURE})"
-    rf"|(?P<measure>{_FIGURE})[\s\pZ]*(?P<after>[\pL°/][\pL°/²³^.· ]{{0,14}}[23]?))$"
-)
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_DAY = r"(?P<a>\d{1,4}|[a-z]{3,9})(?P<ab>[-/. ]) ?(?P<b>\d\d?|[a-z]{3,9})(?P<bc>[-/. ]|, ?) ?(?P<c>\d{1,4})"
-_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
-_ZONE = r"z|utc|(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?"
-_DATE = rf"^(?:{_DAY})?[t, ]*(?:{_CLOCK} ?(?:{_ZONE})?)?$"
-_SPAN = r"(?P<hour>\d{1,6}):(?P<minute>\d\d):(?P<second>\d\d(?:\.\d+)?)"
-_DURATION = rf"^(?:(?P<day>-?\d{{1,6}}) days?,? \+?|(?P<sign>-))?{_SPAN}$"
-_LONGEST = 64  # a longer row of digits is a code
-_MOST_UNITS = 200
+# In characters. A longer row of digits is a code, and only a date with the name of its zone is longer.
+_LONGEST_NUMBER = 64
+_LONGEST_DATE = 90
 
 
 @dataclass(frozen=True)
 class Meanings:
+    """What each of some cells can mean."""
+
     texts: pa.Array  # without the spaces around them
     readings: np.ndarray  # (2 conventions, cells): a number, or seconds since 1970 or midnight; NaN if it doesn't fit
     # Masks of cells, by the names above; and by (kind, convention), those that need it, or with None, take either.
     traits: dict[Any, np.ndarray]
-    units: dict[str, np.ndarray]  # for each unit or currency, the positions of its cells
+    offsets: np.ndarray  # (cells,): a date's seconds east of UTC, or NaN
+    units: np.ndarray  # (cells,): the position of a number's unit in `unit_names`, or -1
+    unit_names: list[str]
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
+    """Remove spaces and byte-order marks around each cell."""
     return pc.utf8_ltrim(pc.utf8_trim_whitespace(cells), "\ufeff")
 
 
 def interpret(cells: pa.Array, gaps: list[str]) -> Meanings:
-    """``gaps`` are the user's own spellings of a missing value, in lower case."""
-    texts = trimmed(cells)
-    lower = pc.utf8_lower(texts)
-    traits: dict[Any, np.ndarray] = {GAP: np.asarray(pc.is_in(lower, pa.array(MISSING + gaps)))}
-    traits[DASH] = np.asarray(pc.is_in(lower, pa.array(DASHES))) & ~traits[GAP]
-    readings, short = np.full((2, len(cells)), np.nan), np.asarray(pc.utf8_length(lower)) <= _LONGEST
-    unread = ~traits[GAP] & ~traits[DASH]
-    short &= _matches(lower, r"^(?:\d|(?:[^a-z]|t|[a-z][a-z$]).*\d)")  # which spares words and names the patterns below
-    for trait, pattern, read in (
-        (NUMBER, "|".join(_NUMBERS), _numbers),
-        (DURATION, _DURATION, _durations),
-        (DATE, _DATE, _dates),
-    ):
-        rows = np.flatnonzero(unread & short)
-        rows = rows[_matches(lower.take(rows), pattern)]
+    """Give each cell its possible meanings. ``gaps`` are the user's own spellings of a missing value, in lower case."""
+    reader = _Reader(trimmed(cells), gaps)
+    reader.read_numbers()
+    reader.read_durations()
+    reader.read_dates()
+    reader.read_affixed()
+    return reader.meanings()
+
+
+def _usual_forms(texts: pa.Array) -> pa.Array:
+    """Replace full-width digits, narrow spaces and the like by the usual characters."""
+    is_unusual = ~np.asarray(pc.string_is_ascii(texts))
+    is_unusual[is_unusual] = ~matches(texts.filter(is_unusual), r"\d\p{No}")  # 10² isn't 102.
+    if not is_unusual.any():
+        return texts
+    return pc.replace_with_mask(texts, pa.array(is_unusual), pc.utf8_normalize(texts.filter(is_unusual), "NFKC"))
+
+
+class _Reader:
+    """Tries one kind of value after another on the cells that are still unread."""
+
+    def __init__(self, texts: pa.Array, gaps: list[str]) -> None:
+        n_cells = len(texts)
+        self._texts = texts
+        self._usual = _usual_forms(texts)
+        self._lower = pc.utf8_lower(self._usual)
+        self._lengths = np.asarray(pc.utf8_length(self._lower))
+        self._readings = np.full((2, n_cells), np.nan)
+        self._offsets = np.full(n_cells, np.nan)
+        self._units = np.full(n_cells, "", dtype=object)
+        self._traits: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(n_cells, dtype=bool))
+
+        as_written = pc.utf8_lower(texts)
+        self._traits[GAP] = np.asarray(pc.is_in(as_written, pa.array(MISSING + gaps)))
+        self._traits[DASH] = np.asarray(pc.is_in(as_written, pa.array(DASHES))) & ~self._traits[GAP]
+        self._unread = matches(self._lower, r"\p{Nd}") & ~self._traits[GAP]
+
+    def read_numbers(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[self._accept(rows, amounts.read_numbers(self._lower.take(rows)), NUMBER)]
+        cells = self._lower.take(rows)
+        self._traits[CODE][rows] = matches(cells, r"^0\d+$")
+        self._units[rows] = amounts.currency_signs(cells).to_numpy(zero_copy_only=False)
+        self._describe_digits(rows, self._readings[:, rows])
+
+    def read_durations(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[dates.is_duration(self._lower.take(rows))]
         if len(rows):
-            readings[:, rows] = read(lower.take(rows))
-        traits[trait] = unread & ~np.isnan(readings).all(axis=0)
-        unread = unread & ~traits[trait]
-    traits[TEXT], traits[DATE] = unread, traits[DATE] | traits[DURATION]
-    units = _read_units(lower, np.flatnonzero(unread & short), readings)
-    traits[UNIT] = unread & ~np.isnan(readings).all(axis=0)
-    traits[CODE], numbers = np.zeros(len(cells), dtype=bool), np.flatnonzero(traits[NUMBER])
-    traits[CODE][numbers] = _matches(lower.take(numbers), r"^0\d+$")
-    priced = numbers[_matches(lower.take(numbers), f"[{_SIGNS}]")]
-    for sign in _SIGNS if len(priced) else ():
-        units[sign] = priced[np.asarray(pc.match_substring(lower.take(priced), sign))]
-    figures = traits[NUMBER] | traits[UNIT]
-    traits[FRACTION] = figures & is_fraction(readings).any(axis=0)
-    traits[HUNDREDS] = figures & (readings[0] == readings[1]) & (abs(readings[0]) >= 100) & (abs(readings[0]) < 1000)
-    traits[VERSION], dates = np.zeros(len(cells), dtype=bool), pc.filter(lower, traits[DATE])
-    traits[VERSION][traits[DATE]] = _matches(dates, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
-    traits[DURATION][traits[DATE]] |= _matches(dates, r"^\d+:")
-    unfit = np.isnan(readings)
-    for kind, alike in ((NUMBER, figures), (DATE, traits[DATE])):
-        traits[kind, 0], traits[kind, 1] = alike & unfit[1], alike & unfit[0]
-        traits[kind, None] = alike & ~unfit.any(axis=0) & (readings[0] != readings[1])
-    return Meanings(texts, readings, traits, {unit: rows for unit, rows in units.items() if len(rows)})
+            seconds = dates.read_durations(self._lower.take(rows))
+            self._traits[DURATION][rows] = self._accept(rows, np.array([seconds, seconds]), DATE)
 
+    def read_dates(self) -> None:
+        rows = self._unread_rows(_LONGEST_DATE)
+        rows = rows[dates.may_be_date(self._lower.take(rows))]
+        if not len(rows):
+            return
+        cells = self._lower.take(rows)
+        found = dates.read_dates(cells)
+        fits = self._accept(rows, found.readings, DATE)
+        self._offsets[rows[fits]] = found.offsets[fits]
+        self._traits[DURATION][rows] = fits & ~found.has_day
+        self._traits[SHORT_YEAR][rows] = fits & found.has_short_year
+        self._traits[VERSION][rows] = fits & matches(cells, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
 
-def zone_in(date: str) -> str:
-    """The offset that a date's text ends in, such as +01:00; or nothing."""
-    parts = re.match(_DATE, date.lower())
-    if parts is None or not parts["sign"]:
-        return "UTC" * (parts is not None and date.lower().endswith(("z", "utc")))
-    return f"{parts['sign']}{parts['zone_hour']}:{parts['zone_minute'] or '00'}" * (int(parts["zone_hour"]) < 24)
+    def read_affixed(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[amounts.is_affixed(self._usual.take(rows))]
+        if not len(rows):
+            return
+        found = amounts.read_affixed(self._usual.take(rows))
+        fits = self._accept(rows, found.readings, AFFIXED)
+        self._units[rows[fits]] = found.units[fits]
+        self._traits[BOUND][rows] = fits & found.is_bound
+        is_measured = fits & ~found.is_bound  # A limit is a round number, however the measurements are written.
+        self._describe_digits(rows[is_measured], found.figures[:, is_measured])
 
+    def meanings(self) -> Meanings:
+        traits = self._traits
+        traits[TEXT] = ~(traits[NUMBER] | traits[DATE] | traits[GAP] | traits[DASH])
+        traits[FIGURED] = self._unread
+        traits[LABEL][self._unread] = matches(self._lower.filter(self._unread), r"^[a-z]{1,3}-?\d[\d.]*$")
+        traits[ZONED] = ~np.isnan(self._offsets)
+        traits[LOCAL] = traits[DATE] & ~traits[ZONED]
+        traits[UNIT] = self._units != ""
 
-def _read_units(cells: pa.Array, rows: np.ndarray, readings: np.ndarray) -> dict[str, np.ndarray]:
-    """Among these rows, the numbers that have a word for their unit. It fills in their readings."""
-    rows = rows[_matches(cells.take(rows), _WITH_UNIT)]
-    if not len(rows):
-        return {}
-    part = pc.extract_regex(cells.take(rows), _WITH_UNIT).field
-    readings[:, rows] = _numbers(pc.binary_join_element_wise(part("sign"), part("amount"), part("measure"), ""))
-    units = pc.binary_join_element_wise(part("before"), part("after"), "").dictionary_encode()
-    codes, names = units.indices.to_numpy(), units.dictionary.to_pylist()
-    order = np.argsort(codes, kind="stable")
-    return dict(
-        zip(names[:_MOST_UNITS], np.split(rows[order], np.cumsum(np.bincount(codes))[:_MOST_UNITS]), strict=False)
-    )
+        is_number = traits[NUMBER] | traits[AFFIXED]
+        traits[FRACTION] = is_number & amounts.is_fraction(self._readings).any(axis=0)
+        unfit = np.isnan(self._readings)
+        is_ambiguous = ~unfit.any(axis=0) & (self._readings[0] != self._readings[1])
+        for kind, is_of_kind in ((NUMBER, is_number), (DATE, traits[DATE])):
+            traits[kind, 0] = is_of_kind & unfit[1]
+            traits[kind, 1] = is_of_kind & unfit[0]
+            traits[kind, None] = is_of_kind & is_ambiguous
+        for rare in (DURATION, SHORT_YEAR):
+            traits.setdefault(rare, np.zeros(len(self._texts), dtype=bool))
 
+        named = pa.array(self._units, pa.string(), mask=~traits[UNIT]).dictionary_encode()
+        units = named.indices.fill_null(-1).to_numpy()
+        return Meanings(self._texts, self._readings, dict(traits), self._offsets, units, named.dictionary.to_pylist())
 
-def is_fraction(numbers: np.ndarray) -> np.ndarray:
-    """Or too large to be held exactly. NaN is neither."""
-    if numbers.itemsize < 8:  # small whole numbers
-        return np.zeros(numbers.shape, dtype=bool)
-    return (np.floor(numbers) < numbers) | (np.abs(numbers) >= 2**53)
+    def _unread_rows(self, longest: int) -> np.ndarray:
+        return np.flatnonzero(self._unread & (self._lengths <= longest))
 
+    def _accept(self, rows: np.ndarray, readings: np.ndarray, trait: str) -> np.ndarray:
+        """Give the trait to those of the rows that have a reading, and return a mask of them."""
+        fits = ~np.isnan(readings).all(axis=0)
+        self._readings[:, rows] = readings
+        self._traits[trait][rows[fits]] = True
+        self._unread[rows[fits]] = False
+        return fits
 
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    """Compiling a pattern takes a millisecond, which counts in a block without any such cell."""
-    return np.array(pc.match_substring_regex(cells, pattern)) if len(cells) else np.zeros(0, dtype=bool)
-
-
-def _numbers(cells: pa.Array) -> np.ndarray:
-    negative = _matches(cells, rf"^{_CURRENCY}[-−(]")
-    factor = np.where(negative, -1, 1) / np.where(pc.match_substring(cells, "%"), 100, 1)
-    readings = np.full((2, len(cells)), np.nan)
-    for reading, pattern, mark in zip(readings, _NUMBERS, CONVENTIONS[NUMBER], strict=True):
-        fits = _matches(cells, pattern)
-        digits = pc.utf8_ltrim(pc.replace_substring_regex(pc.filter(cells, fits), rf"[^-+\de{mark}]", ""), "-+")
-        reading[fits] = pc.replace_substring(digits, ",", ".").cast(pa.float64())
-    return np.where(np.isinf(readings), np.nan, factor * readings)
-
-
-class _Parts:
-    """The named groups of a pattern that all the cells match."""
-
-    def __init__(self, cells: pa.Array, pattern: str) -> None:
-        self.text = pc.extract_regex(cells, pattern).field
-
-    def equals(self, name: str, text: Any) -> np.ndarray:
-        return np.asarray(pc.equal(self.text(name), text))
-
-    def number(self, name: str, otherwise: float = 0.0) -> np.ndarray:
-        text = self.text(name)
-        is_word = pc.or_(pc.ascii_is_alpha(text), pc.equal(text, ""))
-        return np.asarray(pc.if_else(is_word, None, text).cast(pa.float64()).fill_null(otherwise))
-
-    def seconds(self, hours: np.ndarray, minutes: Any = 0) -> np.ndarray:
-        return 3600 * hours + 60 * (self.number("minute") + minutes) + self.number("second")
-
-
-def _durations(cells: pa.Array) -> np.ndarray:
-    parts = _Parts(cells, _DURATION)
-    return np.where(parts.equals("sign", "-"), -1, 1) * parts.seconds(24 * parts.number("day") + parts.number("hour"))
-
-
-def _dates(cells: pa.Array) -> np.ndarray:
-    parts = _Parts(cells, _DATE)
-    hours, east = parts.number("hour"), np.where(parts.equals("sign", "-"), -1, 1)
-    hours = np.where(parts.equals("half", ""), hours, hours % 12 + 12 * parts.equals("half", "pm"))
-    time = parts.seconds(hours - east * parts.number("zone_hour"), -east * parts.number("zone_minute"))
-
-    days, dmy, mdy = _days(parts, *"cba"), _days(parts, *"abc"), _days(parts, *"bac")
-    a, b = parts.number("a", np.nan), parts.number("b", np.nan)
-    year_first = ~np.isnan(a) & (np.asarray(pc.binary_length(parts.text("a"))) == 4)
-    days = np.where(year_first, days, np.where(np.isnan(a + b), np.fmax(dmy, mdy), [dmy, mdy]))
-    days[:, ~parts.equals("ab", parts.text("bc")) & ~np.asarray(pc.starts_with(parts.text("bc"), ","))] = np.nan
-    days[:, parts.equals("a", "") & ~parts.equals("hour", "")] = 0
-    return 86400 * days + time
-
-
-def _days(parts: _Parts, day_part: str, month_part: str, year_part: str) -> np.ndarray:
-    """Since 1970, or NaN where the calendar has no such day."""
-    named = pc.index_in(pc.utf8_slice_codeunits(parts.text(month_part), 0, 3), pa.array(_MONTHS)).fill_null(-1)
-    day, month, year = parts.number(day_part), parts.number(month_part) + named.to_numpy() + 1, parts.number(year_part)
-    n_digits = np.asarray(pc.binary_length(parts.text(year_part)))
-    year = year + np.where(n_digits == 2, np.where(year > 68, 1900, 2000), 0)
-    months = (12 * (year - 1970) + month - 1).astype(int)
-    first, following = np.array([months, months + 1]).astype("datetime64[M]").astype("datetime64[D]").astype(int)
-    exists = np.isin(n_digits, (2, 4)) & (year > 0) & (month >= 1) & (month <= 12) & (day >= 1)
-    return np.where(exists & (day <= following - first), first + day - 1, np.nan)
+    def _describe_digits(self, rows: np.ndarray, figures: np.ndarray) -> None:
+        sizes = np.where(figures[0] == figures[1], np.abs(figures[0]), 0)
+        self._traits[UNMARKED][rows] = sizes > 0
+        self._traits[HUNDREDS][rows] = (sizes >= 100) & (sizes < 1000)

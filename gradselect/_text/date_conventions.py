@@ -1,0 +1,88 @@
+"""What a column's dates show together that none shows alone: whether the day comes first, and the century."""
+
+import numpy as np
+
+from gradselect._text.dates import SECONDS_PER_DAY
+
+# So many distinct days, or years, are rarely in order by chance.
+_LEAST_IN_ORDER = 8
+# The first days of so many months show monthly data.
+_LEAST_MONTHS = 3
+# A stretch of this many years without a date, within the years below, is where the dates end and begin.
+_LONG_GAP = 10
+# Between the recent past and 2069, where the usual reading of a two-digit year turns back to 1969.
+_LIKELY_ENDS = (25, 69)
+# The middle of a column's years is taken to lie in the hundred years from this one.
+_EARLIEST_MIDDLE = 1945
+# Later chunks may bring other years. They lie in the hundred years from this one, as far as the known years allow.
+_USUAL_FIRST_YEAR = 1940
+
+
+def day_order(days: np.ndarray) -> int | None:
+    """Return which of two readings of some dates the rows show to be meant, or None.
+
+    ``days`` is (2 readings, dates in the order of their rows), in days since 1970. One reading is meant if it alone
+    puts every date on the first of a month, or if it alone puts the rows in order.
+    """
+    n_distinct = len(np.unique(days[0]))
+    dates = days.astype("datetime64[D]")
+    is_monthly = (dates == dates.astype("datetime64[M]")).all(axis=1)
+    if n_distinct >= _LEAST_MONTHS and is_monthly.sum() == 1:
+        return int(is_monthly.argmax())
+    steps = np.diff(days)
+    is_sorted = (steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)
+    if n_distinct >= _LEAST_IN_ORDER and is_sorted.sum() == 1:
+        return int(is_sorted.argmax())
+    return None
+
+
+def first_year(days: np.ndarray) -> int | None:
+    """Return the first of the hundred years in which dates with two-digit years lie, or None if the rows don't say.
+
+    ``days`` has those dates in the order of their rows, in days since 1970, and in any century.
+    """
+    years = _years_of(days) % 100
+    earliest = _after_longest_gap(np.unique(years))
+    if earliest is None:
+        earliest = _start_of_sorted(years)
+    if earliest is None:
+        return None
+    span = int(((years - earliest) % 100).max())
+    middle = _EARLIEST_MIDDLE + (earliest + span // 2 - _EARLIEST_MIDDLE) % 100
+    start = middle - span // 2
+    return int(np.clip(_USUAL_FIRST_YEAR, start + span - 99, start))
+
+
+def in_century(seconds: np.ndarray, first: int) -> np.ndarray:
+    """Move times by whole centuries into the hundred years from ``first``. NaN stays NaN."""
+    days = np.nan_to_num(seconds // SECONDS_PER_DAY).astype(np.int64)
+    years = _years_of(days)
+    months = days.astype("datetime64[D]").astype("datetime64[M]")
+    moved = months + (12 * (first + (years - first) % 100 - years)).astype("timedelta64[M]")
+    shift = moved.astype("datetime64[D]") - months.astype("datetime64[D]")
+    return seconds + SECONDS_PER_DAY * shift.astype(np.int64)
+
+
+def _years_of(days: np.ndarray) -> np.ndarray:
+    return 1970 + days.astype("datetime64[D]").astype("datetime64[Y]").astype(np.int64)
+
+
+def _after_longest_gap(years: np.ndarray) -> int | None:
+    """Of distinct years from 0 to 99, in a circle, return the one after the longest gap, if that gap stands out."""
+    gaps = np.diff(years, append=years[0] + 100)
+    longest = int(gaps.argmax())
+    runner_up = np.delete(gaps, longest).max(initial=0)
+    is_at_likely_end = years[longest] < _LIKELY_ENDS[1] and years[longest] + gaps[longest] > _LIKELY_ENDS[0]
+    if gaps[longest] > 2 * runner_up or gaps[longest] >= 50 or (gaps[longest] >= _LONG_GAP and is_at_likely_end):
+        return int(years[(longest + 1) % len(years)])
+    return None
+
+
+def _start_of_sorted(years: np.ndarray) -> int | None:
+    """Return the earliest of years from 0 to 99, if the rows run through them in order within a century."""
+    if len(np.unique(years)) < _LEAST_IN_ORDER:
+        return None
+    for forwards in (years, years[::-1]):
+        if (np.diff(forwards) % 100).sum() < 100:
+            return int(forwards[0])
+    return None
