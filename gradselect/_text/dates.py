@@ -28,7 +28,7 @@ _LOOKS_LIKE_DATE = rf"{_LOOKS_LIKE_DAY}|\d:\d\d|^\d{{8}}t\d{{6}}"
 _CUT = (
     r"^(?:(?P<day>.*?)(?:,? at |[t, :_]+))??"
     r"(?P<clock>\d\d?:\d\d(?::[0-5]\d|:60)?|\d{6})(?:[.,](?P<fraction>\d+))? ?(?P<half>[ap]\.?m\.?)? ?"
-    r"(?P<zone>(?:gmt|utc)? ?[-+]\d\d?(?::?\d\d)?|z|utc|[a-z]{1,4}t)?(?: \([a-z ]+\)| [a-z]{3,4})?"
+    r"(?P<zone>(?:gmt|utc)? ?[-+][01]?\d(?::?[0-5]\d)?|z|utc|[a-z]{1,4}t)?(?: \([a-z ]+\)| [a-z]{3,4})?"
     r"(?P<year> \d{4})?$"
 )
 # These leave only the day, the month and the year, with one space between them.

@@ -125,7 +125,7 @@ def test_the_summary_says_how_each_column_was_read(amounts, rng):
 def test_later_chunks_are_read_as_the_first_also_after_loading(amounts, rng, tmp_path):
     frame, y = around([f"{x:,.0f} €".replace(",", ".") for x in amounts], amounts, rng)
     frame["x2"] = frame["x2"].round(2)
-    GradientFeatureSelector(1, random_state=0).partial_fit(frame[:390], y[:390]).save(tmp_path / "s")
+    GradientFeatureSelector(1, random_state=0).partial_fit(frame[:390], y[:390]).save(tmp_path / "s", resumable=True)
     last = frame[390:].assign(x1="1.500 €", x2=["?", *["0.5"] * 9])
     held = load(tmp_path / "s").partial_fit(last, y[390:])._reservoir.sample().values
     assert held[-2:, 1:3].tolist() == [[1500, 0.5]] * 2
