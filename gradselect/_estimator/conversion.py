@@ -72,7 +72,7 @@ def _matrix_of_columnar(frame: nw.DataFrame) -> np.ndarray:
     series = list(frame.iter_columns())
     columns = [np.asarray(one.to_list() if one.dtype in TOO_LONG else one.to_numpy()) for one in series]
     if not all(column.dtype.kind in "biuf" for column in columns):
-        return np.array(frame.rows(), dtype=object).reshape(frame.shape)
+        return np.column_stack([_as_objects(one) for one in series])
 
     values = np.column_stack(columns)
     exact = {}
@@ -80,6 +80,13 @@ def _matrix_of_columnar(frame: nw.DataFrame) -> np.ndarray:
         if not series[column].dtype.is_float():
             exact[column] = [np.nan if cell is None else cell for cell in series[column].to_list()]
     return _with_exact_columns(values, exact)
+
+
+def _as_objects(series: nw.Series) -> np.ndarray:
+    """Return the cells as Python's objects. Its own dates lack nanoseconds, so pyarrow gives those as pandas' types."""
+    has_nanoseconds = getattr(series.dtype, "time_unit", None) == "ns"
+    cells = series.to_arrow().to_pylist() if has_nanoseconds else series.to_list()
+    return np.fromiter(cells, dtype=object, count=len(cells))
 
 
 def _with_exact_columns(values: Any, exact: dict[int, Any]) -> Any:

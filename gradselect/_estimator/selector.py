@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
@@ -24,7 +25,6 @@ from gradselect._storage import archive
 from gradselect._storage.archive import PathLike
 from gradselect._storage.migrations import fitted_of_2, fitted_of_3
 from gradselect._targets.guess import needs_target
-from gradselect._utils.optional import require
 from gradselect._utils.torch_state import usual_defaults
 
 
@@ -289,7 +289,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         """
         check_is_fitted(self)
         columns = summary_columns(self)
-        return require("pandas", "plot").DataFrame(columns, index=columns.pop("position"))
+        return pd.DataFrame(columns, index=columns.pop("position"))
 
     def save(self, path: PathLike, resumable: bool = False) -> None:
         """Write the fitted selector, without pickle, for ``gradselect.load``.

@@ -24,7 +24,7 @@ _MENTION = re.compile(
 )
 # The arguments whose value, in advice such as task='regression', is one of our words and not a cell.
 _ARGUMENTS = ("task=", "model=", "find=", "n_features=", "class_weight=", "scoring=")
-# The most columns that stand in the place of one remark.
+# The most columns that are named in place of the remarks on them.
 _LISTED_COLUMNS = 10
 
 
@@ -45,8 +45,21 @@ class Gate:
         )
 
     def screened(self, remarks: Iterable[str]) -> list[str]:
-        """Return what the page may show of these remarks, each once."""
-        return list(dict.fromkeys(map(self._screened, remarks)))
+        """Return what the page may show of these remarks. One last sentence stands for all that it may not."""
+        shown = []
+        withheld_columns = []
+        for remark in remarks:
+            mentions = _MENTION.findall(remark)
+            dropped = [mention for mention in mentions if mention in self.dropped]
+            if dropped:  # Their cells may be anywhere in the words, in quotes or not.
+                withheld_columns += dropped
+            elif mentions and mentions[0] in self.kept and self.in_other_roles.isdisjoint(mentions):
+                shown.append(remark)
+            else:
+                shown.append(self.without_quotes(remark))
+        if withheld_columns:
+            shown.append(_withheld(list(dict.fromkeys(withheld_columns))))
+        return shown
 
     def without_quotes(self, remark: str) -> str:
         """Replace all quoted text with an ellipsis, but for the names of columns and the values of arguments."""
@@ -59,20 +72,10 @@ class Gate:
 
         return _MENTION.sub(replacement, remark)
 
-    def _screened(self, remark: str) -> str:
-        mentions = list(dict.fromkeys(_MENTION.findall(remark)))
-        dropped = [mention for mention in mentions if mention in self.dropped]
-        if dropped:  # Its cells may be anywhere in the words, in quotes or not.
-            return _withheld(dropped)
-        is_about_kept_columns = bool(mentions) and mentions[0] in self.kept and self.in_other_roles.isdisjoint(mentions)
-        return remark if is_about_kept_columns else self.without_quotes(remark)
-
 
 def _withheld(labels: list[str]) -> str:
     names = ", ".join(labels[:_LISTED_COLUMNS])
     if len(labels) > _LISTED_COLUMNS:
         names += f" and {len(labels) - _LISTED_COLUMNS:,} more"
     noun = "column" if len(labels) == 1 else "columns"
-    return (
-        f"A remark on the dropped {noun} {names} was shown during the fit. It is left out here, as it may quote cells."
-    )
+    return f"What the fit said about the dropped {noun} {names} is left out of this page, as it may quote cells."

@@ -86,3 +86,9 @@ def test_inverse_transform_takes_gaps_and_refuses_another_width(selector):
     np.testing.assert_array_equal(selector.inverse_transform([[np.nan, 1.0]]), [[0, np.nan, 1]])
     with pytest.raises(ValueError, match="it has 3 columns, and 2 are kept"):
         selector.inverse_transform(np.ones((1, 3)))
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "pyarrow", "parquet"])
+def test_times_keep_their_nanoseconds(selector, tmp_path, form):
+    X = FORMS[form](table_with(pa.array(IDENTIFIERS, pa.timestamp("ns"))), tmp_path)
+    assert [time.value for time in selector.set_output(transform="default").transform(X)[:, 0]] == IDENTIFIERS
