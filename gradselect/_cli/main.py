@@ -35,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     several(select, "--ignore", "columns to leave out")
     select.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
     select.add_argument("--timestamps", metavar="COLUMN", help="the time of each row, if the noise may drift")
+    select.add_argument("--independent", action="store_true", help="infer no subjects and no order in time")
     select.add_argument("--weights", metavar="COLUMN", help="how much each row counts")
     select.add_argument(
         "--task", choices=["auto", "classification", "regression", "survival", "unsupervised"], default="auto"

@@ -1,9 +1,32 @@
-"""What the command says on standard error."""
+"""What the command says on standard error, and in which words."""
 
+import re
 import sys
 
 from gradselect._utils.text import printable
 
+# Patterns of the library's advice, each with the command's words for it.
+_TRANSLATIONS = (
+    (r"\btask='(\w+)'", r"--task \1"),
+    (r"drop it from X", "leave it out with --ignore"),
+    (r"timestamps, or groups", "--timestamps, or --groups"),
+    (r"\b(groups|timestamps)=False\b", "--independent"),
+    (r", as with X\[y != .*?\]:", ", or name it with --na:"),
+    (r"^(fdr|costs|budget) ", r"--\1 "),
+    (r"\bbudget=", "--budget "),
+    (r"\bn_features=", "-k "),
+    (r"^y\b", "The target"),
+)
+
 
 def say(message: object) -> None:
+    """Print a note, a warning or an error."""
     print(f"gradselect: {printable(message)}", file=sys.stderr)
+
+
+def in_flags(message: object) -> str:
+    """Put one of the library's messages in the command's words."""
+    text = str(message)
+    for pattern, replacement in _TRANSLATIONS:
+        text = re.sub(pattern, replacement, text)
+    return text

@@ -1,12 +1,13 @@
 """What the command found, whichever selector it used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from gradselect._cli.messages import in_flags
 from gradselect._discovery.selector import GradientFeatureSelectorFDR, describe
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._files.base import InputFile
@@ -15,9 +16,17 @@ from gradselect._inspection.summary import summary_columns
 
 @dataclass(frozen=True)
 class Outcome:
+    """A fitted selector, with the file and the warnings of its fit."""
+
     fitted: Any
     source: InputFile
     warnings: list[str]
+    fit_arguments: dict[str, bool] = field(default_factory=dict)  # what `fit` got besides the source
+
+    @property
+    def notes(self) -> list[str]:
+        """How the file was read, and then what the fit settled, in the command's words."""
+        return [*self.source.notes, *map(in_flags, getattr(self.fitted, "notes_", []))]
 
     @property
     def is_tested(self) -> bool:

@@ -1,11 +1,12 @@
 """Text files, which may be gzipped, as cells with their line numbers."""
 
+import codecs
 import csv
 import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,22 +24,31 @@ from gradselect._text.blocks import Block, Record
 
 DELIMITERS = (",", ";", "\t", "|")
 MOST_LINE_BYTES = 64 << 20
-# Past this size, a gzipped file may unpack to at most this many times its own. Real tables stay far below.
-_UNCHECKED_BYTES, MOST_PACKING = 256 << 20, 600
-_SAMPLE_BYTES = 1 << 17
-MARKED = ("utf-8-sig", "utf-16", "utf-32")
-# One or two kinds of accent fit many encodings, so those of other languages are candidates only from this many bytes
-# on.
-_USUAL, _OTHERS, _LEAST_BYTES = ("utf-8", "cp1252", *MARKED), ("cp1250", "cp1251", "gb18030", "cp932", "cp949"), 3
+# A gzipped file may unpack to this many times its own size. Real tables stay far below.
+MOST_PACKING = 600
+# Below this unpacked size, any packing is harmless.
+_UNCHECKED_BYTES = 256 << 20
+
+# The encodings in which spreadsheets save text.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "gb18030", "cp932", "cp949"),
+)
 _ASCII = bytes(range(128))
-# Text is split this many characters at a time: more in a wide file, so that a block has a few dozen rows.
-_LEAST_BLOCK, _BLOCK_PER_COLUMN, _MOST_BLOCK = 4 << 20, 256, 16 << 20
+
+# Text is split this many characters at a time.
+_LEAST_BLOCK = 4 << 20
+# A wide file gets larger blocks, so that each has a few dozen rows.
+_BLOCK_PER_COLUMN = 256
+_MOST_BLOCK = 16 << 20
+
 _FIGURE = re.compile(r"\s*(?:[-+]?\d[\d.,:/eE+-]*|NA)?\s*")
 _LINE_END = b"\x1e"  # ASCII's record separator
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[Any]:
+    """Open a file's bytes, through gzip if it is packed."""
     with path.open("rb") as file:
         try:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
@@ -46,70 +56,105 @@ def unpacked(path: Path) -> Iterator[Any]:
             raise ValueError(f"{path} is a damaged or incomplete gzip file: {error}.") from error
 
 
-def _scanned(path: Path) -> bytes:
-    """Enforce the limits on size. Returns some bytes to tell the encoding by: cells that aren't ASCII, each once."""
-    sample, size, line, most = b"", 0, 0, max(_UNCHECKED_BYTES, MOST_PACKING * path.stat().st_size)
+def check_size(path: Path) -> int:
+    """Enforce the limits on size, and return the number of ASCII bytes before the first other one, or 0 if none."""
+    most_bytes = max(_UNCHECKED_BYTES, MOST_PACKING * path.stat().st_size)
+    n_bytes = 0
+    line_bytes = 0
+    n_ascii = None
     with unpacked(path) as file:
         for block in iter(partial(file.read, 1 << 20), b""):
-            size, end = size + len(block), max(block.rfind(b"\n"), block.rfind(b"\r"))
-            line = line + len(block) if end < 0 else len(block) - end
-            if line > MOST_LINE_BYTES:
+            n_bytes += len(block)
+            line_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            line_bytes = line_bytes + len(block) if line_end < 0 else len(block) - line_end
+            if line_bytes > MOST_LINE_BYTES:
                 raise ValueError(f"{path} has a line of more than {MOST_LINE_BYTES >> 20} MiB, which is the limit.")
-            if size > most:
+            if n_bytes > most_bytes:
                 raise ValueError(f"{path} unpacks to more than {MOST_PACKING} times its size, which is the limit.")
-            if len(sample) < _SAMPLE_BYTES and (sample or not block.isascii()):
-                start = 0 if sample else max(len(block) - len(block.lstrip(_ASCII)) - 40, 0)
-                sample = (sample + block[start:])[:_SAMPLE_BYTES]
-    if not size:
+            if n_ascii is None and not block.isascii():
+                n_ascii = n_bytes - len(block.lstrip(_ASCII))
+    if not n_bytes:
         raise ValueError(f"{path} is empty.")
-    cells = re.split(rb"[,;\t\r\n]", sample)[: -1 if len(sample) == _SAMPLE_BYTES else None]
-    return (
-        sample if b"\0" in sample else b"\n".join(dict.fromkeys(cell for cell in cells if not cell.isascii())) or sample
-    )
+    return n_ascii or 0
 
 
 def encoding_of(path: Path, asked: str | None) -> str:
-    """A byte-order mark outranks the encoding that was asked for."""
-    sample = _scanned(path)
-    candidates = _USUAL + _OTHERS * (len(set(sample) - set(_ASCII)) >= _LEAST_BYTES)
-    found = chardet.detect(sample, include_encodings=candidates)["encoding"]
-    encoding = found if str(found).lower() in MARKED else asked or found
+    """Check a file's size, and return Python's name for the encoding that was asked for, or else for chardet's."""
+    n_ascii = check_size(path)
+    encoding = asked
+    if encoding is None:
+        with unpacked(path) as file:
+            file.seek(n_ascii - n_ascii % 1024)  # ASCII says nothing of the encoding
+            encoding = chardet.detect(file.read(1 << 18), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise ValueError(f"{path} isn't CSV, TSV, Parquet, xlsx or svmlight. If it is text, name its --encoding.")
     try:
-        if encoding:
-            with _opened(path, encoding) as text:
-                if "\0" not in text.read(1000):
-                    return encoding
+        "".encode(encoding)
     except LookupError as error:
         raise ValueError(f"--encoding {asked!r} isn't an encoding that Python knows.") from error
-    raise ValueError(f"{path} isn't CSV, TSV, Parquet, xlsx or svmlight. If it is UTF-16, pass --encoding utf-16-le.")
-
-
-@contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[io.TextIOWrapper]:
-    with unpacked(path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
-        try:
-            yield text
-        except UnicodeError as error:
-            raise ValueError(f"{path} isn't CSV in {encoding} ({error}). Name its encoding with --encoding.") from error
+    return codecs.lookup(encoding).name.removesuffix("-sig")  # `TextFile` minds the mark
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """One way to read a file as cells."""
+
     path: Path
     encoding: str
     delimiter: str
+    is_guessed: bool = False  # whether the encoding is
+
+    @property
+    def mark(self) -> bytes:
+        """UTF-8's byte-order mark, if the file starts with it. It is no text, whatever the encoding."""
+        with unpacked(self.path) as file:
+            return codecs.BOM_UTF8 if file.read(3) == codecs.BOM_UTF8 else b""
+
+    @contextmanager
+    def _opened(self) -> Iterator[io.TextIOWrapper]:
+        with unpacked(self.path) as file:
+            file.read(len(self.mark))
+            with io.TextIOWrapper(file, self.encoding, newline="") as text:
+                try:
+                    yield text
+                except UnicodeError as error:
+                    raise ValueError(
+                        f"{self.path} isn't CSV in {self.encoding} ({error}). Name its encoding with --encoding."
+                    ) from error
 
     def records(self) -> Iterator[Record]:
-        with _opened(self.path, self.encoding) as text:
+        """Yield each record's first line number and its cells."""
+        with self._opened() as text:
             yield from self._records(self._reader(text), 0, np.inf)
 
+    def verbatim(self) -> Iterator[tuple[int, list[str], str]]:
+        """Yield each record's first line number, its cells with their quotes and spaces, and its line ending."""
+        delimiter = re.escape(self.delimiter)
+        cell = re.compile(rf'( *"[^"]*(?:""[^"]*)*"|[^{delimiter}]*){delimiter}')
+        lines: list[str] = []
+
+        def remembered(text: Iterable[str]) -> Iterator[str]:
+            for line in text:
+                lines.append(line)
+                yield line
+
+        with self._opened() as text:
+            for number, _ in self._records(self._reader(remembered(text)), 0, np.inf):
+                whole = "".join(lines)
+                lines.clear()
+                record = whole.rstrip("\r\n")
+                cells = cell.findall(record + self.delimiter) if '"' in record else record.split(self.delimiter)
+                yield number, cells, whole[len(record) :]
+
     def pieces(self, width: int, n_first: int) -> Iterator[Block | Iterator[Record]]:
-        """The first lines as records. After them a block wherever each line is a row of this width, else records."""
+        """Yield the first lines as records. Then yield a block wherever each line is a row, and records elsewhere."""
         size = int(np.clip(_BLOCK_PER_COLUMN * width, _LEAST_BLOCK, _MOST_BLOCK))
-        with _opened(self.path, self.encoding) as file:
-            text, n_read = "".join(islice(file, n_first)), 0
+        with self._opened() as file:
+            text = "".join(islice(file, n_first))
+            n_read = 0
             while text:
-                if n_read and (cells := self._split(text, width)) is not None:
+                cells = self._split(text, width) if n_read else None
+                if cells is not None:
                     lines = n_read + 1 + np.arange(len(cells) // (width + 1))
                     yield Block(lines, cells)
                     n_read += len(lines)
@@ -121,11 +166,12 @@ class TextFile:
                 text = file.read(size) + file.readline()
 
     def _split(self, text: str, width: int) -> pa.Array | None:
-        """The cells, with a mark after each row; or None, unless each line is a row of this width.
+        """Return the cells, with a mark after each row; or None, unless each line is a row of this width.
 
         pyarrow gets them as one column, a cell to a line: it takes 20 kB for each column of its own.
         """
-        data, delimiter = text.encode(), self.delimiter.encode()
+        data = text.encode()
+        delimiter = self.delimiter.encode()
         if _LINE_END in data or (b'"' in data and b' "' in data):  # pyarrow takes no space before a quote
             return None
         if b"\r" in data:
@@ -146,30 +192,36 @@ class TextFile:
         ends = cells[width :: width + 1]
         if len(cells) != n_lines * (width + 1) or not pc.all(pc.equal(ends, _LINE_END.decode())).as_py():
             return None
+        if pc.max(pc.binary_length(cells)).as_py() > csv.field_size_limit():
+            return None
         return pc.replace_substring(cells, "\n", self.delimiter) if b'"' in data else cells
 
     def _reader(self, lines: Any) -> Any:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
 
     def _records(self, reader: Any, n_above: int, n_lines: float) -> Iterator[Record]:
-        line = 0
-        try:
-            while line < n_lines and (cells := next(reader, None)) is not None:
-                if reader.line_num > line + 1 and self._swallows_rows(cells):
-                    raise ValueError(
-                        f'Line {n_above + line + 1} opens a quote (") that only line {n_above + reader.line_num} '
-                        "closes, so the rows between would become one cell. Remove the quotes, or quote whole cells."
-                    )
-                yield n_above + line + 1, cells
-                line = reader.line_num
-        except csv.Error as error:
-            raise ValueError(
-                f"Line {n_above + line + 1} can't be read ({error}). Look there for a stray quote."
-            ) from error
+        """Yield the records that start in the reader's first ``n_lines``. ``n_above`` lines came before those."""
+        while reader.line_num < n_lines:
+            first = n_above + reader.line_num + 1
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                raise ValueError(_explained(error, first, n_above + reader.line_num)) from error
+            if cells is None:
+                return
+            last = n_above + reader.line_num
+            if last > first and self._swallows_rows(cells):
+                raise ValueError(
+                    f'Line {first} opens a quote (") that only line {last} closes, so the rows between would become '
+                    "one cell. Remove the quotes, or quote whole cells."
+                )
+            yield first, cells
 
     def _swallows_rows(self, cells: list[str]) -> bool:
-        """Whether the lines of one record are each a row: equally long and, since prose has commas but no tabs, with
-        numbers in one place."""
+        """Tell whether the lines of one record are each a row.
+
+        They must be equally long. Prose has commas but no tabs, so without tabs they also need numbers in one place.
+        """
         rows = [[""]]
         for cell in cells:
             first, *others = re.split(r"[\r\n]+", cell)
@@ -183,3 +235,13 @@ class TextFile:
         return self.delimiter == "\t" or any(
             all(map(_FIGURE.fullmatch, column)) and column[0] and column[-1] for column in columns
         )
+
+
+def _explained(error: csv.Error, first: int, last: int) -> str:
+    """Name the cause of an error in a record that starts in line ``first``, and was read up to line ``last``."""
+    if "field limit" not in str(error):
+        return f"Line {first} can't be read ({error}). Look there for a stray quote."
+    cause = f"Line {first} has a cell of more than {csv.field_size_limit():,} characters, which is the limit."
+    if last > first:
+        return f"{cause} It goes on to line {last} or beyond. Shorten it, or close it where it should end."
+    return f"{cause} Shorten it."

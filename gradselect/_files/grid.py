@@ -1,217 +1,138 @@
-"""An input file that is a grid of text: CSV, or a sheet."""
+"""A grid of text, from CSV or a sheet: what its columns hold, and passes over its rows.
+
+Nothing here imports torch, so a file that is refused is refused at once.
+"""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradselect._files import exact
-from gradselect._files.base import MOST_COLUMNS, InputFile, some_of
+from gradselect._files.delimited import TextFile
 from gradselect._files.layout import Body, Heading
+from gradselect._files.roles import MOST_COLUMNS, Roles
 from gradselect._files.spool import Spool
-from gradselect._files.totals import Totals
+from gradselect._files.workbook import Sheet
 from gradselect._input.frames import refuse_repeated
-from gradselect._input.parquet import file_identity
-from gradselect._input.per_row import side_by_side
-from gradselect._input.rows import Header, Rows
-from gradselect._text.blocks import Block, Record
-from gradselect._text.cells import CODE, DATE, DURATION, FRACTION, NUMBER, TEXT, UNIT, trimmed
+from gradselect._text.blocks import Block
+from gradselect._text.cells import CODE, DASHES, DATE, MISSING, NUMBER, TEXT, UNIT, trimmed
 from gradselect._text.columns import Columns
 from gradselect._text.parsing import Parsed, Parser
-from gradselect._text.readings import Reading
 
-Pieces = Callable[[int, int], Iterable[Block | Iterator[Record]]]  # as `TextFile.pieces`
-# The first rows are read slowly, and show which columns the quick conversions may suit.
-_FIRST_CELLS, _LEAST_FIRST_ROWS = 1 << 14, 8
-_MOST_NOTES = 10
+# This many cells are read slowly at first, and show which columns the quick conversions may suit.
+_FIRST_CELLS = 1 << 14
+_LEAST_FIRST_ROWS = 8
+# What settles a column that can't be read, by what the doubt is about.
 _ADVICE = {
-    NUMBER: " Pass --decimal . or --decimal ,",
-    DATE: " Pass --dates dmy or --dates mdy",
-    TEXT: " Correct the file, or name the word with --na, or the column with --text or --ignore.",
-    UNIT: " Convert them to one unit, or name the column with --text or --ignore.",
+    NUMBER: "Pass --decimal . or --decimal ,",
+    DATE: "Pass --dates dmy or --dates mdy",
+    UNIT: "Convert them to one unit, or name the column with --text or --ignore.",
 }
+_OTHER_ADVICE = "Correct the file, or name the column with --text or --ignore."
+# Columns without a name, which name the rows, are called as pyarrow calls a frame's index.
+ROW_NAMES = "__index_level_"
 
 
-class GridFile(InputFile):
-    """Read once to learn what the columns hold, and again for each use."""
+class Grid:
+    """It is read once to learn what the columns hold, and again for each use.
 
-    def __init__(self, pieces: Pieces, heading: Heading, options: Namespace, delimiter: str | None) -> None:
-        """Without a delimiter it is a sheet."""
+    Attributes:
+        places: For each column's name, its place in a line of the file.
+        used: For each column that is read, its position in `columns` and among the values of a block.
+        columns: What each of those holds.
+        notes: What was skipped.
+    """
+
+    def __init__(self, file: TextFile | Sheet, heading: Heading, options: Namespace) -> None:
         if len(heading.cells) > MOST_COLUMNS:
             raise ValueError(f"The file has {len(heading.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
         names = [name for name in heading.cells if name]
         refuse_repeated(names)
-        super().__init__(names, options)
-        self._pieces, self._heading, self._path, self._is_sheet = pieces, heading, options.file, delimiter is None
-        self.is_text, self._mark, self._is_checked = not self._is_sheet, options.decimal, False
-        self.delimiter = ";" if delimiter == ";" else ","
-        self._places = {name: place for place, name in enumerate(heading.cells) if name}
-        used = [*self.candidates, *self.extras]
-        self._used = {name: column for column, name in enumerate(sorted(used, key=self._places.__getitem__))}
-        self._is_candidate = np.ones(len(used), dtype=bool)
-        self._is_candidate[[self._used[name] for name in self.extras]] = False
-        self._survey(options, np.zeros(len(self._used), dtype=bool))
-        if self._columns.misjudged.any():
-            self._survey(options, self._columns.kinds == TEXT)
-        self._describe()
+        self.file = file
+        self.heading = heading
+        self.roles = Roles(names, options)
+        self._own_gaps = [word.strip().lower() for word in options.na]
 
-    def _survey(self, options: Namespace, wordy: np.ndarray) -> None:
-        names, as_text = list(self._used), {*self.find_all(options.text, "--text"), self.groups}
-        places, gaps = np.array([self._places[name] for name in names]), [word.strip().lower() for word in options.na]
-        self._parser, self._gaps = Parser(places, gaps), pa.array(["", *gaps])
-        self._columns = Columns(np.array([name in as_text for name in names]), wordy)
-        self._spool, body = Spool(), Body(self._heading, self.target, self._is_sheet)
-        for block in map(self._parse, self._blocks(body)):
-            self._columns.observe(block)
-            self._spool.add(block)
-        if self.as_release_2:
-            for trait in (CODE, UNIT):
-                self._columns.counts[trait][:] = 0
-        self._columns.settle({NUMBER: options.decimal, DATE: options.dates}, self.delimiter != ";")
-        for column, doubt in self._columns.doubts.items():
-            if self._columns.kinds[column] != TEXT:
-                raise ValueError(f"Column {names[column]!r} {doubt.text}.{_ADVICE.get(doubt.about, '')}")
+        unnamed = [f"{ROW_NAMES}{place}__" for place in range(heading.cells.index(names[0]))]
+        unnamed = [name for name in unnamed if name not in names]
+        self.places = {name: place for place, name in enumerate(unnamed)}
+        self.places |= {name: place for place, name in enumerate(heading.cells) if name}
+        used = sorted([*unnamed, *self.roles.candidates, *self.roles.extras], key=self.places.__getitem__)
+        self.used = {name: column for column, name in enumerate(used)}
+
+        body = self._survey(options, wordy=np.zeros(len(used), dtype=bool))
+        if self.columns.misjudged.any():
+            body = self._survey(options, wordy=self.columns.kinds == TEXT)
+        self.roles.index = [name for name in unnamed if self.places[name] in body.row_name_places]
         self.notes = body.notes
+        for column, doubt in self.columns.doubts.items():
+            if self.columns.kinds[column] != TEXT and used[column] not in unnamed:
+                raise ValueError(f"Column {used[column]!r} {doubt.text}. {_ADVICE.get(doubt.about, _OTHER_ADVICE)}")
 
-    def _describe(self) -> None:
-        kinds, counts = self._columns.kinds, self._columns.counts
-        self._is_duration = (kinds == DATE) & (counts[DURATION] == counts[DATE])
-        groups = {"categories": kinds == TEXT, "dates": (kinds == DATE) & ~self._is_duration}
-        for words, mask in (groups | {"durations or times of day": self._is_duration}).items():
-            if some := [self.candidates[column] for column in np.flatnonzero(mask[self._is_candidate])]:
-                self.notes.append(f"Read as {words}: {some_of(some, 50)}.")
-        names = list(self._used)
-        for column, units in sorted(self._columns.units.items())[:_MOST_NOTES]:
-            if kinds[column] == NUMBER and counts[UNIT][column]:
-                self.notes.append(f"Read column {names[column]!r} as numbers, all in {min(units)!r}.")
-        for column, doubt in list(self._columns.doubts.items())[:_MOST_NOTES]:
-            self.notes.append(f"Column {names[column]!r} {doubt.text}, so it is read as categories.")
-        lookalikes = [(names[column], alike) for column, alike in self._columns.lookalikes()]
-        for name, alike in lookalikes[:_MOST_NOTES]:
-            self.notes.append(f"In column {name!r}, these look alike but count as different: {some_of(alike, 6)}.")
-        if lookalikes[_MOST_NOTES:]:
-            self.notes.append(f"So do levels in {len(lookalikes) - _MOST_NOTES:,} more columns.")
+    def _survey(self, options: Namespace, wordy: np.ndarray) -> Body:
+        """Parse all rows, and settle each column's kind and convention. ``wordy`` marks those expected to be text."""
+        as_text = {*self.roles.find_all(options.text, "--text"), self.roles.groups}
+        self._parser = Parser(np.array([self.places[name] for name in self.used]), self._own_gaps)
+        self.columns = Columns(np.array([name in as_text for name in self.used]), wordy)
+        self._spool = Spool()
+        body = self._new_body()
+        for block in map(self._parse, self._blocks(body)):
+            self.columns.observe(block)
+            self._spool.add(block)
+        if getattr(options, "as_release_2", False):
+            for trait in (CODE, UNIT):
+                self.columns.counts[trait][:] = 0
+        point_is_usual = isinstance(self.file, Sheet) or self.file.delimiter != ";"
+        self.columns.settle({NUMBER: options.decimal, DATE: options.dates}, point_is_usual)
+        return body
 
-    def _blocks(self, body: Body | None = None) -> Iterator[Block]:
-        body, width = body or Body(self._heading, self.target, self._is_sheet), len(self._heading.cells)
-        n_first = self._heading.line + max(_FIRST_CELLS // width, _LEAST_FIRST_ROWS)
-        return _ahead(body.blocks(self._pieces(width, n_first)))
+    def kind(self, name: str) -> str:
+        """Return NUMBER, DATE or TEXT."""
+        return self.columns.kinds[self.used[name]]
+
+    def parsed(self) -> Iterable[Parsed]:
+        """Pass over the parsed blocks."""
+        return self._spool if self._spool.is_whole else map(self._parse, self._blocks(self._new_body()))
+
+    def cells_and_parsed(self) -> Iterator[tuple[Block, Parsed]]:
+        """Pass over the blocks, each as text and parsed."""
+        blocks = self._blocks(self._new_body())
+        if self._spool.is_whole:
+            return zip(blocks, self._spool, strict=True)
+        return ((block, self._parse(block)) for block in blocks)
+
+    def values(self, block: Parsed) -> np.ndarray:
+        """Return (rows, used columns) numbers, seconds and codes of levels, with NaN for gaps."""
+        return block.values(self.columns.kinds == TEXT, self.columns.conventions)
+
+    def cells(self, block: Block, name: str) -> pa.Array:
+        """Return a column's cells, with null for gaps.
+
+        Among words, even NA may be one (Namibia), so only empty cells and the user's own spellings are gaps there.
+        """
+        cells = trimmed(block.column(self.places[name]))
+        spellings = ["", *self._own_gaps]
+        if self.kind(name) != TEXT:
+            spellings += [*MISSING, *DASHES]
+        return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(spellings)), None, cells)
+
+    def _new_body(self) -> Body:
+        return Body(self.heading, self.roles.target, isinstance(self.file, Sheet))
+
+    def _blocks(self, body: Body) -> Iterator[Block]:
+        width = len(self.heading.cells)
+        n_first = self.heading.line + max(_FIRST_CELLS // width, _LEAST_FIRST_ROWS)
+        return _ahead(body.blocks(self.file.pieces(width, n_first)))
 
     def _parse(self, block: Block) -> Parsed:
-        return self._parser.parse(block, self._columns.counts, self._columns.wordy)
-
-    def _values(self, block: Parsed) -> np.ndarray:
-        return block.values(self._columns.kinds == TEXT, self._columns.conventions)
-
-    def _parsed(self) -> Iterable[Parsed]:
-        return self._spool if self._spool.is_whole else map(self._parse, self._blocks())
-
-    def _has_target(self, values: np.ndarray) -> np.ndarray:
-        return ~np.isnan(values[:, [self._used[name] for name in self.targets]]).any(axis=1)
-
-    def _column(self, name: str, block: Parsed, values: np.ndarray) -> np.ndarray:
-        column = self._used[name]
-        return block.levels(column) if self._columns.kinds[column] == TEXT else values[:, column]
-
-    def chunks(self) -> Iterator[Rows]:
-        n_rows = n_dropped = 0
-        header, targets = self._header(), [self._used[name] for name in self.targets]
-        totals = Totals(np.flatnonzero(self._columns.kinds == NUMBER), targets)
-        for block in self._parsed():
-            values = self._values(block)
-            kept = self._has_target(values)
-            named, lines = {name: self._column(name, block, values)[kept] for name in self.extras}, block.lines[kept]
-            groups, weights, times = (self._role(flag, named, lines) for flag in ("groups", "weights", "timestamps"))
-            target = side_by_side([named[name] for name in self.targets]) if self.targets else np.zeros((len(lines), 0))
-            weights, numbers = np.ones(len(lines)) if weights is None else weights, n_rows + np.arange(len(lines))
-            n_rows, n_dropped = n_rows + len(lines), n_dropped + len(kept) - len(lines)
-            if len(lines):
-                values = values if kept.all() else values[kept]
-                if not self._is_checked:
-                    totals.add(lines, values)
-                yield Rows(header, values.compress(self._is_candidate, axis=1), target, weights, groups, numbers, times)
-        if not n_rows:
-            raise ValueError(f"No row has a value in the target {some_of(self.targets)}.")
-        totals.refuse()
-        self.n_rows, self.n_without_target, self._is_checked = n_rows, n_dropped, True
-
-    def _header(self) -> Header:
-        kinds, names = self._columns.kinds, list(self._used)
-        others = np.flatnonzero(self._is_candidate & (kinds != NUMBER)).tolist()
-        readings: dict[Any, Reading] = {names[column]: self._columns.reading(column) for column in others}
-        readings = {name: reading._replace(convention=None) for name, reading in readings.items()}  # all of it is text
-        return Header(
-            self.candidates, kinds[self._is_candidate] == TEXT, readings=None if self.as_release_2 else readings
-        )
-
-    def _role(self, flag: str, named: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray | None:
-        if flag not in self.roles:
-            return None
-        name, values = self.roles[flag], named[self.roles[flag]]
-        kinds = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}[flag]
-        if flag == "timestamps" and self._columns.counts[CODE][self._used[name]]:  # such as 0930
-            with suppress(TypeError, ValueError):
-                kinds, values = [TEXT, NUMBER], values.astype(np.float64)
-        if self._columns.kinds[self._used[name]] not in kinds:
-            raise ValueError(f"--{flag} column {name!r} must hold {'s or '.join(kinds)}s.")
-        for line in lines[np.asarray(pa.array(values, from_pandas=True).is_null())]:
-            raise ValueError(f"--{flag} column {name!r} has no value in line {line}.")
-        for line in lines[values < 0] if flag == "weights" else ():
-            raise ValueError(f"--{flag} column {name!r} is negative in line {line}.")
-        return values
-
-    def identity(self) -> Any:
-        return file_identity([self._path])
-
-    def tables(self, names: Sequence[str], as_written: bool = False) -> Iterator[pa.Table]:
-        types = [self._exact(name, as_written) for name in names]
-        for block, values in self._cells_and_values():
-            arrays = [
-                convert(*self._pair(name, block, values, as_written))
-                for name, convert in zip(names, types, strict=True)
-            ]
-            yield pa.table(arrays, list(names)).filter(self._has_target(values))
-
-    def _cells_and_values(self) -> Iterator[tuple[Block, np.ndarray]]:
-        if self._spool.is_whole:
-            return zip(self._blocks(), map(self._values, self._spool), strict=True)
-        return ((block, self._values(self._parse(block))) for block in self._blocks())
-
-    def _pair(
-        self, name: str, block: Block, values: np.ndarray, as_written: bool = False
-    ) -> tuple[pa.Array, np.ndarray]:
-        """A column's cells and values. Among words, even NA may be one (Namibia), so only the user's own gaps count."""
-        cells, own = trimmed(block.column(self._places[name])), values[:, self._used[name]]
-        if as_written:
-            return cells, own
-        is_word = self._columns.kinds[self._used[name]] == TEXT
-        return pc.if_else(pc.is_in(pc.utf8_lower(cells), self._gaps) if is_word else np.isnan(own), None, cells), own
-
-    def _exact(self, name: str, as_written: bool) -> exact.Convert:
-        column = self._used[name]
-        kind, blocks = self._columns.kinds[column], partial(self._pairs, name)
-        if kind == TEXT or (as_written and not (self._is_sheet and self._mark == "," and kind == NUMBER)):
-            return exact.as_text
-        if kind == DATE:
-            return exact.for_dates(blocks, self._is_duration[column])
-        return exact.for_numbers(blocks, not self._columns.counts[FRACTION][column], self._greatest[column])
-
-    def _pairs(self, name: str) -> Iterator[tuple[pa.Array, np.ndarray]]:
-        return (self._pair(name, block, values) for block, values in self._cells_and_values())
-
-    @cached_property
-    def _greatest(self) -> np.ndarray:
-        return np.fmax.reduce([np.fmax.reduce(np.abs(self._values(block)), initial=0) for block in self._parsed()])
+        return self._parser.parse(block, self.columns.counts, self.columns.wordy)
 
 
 def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
-    """A thread splits the next block while this one is in use."""
+    """Let a thread split the next block while this one is in use."""
     with ThreadPoolExecutor(1) as pool:
         following = pool.submit(next, blocks, None)
         while (block := following.result()) is not None:

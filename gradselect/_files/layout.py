@@ -2,29 +2,38 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradselect._files.base import no_such_column
+from gradselect._files.roles import no_such_column
 from gradselect._text.blocks import Block, Record
 from gradselect._text.cells import trimmed
 from gradselect._text.levels import plain_name
 
-_HEADER_WITHIN, _SNIFFED_CELLS = 100, 1 << 20
-_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 1 << 19, 32
+# The header is looked for in this many lines.
+_HEADER_WITHIN = 100
+# The search ends sooner in a wide file, after this many cells.
+_SNIFFED_CELLS = 1 << 20
+# Rows that are read one by one are joined into blocks of about this many cells.
+_BLOCK_CELLS = 1 << 19
+_LEAST_BLOCK_ROWS = 32
+
 _TOTALS = ["total", "totals", "grand total", "subtotal", "sum", "average", "mean"]
 _BESIDE_TOTALS = ["avg", "median", "min", "minimum", "max", "maximum", "count", "n", "sd", "std", "stdev", "std dev"]
 
 
 @dataclass(frozen=True)
 class Heading:
+    """The line that names the columns."""
+
     line: int
     cells: list[str]
     has_target: bool
+    is_short: bool = False  # whether the file lacks the first of these cells, which stands above the rows' names
 
 
 def _stripped(cells: list[str]) -> list[str]:
@@ -32,56 +41,105 @@ def _stripped(cells: list[str]) -> list[str]:
 
 
 def find_headings(readers: Mapping[str, Callable[[], Iterator[Record]]], target: str | None) -> dict[str, Heading]:
-    """For each way to read the file, its first line that names the target, else its first that is full enough."""
-    headings, failure, limit = {}, None, ""
+    """Find the header for each way to read a file, such as each delimiter. Ways that lack the target are left out."""
+    headings = {}
+    failures = []
+    limit = ""
     for key, reader in readers.items():
-        records, n_cells = [], 0
-        try:
-            for line, cells in islice(reader(), _HEADER_WITHIN):
-                records.append((line, _stripped(cells)))
-                if (n_cells := n_cells + len(cells)) > _SNIFFED_CELLS:
-                    break
-        except ValueError as error:  # as with the wrong delimiter; with the right one it will come up again
-            failure = failure or error
+        records, failure = _first_records(reader)
+        if failure is not None:  # as with the wrong delimiter; with the right one it will come up again
+            failures.append(failure)
         if len(records) == _HEADER_WITHIN:
             limit = f" The header must be within the first {_HEADER_WITHIN} lines, which is the limit."
-        filled = [sum(map(bool, cells)) for _, cells in records]
-        least = max(max(filled, default=0) / 2, 1)
-        full = [record for record, count in zip(records, filled, strict=True) if count > least]
-        wanted = plain_name(target or "")
-        named = next((record for record in full if wanted and wanted in map(plain_name, record[1])), None)
-        if full:
-            headings[key] = Heading(*(named or full[0]), named is not None)
+        heading = _heading_among(records, target)
+        if heading is not None:
+            headings[key] = _with_row_names(heading, records) if key == "\t" else heading
+
+    if not headings and failures:
+        raise failures[0]
     if not headings:
-        raise failure or ValueError(f"No line has two columns, parted by commas, semicolons, tabs or |.{limit}")
-    if target is not None and not any(heading.has_target for heading in headings.values()):
+        raise ValueError(f"No line has two columns, parted by commas, semicolons, tabs or |.{limit}")
+    if target is None:
+        return headings
+    if not any(heading.has_target for heading in headings.values()):
         names = max((heading.cells for heading in headings.values()), key=len)
         raise ValueError(no_such_column(target, "--target", names, limit))
-    return {key: heading for key, heading in headings.items() if heading.has_target or target is None}
+    return {key: heading for key, heading in headings.items() if heading.has_target}
+
+
+def _first_records(reader: Callable[[], Iterator[Record]]) -> tuple[list[Record], ValueError | None]:
+    """Read the lines in which the header may be, up to any that can't be read."""
+    records = []
+    n_cells = 0
+    try:
+        for line, cells in islice(reader(), _HEADER_WITHIN):
+            records.append((line, _stripped(cells)))
+            n_cells += len(cells)
+            if n_cells > _SNIFFED_CELLS:
+                break
+    except ValueError as error:
+        return records, error
+    return records, None
+
+
+def _heading_among(records: list[Record], target: str | None) -> Heading | None:
+    """Of the lines that are over half as full as the fullest, take the first that names the target, or the first."""
+    n_filled = [sum(map(bool, cells)) for _, cells in records]
+    least = max(max(n_filled, default=0) / 2, 1)
+    full = [record for record, count in zip(records, n_filled, strict=True) if count > least]
+    wanted = plain_name(target or "")
+    for line, cells in full:
+        if wanted and wanted in map(plain_name, cells):
+            return Heading(line, cells, has_target=True)
+    return Heading(*full[0], has_target=False) if full else None
+
+
+def _with_row_names(heading: Heading, records: list[Record]) -> Heading:
+    """Mend the header of R's ``write.table``, which has no cell above the rows' names.
+
+    It is used only among tabs. Among commas, a cell too many could be the second half of a number.
+    """
+    rows = [cells for line, cells in records if line > heading.line and any(cells)]
+    all_longer = all(len(cells) == len(heading.cells) + 1 for cells in rows)
+    names_differ = len({cells[0] for cells in rows}) == len(rows)
+    if all_longer and names_differ and any(cells[-1] for cells in rows):
+        return replace(heading, cells=["", *heading.cells], is_short=True)
+    return heading
 
 
 class Body:
     """One pass over the rows of data below a header. A sheet's rows may end early."""
 
     def __init__(self, heading: Heading, target: str | None, is_sheet: bool) -> None:
-        self._line, self._header, self._is_sheet = heading.line, heading.cells, is_sheet
+        self._line = heading.line
+        self._header = heading.cells
+        self._is_sheet = is_sheet
         self._named = [place for place, name in enumerate(heading.cells) if name]
-        self._unnamed = [place for place, name in enumerate(heading.cells) if not name]
+        self._unnamed = {place for place, name in enumerate(heading.cells) if not name}
         self._target_is_first = heading.cells[0] == target
         self._skipped: Counter = Counter()
         self._filled: set[int] = set()  # of the unnamed columns
 
     @property
+    def row_name_places(self) -> list[int]:
+        """The places of the columns that name the rows: they hold something, and come before all named ones."""
+        return sorted(place for place in self._filled if place < self._named[0])
+
+    @property
     def notes(self) -> list[str]:
+        """What the pass has left out."""
         notes = [f"Skipped {count:,} {what}." for what, count in self._skipped.items()]
-        places = sorted(place + 1 for place in self._filled)[:10]
-        return notes + [f"Left out the columns that have no name, at positions {places}."] * bool(places)
+        places = sorted(place + 1 for place in self._filled if place > self._named[0])
+        if places:
+            notes.append(f"Left out the columns that have no name, at positions {places[:10]}.")
+        return notes
 
     def blocks(self, pieces: Iterable[Block | Iterator[Record]]) -> Iterator[Block]:
+        """Yield the rows of data."""
         feet = [_Foot(place) for place in {0, self._named[0]}]
         for piece in pieces:
             for block in self._data_in(piece):
-                for place in set(self._unnamed) - self._filled:
+                for place in self._unnamed - self._filled:
                     if pc.any(pc.not_equal(trimmed(block.column(place)), "")).as_py():
                         self._filled.add(place)
                 for foot in feet:
@@ -102,7 +160,7 @@ class Body:
             yield Block(np.array(lines), pa.array(chain.from_iterable(rows), pa.string()))
 
     def _is_all_data(self, block: Block) -> bool:
-        """Whether each row has a cell, beyond its first, that is neither empty nor the header's."""
+        """Tell whether each row has a cell, beyond its first, that is neither empty nor the header's."""
         doubtful = np.arange(len(block.lines))
         for place in self._named[:0:-1]:
             cells = trimmed(block.column(place, doubtful))
@@ -112,32 +170,41 @@ class Body:
         return False
 
     def _data(self, records: Iterator[Record]) -> Iterator[Record]:
-        width, needed = len(self._header), self._named[-1] + 1
-        for line, cells in records:
-            cells = _stripped(cells)
-            filled = len(cells) - cells.count("")
-            if not filled or line == self._line:
+        width = len(self._header)
+        n_needed = self._named[-1] + 1
+        for line, written in records:
+            cells = _stripped(written)
+            if not any(cells) or line == self._line:
                 continue
             if line < self._line:
                 self._skipped["lines above the header"] += 1
-            elif cells[:needed] == self._header[:needed]:
+            elif cells[:n_needed] == self._header[:n_needed]:
                 self._skipped["repeats of the header"] += 1
-            elif filled == 1 and cells[0] and len(self._named) > 2 and (len(cells) == 1 or self._target_is_first):
+            elif self._is_note(cells):
                 self._skipped["lines that hold only a first cell, as notes do"] += 1
-            elif any(cells[width:]) or (len(cells) < needed and not self._is_sheet):
+            elif any(cells[width:]) or (len(cells) < n_needed and not self._is_sheet):
                 raise ValueError(
                     f"Line {line} has {len(cells)} cells, but the header in line {self._line} has {width}."
                 )
             else:
                 yield line, (cells + [""] * (width - len(cells)))[:width]
 
+    def _is_note(self, cells: list[str]) -> bool:
+        """A line with only a first cell is a note. If it is of full length, it may go as a row without a target."""
+        if any(cells[1:]) or len(self._named) <= 2:
+            return False
+        return len(cells) == 1 or self._target_is_first
+
 
 class _Foot:
-    """The labels of the last rows, in one column. They are totals if no row above has such a label. That also
-    finds medians, extremes, and sums that are out of date, which ``totals`` can't tell by arithmetic."""
+    """The labels of the last rows, in one column. They are totals if no row above has such a label.
+
+    That also finds medians, extremes, and sums that are out of date, which ``totals`` can't tell by arithmetic.
+    """
 
     def __init__(self, place: int) -> None:
-        self._place, self._n_totals = place, 0
+        self._place = place
+        self._n_totals = 0
         self.last_rows: list[tuple[int, str]] = []
 
     def add(self, block: Block) -> None:
@@ -153,7 +220,8 @@ class _Foot:
                 break
             lines[label] = line
         if 0 < self._n_totals == len(set(lines) & set(_TOTALS)):
-            first, last = min(lines.values()), max(lines.values())
+            first = min(lines.values())
+            last = max(lines.values())
             if first == last:
                 raise ValueError(f"Line {last} looks like a row of totals, not of data. Delete it.")
             raise ValueError(f"Lines {first} to {last} look like rows of totals, not of data. Delete them.")

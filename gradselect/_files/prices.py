@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from gradselect._files import delimited, workbook
-from gradselect._files.base import InputFile
+from gradselect._files.roles import Roles
 from gradselect._text.blocks import Record
 from gradselect._text.cells import CONVENTIONS, NUMBER, TEXT, interpret
 
 
-def read_price_list(path: Path, source: InputFile, options: Namespace) -> dict[str, float]:
+def read_price_list(path: Path, roles: Roles, options: Namespace) -> dict[str, float]:
     """Each line has a column's name and then its price; a header may come first. The target and the ignored columns may
     be listed too, and cost nothing."""
     records = _records(path, options)
@@ -20,12 +20,12 @@ def read_price_list(path: Path, source: InputFile, options: Namespace) -> dict[s
     needs = [meanings.traits[NUMBER, convention].any() for convention in (0, 1)]
     convention = int(needs[1] and not needs[0]) if any(needs) else CONVENTIONS[NUMBER].index(options.decimal or ".")
     unclear = meanings.traits[NUMBER, None] & (not any(needs) and options.decimal is None)
-    prices, candidates = dict[str, float](), set(source.candidates)
+    prices, candidates = dict[str, float](), set(roles.candidates)
     for number, (line, (name, text, *_)) in enumerate(records):
         price, place = meanings.readings[convention, number], f"Line {line} of --costs"
         if not number and meanings.traits[TEXT][0]:
             continue
-        if (name := source.find(name.strip(), place)) not in candidates:
+        if (name := roles.find(name.strip(), place)) not in candidates:
             continue
         if name in prices:
             raise ValueError(f"{place} has a second price for {name!r}.")
@@ -42,7 +42,7 @@ def _records(path: Path, options: Namespace) -> list[Record]:
     if not path.is_file():
         raise ValueError(f"--costs names {path}, but there is no such file.")
     if path.suffix.lower() == ".xlsx":
-        ways = [workbook.read_sheet(path, name, options.decimal) for name in workbook.sheet_names(path)[:1]]
+        ways = [workbook.Sheet(path, name, options.decimal).records() for name in workbook.sheet_names(path)[:1]]
     else:
         encoding = delimited.encoding_of(path, options.encoding)
         ways = [delimited.TextFile(path, encoding, mark).records() for mark in "\t;|,"]

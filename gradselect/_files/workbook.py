@@ -5,18 +5,18 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gradselect._text.blocks import Record
+from gradselect._text.blocks import Block, Record
 from gradselect._utils.optional import require
 
 MOST_UNPACKED_BYTES = 2 << 30
-ESCAPE = re.compile(
-    r"_x(00[01][0-9A-Fa-f]|005[Ff])_"
-)  # how Office Open XML writes control characters, and this underscore
+# This is how Office Open XML writes control characters, and an underscore that would start such an escape.
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
 @contextmanager
@@ -45,24 +45,71 @@ def _rows(path: Path, name: str, computed: bool) -> Iterator[Any]:
         yield from book[name].iter_rows()
 
 
-def read_sheet(path: Path, name: str, mark: str | None = None) -> Iterator[Record]:
-    """Stored numbers get the decimal ``mark`` that the text cells are said to have. A formula's stored result is read
-    in a second view of the file, opened only if there are formulas."""
-    results = None
-    for number, row in enumerate(_rows(path, name, computed=False), start=1):
-        if results is None and any(cell.data_type == "f" for cell in row):
-            results = islice(_rows(path, name, computed=True), number - 1, None)
-        shown = row if results is None else next(results)
-        for cell, result in zip(row, shown, strict=True):
-            if cell.data_type == "f" and result.value is None and result.data_type == "n":
-                raise ValueError(
-                    f"Cell {cell.coordinate} has a formula but no result. Open and save it in a spreadsheet."
-                )
-        yield number, [_as_text(cell.value, mark or ".") for cell in shown]
+@dataclass(frozen=True)
+class Formatted:
+    """A value with the format in which a spreadsheet shows it."""
+
+    value: Any
+    number_format: str
+    is_error: bool = False  # such as #N/A
 
 
-def _as_text(value: Any, mark: str) -> str:
-    if isinstance(value, float):
-        is_unclear = "e" not in (text := repr(value)) and len(text.partition(".")[2]) == 3
-        return text.replace(".", mark) + "0" * is_unclear  # a true number must not look like one with thousands
-    return "" if value is None else ESCAPE.sub(lambda found: chr(int(found[1], 16)), str(value))
+@dataclass(frozen=True)
+class Sheet:
+    """One sheet of a workbook. As text, stored numbers get the ``decimal`` mark that its text is said to have."""
+
+    path: Path
+    name: str
+    decimal: str | None = None
+
+    def records(self) -> Iterator[Record]:
+        """Yield each row's number and its cells as text."""
+        for number, cells in self._cells():
+            yield number, [_as_text(cell.value, self.decimal or ".") for cell in cells]
+
+    def pieces(self, width: int, n_first: int) -> list[Block | Iterator[Record]]:
+        """Return the first rows and the others, as `TextFile.pieces` does."""
+        return [iter(self._kept_records[:n_first]), iter(self._kept_records[n_first:])]
+
+    def verbatim(self) -> Iterator[tuple[int, list[Formatted]]]:
+        """Yield each row's number and its cells as they are stored."""
+        for number, cells in self._cells():
+            yield number, [Formatted(_value(cell.value), cell.number_format, cell.data_type == "e") for cell in cells]
+
+    @cached_property
+    def _kept_records(self) -> list[Record]:
+        """Parsing a sheet is too slow to repeat for each pass."""
+        return list(self.records())
+
+    def _cells(self) -> Iterator[tuple[int, Any]]:
+        """Yield openpyxl's cells. Formulas' results come from a second view, opened only if there are formulas."""
+        results = None
+        for number, row in enumerate(_rows(self.path, self.name, computed=False), start=1):
+            if results is None and any(cell.data_type == "f" for cell in row):
+                results = islice(_rows(self.path, self.name, computed=True), number - 1, None)
+            shown = row if results is None else next(results)
+            for cell, result in zip(row, shown, strict=True):
+                if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                    raise ValueError(
+                        f"Cell {cell.coordinate} has a formula but no result. Open and save it in a spreadsheet."
+                    )
+            yield number, shown
+
+
+def _value(stored: Any) -> Any:
+    if isinstance(stored, str):
+        return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), stored)
+    return stored
+
+
+def _as_text(stored: Any, decimal: str) -> str:
+    if stored is None:
+        return ""
+    if isinstance(stored, bool):
+        return str(stored).upper()
+    if not isinstance(stored, float):
+        return str(_value(stored))
+    text = repr(stored)
+    if "e" not in text and len(text.partition(".")[2]) == 3:
+        text += "0"  # a stored number must not look like one with a mark between thousands
+    return text.replace(".", decimal)

@@ -25,8 +25,8 @@ def opened(path, *arguments):
     return open_input(_parser().parse_args(["select", str(path), "--target", "price", *arguments]))
 
 
-def frame_of(source, as_written=False):
-    return pa.concat_tables(source.tables(source.names, as_written)).to_pandas()
+def frame_of(source):
+    return pa.concat_tables(source.tables(source.names)).to_pandas()
 
 
 def outcome(path):
@@ -35,7 +35,7 @@ def outcome(path):
         values = np.vstack([rows.values for rows in source.chunks()])
     except ValueError as error:
         return str(error)
-    return values.tobytes(), source.notes, frame_of(source).to_csv(), frame_of(source, as_written=True).to_csv()
+    return values.tobytes(), source.notes, frame_of(source).to_csv(), list(source.verbatim(source.names))
 
 
 def changed_late(table, column, *values):
@@ -79,7 +79,7 @@ def test_a_clean_file_is_read_as_pandas_reads_it_and_mostly_by_pyarrow(table, tm
     pd.testing.assert_frame_equal(
         frame_of(source).astype({"sold": expected.sold.dtype}), expected, check_dtype=False, rtol=1e-14, atol=0
     )
-    blocks = list(source._spool)
+    blocks = list(source._grid._spool)
     assert len(blocks) > 5
     assert {tuple(block.others) for block in blocks[1:]} == {(1,)}
 
@@ -97,7 +97,7 @@ def test_without_its_temporary_file_a_file_is_parsed_again(table, tmp_path, monk
         monkeypatch.setattr(spool, "MOST_BYTES", 5000)
     else:
         monkeypatch.setattr(spool.tempfile, "tempdir", str(tmp_path / "absent"))
-    assert not opened(path)._spool.is_whole
+    assert not opened(path)._grid._spool.is_whole
     assert outcome(path) == usual
 
 
