@@ -19,12 +19,31 @@ def _count(text: str) -> int | float | str:
     return count
 
 
+def _placeholders(text: str) -> list[float | str] | str:
+    if text == "auto":
+        return text
+    values: list[float | str] = []
+    for word in [] if text == "none" else text.split(","):
+        try:
+            values.append(float(word))
+        except ValueError:
+            values.append(word)
+    return values
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gradselect", description="Pick the columns of a table that matter.")
     about = "rank a file's columns by how well they predict one of them"
     select = parser.add_subparsers(dest="command", required=True).add_parser("select", help=about, description=about)
     select.add_argument("file", type=Path, help="CSV or TSV (also gzipped), Parquet file or folder, xlsx, or svmlight")
     select.add_argument("--target", metavar="COLUMN", help="the column to predict; not needed for svmlight")
+    select.add_argument(
+        "--target-placeholders",
+        type=_placeholders,
+        default="auto",
+        metavar="VALUES",
+        help="values that stand for a missing target, as in --target-placeholders=-200,-999; or none (default: auto)",
+    )
     select.add_argument("--event", metavar="COLUMN", help="for survival: 1 or yes if it happened at the target's time")
     select.add_argument("-k", type=_count, default="auto", metavar="N", help="a count, a share, or auto (the default)")
 

@@ -2,16 +2,18 @@
 
 import re
 import sys
+from typing import Any
 
 from gradselect._utils.text import printable
 
 # Patterns of the library's advice, each with the command's words for it.
-_TRANSLATIONS = (
+_TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"\btask='(\w+)'", r"--task \1"),
     (r"drop it from X", "leave it out with --ignore"),
     (r"timestamps, or groups", "--timestamps, or --groups"),
     (r"\b(groups|timestamps)=False\b", "--independent"),
-    (r", as with X\[y != .*?\]:", ", or name it with --na:"),
+    (r"\btarget_placeholders=\[\]", "--target-placeholders none"),
+    (r"\btarget_placeholders=\[(.*?)\]", lambda found: f"--target-placeholders={found[1].replace(' ', '')}"),
     (r"^(fdr|costs|budget) ", r"--\1 "),
     (r"\bbudget=", "--budget "),
     (r"\bn_features=", "-k "),

@@ -64,6 +64,7 @@ def _make_selector(source: InputFile, options: Namespace) -> Any:
     selector = GradientFeatureSelector(
         count,
         task=options.task,
+        target_placeholders=options.target_placeholders,
         keep=roles.keep or None,
         costs=None if options.costs is None else read_price_list(options.costs, roles, options),
         budget=options.budget,

@@ -18,7 +18,7 @@ from gradselect._files.spool import Spool
 from gradselect._files.workbook import Sheet
 from gradselect._input.frames import refuse_repeated
 from gradselect._text.blocks import Block
-from gradselect._text.cells import CODE, DASHES, DATE, MISSING, NUMBER, TEXT, UNIT, trimmed
+from gradselect._text.cells import AFFIXED, CODE, DASHES, DATE, MISSING, NUMBER, SHORT_YEAR, TEXT, UNIT, trimmed
 from gradselect._text.columns import Columns
 from gradselect._text.parsing import Parsed, Parser
 
@@ -29,6 +29,7 @@ _LEAST_FIRST_ROWS = 8
 _ADVICE = {
     NUMBER: "Pass --decimal . or --decimal ,",
     DATE: "Pass --dates dmy or --dates mdy",
+    SHORT_YEAR: "Write the years with four digits, or name the column with --text or --ignore.",
     UNIT: "Convert them to one unit, or name the column with --text or --ignore.",
 }
 _OTHER_ADVICE = "Correct the file, or name the column with --text or --ignore."
@@ -69,7 +70,7 @@ class Grid:
         self.roles.index = [name for name in unnamed if self.places[name] in body.row_name_places]
         self.notes = body.notes
         for column, doubt in self.columns.doubts.items():
-            if self.columns.kinds[column] != TEXT and used[column] not in unnamed:
+            if used[column] not in unnamed:
                 raise ValueError(f"Column {used[column]!r} {doubt.text}. {_ADVICE.get(doubt.about, _OTHER_ADVICE)}")
 
     def _survey(self, options: Namespace, wordy: np.ndarray) -> Body:
@@ -83,7 +84,7 @@ class Grid:
             self.columns.observe(block)
             self._spool.add(block)
         if getattr(options, "as_release_2", False):
-            for trait in (CODE, UNIT):
+            for trait in (CODE, AFFIXED):
                 self.columns.counts[trait][:] = 0
         point_is_usual = isinstance(self.file, Sheet) or self.file.delimiter != ";"
         self.columns.settle({NUMBER: options.decimal, DATE: options.dates}, point_is_usual)
@@ -106,7 +107,7 @@ class Grid:
 
     def values(self, block: Parsed) -> np.ndarray:
         """Return (rows, used columns) numbers, seconds and codes of levels, with NaN for gaps."""
-        return block.values(self.columns.kinds == TEXT, self.columns.conventions)
+        return self.columns.values(block)
 
     def cells(self, block: Block, name: str) -> pa.Array:
         """Return a column's cells, with null for gaps.

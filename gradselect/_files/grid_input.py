@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gradselect._files import exact
 from gradselect._files.base import InputFile
@@ -19,10 +20,11 @@ from gradselect._files.workbook import Formatted, Sheet
 from gradselect._input.parquet import file_identity
 from gradselect._input.per_row import side_by_side
 from gradselect._input.rows import Header, Rows
+from gradselect._targets.spellings import gap_words_among
 from gradselect._text.cells import CODE, DATE, DURATION, NUMBER, TEXT
 from gradselect._text.parsing import Parsed
 
-# Columns whose levels look alike get a note each, up to this many.
+# Of each kind of note on single columns, this many are given.
 _MOST_NOTES = 10
 _KINDS_OF_ROLES = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}
 
@@ -37,28 +39,60 @@ class GridInput(InputFile):
         self._is_checked = False
         self._is_candidate = np.zeros(len(grid.used), dtype=bool)
         self._is_candidate[[grid.used[name] for name in self.roles.candidates]] = True
-        counts = grid.columns.counts
-        self._is_duration = (grid.columns.kinds == DATE) & (counts[DURATION] == counts[DATE])
-        self._with_na_as_label = self._columns_with_na_as_label(options)
+        self._is_duration = np.zeros(len(grid.used), dtype=bool)
+        for column in np.flatnonzero(grid.columns.kinds == DATE).tolist():
+            self._is_duration[column] = grid.columns.reading(column).kind == DURATION
+        self._is_lossy = grid.columns.is_lossy
+        self._with_na_as_label = [
+            name for name in (self.roles.target, self.roles.groups) if name and self._na_is_a_label(name, options)
+        ]
 
         if isinstance(grid.file, TextFile):
             self.text = grid.file
             if grid.file.is_guessed and not grid.file.encoding.startswith(("ascii", "utf")):
-                self.notes.append(f"Read the text as {grid.file.encoding}. If its letters look wrong, pass --encoding.")
-        self.notes += [*grid.notes, *self._notes_on_kinds(), *self._notes_on_lookalikes()]
+                encoding = grid.file.encoding.replace("cp125", "Windows-125")
+                self.notes.append(f"Read the text as {encoding}. If its letters look wrong, pass --encoding.")
+        self.notes += [*grid.notes, *self._notes_on_kinds(), *self._notes_on_cells(), *self._notes_on_lookalikes()]
+        for name in self._with_na_as_label:
+            self.notes.append(f"Read NA in column {name!r} as a label. If it marks a missing value, pass --na NA.")
 
-    def _columns_with_na_as_label(self, options: Namespace) -> set[str]:
-        """Find whether NA is a label in the target or the groups, as North America is among EU, SA and AS."""
-        found = set()
-        for name in (self.roles.target, self.roles.groups):
-            if name is None or self._grid.kind(name) != TEXT or "na" in map(str.lower, options.na):
-                continue
-            labels = set()
-            for block in self._grid.parsed():
-                labels.update(block.levels(self._grid.used[name]).tolist())
-            if None in labels and _na_is_a_label(labels - {None}):
-                found.add(name)
-        return found
+    def _na_is_a_label(self, name: str, options: Namespace) -> bool:
+        """Tell whether the target or the groups hold NA as a label, as North America is among EU, SA and AS."""
+        if self._grid.kind(name) != TEXT or "na" in map(str.lower, options.na):
+            return False
+        labels = set()
+        has_na = False
+        for block in self._grid.parsed():
+            labels.update(block.levels(self._grid.used[name]).tolist())
+            has_na = has_na or bool(self._says_na(name, block).any())
+        if not has_na or options.target_placeholders == []:
+            return has_na
+        if gap_words_among({*labels, "NA"} - {None}):
+            return False
+        if name == self.roles.target and self._has_na_among_numbers():
+            raise ValueError(
+                f"NA in the target {name!r} could be a label, or a missing value as in other columns. "
+                "Pass --na NA if it is missing, or --target-placeholders none if it is a label."
+            )
+        return True
+
+    def _has_na_among_numbers(self) -> bool:
+        places = np.array([self._grid.places[name] for name in self._grid.used if self._grid.kind(name) != TEXT], int)
+        blocks = (block for block, _ in self._grid.cells_and_parsed())
+        return any(pc.any(pc.equal(block.columns(places), "NA")).as_py() for block in blocks)
+
+    def _says_na(self, name: str, block: Parsed) -> np.ndarray:
+        """Return a mask of the rows in which a column of words says NA."""
+        ((_, codes),) = block.codes_of([self._grid.used[name]])
+        return np.asarray(pc.equal(block.meanings.texts, "NA"))[codes]
+
+    def _notes_on_cells(self) -> list[str]:
+        notes = []
+        for name in (*self.roles.extras, *self.roles.candidates):
+            notes += self._grid.columns.notes(self._grid.used[name], name, "name it with --text")
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f"There are such notes on {len(notes) - _MOST_NOTES:,} more columns."]
+        return notes
 
     def _notes_on_kinds(self) -> list[str]:
         kinds = self._grid.columns.kinds
@@ -145,20 +179,20 @@ class GridInput(InputFile):
     def _has_target(self, block: Parsed, values: np.ndarray) -> np.ndarray:
         kept = np.ones(len(values), dtype=bool)
         for name in self.roles.targets:
-            kept &= ~np.isnan(values[:, self._grid.used[name]]) | self._is_labelled_na(name, block)
+            is_known = ~np.isnan(values[:, self._grid.used[name]])
+            if name in self._with_na_as_label:
+                is_known |= self._says_na(name, block)
+            kept &= is_known
         return kept
-
-    def _is_labelled_na(self, name: str, block: Parsed) -> np.ndarray:
-        if name not in self._with_na_as_label:
-            return np.zeros(len(block.lines), dtype=bool)
-        codes = block.codes[:, np.searchsorted(block.others, self._grid.used[name])]
-        return block.meanings.texts.take(codes).to_numpy(zero_copy_only=False) == "NA"
 
     def _column(self, name: str, block: Parsed, values: np.ndarray) -> np.ndarray:
         """Return a column's numbers, or its words with None for gaps."""
         if self._grid.kind(name) != TEXT:
             return values[:, self._grid.used[name]]
-        return np.where(self._is_labelled_na(name, block), "NA", block.levels(self._grid.used[name]))
+        words = block.levels(self._grid.used[name])
+        if name in self._with_na_as_label:
+            words[self._says_na(name, block)] = "NA"
+        return words
 
     def _header(self) -> Header:
         columns = self._grid.columns
@@ -205,7 +239,7 @@ class GridInput(InputFile):
 
     def _exact_type(self, name: str) -> exact.Text:
         column = self._grid.used[name]
-        if column in self._grid.columns.doubts:
+        if column in self._grid.columns.doubts or self._is_lossy[column]:
             return exact.Text()
         if self._grid.kind(name) == TEXT:
             return exact.Truths() if isinstance(self._grid.file, Sheet) else exact.Text()
@@ -252,7 +286,3 @@ def _at_lines(records: Iterator[Any], lines: Iterable[int]) -> Iterator[Any]:
     """Yield the records whose first item is one of these line numbers. Both ascend."""
     for line in lines:
         yield next(record for record in records if record[0] == line)
-
-
-def _na_is_a_label(labels: set[str]) -> bool:
-    return all(label.isalpha() and label.isupper() and len(label) > 1 for label in labels)

@@ -2,8 +2,10 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -37,6 +39,21 @@ class ParquetInput(InputFile):
             n_kept = len(self._with_target(table))
             self.n_rows += n_kept
             self.n_without_target += len(table) - n_kept
+
+    @cached_property
+    def index(self) -> list[np.ndarray]:
+        """What was a frame's index, where it holds dates or repeats, at the numbers that the stream gives its rows."""
+        levels = []
+        for name in self.roles.index:
+            parts = []
+            for _, table in self._files.tables(list(dict.fromkeys([name, *self.roles.targets]))):
+                kept = self._with_target(table)[name].to_numpy()
+                parts.append(np.resize(kept if len(kept) else table[name].to_numpy(), len(table)))
+            level = np.concatenate(parts) if parts else np.zeros(0)
+            names = self._files.read([name])[0]
+            if not names.null_count and (level.dtype.kind == "M" or len(names.unique()) < len(names)):
+                levels.append(level)
+        return levels
 
     def _with_target(self, table: pa.Table) -> pa.Table:
         for name in self.roles.targets:

@@ -56,6 +56,8 @@ LATE = {
     "a fraction among whole numbers": lambda t: changed_late(t, "rooms", "2.5"),
     "an unclear number among whole ones": lambda t: changed_late(t, "rooms", "1,000"),
     "gaps, oddly spelled": lambda t: changed_late(t, "área", "nUlL", " ", "-"),
+    "a decimal comma among points": lambda t: changed_late(t, "área", "12,5"),
+    "a word among dates": lambda t: changed_late(t, "sold", "soon"),
     "infinity": lambda t: changed_late(t, "área", "inf"),
     "a point among decimal commas": lambda t: csv(t, sep=";", decimal=",") + "1.5;a;2;3;2021-01-01;5\n",
     "time zones": lambda t: csv(t, date_format="%Y-%m-%dT10:30:00+01:00"),

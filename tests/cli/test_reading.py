@@ -1,3 +1,4 @@
+import codecs
 import datetime
 import gzip
 import re
@@ -67,13 +68,20 @@ def test_workbooks_and_parquet_give_the_text_file_s_result(table, tmp_path, resu
     assert (found["ranking"], found["rows"], found["rows_without_target"]) == (clean["ranking"], 118, 2)
 
 
+STRAYS = {"depth": "broken", "rooms": "1_0", "price": "inf", "sold": "soon"}
+
+
+@pytest.mark.parametrize("column", STRAYS)
+def test_a_stray_word_is_a_gap_with_a_note(table, tmp_path, result, column):
+    with_gap = result(write(tmp_path / "clean.csv", with_cell(table, column, None)))
+    found = result(write(tmp_path / "t.csv", with_cell(table, column, STRAYS[column])))
+    assert found["ranking"] == with_gap["ranking"]
+    assert found["rows"] == with_gap["rows"]
+    assert any(repr(column) in note for note in set(found["notes"]) - set(with_gap["notes"]))
+
+
 REFUSED = {
-    "Column 'depth' holds 9. numbers, but also 'broken' in line 17": lambda t: with_cell(t, "depth", "broken"),
-    "Column 'rooms' .* also '1_0' in line 17": lambda t: with_cell(t, "rooms", "1_0"),
-    "Column 'price' .* also 'inf' in line 17": lambda t: with_cell(t, "price", "inf"),
-    "Column 'sold' holds 119 dates, but also 'soon'": lambda t: with_cell(t, "sold", "soon"),
-    "Column 'área' writes numbers in two ways": lambda t: with_cell(t, "área", "12,5"),
-    "two ways. Pass --decimal": lambda t: "a;price\n1.234;1\n2.500;2\n",
+    "two ways. Pass --decimal": lambda t: "a;price\n1.234;1\n2;2\n3;3\n",
     "two ways. Pass --dates": lambda t: "a,price\n01/02/2024,1\n03/04/2024,2\n",
     "Line 122 has 3 cells, but the header in line 1 has 6": lambda t: csv(t) + "1,a,2",
     "Line 122 has 7 cells": lambda t: csv(t) + "1,a,2,3,4,5,6",
@@ -200,14 +208,14 @@ def test_a_workbook_s_long_durations_and_newer_errors_are_understood(rng, tmp_pa
         book.active.append([span, "#SPILL!" if row == 7 else rng.normal(), row + 30 * rng.normal()])
     book.save(tmp_path / "t.xlsx")
     result(tmp_path / "t.xlsx", "-k", 2, "--output", output := tmp_path / f"out.{suffix}")
-    found = pd.read_parquet(output) if suffix == "parquet" else pd.read_excel(output)
+    found = pd.read_parquet(output) if suffix == "parquet" else pd.read_excel(output, na_values="#SPILL!")
     assert found.wait.tolist() == spans
     assert np.flatnonzero(found["size"].isna()).tolist() == [7]
 
 
-def test_a_byte_order_mark_outranks_the_flag(table, tmp_path, result):
-    path = write(tmp_path / "t.csv", csv(table).encode("utf-8-sig"))
-    assert "área" in result(path, "--encoding", "latin-1")["ranking"]
+def test_the_flag_outranks_a_byte_order_mark(table, tmp_path, result):
+    path = write(tmp_path / "t.csv", codecs.BOM_UTF8 + csv(table).encode("cp1252"))
+    assert "área" in result(path, "--encoding", "cp1252")["ranking"]
 
 
 def test_many_columns_of_genotypes_get_a_few_notes(rng, tmp_path, run):
