@@ -42,9 +42,11 @@ _MONEY = (
 )
 _FIGURE = rf"[+({_MINUS}]?{_CURRENCY}[+({_MINUS}]?[\d.,{_SPACERS}]*\d(?:[eE][-+]?\d+)?\)? ?%?"
 _SUFFIX = rf"\+|[\pL°/{_SIGNS}][\pL°/^.· {_SIGNS}]{{0,14}}(?:[23]|/\d{{1,4}} ?\pL{{1,4}})?"
-_AFFIXED = (
-    rf"^(?P<bound>[<>]=?|[≤≥~≈])?\s*(?P<sign>[{_MINUS}]?)(?P<money>(?i:{_MONEY}))?\s*"
-    rf"(?P<figure>{_FIGURE})\s*(?P<suffix>{_SUFFIX})?(?P<close>\)?)$"
+_AFFIXED = rf"^(?:[<>]=?|[≤≥~≈])?\s*[{_MINUS}]?(?i:{_MONEY})?\s*{_FIGURE}\s*(?:{_SUFFIX})?\)?$"
+# This cuts what the pattern above accepts. Capturing groups in that pattern itself would take three times as long.
+_PARTS = (
+    rf"^(?P<bound>[<>=≤≥~≈]*)\s*(?P<sign>[{_MINUS}]?)(?P<money>[A-Za-z]+[.$]?)?\s*"
+    rf"(?P<figure>\D*[\d.,{_SPACERS}]*\d(?:[eE][-+]?\d+)?\)? ?%?)\s*(?P<suffix>[^)]*)(?P<close>\)?)$"
 )
 
 _MULTIPLIERS = {
@@ -103,7 +105,7 @@ def is_affixed(cells: pa.Array) -> np.ndarray:
 
 def read_affixed(cells: pa.Array) -> Affixed:
     """Read cells in their own case, since ``3.4M`` is a count and ``3.4m`` a length."""
-    part = pc.extract_regex(cells, _AFFIXED).field
+    part = pc.extract_regex(cells, _PARTS).field
     joined = pc.binary_join_element_wise(part("sign"), part("figure"), part("close"), "")
     figures = read_numbers(pc.utf8_lower(joined))
 

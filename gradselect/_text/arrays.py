@@ -11,7 +11,7 @@ import pyarrow as pa
 from gradselect._text.blocks import Block
 from gradselect._text.cells import AFFIXED, DASH, DATE, GAP, NUMBER, SHORT_YEAR, TEXT, UNIT, interpret
 from gradselect._text.columns import Columns
-from gradselect._text.kinds import FEW_LEVELS, STRAY_SHARE
+from gradselect._text.kinds import FEW_LEVELS, FEW_WORDS, STRAY_SHARE
 from gradselect._text.offsets import OWN_OFFSETS, instants_in
 from gradselect._text.parsing import Parsed, Parser
 from gradselect._text.readings import UNREAD, Reading
@@ -94,7 +94,7 @@ def read_texts(texts: Sequence[TextColumn], known: Sequence[Reading | None], sta
         columns, blocks = _survey(texts, known, columns.kinds == TEXT, start)
     values = np.vstack([columns.values(block) for block in blocks]).T
     for column, (text, earlier) in enumerate(zip(texts, known, strict=True)):
-        yield _outcome(columns, column, text.name, values[column], earlier)
+        yield _outcome(columns, column, text, values[column], earlier)
 
 
 def _survey(
@@ -116,7 +116,7 @@ def _survey(
     return columns, blocks
 
 
-def _outcome(columns: Columns, column: int, name: Any, values: np.ndarray, earlier: Reading | None) -> Outcome:
+def _outcome(columns: Columns, column: int, text: TextColumn, values: np.ndarray, earlier: Reading | None) -> Outcome:
     reading = columns.reading(column)
     if reading.is_category:
         return Outcome(None, values, is_unread=reading.kind == UNREAD)
@@ -127,7 +127,7 @@ def _outcome(columns: Columns, column: int, name: Any, values: np.ndarray, earli
     n_filled = len(values) - columns.counts[GAP][column] - columns.counts[DASH][column]
     n_strays = int(n_filled - np.count_nonzero(~np.isnan(values)))
     if earlier is not None:
-        if n_strays > max(n_filled / 2, FEW_LEVELS):  # The column has changed, which the caller will find.
+        if 2 * n_strays > n_filled and _has_changed(text, values, earlier):  # The caller refuses the chunk.
             return Outcome(None, values)
         if reading.zone == OWN_OFFSETS and earlier.zone != OWN_OFFSETS:
             values = instants_in(values)
@@ -135,8 +135,15 @@ def _outcome(columns: Columns, column: int, name: Any, values: np.ndarray, earli
             reading = earlier
     if n_strays:
         columns.remark_on_strays(column)
-    notes = columns.notes(column, name, "give it a categorical dtype")
+    notes = columns.notes(column, text.name, "give it a categorical dtype")
     return Outcome(reading, values, n_strays=n_strays, notes=tuple(notes))
+
+
+def _has_changed(text: TextColumn, values: np.ndarray, earlier: Reading) -> bool:
+    """Tell whether a chunk of mostly strays holds something else now. A sorted column has all its "unknown" in one."""
+    places = np.unique(text.places[np.isnan(values)])
+    was_text = earlier.convention is not None
+    return np.count_nonzero(places >= 0) > (FEW_WORDS if was_text else 1)
 
 
 def numbers_in(cells: np.ndarray, name: str, strays_are_gaps: bool = False) -> np.ndarray:

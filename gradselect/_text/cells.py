@@ -1,6 +1,5 @@
 """What the text of each cell can mean. A number or date has a reading under each of two conventions, or under one."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +33,25 @@ UNIT = "unit"  # it names a unit or a currency
 # A DATE may have these.
 DURATION = "duration"  # it has no day
 VERSION = "version"  # it could be a version, such as 1.2.10
-SHORT_YEAR = "short year"
+SHORT_YEAR = "short year"  # its year has two digits
+TIMED = "timed"  # it has a time other than midnight
 ZONED = "zoned"  # it has an offset from UTC
 LOCAL = "local"  # it has none
+
+_FOUND_ON_THE_WAY = (
+    NUMBER,
+    DATE,
+    AFFIXED,
+    BOUND,
+    LABEL,
+    CODE,
+    UNMARKED,
+    HUNDREDS,
+    DURATION,
+    VERSION,
+    SHORT_YEAR,
+    TIMED,
+)
 
 CONVENTIONS = {NUMBER: amounts.DECIMAL_MARKS, DATE: dates.DAY_ORDERS}
 
@@ -99,7 +114,7 @@ class _Reader:
         self._readings = np.full((2, n_cells), np.nan)
         self._offsets = np.full(n_cells, np.nan)
         self._units = np.full(n_cells, "", dtype=object)
-        self._traits: dict[Any, np.ndarray] = defaultdict(lambda: np.zeros(n_cells, dtype=bool))
+        self._traits: dict[Any, np.ndarray] = {trait: np.zeros(n_cells, dtype=bool) for trait in _FOUND_ON_THE_WAY}
 
         as_written = pc.utf8_lower(texts)
         self._traits[GAP] = np.asarray(pc.is_in(as_written, pa.array(MISSING + gaps)))
@@ -131,6 +146,7 @@ class _Reader:
         fits = self._accept(rows, found.readings, DATE)
         self._offsets[rows[fits]] = found.offsets[fits]
         self._traits[DURATION][rows] = fits & ~found.has_day
+        self._traits[TIMED][rows] = fits & found.has_time
         self._traits[SHORT_YEAR][rows] = fits & found.has_short_year
         self._traits[VERSION][rows] = fits & matches(cells, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
 
@@ -163,12 +179,10 @@ class _Reader:
             traits[kind, 0] = is_of_kind & unfit[1]
             traits[kind, 1] = is_of_kind & unfit[0]
             traits[kind, None] = is_of_kind & is_ambiguous
-        for rare in (DURATION, SHORT_YEAR):
-            traits.setdefault(rare, np.zeros(len(self._texts), dtype=bool))
 
         named = pa.array(self._units, pa.string(), mask=~traits[UNIT]).dictionary_encode()
         units = named.indices.fill_null(-1).to_numpy()
-        return Meanings(self._texts, self._readings, dict(traits), self._offsets, units, named.dictionary.to_pylist())
+        return Meanings(self._texts, self._readings, traits, self._offsets, units, named.dictionary.to_pylist())
 
     def _unread_rows(self, longest: int) -> np.ndarray:
         return np.flatnonzero(self._unread & (self._lengths <= longest))

@@ -21,12 +21,13 @@ from gradselect._text.cells import (
     NUMBER,
     SHORT_YEAR,
     TEXT,
+    TIMED,
     UNIT,
     UNMARKED,
     VERSION,
     ZONED,
 )
-from gradselect._text.date_conventions import day_order, first_year, in_century
+from gradselect._text.date_conventions import day_order, first_year, in_century, seem_year_first
 from gradselect._text.dates import SECONDS_PER_DAY
 from gradselect._text.kinds import Mixture
 from gradselect._text.levels import plain_name
@@ -291,7 +292,7 @@ class Columns:
 
     def _settle_day_order(self, column: int) -> bool:
         """Choose the convention of a column whose dates all fit both, and tell if that worked."""
-        order = day_order(self._tally.days((DATE, None), column))
+        order = day_order(self._tally.days((DATE, None), column), has_times=self.counts[TIMED][column] > 0)
         if order is None:
             return False
         self.conventions[column] = order
@@ -299,12 +300,12 @@ class Columns:
         return True
 
     def _settle_century(self, column: int) -> None:
-        days = self._tally.days(SHORT_YEAR, column)[0]
+        days = self._tally.days(SHORT_YEAR, column)[self.conventions[column]]
         first = first_year(days)
-        if first is None:
+        if first is None or seem_year_first(days):
+            problem = "its rows don't show in which century each lies" if first is None else "they seem to come first"
             cell = self._quote(SHORT_YEAR, column)
-            problem = f"has two-digit years, as in {cell}, and its rows don't show in which century each lies"
-            self.doubts.setdefault(column, Doubt(problem, SHORT_YEAR))
+            self.doubts.setdefault(column, Doubt(f"has two-digit years, as in {cell}, and {problem}", SHORT_YEAR))
             return
         self._first_years[column] = first
         seconds = SECONDS_PER_DAY * days.astype(np.float64)

@@ -6,8 +6,10 @@ from gradselect._text.dates import SECONDS_PER_DAY
 
 # So many distinct days, or years, are rarely in order by chance.
 _LEAST_IN_ORDER = 8
-# The first days of so many months show monthly data.
-_LEAST_MONTHS = 3
+# So many first days of months show monthly data, and so many days in a row show daily data.
+_LEAST_REGULAR = 3
+# In days.
+_MOST_OF_A_MONTH = 25
 # A stretch of this many years without a date, within the years below, is where the dates end and begin.
 _LONG_GAP = 10
 # Between the recent past and 2069, where the usual reading of a two-digit year turns back to 1969.
@@ -18,22 +20,33 @@ _EARLIEST_MIDDLE = 1945
 _USUAL_FIRST_YEAR = 1940
 
 
-def day_order(days: np.ndarray) -> int | None:
+def day_order(days: np.ndarray, has_times: bool) -> int | None:
     """Return which of two readings of some dates the rows show to be meant, or None.
 
-    ``days`` is (2 readings, dates in the order of their rows), in days since 1970. One reading is meant if it alone
-    puts every date on the first of a month, or if it alone puts the rows in order.
+    ``days`` is (2 readings, dates in the order of their rows), in days since 1970. A reading is meant if it alone
+    gives the first days of months, with no time of day; or else days that follow each other; or else sorted rows.
     """
     n_distinct = len(np.unique(days[0]))
-    dates = days.astype("datetime64[D]")
-    is_monthly = (dates == dates.astype("datetime64[M]")).all(axis=1)
-    if n_distinct >= _LEAST_MONTHS and is_monthly.sum() == 1:
-        return int(is_monthly.argmax())
     steps = np.diff(days)
+    is_monthly = (_days_of_month(days) == 1).all(axis=1) & (not has_times)
+    is_daily = (
+        np.ptp(days, axis=1) <= n_distinct
+    )  # The day that equals its month has one reading, and isn't among them.
     is_sorted = (steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)
-    if n_distinct >= _LEAST_IN_ORDER and is_sorted.sum() == 1:
-        return int(is_sorted.argmax())
+    for fits, least in ((is_monthly, _LEAST_REGULAR), (is_daily, _LEAST_REGULAR), (is_sorted, _LEAST_IN_ORDER)):
+        if n_distinct >= least and fits.sum() == 1:
+            return int(fits.argmax())
     return None
+
+
+def seem_year_first(days: np.ndarray) -> bool:
+    """Tell whether dates such as 24-03-15, read with the year last, have "years" that are the days of a month.
+
+    Their "days" then take few values, and their "years" nearly all from 01 to 31, and no others.
+    """
+    years = np.unique(_years_of(days) % 100)
+    are_days = years[0] >= 1 and 30 <= years[-1] <= 31 and len(years) >= _MOST_OF_A_MONTH
+    return bool(are_days and len(np.unique(_days_of_month(days))) < _MOST_OF_A_MONTH)
 
 
 def first_year(days: np.ndarray) -> int | None:
@@ -61,6 +74,11 @@ def in_century(seconds: np.ndarray, first: int) -> np.ndarray:
     moved = months + (12 * (first + (years - first) % 100 - years)).astype("timedelta64[M]")
     shift = moved.astype("datetime64[D]") - months.astype("datetime64[D]")
     return seconds + SECONDS_PER_DAY * shift.astype(np.int64)
+
+
+def _days_of_month(days: np.ndarray) -> np.ndarray:
+    dates = days.astype("datetime64[D]")
+    return 1 + (dates - dates.astype("datetime64[M]")).astype(np.int64)
 
 
 def _years_of(days: np.ndarray) -> np.ndarray:

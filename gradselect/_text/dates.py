@@ -63,6 +63,7 @@ class Dates:
     readings: np.ndarray
     offsets: np.ndarray  # (cells,): seconds east of UTC, or NaN without a zone
     has_day: np.ndarray  # (cells,)
+    has_time: np.ndarray  # (cells,): it isn't midnight
     has_short_year: np.ndarray  # (cells,): the year has two digits, and so far lies between 1969 and 2068
 
 
@@ -101,7 +102,7 @@ def read_dates(cells: pa.Array) -> Dates:
     has_colon = np.asarray(pc.match_substring(part("clock"), ":"))
     midnights = np.where(~has_day & has_colon, 0, days)
     readings = midnights + clocks + fractions - np.nan_to_num(offsets)
-    return Dates(readings, offsets, has_day, has_day & ~matches(day_texts, r"\d{4}"))
+    return Dates(readings, offsets, has_day, clocks > 0, has_day & ~matches(day_texts, r"\d{4}"))
 
 
 def iso_offsets(cells: pa.Array) -> np.ndarray:

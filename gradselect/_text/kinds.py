@@ -15,7 +15,7 @@ _FEW_PLACEHOLDERS = 3
 # Varied cells such as V57 in this share of a column show that its numbers are codes too, as those of diagnoses are.
 _LABEL_SHARE = 0.005
 # Words such as "not measured" may even outnumber the values, if the words are few and the values are many.
-_FEW_WORDS = 10
+FEW_WORDS = 10
 _MANY_VALUES = 10
 _LEAST_VALUE_SHARE = 0.2
 
@@ -94,7 +94,7 @@ class Mixture:
     def _words_are_strays(self) -> bool:
         if self.n_values > self.n_words:
             return True
-        if self.n_distinct_values <= _MANY_VALUES or self.n_distinct_words > _FEW_WORDS:
+        if self.n_distinct_values <= _MANY_VALUES or self.n_distinct_words > FEW_WORDS:
             return False
         return self.n_distinct_words == 1 or self.n_values >= _LEAST_VALUE_SHARE * (self.n_values + self.n_words)
 

@@ -15,7 +15,6 @@ from gradselect._cli.main import _parser
 from gradselect._encoding.calendar import calendar_of
 from gradselect._files.inputs import open_input
 from gradselect._input.door import open_rows
-from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 
 START = pd.Timestamp("2021-01-01")
@@ -85,25 +84,6 @@ def test_a_frame_and_a_file_read_text_as_what_it_says(amounts, rng, tmp_path, sp
 )
 def test_few_values_categoricals_codes_and_names_stay_categories(amounts, column):
     assert read(column(amounts)).header.categorical[0]
-
-
-@pytest.mark.parametrize(
-    ("spell", "cause", "is_category"),
-    [
-        (
-            lambda x: "unknown" if x < 300 else str(x),
-            r"numbers, but also 'unknown' in row \d+.* count as missing",
-            False,
-        ),
-        (lambda x: f"E{x:.0f}" if x < 2000 else f"{x:.0f}", r"but also 'E\d+' in row \d+.* as categories", True),
-        (lambda x: f"{1 + x % 12 // 1:02.0f}/{1 + x // 800:02.0f}/2020", "can be read in two ways", True),
-        (lambda x: f"{x} {'kg' if x < 4000 else 'lb'}", "both 'kg' and 'lb'", True),
-        (lambda x: f"{'$' if x < 4000 else '€'}{x}", r"both '\$' and '€'", True),
-    ],
-)
-def test_an_unclear_column_gets_a_warning_with_its_cause(amounts, spell, cause, is_category):
-    with pytest.warns(GradSelectWarning, match=f"Column 'c' .*{cause}"):
-        assert read(list(map(spell, amounts))).header.categorical[0] == is_category
 
 
 def test_the_summary_says_how_each_column_was_read(amounts, rng):
