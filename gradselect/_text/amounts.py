@@ -59,6 +59,8 @@ _MULTIPLIERS = {
 _MULTIPLIERS_OF_MONEY = _MULTIPLIERS | {"m": 1e6, "mm": 1e6, "MM": 1e6, "b": 1e9, "T": 1e12, "tn": 1e12}
 # The unit of a bare 1.2K. It differs from that of 3.4m, which may be either metres or millions.
 MULTIPLE = "×"
+# In a column that has that unit too, these are multipliers.
+LIKELY_MULTIPLIERS = {"m": 1e6, "b": 1e9}
 # <2 is this share of 2 below it: enough to rank below a measured 2, and too little to pass any other value.
 _BEYOND_BOUND = 1e-4
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._text.amounts import MULTIPLE
+from gradselect._text.amounts import LIKELY_MULTIPLIERS, MULTIPLE
 from gradselect._text.cells import (
     AFFIXED,
     BOUND,
@@ -98,7 +98,7 @@ class Columns:
         values, and how those were read.
         """
         known = known or {}
-        self._main_units = {column: min(_commonest(units)) for column, units in self.units.items() if units}
+        self._settle_units()
         self._settle_kinds(expects_dates=chosen[DATE] is not None)
         for column, earlier in known.items():
             self.kinds[column] = NUMBER if earlier.kind == NUMBER else DATE
@@ -131,8 +131,8 @@ class Columns:
         meanings = block.meanings
         for column, codes in block.codes_of(self._main_units):
             if self.kinds[column] == NUMBER:
-                is_other = np.array([*(name != self._main_units[column] for name in meanings.unit_names), False])
-                values[is_other[meanings.units[codes]], column] = np.nan
+                factors = [_factor_of(unit, self._main_units[column]) for unit in meanings.unit_names]
+                values[:, column] *= np.append(factors, 1.0)[meanings.units[codes]]
         for column, codes in block.codes_of(self._first_years):
             if self.kinds[column] == DATE:
                 is_short = meanings.traits[SHORT_YEAR][codes]
@@ -182,6 +182,13 @@ class Columns:
         if not is_by_choice and 2 * n_values > counts[TEXT][column]:
             return Reading(UNREAD)
         return reading_of_words(self._words(column))
+
+    def _settle_units(self) -> None:
+        for column, units in self.units.items():
+            if MULTIPLE in units:
+                units[MULTIPLE] += sum(units.pop(unit, 0) for unit in LIKELY_MULTIPLIERS)
+            if units:
+                self._main_units[column] = max(sorted(units), key=units.__getitem__)
 
     def _settle_kinds(self, expects_dates: bool) -> None:
         counts = self.counts
@@ -330,6 +337,8 @@ class Columns:
         return f"{cell[:_LONGEST_QUOTE]!r} in {self._place} {line}"
 
 
-def _commonest(units: Counter[str]) -> list[str]:
-    most = max(units.values())
-    return [unit for unit, count in units.items() if count == most]
+def _factor_of(unit: str, main_unit: str) -> float:
+    """Return what turns a number in this unit into one in the column's own, or NaN."""
+    if unit == main_unit:
+        return 1.0
+    return LIKELY_MULTIPLIERS.get(unit, np.nan) if main_unit == MULTIPLE else np.nan

@@ -110,6 +110,7 @@ def test_codes_of_which_some_look_like_values_stay_categories(read_rows, amounts
         (lambda x: f"{x / 8.8:,.0f}", lambda x: np.round(x / 8.8)),
         (lambda x: f"${x:.0f}" if x < 1000 else f"${x / 1000:.5f}K", lambda x: np.where(x < 1000, x.round(), x)),
         (lambda x: f"{x}k" if x < 1000 else f"{x / 1000:.5f}M", lambda x: 1000 * x),
+        (lambda x: f"{x}k" if x < 1000 else f"{x / 1000:.5f}m", lambda x: 1000 * x),
         (lambda x: f"€{x}m", lambda x: 1e6 * x),
         (lambda x: f"{x}m", lambda x: x),
         (lambda x: f"${x}/mo", lambda x: x),
