@@ -16,6 +16,8 @@ from gradselect._regression.terms import RAMP, Terms
 _MOST_VALUES = 200_000_000
 # Products are sought among so many of the best gates, if that takes no more than these multiplications.
 _PAIRED_GATES, _PAIR_BUDGET = 400, 1e9
+# None are sought for a target with more outputs than this.
+_MOST_OUTPUTS = 4
 # From this many rows on, a column in the model brings all its curves; from that many, a spline as well. Whatever it
 # lacks, a correlated column could seem to add.
 _CURVED_ROWS, _SPLINE_ROWS = 400, 1500
@@ -30,6 +32,21 @@ class Term:
     gate: int
     curved: bool = False
     partner: int | None = None
+
+    @classmethod
+    def product(cls, first: int, second: int) -> "Term":
+        """Return the product of two gates' lines, which is the same term in either order."""
+        return cls(min(first, second), partner=max(first, second))
+
+    @property
+    def gates(self) -> list[int]:
+        """The gates that the term needs."""
+        return [self.gate] if self.partner is None else [self.gate, self.partner]
+
+    @property
+    def sides(self) -> list["Term"]:
+        """The term as seen from each of its gates. A product has two sides."""
+        return [self] if self.partner is None else [self, Term(self.partner, partner=self.gate)]
 
 
 class AdditiveModel:
@@ -96,6 +113,17 @@ class AdditiveModel:
             self._gram = torch.cat([torch.cat([self._gram, new[:start].T]), new], dim=1)
         places = torch.tensor([place for term in terms for place in self._places[term]], dtype=torch.long)
         return self._gram[places][:, places]
+
+    def best_products(self, residuals: torch.Tensor, count: int) -> list[Term]:
+        """Return the products of two lines that are most like the residuals (outputs, rows), best first."""
+        gates, lines = self.paired
+        if len(gates) < 2 or len(residuals) > _MOST_OUTPUTS:
+            return []
+        weighted = self.study.decorrelated(residuals) * self.study.weights
+        scores = sum(((lines * output) @ lines.T).square_() for output in weighted) / self.pair_sizes
+        best = scores.triu(1).flatten().topk(min(count, scores.numel()))
+        pairs = [divmod(place, len(gates)) for place in best.indices[best.values > 0].tolist()]
+        return [Term.product(int(gates[first]), int(gates[second])) for first, second in pairs]
 
     @cached_property
     def paired(self) -> tuple[np.ndarray, torch.Tensor]:

@@ -78,16 +78,32 @@ class Comparison:
     def best(self) -> Term:
         return self._term(int(self.evidence.argmax()))
 
+    def term_of(self, gate: int) -> Term:
+        """Return the gate's line or its curves, whichever has more evidence."""
+        return self._term(int(np.flatnonzero(self.gates == gate)[0]))
+
+    def best_gates(self, lead: int, count: int) -> list[int]:
+        """Return ``lead``, and those others that are among the ``count`` gates with the most evidence."""
+        best = self.gates[np.argsort(-self.evidence, kind="stable")[:count]]
+        return [lead, *best[best != lead].tolist()]
+
+    def fitted_curve(self, term: Term) -> torch.Tensor:
+        """Return the combination (rows,) of a term's features that fits the residuals best."""
+        weights = self._model.study.weights
+        features = self._model.tested(term)
+        new = self._basis.without(features)
+        gram = (new * weights) @ new.T + torch.eye(len(new), dtype=new.dtype) / len(weights)
+        slopes = torch.linalg.solve(gram, (new * weights) @ self._residuals.T)
+        return torch.linalg.svd(slopes, full_matrices=False).U[:, 0] @ features
+
+    def design_effect(self, term: Term) -> float:
+        """Return how many times uneven weights, and subjects whose rows agree, raise the variance of its score."""
+        return float(self._design_effects(self._model.tested(term)[None]))
+
     def leaders(self) -> list[Term]:
         """The few best gates, and the best product."""
         terms = [self._term(position) for position in np.argsort(-self.evidence, kind="stable")[:_LEADERS].tolist()]
-        gates, lines = self._model.paired
-        if len(gates) > 1 and len(self._residuals) <= 4:
-            weighted = self._model.study.decorrelated(self._residuals) * self._model.study.weights
-            scores = sum(((lines * one) @ lines.T).square_() for one in weighted) / self._model.pair_sizes
-            first, second = sorted(gates[list(divmod(int(scores.triu(1).argmax()), len(gates)))].tolist())
-            terms += [Term(first, partner=second)] if first != second else []
-        return terms
+        return terms + self._model.best_products(self._residuals, 1)
 
     def test(self, term: Term) -> float:
         """A cautious p-value, times the number of such terms for each gate."""

@@ -51,7 +51,7 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
     is_plain = (study.roles.n_columns(gates) == 1) & ~study.categorical[gates] & ~np.isin(gates, list(zones))
     plain = np.sort(gates[is_plain])
     for span in spans(len(plain), 4 * BLOCK_VALUES // len(study)):
-        values, present = _orthonormal(study.decorrelated(_curves(study, plain[span])), study)
+        values, present = _orthonormal(study.decorrelated(curves_of(study, plain[span])), study)
         sizes = present.sum(dim=1).numpy()
         for size in np.unique(sizes[sizes > 0]).tolist():
             some = torch.from_numpy(sizes == size)
@@ -60,7 +60,7 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
         columns = np.flatnonzero(study.roles.gates == gate)
         parts = [_indicators(study, column) for column in columns[study.categorical[columns]].tolist()]
         parts += [_calendar(study, column, zones[column]) for column in columns.tolist() if column in zones]
-        curves = _curves(study, columns[~study.categorical[columns]])
+        curves = curves_of(study, columns[~study.categorical[columns]])
         if curves.shape[0] * curves.shape[1] * _ROWS_PER_LEVEL > len(study):
             curves = curves[:, :1]
         block = study.covariates.without(study.decorrelated(torch.cat([*parts, curves.flatten(0, 1)])))
@@ -69,7 +69,7 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
             yield Features(np.array([gate]), axes[None], False)
 
 
-def _curves(study: Study, columns: np.ndarray) -> torch.Tensor:
+def curves_of(study: Study, columns: np.ndarray) -> torch.Tensor:
     """(columns, features, rows): curves of the normal scores, and a flag for gaps if any column has some."""
     values = study.rows.table.read(columns)
     values = np.array(values.T, dtype=working_dtype(values), order="C")
@@ -94,11 +94,11 @@ def direction(study: Study, gate: int, slope: float | None, is_curved: bool, bas
     if study.rows.table.kind.is_ordered:  # the test's own residuals mix the outputs
         left = basis.without(study.targets[:1])
         left /= (left.square() @ study.weights).sqrt()
-        slope = float(left[0] * study.weights @ study.decorrelated(_curves(study, np.array([gate]))[0, :1])[0])
+        slope = float(left[0] * study.weights @ study.decorrelated(curves_of(study, np.array([gate]))[0, :1])[0])
     elif is_curved:
         left = study.residuals(basis)[0]
     if is_curved:
-        line, low, high = _curves(study, np.array([gate]))[0, :3]
+        line, low, high = curves_of(study, np.array([gate]))[0, :3]
         parts = basis.without(study.decorrelated(torch.stack([low, line - low - high, high])))
         solver = LeastSquares(((parts * study.weights) @ parts.T).numpy(), 1e-6 * len(study))
         slopes = solver.solve(((parts * study.weights) @ left.T).numpy())[:, 0]

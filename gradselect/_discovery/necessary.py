@@ -1,9 +1,11 @@
 """Does a column add to all the others? docs/discoveries.md gives the null hypothesis and the reasons.
 
-Terms join an additive model while they are significant. Then every column is tried in each term's place, and the fewest
-that hold nearly all of the likelihood are that term's discovery, as with SuSiE's credible sets (Wang and others, 2020).
+Terms join an additive model while they are significant. If other columns resemble a term, rival models are drawn from the
+posterior, and the term's discovery is a small set of columns of which nearly every rival uses one.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,46 +14,103 @@ from scipy import special
 
 from gradselect._discovery.additive import AdditiveModel, Term
 from gradselect._discovery.comparison import Comparison
-from gradselect._discovery.study import Finding, Study
+from gradselect._discovery.credible_sets import CredibleSet, credible_sets
+from gradselect._discovery.rivals import rival_models
+from gradselect._discovery.study import Finding, Study, with_qvalues
 from gradselect._regression.residual import discoveries
 from gradselect._utils.linalg import LeastSquares
 
 # Of the rate, this share goes to terms that are noise, and that to sets that miss their column.
-NOISE_SHARE, _MISS_SHARE = 0.5, 0.5
+_NOISE_SHARE = 0.5
+_MISS_SHARE = 0.5
 # Strong effects hide each other in few rows, so this many terms that aren't significant are tried before giving up.
 _LOOK_AHEAD = 3
-# A stand-in has at least this correlation with its set's likeliest column.
+# Two columns resemble each other from this correlation on, if it is also that many standard errors.
 _LEAST_LIKENESS = 0.3
-_MOST_ROUNDS, _ROWS_PER_TERM, MOST_TERMS = 4, 3, 100
+_LIKENESS_ERRORS = 4.0
+# The search grows and settles its model at most this often.
+_MOST_ROUNDS = 4
+# A model has at most one term for so many rows, and that many in all.
+_ROWS_PER_TERM = 3
+MOST_TERMS = 100
 # All columns' lines are fitted if they take at most this share of the rows, and that many multiplications.
-_FULL_SHARE, _FULL_BUDGET = 0.8, 2e10
+_FULL_SHARE = 0.8
+_FULL_BUDGET = 2e10
 
 
-def necessary(study: Study, fdr: float) -> list[Finding]:
-    """Each one's p-value is scaled so that it counts as one test among as many as there are gates."""
-    n_rows = study.n_units + (len(study) - study.n_units) * (1 - study.dependence.share) * bool(study.dependence.share)
+def necessary(study: Study, fdr: float, seed: int) -> tuple[list[Finding], bool]:
+    """Return the discoveries, strongest first, and whether the search stopped at its limit of terms."""
+    n_rows: float = study.n_units
+    if study.dependence.share:
+        n_rows += (len(study) - study.n_units) * (1 - study.dependence.share)
     most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, MOST_TERMS)
-    search = _Search(AdditiveModel(study), NOISE_SHARE * fdr / len(study.order), most_terms)
-    terms = search.from_all(NOISE_SHARE * fdr)
-    terms = search.settled(terms)
+    search = _Search(AdditiveModel(study), _NOISE_SHARE * fdr / len(study.order), most_terms)
+    terms = search.settled(search.from_all(_NOISE_SHARE * fdr))
     for _ in range(_MOST_ROUNDS):
-        before, terms = set(terms), search.settled(search.grown(terms))
+        before = set(terms)
+        terms = search.settled(search.grown(terms))
         if set(terms) == before:
             break
 
+    comparisons = {}
     findings: dict[int, Finding] = {}
     for term in terms:
         others = [other for other in terms if other != term]
-        for own in [term] if term.partner is None else [term, Term(term.partner, partner=term.gate)]:
-            comparison = search.comparison(others, own.partner)
-            gates, certainty = _credible_set(
-                comparison, own.gate, search.model.likeness(own.gate), 1 - _MISS_SHARE * fdr
-            )
-            if own.gate not in findings or own.partner is None:
-                findings[own.gate] = Finding(
-                    gates, comparison.test(own), comparison.direction(own), own.partner, certainty
-                )
-    return list(findings.values())
+        for side in term.sides:
+            comparison = search.comparison(others, side.partner)
+            comparisons[side] = comparison
+            if side.gate not in findings or side.partner is None:
+                gates = np.array([side.gate])
+                findings[side.gate] = Finding(gates, comparison.test(side), comparison.direction(side), side.partner)
+
+    # Each p-value is scaled so that it counts as one test among as many as there are gates.
+    tested = with_qvalues(list(findings.values()), len(study.order) / _NOISE_SHARE)
+    significant = [finding for finding in tested if finding.qvalue <= fdr]
+    return _with_stand_ins(significant, search.model, terms, comparisons, fdr, seed), len(terms) == MOST_TERMS
+
+
+def _with_stand_ins(
+    findings: list[Finding],
+    model: AdditiveModel,
+    terms: Sequence[Term],
+    comparisons: dict[Term, Comparison],
+    fdr: float,
+    seed: int,
+) -> list[Finding]:
+    """Widen each finding to a credible set, and drop those that have none.
+
+    A gate that resembles no other has no stand-in. It may still be noise, but its p-value answers for that.
+    """
+    least = max(_LEAST_LIKENESS, min(_LIKENESS_ERRORS / math.sqrt(len(model.study)), 0.6))
+    likeness = {gate: model.likeness(gate) for term in terms for gate in term.gates}
+    leads = [int(finding.gates[0]) for finding in findings]
+    doubtful = [lead for lead in leads if sum(one >= least for one in likeness[lead].values()) > 1]
+    if not doubtful:
+        return [replace(finding, certainty=1.0) for finding in findings]
+
+    closest = {gate: max(own[gate] for own in likeness.values()) for gate in model.features}
+    posterior = rival_models(model, terms, comparisons, closest, seed)
+    posterior = posterior.without([lead for lead in leads if lead not in doubtful])
+    sets = credible_sets(posterior, {lead: likeness[lead] for lead in doubtful}, fdr, _MISS_SHARE * fdr)
+
+    widened = []
+    for lead, finding in zip(leads, findings, strict=True):
+        if lead not in doubtful:
+            widened.append(replace(finding, certainty=1.0))
+        elif lead in sets:
+            widened.append(_widened(finding, sets[lead], model, terms))
+    return widened
+
+
+def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: Sequence[Term]) -> Finding:
+    """Give a finding its set. If another gate now comes first, the direction is that gate's, in the term's place."""
+    lead = int(finding.gates[0])
+    first = int(found.gates[0])
+    if first != lead and finding.partner is None:
+        others = [term for term in terms if term.partner is not None or term.gate not in found.gates.tolist() + [lead]]
+        comparison = Comparison(model, others, None)
+        finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
+    return replace(finding, gates=found.gates, certainty=found.certainty)
 
 
 @dataclass(frozen=True)
@@ -109,23 +168,10 @@ class _Search:
                 comparison = self.comparison(others, term.partner)
                 term = comparison.best()
                 if term.partner is not None:
-                    term = replace(term, gate=min(term.gate, term.partner), partner=max(term.gate, term.partner))
+                    term = Term.product(term.gate, term.partner)
                 terms = [*others[:position], term, *others[position:]]
                 pvalues.append(comparison.test(term))
             if max(pvalues) <= self.level * len(terms):
                 break
             terms.pop(int(np.argmax(pvalues)))
         return terms
-
-
-def _credible_set(
-    comparison: Comparison, lead: int, likeness: dict[int, float], coverage: float
-) -> tuple[np.ndarray, float]:
-    """Columns that are as likely as the last one, as exact copies are, go with it. One that isn't like the lead can't
-    stand in for it: if such a column is as likely, the lead may be noise, and its p-value answers for that."""
-    alike = np.flatnonzero([likeness[gate] >= _LEAST_LIKENESS for gate in comparison.gates.tolist()])
-    order = alike[np.argsort(-comparison.evidence[alike], kind="stable")]
-    chances = np.exp(comparison.evidence[order] - comparison.evidence[order[0]])
-    last = chances[np.searchsorted(np.cumsum(chances), coverage * chances.sum())]
-    gates = comparison.gates[order[chances >= 0.9 * last]]
-    return np.append(lead, gates[gates != lead]), float(chances[comparison.gates[order] == lead].sum() / chances.sum())

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._discovery.covariates import adjusted
-from gradselect._discovery.necessary import MOST_TERMS, NOISE_SHARE, necessary
+from gradselect._discovery.necessary import MOST_TERMS, necessary
 from gradselect._discovery.relevant import relevant
 from gradselect._discovery.study import Finding, Study
 from gradselect._encoding.encode import encode
@@ -119,7 +119,7 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
             warnings.warn(message, GradSelectWarning, stacklevel=3)
         findings = []
         if len(order):
-            findings = relevant(study, fitting.settings.seed) if self.find == RELEVANT else necessary(study, self.fdr)
+            findings = relevant(study, fitting.settings.seed) if self.find == RELEVANT else necessary(study, self.fdr, fitting.settings.seed)[0]
         return _as_plain(findings, study, self.find)
 
     def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
@@ -247,11 +247,7 @@ def _check_rate(level: Any) -> None:
 
 
 def _as_plain(findings: list[Finding], study: Study, find: str) -> dict[str, Any]:
-    """Strongest first, in terms of columns, with Benjamini and Hochberg's q-values."""
-    findings = sorted(findings, key=lambda finding: finding.pvalue)
-    pvalues = np.array([finding.pvalue for finding in findings], dtype=np.float64)
-    n_tests = len(findings) if find == RELEVANT else len(study.order) / NOISE_SHARE
-    qvalues = np.minimum.accumulate((pvalues * n_tests / np.arange(1, len(pvalues) + 1))[::-1])[::-1].clip(max=1)
+    """Return the findings as plain data, in terms of columns."""
     by_gate = np.argsort(study.roles.gates, kind="stable")
     starts = np.searchsorted(study.roles.gates[by_gate], np.arange(len(by_gate) + 1))
     sets = [
@@ -261,8 +257,8 @@ def _as_plain(findings: list[Finding], study: Study, find: str) -> dict[str, Any
         "find": find,
         "columns": np.concatenate([by_gate[:0], *sets]),
         "ends": np.cumsum([len(columns) for columns in sets], dtype=np.intp),
-        "pvalues": pvalues,
-        "qvalues": qvalues,
+        "pvalues": np.array([finding.pvalue for finding in findings], dtype=np.float64),
+        "qvalues": np.array([finding.qvalue for finding in findings], dtype=np.float64),
         "directions": [finding.direction for finding in findings],
         "certainties": np.array([finding.certainty for finding in findings], dtype=np.float64),
         "partners": np.array(

@@ -1,6 +1,6 @@
 """The rows that columns are tested on: their target, weights, subjects and covariates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,7 +25,17 @@ class Finding:
     pvalue: float
     direction: str
     partner: int | None = None  # the gate that it acts with
-    certainty: float = np.nan  # the first gate's share of the likelihood
+    certainty: float = np.nan  # the chance that the first gate, and not a stand-in, is the one that matters
+    qvalue: float = np.nan
+
+
+def with_qvalues(findings: list[Finding], n_tests: float) -> list[Finding]:
+    """Return the findings, strongest first, with Benjamini and Hochberg's q-values among so many tests."""
+    findings = sorted(findings, key=lambda finding: finding.pvalue)
+    pvalues = np.array([finding.pvalue for finding in findings], dtype=np.float64)
+    rates = pvalues * n_tests / np.arange(1, len(pvalues) + 1)
+    qvalues = np.minimum.accumulate(rates[::-1])[::-1].clip(max=1)
+    return [replace(finding, qvalue=qvalue) for finding, qvalue in zip(findings, qvalues.tolist(), strict=True)]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,263 @@
+"""The other models that explain the target about as well as the one that the search found.
+
+Among collinear columns, two can stand in for one, or one for two, so trying one column at a time in a term's place
+misses most rivals. Here whole models are drawn from their posterior instead. They are made of the columns' lines, and
+of those curves and products that come close to a term of the found model, or to joining it.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gradselect._discovery.additive import AdditiveModel, Term
+from gradselect._discovery.comparison import Comparison
+from gradselect._discovery.features import curves_of
+from gradselect._discovery.sampler import SparseRegression, sample_models
+from gradselect._discovery.study import Study
+from gradselect._input.source import BLOCK_VALUES, spans
+
+_LINE, _CURVE, _PRODUCT = range(3)
+# At most this many gates take part. With many rows they are fewer, so that their lines hold at most that many values.
+_MOST_GATES = 400
+_MOST_VALUES = 20_000_000
+# The curves of a column bend or step at these normal scores.
+_KNOTS = (-0.6, 0.0, 0.6)
+_N_SHAPES = 4 * len(_KNOTS) + 3
+# So many of a term's best alternatives take part as categories, or on each side of a product.
+_BEST_RIVALS = 6
+# So many products are tried in the place of each term that isn't a line.
+_TRIED_PRODUCTS = 150
+# A column's own values are a predictor beside its normal scores if the two correlate by less than this.
+_SAME_LINE = 0.995
+# The least prior variance of a true effect's z-score.
+_LEAST_PRIOR_VARIANCE = 16.0
+# A curve or product is left out if its squared z-score is this far from winning any place in the model.
+_HOPELESS = 30.0
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Models that were drawn in proportion to their posterior probability."""
+
+    gates: np.ndarray  # ascending
+    uses: np.ndarray  # a mask (draws, gates) of the gates that each model uses
+
+    def without(self, gates: list[int]) -> "Posterior":
+        """Return the same draws, with no record of these gates."""
+        others = ~np.isin(self.gates, gates)
+        return Posterior(self.gates[others], self.uses[:, others])
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """One vector over the rows that a model may hold."""
+
+    term: Term
+    values: torch.Tensor  # free of the covariates, and of unit norm under the weights
+    log_prior: float = 0.0  # against the line of a column
+
+    @property
+    def kind(self) -> int:
+        if self.term.partner is not None:
+            return _PRODUCT
+        return _CURVE if self.term.curved else _LINE
+
+
+def rival_models(
+    model: AdditiveModel,
+    terms: Sequence[Term],
+    comparisons: dict[Term, Comparison],
+    likeness: dict[int, float],
+    seed: int,
+) -> Posterior:
+    """Draw models from the posterior.
+
+    ``comparisons`` holds, for each side of each term, the comparison of all gates for its place. ``likeness`` holds each
+    gate's greatest correlation with a gate of the terms.
+    """
+    study = model.study
+    most = max(min(_MOST_VALUES // len(study), _MOST_GATES), 3 * len(terms))
+    numbers = [gate for gate in likeness if model.features[gate][1]]
+    gates = np.sort(sorted(numbers, key=likeness.__getitem__, reverse=True)[:most]).astype(np.intp)
+
+    found = _FoundModel(study, terms, torch.stack([comparisons[term].fitted_curve(term) for term in terms]))
+    predictors = [
+        *_lines(model, gates),
+        *_categories(model, terms, comparisons),
+        *found.closest(_curves(study, gates), most),
+        *found.closest(_products(model, found, comparisons), most // 2),
+    ]
+    gram, xty = _sums(study, [predictor.values for predictor in predictors], found.outputs)
+    n_tested = len(study.order)
+    design_effect = float(np.median([comparisons[term].design_effect(term) for term in terms]))
+    problem = SparseRegression(
+        gram,
+        xty,
+        dof=found.dof / design_effect,
+        prior_variance=max(float(np.median(found.squared_z)) / design_effect, _LEAST_PRIOR_VARIANCE),
+        kinds=np.array([predictor.kind for predictor in predictors]),
+        log_priors=np.array([one.log_prior for one in predictors]) - math.log(max(n_tested - len(terms), 1)),
+        owners=np.unique([(one.term.gates[0], one.term.gates[-1]) for one in predictors], axis=0, return_inverse=True)[
+            1
+        ].reshape(-1),
+        log_bonus=math.log(max(n_tested / len(terms) / 2, 1)),
+    )
+    included = sample_models(problem, found.nearest(predictors), seed)
+
+    used = np.unique([gate for one in [*terms, *(one.term for one in predictors)] for gate in one.gates])
+    needs = np.zeros((len(predictors), len(used)), dtype=np.float32)
+    for place, predictor in enumerate(predictors):
+        needs[place, np.searchsorted(used, predictor.term.gates)] = 1
+    return Posterior(used, included.astype(np.float32) @ needs > 0)
+
+
+class _FoundModel:
+    """The search's model, with one vector for each term. It tells which other predictors are worth sampling."""
+
+    def __init__(self, study: Study, terms: Sequence[Term], values: torch.Tensor) -> None:
+        self.terms = terms
+        self.outputs = study.residuals(study.covariates)[0]
+        self.dof = len(study) - len(study.covariates)
+        self._study = study
+        self._values = _standardized(study, values)
+
+        gram, xty = _sums(study, list(self._values), self.outputs)
+        self._inverse = np.linalg.inv(gram + np.eye(len(terms)) / len(study))
+        self._slopes = self._inverse @ xty
+        self._noise = max(1 - (self._slopes * xty).sum() / len(self.outputs), 1e-6) / self.dof
+        self.squared_z = np.square(self._slopes).mean(axis=1) / self._noise  # as if no two terms were correlated
+
+    def residuals(self, without: int | None) -> torch.Tensor:
+        """Return what the model leaves of the outputs, perhaps without the term at one position."""
+        slopes = self._slopes
+        if without is not None:
+            slopes = slopes - np.outer(self._inverse[without], slopes[without]) / self._inverse[without, without]
+        return self.outputs - torch.from_numpy(slopes.T).float() @ self._values
+
+    def closest(self, blocks: Iterable[list[_Predictor]], count: int) -> list[_Predictor]:
+        """Return at most ``count`` predictors: those that come closest to replacing a term, or to joining the model."""
+        kept: list[tuple[float, _Predictor]] = []
+        for block in blocks:
+            shortfalls = self._shortfalls(block).min(axis=0)
+            kept += [pair for pair in zip(shortfalls.tolist(), block, strict=True) if pair[0] < _HOPELESS]
+            kept = sorted(kept, key=lambda pair: pair[0])[:count]
+            # A view would keep its whole block in memory.
+            kept = [(shortfall, _Predictor(one.term, one.values.clone(), one.log_prior)) for shortfall, one in kept]
+        return [predictor for _, predictor in kept]
+
+    def nearest(self, predictors: list[_Predictor]) -> np.ndarray:
+        """Return the positions of the predictors that are most like the model's terms."""
+        weighted = self._values * self._study.weights
+        overlaps = torch.stack([weighted @ predictor.values for predictor in predictors])
+        return np.unique(overlaps.abs().argmax(dim=0).numpy())
+
+    def _shortfalls(self, block: list[_Predictor]) -> np.ndarray:
+        """Return (terms + 1, predictors): by how much a squared z-score fails to win each term's place, or a new one."""
+        weighted = torch.stack([predictor.values for predictor in block]) * self._study.weights
+        overlaps = (self._values @ weighted.T).double().numpy()
+        loadings = self._inverse @ overlaps
+        products = (weighted @ self.outputs.T).double().numpy() - overlaps.T @ self._slopes
+        squares = (1 - (overlaps * loadings).sum(axis=0)).clip(min=0) + 1 / _LEAST_PRIOR_VARIANCE**2
+        price = 2 * math.log(len(self._study.order))
+        shortfalls = [price - np.square(products).sum(axis=1) / squares / self._noise]
+        for loading, slope, pivot in zip(loadings, self._slopes, self._inverse.diagonal(), strict=True):
+            gains = np.square(products + np.outer(loading, slope) / pivot).sum(axis=1) / (squares + loading**2 / pivot)
+            own = np.square(slope).sum() / pivot / self._noise
+            # No fixed shape fits all of a strong effect, so the shortfall is taken against most of it.
+            shortfalls.append(max(0.9 * own, price) - gains / self._noise)
+        return np.array(shortfalls)
+
+
+def _lines(model: AdditiveModel, gates: np.ndarray) -> Iterator[_Predictor]:
+    """Yield the line of each gate's normal scores, and that of its own values if they differ."""
+    study = model.study
+    inputs = np.searchsorted(study.rows.schema.expansion.columns, gates)
+    raw_lines = _standardized(study, study.decorrelated(study.rows.read(inputs, capped=False).T))
+    for gate, raw_line in zip(gates.tolist(), raw_lines, strict=True):
+        line = model.tested(Term(gate))[0]
+        if (line * raw_line) @ study.weights > _SAME_LINE:
+            yield _Predictor(Term(gate), line)
+        else:
+            yield _Predictor(Term(gate), line, -math.log(2))
+            yield _Predictor(Term(gate), raw_line, -math.log(2))
+
+
+def _curves(study: Study, gates: np.ndarray) -> Iterator[list[_Predictor]]:
+    """Yield blocks of fixed shapes of the gates' normal scores: hinges, V's, steps, waves, and the flag for gaps."""
+    for span in spans(len(gates), max(4 * BLOCK_VALUES // (_N_SHAPES * len(study)), 1)):
+        features = curves_of(study, gates[span])
+        scores = features[:, :1]
+        shifted = scores - scores.new_tensor(_KNOTS)[:, None]
+        bends = [shifted.clamp(min=0), shifted.clamp(max=0), shifted.abs(), shifted.sign()]
+        shapes = torch.cat([*bends, (2 * scores).sin(), (2 * scores).cos(), features[:, 3:]], dim=1)
+        values = _standardized(study, study.decorrelated(shapes))
+        yield [
+            _Predictor(Term(gate, curved=True), shape, -math.log(2 * _N_SHAPES))
+            for gate, own in zip(gates[span].tolist(), values, strict=True)
+            for shape in own
+        ]
+
+
+def _categories(
+    model: AdditiveModel, terms: Sequence[Term], comparisons: dict[Term, Comparison]
+) -> Iterator[_Predictor]:
+    """Yield the best gates that have no line, each as its best fit in a term's place. That pays for its features."""
+    study = model.study
+    prior_variance = max(len(study) / 10, 20)
+    for term in terms:
+        if term.partner is not None:
+            continue
+        for gate in comparisons[term].best_gates(term.gate, _BEST_RIVALS):
+            features, has_line = model.features[gate]
+            if has_line:
+                continue
+            price = len(features) * math.log1p(prior_variance / len(features)) - math.log1p(prior_variance)
+            curve = Term(gate, curved=True)
+            yield _Predictor(curve, _standardized(study, comparisons[term].fitted_curve(curve)), -price / 2)
+
+
+def _products(
+    model: AdditiveModel, found: _FoundModel, comparisons: dict[Term, Comparison]
+) -> Iterator[list[_Predictor]]:
+    """Yield blocks of the products that are most like what the model leaves, with each term but its lines left out."""
+    study = model.study
+    count = max(min(_TRIED_PRODUCTS, _MOST_VALUES // len(study)), 1)
+    products = set(model.best_products(found.residuals(without=None), count))
+    for position, term in enumerate(found.terms):
+        if term.partner is not None or term.curved:
+            products.update(model.best_products(found.residuals(without=position), count))
+        if term.partner is not None:
+            firsts, seconds = (comparisons[side].best_gates(side.gate, _BEST_RIVALS) for side in term.sides)
+            products.update(Term.product(first, second) for first in firsts for second in seconds if first != second)
+
+    ordered = sorted(products, key=lambda product: product.gates)
+    for span in spans(len(ordered), max(4 * BLOCK_VALUES // len(study), 1)):
+        values = _standardized(study, torch.cat([model.tested(product) for product in ordered[span]]))
+        yield [
+            _Predictor(product, own, -math.log(len(study.order)))
+            for product, own in zip(ordered[span], values, strict=True)
+        ]
+
+
+def _standardized(study: Study, vectors: torch.Tensor) -> torch.Tensor:
+    """Return what the covariates leave of the vectors, with unit norm. One that they explain becomes zero."""
+    left = study.covariates.without(vectors)
+    squares = left.square() @ study.weights
+    is_new = squares > 1e-8 * (vectors.square() @ study.weights)
+    return left * (is_new / squares.clamp(min=1e-30).sqrt())[..., None]
+
+
+def _sums(study: Study, vectors: list[torch.Tensor], outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return the vectors' weighted products with each other and with the outputs, in float64."""
+    vectors = [*vectors, *outputs]
+    sums = torch.zeros(len(vectors), len(vectors), dtype=torch.float64)
+    for span in spans(len(study), max(4 * BLOCK_VALUES // len(vectors), 1)):
+        block = torch.stack([vector[span] for vector in vectors]).double() * study.weights[span].double().sqrt()
+        sums += block @ block.T
+    norms = sums.diagonal().sqrt().clamp(min=1e-15)
+    unit = (sums / norms / norms[:, None]).numpy()
+    n_predictors = len(vectors) - len(outputs)
+    return unit[:n_predictors, :n_predictors], unit[:n_predictors, n_predictors:]
