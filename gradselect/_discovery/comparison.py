@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 from gradselect._discovery.additive import AdditiveModel, Term, feature_products
-from gradselect._discovery.basis import Basis, whitening
+from gradselect._discovery.basis import whitening
 from gradselect._discovery.features import direction
 
 _LEADERS = 3
@@ -21,9 +21,8 @@ class Comparison:
     def __init__(self, model: AdditiveModel, terms: Sequence[Term], partner: int | None) -> None:
         self._model, self._partner, study = model, partner, model.study
         parts = [model.basis(term) for term in terms]
-        self._to_axes, covariates = whitening(model.gram(terms)), study.covariates
-        blocks = [*covariates.blocks, *(part[0] for part in parts)]
-        self._basis = Basis(blocks, torch.block_diag(covariates.mixing, self._to_axes), study.weights)
+        self._to_axes = whitening(model.gram(terms))
+        self._basis = study.covariates.with_blocks([vectors for vectors, _ in parts], self._to_axes)
         self._residuals, fitted = study.residuals(self._basis)
         self._link = self._residuals[:0]
         if terms and len(fitted) <= 4:  # the target may be a curve of the sum of the terms, as a probability is

@@ -1,8 +1,8 @@
 """Small sets of gates, of which nearly every plausible model uses at least one.
 
 A set's *error* is the share of the posterior's draws that use none of its gates. Each term of the found model offers a
-chain of ever larger sets. One set is taken from each chain, or none, so that the sets are disjoint and as small as their
-mean error allows.
+chain of ever larger sets. One set is taken from each chain, or none, so that the sets are disjoint and as small as
+their mean error allows.
 """
 
 from dataclasses import dataclass

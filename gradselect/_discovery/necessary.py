@@ -1,7 +1,7 @@
 """Does a column add to all the others? docs/discoveries.md gives the null hypothesis and the reasons.
 
-Terms join an additive model while they are significant. If other columns resemble a term, rival models are drawn from the
-posterior, and the term's discovery is a small set of columns of which nearly every rival uses one.
+Terms join an additive model while they are significant. If other columns resemble a term, rival models are drawn from
+the posterior, and the term's discovery is a small set of columns of which nearly every rival uses one.
 """
 
 import math
@@ -107,7 +107,8 @@ def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: 
     lead = int(finding.gates[0])
     first = int(found.gates[0])
     if first != lead and finding.partner is None:
-        others = [term for term in terms if term.partner is not None or term.gate not in found.gates.tolist() + [lead]]
+        replaced = {lead, *found.gates.tolist()}
+        others = [term for term in terms if term.partner is not None or term.gate not in replaced]
         comparison = Comparison(model, others, None)
         finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
     return replace(finding, gates=found.gates, certainty=found.certainty)

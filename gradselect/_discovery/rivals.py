@@ -36,6 +36,9 @@ _SAME_LINE = 0.995
 _LEAST_PRIOR_VARIANCE = 16.0
 # A curve or product is left out if its squared z-score is this far from winning any place in the model.
 _HOPELESS = 30.0
+# No model's shapes are quite right, so the likelihood is raised to this power. With 1, the sets' true error was about
+# twice their estimate on tables of molecular descriptors.
+_TEMPERING = 0.85
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,8 @@ def rival_models(
 ) -> Posterior:
     """Draw models from the posterior.
 
-    ``comparisons`` holds, for each side of each term, the comparison of all gates for its place. ``likeness`` holds each
-    gate's greatest correlation with a gate of the terms.
+    ``comparisons`` holds, for each side of each term, the comparison of all gates for its place. ``likeness`` holds
+    each gate's greatest correlation with a gate of the terms.
     """
     study = model.study
     most = max(min(_MOST_VALUES // len(study), _MOST_GATES), 3 * len(terms))
@@ -93,16 +96,15 @@ def rival_models(
     gram, xty = _sums(study, [predictor.values for predictor in predictors], found.outputs)
     n_tested = len(study.order)
     design_effect = float(np.median([comparisons[term].design_effect(term) for term in terms]))
+    owners: dict[tuple[int, ...], int] = {}
     problem = SparseRegression(
         gram,
         xty,
-        dof=found.dof / design_effect,
+        dof=_TEMPERING * found.dof / design_effect,
         prior_variance=max(float(np.median(found.squared_z)) / design_effect, _LEAST_PRIOR_VARIANCE),
         kinds=np.array([predictor.kind for predictor in predictors]),
         log_priors=np.array([one.log_prior for one in predictors]) - math.log(max(n_tested - len(terms), 1)),
-        owners=np.unique([(one.term.gates[0], one.term.gates[-1]) for one in predictors], axis=0, return_inverse=True)[
-            1
-        ].reshape(-1),
+        owners=np.array([owners.setdefault(tuple(one.term.gates), len(owners)) for one in predictors]),
         log_bonus=math.log(max(n_tested / len(terms) / 2, 1)),
     )
     included = sample_models(problem, found.nearest(predictors), seed)
@@ -155,7 +157,7 @@ class _FoundModel:
         return np.unique(overlaps.abs().argmax(dim=0).numpy())
 
     def _shortfalls(self, block: list[_Predictor]) -> np.ndarray:
-        """Return (terms + 1, predictors): by how much a squared z-score fails to win each term's place, or a new one."""
+        """Return (1 + terms, predictors): how far a squared z-score is from winning a new place, or each term's."""
         weighted = torch.stack([predictor.values for predictor in block]) * self._study.weights
         overlaps = (self._values @ weighted.T).double().numpy()
         loadings = self._inverse @ overlaps

@@ -1,8 +1,8 @@
 """Draws from the posterior of sparse linear models, by Gibbs sampling on the predictors' Gram matrix.
 
-A model has a fixed number of slots, each empty or holding one predictor. A step empties one slot and fills it again, with
-any predictor or with none, in proportion to the posterior. The coefficients and the size of the noise are integrated
-out. Many chains run side by side, so that each step is a few array operations.
+A model has a fixed number of slots, each empty or holding one predictor. A step empties one slot and fills it again,
+with any predictor or with none, in proportion to the posterior. The coefficients and the size of the noise are
+integrated out. Many chains run side by side, so that each step is a few array operations.
 """
 
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ class SparseRegression:
     xty: np.ndarray  # (predictors, outputs)
     dof: float  # the number of independent rows that the covariates leave
     prior_variance: float  # of a coefficient, in units of the noise's variance
-    # The prior. Each predictor has a kind, such as lines or products, and a kind grows likelier with each one in the model.
+    # Each predictor has a kind, such as line or product. A kind grows likelier with each one in the model.
     kinds: np.ndarray
-    log_priors: np.ndarray  # each predictor's chance of being the first of its kind
+    log_priors: np.ndarray  # the log of each predictor's odds of being the first of its kind
     # A predictor is this much likelier, as a log, if the model has another of the same owner.
     owners: np.ndarray
     log_bonus: float

@@ -13,6 +13,7 @@ from gradselect._discovery.covariates import adjusted
 from gradselect._discovery.necessary import MOST_TERMS, necessary
 from gradselect._discovery.relevant import relevant
 from gradselect._discovery.study import Finding, Study
+from gradselect._discovery.totals import row_total_effect
 from gradselect._encoding.encode import encode
 from gradselect._estimator import saving
 from gradselect._estimator.fitting import Fitting
@@ -59,6 +60,8 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
         tested, and under "necessary" for one outside all discoveries.
     support_, n_features_, n_features_in_, feature_names_in_, task_
         As in ``GradientFeatureSelector``.
+    notes_ : list of str
+        What the data settled, such as the subjects that were found, or rows that were alone in their batch.
     selector_ : GradientFeatureSelector
         Fitted on the same rows.
 
@@ -92,35 +95,47 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
     ) -> "GradientFeatureSelectorFDR":
         """Test every column. The arguments are those of ``GradientFeatureSelector.fit``.
 
-        With ``groups``, the subject is the unit of evidence; with ``timestamps`` and a target that drifts, a stretch of
-        time is. If this fails, an earlier fit stays as it was.
+        If rows belong to subjects, the subject is the unit of evidence. If they are in time order and the target
+        drifts, a stretch of time is. If this fails, an earlier fit stays as it was.
         """
         selector = self._new_selector()
         with usual_defaults():
             fitting = Fitting(selector)
-            tests = self._test(selector, fitting, fitting.take_in(X, y, sample_weight, groups, timestamps))
+            intake = _in_memory(fitting.take_in(X, y, sample_weight, groups, timestamps))
+            fitting.fit(intake).apply_to(selector)
+            tests = self._test(selector, fitting, intake)
         return self._adopt(selector, tests, self.fdr)
 
-    def _test(self, selector: GradientFeatureSelector, fitting: Fitting, intake: Intake) -> dict[str, Any]:
-        if intake.chunks is not None:
-            message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
-            warnings.warn(message, GradSelectWarning, stacklevel=3)
-        intake = Intake(intake.rows, len(intake.rows))
-        fitting.fit(intake).apply_to(selector)
+    @property
+    def notes_(self) -> list[str]:
+        """What the data settled, in sentences: the selector's notes, and those of the tests."""
+        check_is_fitted(self)
+        return [*self.selector_.notes_, *self._tests.get("notes", [])]
 
-        roles, categorical = fitting.roles(intake), intake.rows.header.categorical
+    def _test(self, selector: GradientFeatureSelector, fitting: Fitting, intake: Intake) -> dict[str, Any]:
+        """Test the columns that the fitted selector has ranked, and return the results as plain data."""
+        header = intake.rows.header
+        roles = fitting.roles(intake)
         table = build_table(intake, selector.task_, selector.class_weight, ALONE)
         gates = np.setdiff1d(roles.gates, roles.kept)
         order = gates[np.argsort(selector.ranking_[gates])]
-        study = Study(encode(table, intake.rows.header, CPU, ALONE), roles, categorical, order, self.find == NECESSARY)
-        study = adjusted(study)
+        rows = encode(table, header, CPU, ALONE)
+        study = adjusted(Study(rows, roles, header.categorical, order, of_means=self.find == NECESSARY))
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=3)
-        findings = []
-        if len(order):
-            findings = relevant(study, fitting.settings.seed) if self.find == RELEVANT else necessary(study, self.fdr, fitting.settings.seed)[0]
-        return _as_plain(findings, study, self.find)
+
+        findings: list[Finding] = []
+        if len(order) and self.find == RELEVANT:
+            findings = relevant(study, fitting.settings.seed)
+            _warn_of_row_totals(study, [finding for finding in findings if finding.qvalue <= self.fdr])
+        elif len(order):
+            findings, is_full = necessary(study, self.fdr, fitting.settings.seed)
+            if is_full:
+                message = f"The search stops at {MOST_TERMS} terms, so there may be more."
+                warnings.warn(message, GradSelectWarning, stacklevel=3)
+        notes = _notes(study, len(rows), column_names(selector))
+        return _as_plain(findings, study, self.find) | {"notes": notes}
 
     def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
         """Change the rate without fitting again, under ``find="relevant"``. The ``fdr`` parameter changes too."""
@@ -168,43 +183,39 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
         if not isinstance(self.selector, GradientFeatureSelector | None):
             raise ValueError(f"selector must be None or a GradientFeatureSelector, but is {self.selector!r}.")
         selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
-        reasons = {
-            "private selector: its p-values would be exact statistics of the rows": selector.privacy is not None,
-            "distributed selector: the tests shuffle rows, so they need them all in one process": selector.distributed,
-            "selector with costs: the tests alone decide what is kept": selector.costs is not None,
-            "selector without a target: there is nothing for a column to be related to": not needs_target(
-                selector.task
-            ),
-        }
-        for reason in (reason for reason, applies in reasons.items() if applies):
-            raise ValueError(f"GradientFeatureSelectorFDR can't take a {reason}.")
-        return selector if self.random_state is None else selector.set_params(random_state=self.random_state)
+        refused = _untestable(selector)
+        if refused is not None:
+            raise ValueError(f"GradientFeatureSelectorFDR can't take a {refused}.")
+        if self.random_state is not None:
+            selector.set_params(random_state=self.random_state)
+        return selector
 
     def _adopt(
         self, selector: GradientFeatureSelector, tests: dict[str, Any], level: float, warn: bool = True
     ) -> "GradientFeatureSelectorFDR":
+        """Set the fitted attributes, from the tests' results at one rate."""
         n_found = int((tests["qvalues"] <= level).sum())
         if warn and not n_found:
-            message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept"
-            warnings.warn(
-                message + " beside those in keep" * bool(selector._n_always_kept) + ".", NoSignalWarning, stacklevel=3
-            )
-        if warn and tests["find"] == NECESSARY and n_found >= MOST_TERMS:
-            warnings.warn(
-                f"The search stops at {MOST_TERMS} terms, so there may be more.", GradSelectWarning, stacklevel=3
-            )
+            beside = " beside those in keep" if selector._n_always_kept else ""
+            message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept{beside}."
+            warnings.warn(message, NoSignalWarning, stacklevel=3)
+
+        self.selector_ = selector
+        self._tests = tests
+        self._level = level
         sets = tested_sets(tests)
-        self.selector_, self._tests, self._level, self.discoveries_ = selector, tests, level, sets[:n_found]
-        self.pvalues_, self.qvalues_ = np.ones((2, selector.n_features_in_))
-        for columns, pvalue, qvalue in reversed(list(zip(sets, tests["pvalues"], tests["qvalues"], strict=True))):
-            self.pvalues_[columns], self.qvalues_[columns] = pvalue, qvalue
+        self.discoveries_ = sets[:n_found]
+        self.pvalues_ = np.ones(selector.n_features_in_)
+        self.qvalues_ = np.ones(selector.n_features_in_)
+        for number in reversed(range(len(sets))):  # a column in several sets gets the figures of the strongest
+            self.pvalues_[sets[number]] = tests["pvalues"][number]
+            self.qvalues_[sets[number]] = tests["qvalues"][number]
+
         leads = [selector.ranking_[columns[0]] for columns in self.discoveries_]  # a feature group shares its rank
         self.support_ = np.isin(selector.ranking_, leads) | (selector.ranking_ <= selector._n_always_kept)
-        self.n_features_, self.n_features_in_, self.task_ = (
-            int(self.support_.sum()),
-            selector.n_features_in_,
-            selector.task_,
-        )
+        self.n_features_ = int(self.support_.sum())
+        self.n_features_in_ = selector.n_features_in_
+        self.task_ = selector.task_
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(selector, "feature_names_in_"):
             self.feature_names_in_ = selector.feature_names_in_
@@ -239,6 +250,52 @@ def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
         cells = names[columns[0]], names[columns].tolist(), *figures, direction, partner, certainty
         found.append(dict(zip(_DESCRIBED, cells, strict=True)))
     return found
+
+
+def _untestable(selector: GradientFeatureSelector) -> str | None:
+    """Return what kind of selector this is and why, if its columns can't be tested."""
+    if selector.privacy is not None:
+        return "private selector: its p-values would be exact statistics of the rows"
+    if selector.distributed:
+        return "distributed selector: the tests shuffle rows, so they need them all in one process"
+    if selector.costs is not None:
+        return "selector with costs: the tests alone decide what is kept"
+    if not needs_target(selector.task):
+        return "selector without a target: there is nothing for a column to be related to"
+    return None
+
+
+def _in_memory(intake: Intake) -> Intake:
+    """Return the rows that are in memory, as if they were all."""
+    if intake.chunks is not None:
+        message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+    return Intake(intake.rows, len(intake.rows))
+
+
+def _warn_of_row_totals(study: Study, discoveries: list[Finding]) -> None:
+    gates = [finding.gates[0] for finding in discoveries]
+    effect = row_total_effect(study, np.flatnonzero(np.isin(study.roles.gates, gates)))
+    if effect is None:
+        return
+    message = (
+        f"{effect.n_counts:,} columns look like raw counts, and their row total differs with the target, as sequencing "
+        f"depth may. That total accounts for {effect.n_explained:,} of the {len(discoveries):,} discoveries. "
+        "To compare rows of equal total, add it as a column and name it in keep: "
+        "X = X.assign(total=X[counts].sum(axis=1)), with selector=GradientFeatureSelector(keep=['total'])."
+    )
+    warnings.warn(message, GradSelectWarning, stacklevel=4)
+
+
+def _notes(study: Study, n_rows: int, names: np.ndarray) -> list[str]:
+    """Say which rows the tests left out. ``n_rows`` is their number before."""
+    if len(study) == n_rows:
+        return []
+    columns = " or ".join(repr(names[column]) for column in study.batch_columns)
+    return [
+        f"The tests leave out {n_rows - len(study):,} of {n_rows:,} rows that share their value of {columns} with no "
+        "other row, since keep adjusts for each value."
+    ]
 
 
 def _check_rate(level: Any) -> None:

@@ -1,5 +1,6 @@
 """The rows that columns are tested on: their target, weights, subjects and covariates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 
 from gradselect._dependence.dependence import Dependence
-from gradselect._discovery.basis import Basis, whitening
+from gradselect._discovery.basis import Basis, FixedEffects, whitening
 from gradselect._encoding.encoded import EncodedTable
 from gradselect._encoding.layout import Roles
 from gradselect._regression.additive import Additive
@@ -48,6 +49,8 @@ class Study:
     order: np.ndarray  # the gates to test, as the selector ranked them
     of_means: bool = False  # whether only the target's mean is in question
     adjustments: torch.Tensor | None = None  # covariates beyond the constant and any stretches' levels
+    batch_columns: Sequence[int] = ()  # the kept columns that are adjusted for level by level
+    absorbed: np.ndarray | None = None  # each row's level in the first of them, if those are fixed effects
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,6 +59,10 @@ class Study:
     def weights(self) -> torch.Tensor:
         """With a mean of 1."""
         return torch.from_numpy(self.rows.table.weights / self.rows.table.weights.mean()).float()
+
+    @cached_property
+    def kept_columns(self) -> np.ndarray:
+        return np.flatnonzero(np.isin(self.roles.gates, self.roles.kept))
 
     @property
     def dependence(self) -> Dependence:
@@ -113,8 +120,18 @@ class Study:
         terms = [torch.ones_like(self.weights)[None], *([] if self.adjustments is None else [self.adjustments])]
         if self.stretches is not None:
             terms.append(torch.from_numpy(np.unique(self.stretches)[:, None] == self.stretches).float())
-        axes = self.orthonormal(self.decorrelated(torch.cat(terms)))
-        return Basis([axes], torch.eye(len(axes), dtype=torch.float32), self.weights)
+        vectors = self.decorrelated(torch.cat(terms))
+        empty = Basis([vectors[:0]], vectors.new_zeros(0, 0), self.weights)
+        if self.absorbed is None:
+            return empty.extended(self.orthonormal(vectors))
+        fixed = replace(empty, fixed_effects=FixedEffects.of(self.absorbed, self.weights))
+        return fixed.extended(self.new_axes(vectors, fixed))
+
+    def new_axes(self, vectors: torch.Tensor, basis: Basis) -> torch.Tensor:
+        """Return orthonormal axes for what the vectors add to a basis."""
+        left = basis.without(basis.without(vectors))  # twice, for float32
+        is_new = left.square() @ self.weights > 1e-7 * (vectors.square() @ self.weights)
+        return self.orthonormal(left[is_new])
 
     def orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:
         """A basis of them under the weights, with the strongest direction last."""
@@ -127,20 +144,23 @@ class Study:
         The residuals are orthonormal too. Times the weights they are the scores, which for survival are a Cox model's
         martingale residuals.
         """
-        table, targets = self.rows.table, self.targets
-        left = basis.without(targets)
-        fitted = targets - left
-
-        def axes() -> torch.Tensor:
-            return basis.combined(torch.eye(len(basis), dtype=torch.float32))
-
-        if table.kind.is_refinable and (
-            refined := table.kind.given(table.target, table.weights, lambda: axes().T.numpy() * len(self) ** 0.5)
-        ):
-            response, weights = torch.from_numpy(refined[0][:, :1].T).float(), torch.from_numpy(refined[1]).float()
-            weighted = (matrix := axes()) * weights
-            fitted = torch.linalg.solve(weighted @ matrix.T, weighted @ response.T).T @ matrix
+        table = self.rows.table
+        fitted = basis.fitted(self.targets)
+        left = self.targets - fitted
+        refined = None
+        if table.kind.is_refinable:
+            refined = table.kind.given(table.target, table.weights, lambda: basis.axes().T.numpy() * len(self) ** 0.5)
+        if refined is not None:
+            response = torch.from_numpy(refined[0][:, :1].T).float()
+            weights = torch.from_numpy(refined[1]).float()
+            axes = basis.axes()
+            weighted = axes * weights
+            fitted = torch.linalg.solve(weighted @ axes.T, weighted @ response.T).T @ axes
             left = basis.without((response - fitted) * weights / weights.mean() / self.weights)
-        if float((left.square() @ self.weights).sum()) < 1e-8 * len(self):  # rounding error
+
+        squares = left.square() @ self.weights
+        if float(squares.sum()) < 1e-8 * len(self):  # rounding error
             return 0 * left[:1], fitted
-        return left / (left.square() @ self.weights).sqrt() if len(left) == 1 else self.orthonormal(left), fitted
+        if len(left) == 1:
+            return left / squares.sqrt(), fitted
+        return self.orthonormal(left), fitted

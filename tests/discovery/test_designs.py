@@ -1,11 +1,9 @@
 """Quick versions of benchmarks/designs.py, and what the tests of columns say of themselves."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR
-from gradselect.exceptions import GradSelectWarning
+from gradselect import GradientFeatureSelectorFDR
 from tests.discovery import designs
 from tests.discovery.test_selector import either, found
 from tests.ranking.tables import seeds
@@ -59,11 +57,3 @@ def test_the_summary_says_how_sure_a_set_s_first_column_is(planted, rng):
     certainty = found(X, y, "necessary").summary().certainty
     assert certainty[0] > 0.99
     assert 0.4 < certainty[1] < 0.9
-
-
-@pytest.mark.filterwarnings("ignore::gradselect.exceptions.NoSignalWarning")
-def test_covariates_that_are_too_many_for_the_rows_get_a_warning(rng):
-    X = pd.DataFrame(rng.normal(size=(60, 30)))
-    selector = GradientFeatureSelector(keep=list(range(10, 30)))
-    with pytest.warns(GradSelectWarning, match="rate may not hold.*too many for 60 rows"):
-        GradientFeatureSelectorFDR(selector=selector).fit(X, X[0] + rng.normal(size=60))
