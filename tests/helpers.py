@@ -6,6 +6,7 @@ import torch
 
 from gradselect import GradientFeatureSelector
 from gradselect._encoding.encode import encode
+from gradselect._estimator.fitting import Fitting
 from gradselect._input.intake import take_in
 from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
@@ -25,6 +26,11 @@ nearly_exact = pytest.mark.filterwarnings("ignore::gradselect.exceptions.LeakWar
 def table_of(X, y, weights=None, groups=None, peers=ALONE):
     intake = take_in(X, y, weights, groups, Workers(), peers)
     return build_table(intake, "auto", None, peers)
+
+
+def settled(X, y, groups=None, timestamps=None, **arguments):
+    """The rows as a fit takes them in, with their dependence settled."""
+    return Fitting(GradientFeatureSelector(**arguments)).take_in(X, y, None, groups, timestamps).rows
 
 
 def encoded_of(X, y, weights=None, groups=None, peers=ALONE):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradselect._batching.folds import make_folds
+from gradselect._dependence.settle import ORDER_OF_THE_ROWS, Hints, index_of, settle_dependence
 from gradselect._encoding.layout import Roles, resolve_roles
 from gradselect._encoding.prices import read_prices
 from gradselect._estimator.arguments import make_settings, resolve_count
@@ -17,9 +18,10 @@ from gradselect._estimator.purchase import check_budget
 from gradselect._estimator.result import Result
 from gradselect._input.door import AFRESH
 from gradselect._input.intake import Intake, is_stream, take_in
-from gradselect._inspection.checks import warn_of_placeholders, warn_of_traps
+from gradselect._input.rows import Rows
+from gradselect._inspection.checks import warn_of_leaks
 from gradselect._inspection.effects import effects
-from gradselect._inspection.readings import readings_in_words
+from gradselect._inspection.readings import readings_in_words, report_unread
 from gradselect._inspection.twins import resemblances
 from gradselect._privacy import account
 from gradselect._privacy.ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
@@ -30,7 +32,7 @@ from gradselect._ranking.refinement import refine
 from gradselect._ranking.settings import Settings
 from gradselect._ranking.timing import in_time
 from gradselect._table.build import build_table
-from gradselect._targets.guess import declared_kind
+from gradselect._targets.guess import declared_kind, needs_target
 from gradselect._text.readings import Readings
 from gradselect._training.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._training.checkpoint import Checkpoint, reads_by_dtype
@@ -38,7 +40,7 @@ from gradselect._training.loop import Trainer
 from gradselect._training.run import RANKING
 from gradselect._utils.peers import join
 from gradselect._utils.workers import Workers
-from gradselect.exceptions import GradSelectWarning, NoSignalWarning
+from gradselect.exceptions import GradSelectWarning, NoSignalWarning, TimeOrderWarning
 
 
 class Fitting:
@@ -52,10 +54,25 @@ class Fitting:
         if self.peers.size > 1:
             check_agreement(arguments, self.peers)
         self.settings = replace(settings, seed=self.peers.gather(settings.seed)[0])
+        self.rows_as_given: Rows | None = None  # before their dependence was settled
+        self._hints = Hints()
 
     def take_in(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any = None, like: Readings | None = AFRESH
     ) -> Intake:
+        """Read a whole table, and settle how its rows depend on each other. ``False`` turns a search off."""
+        self._hints = Hints(find_subjects=groups is not False, find_order=timestamps is not False, index=index_of(X))
+        groups = None if groups is False else groups
+        timestamps = None if timestamps is False else timestamps
+        intake = self._read(X, y, sample_weight, groups, timestamps, like)
+        self.rows_as_given = intake.rows
+        return self._settled(intake)
+
+    def read_chunk(self, X: Any, y: Any, sample_weight: Any, like: Readings | None) -> Intake:
+        """Read some rows of a table. How rows depend on each other is settled later, on all chunks' sample."""
+        return self._read(X, y, sample_weight, None, None, like)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any, like: Readings | None) -> Intake:
         if self.arguments["privacy"] is not None:
             with self.peers.together():
                 refuse_uncovered(
@@ -70,6 +87,26 @@ class Fitting:
             self._workers = Workers()
         return intake
 
+    def _settled(self, intake: Intake) -> Intake:
+        """A private fit may not look at its rows, and a part of a settled table needn't be settled again."""
+        if self.arguments["privacy"] is not None or intake.rows.header.identifiers is not None:
+            return intake
+        roles = resolve_roles(intake.rows.header, self.arguments["keep"], self.arguments["feature_groups"])
+        kept_columns = frozenset(np.flatnonzero(np.isin(roles.gates, roles.kept)).tolist())
+        hints = replace(self._hints, kept_columns=kept_columns, has_target=needs_target(self.arguments["task"]))
+        rows = settle_dependence(intake.rows, hints, self.peers)
+        if rows.weights is not intake.rows.weights:  # a stream's other rows would bring made-up ones back
+            return Intake(rows, len(rows))
+        return replace(intake, rows=rows)
+
+    def _identity(self, rows: Rows) -> FitIdentity:
+        arguments = dict(self.arguments)
+        if not self._hints.find_subjects:
+            arguments["groups"] = False
+        if not self._hints.find_order:
+            arguments["timestamps"] = False
+        return FitIdentity(arguments, self._defaults, rows)
+
     def roles(self, intake: Intake) -> Roles:
         arguments, header = self.arguments, intake.rows.header
         roles = resolve_roles(header, arguments["keep"], arguments["feature_groups"])
@@ -81,13 +118,14 @@ class Fitting:
         return replace(roles, prices=prices)
 
     def fit(self, intake: Intake, earlier_releases: Sequence[account.Release] = ()) -> Result:
+        identity = self._identity(intake.rows if self.rows_as_given is None else self.rows_as_given)
+        intake = self._settled(intake)
         arguments, roles, private = self.arguments, self.roles(intake), self.arguments["privacy"] is not None
         count = None
         if arguments["n_features"] != "auto":
             count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)
 
         # A private step is stored before anyone sees it, so that a resume never pays for it twice.
-        identity = FitIdentity(arguments, self._defaults, intake.rows)
         checkpoint = Checkpoint(arguments["checkpoint"], identity, self.peers, every_step=private)
         settings = replace(self.settings, seed=checkpoint.recall("seed", lambda: self.settings.seed))
         watchers: list[Callback] = [checkpoint, self._limit, Listeners(self._listeners)]
@@ -110,14 +148,15 @@ class Fitting:
         self, intake: Intake, roles: Roles, settings: Settings, trainer: Trainer, count: int | None
     ) -> Result:
         arguments, rows = self.arguments, intake.rows
-        table = build_table(intake, arguments["task"], arguments["class_weight"], self.peers)
+        table = build_table(
+            intake, arguments["task"], arguments["class_weight"], self.peers, arguments["target_placeholders"]
+        )
         if (
             count is None
             and rows.times is not None
             and len(set(np.hstack(self.peers.gather(np.unique(rows.times)[:2])))) < 2
         ):
             raise ValueError("timestamps has only one value, so it gives no order. Leave it out.")
-        warn_of_placeholders(table)
         ranker = Ranker(roles, settings, trainer)
         prepared = prepare(table, rows.header, roles, settings, self.peers)
         by_sums = count is None and counts_by_sums(table, arguments["cv"], ranker)
@@ -125,6 +164,12 @@ class Fitting:
         refined = refine(prepared, ranker.rank(prepared, RANKING), ranker, arguments["cv"] if by_sums else 1)
         choice = choose_count(refined, prepared, folds, ranker) if count is None else None
         timed = in_time(refined, prepared, choice.count if choice else 0, ranker)
+        if ORDER_OF_THE_ROWS in rows.header.notes and timed.ranking is not refined.ranking:
+            message = (
+                "The rows look ordered in time, so columns that only trend with the target were moved back. "
+                "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
+            )
+            warnings.warn(message, TimeOrderWarning, stacklevel=4)
         result = Result.of_columns(rows.header).with_ranking(timed.ranking, roles, arguments["curvature"])
         if choice:
             counts = np.cumsum(roles.n_columns(refined.ranking.order))[choice.counts - 1]
@@ -136,11 +181,12 @@ class Fitting:
                 warnings.warn(message, NoSignalWarning, stacklevel=4)
         assert count is not None
         evidence, products = prepared.signals.evidence, refined.candidates.products
-        warn_of_traps(prepared.rows, rows.header, result.ranks, roles.n_kept_columns, refined.candidates.additive)
+        warn_of_leaks(prepared.rows, rows.header, result.ranks, roles.n_kept_columns, refined.candidates.additive)
         pairs = products.inputs[products.evidence > 2 * evidence[products.inputs].max(axis=1, initial=0)]
         return replace(
             result,
             task=table.kind.task,
+            notes=self.peers.gather([*rows.header.notes, *table.kind.notes, *report_unread(rows)])[0],
             read_as=self.peers.gather(readings_in_words(rows))[0],
             twins=resemblances(prepared.sample, result.ranks, count, self.peers),
             effects=effects(prepared.sample, result.ranks, count, pairs, self.peers),
@@ -156,10 +202,7 @@ class Fitting:
         earlier: Sequence[account.Release],
     ) -> Result:
         privacy = self.arguments["privacy"]
-        if self.arguments["max_time"] is not None:
-            message = "The privacy guarantee doesn't cover when max_time stops a fit, as the clock depends on the rows."
-            warnings.warn(message, GradSelectWarning, stacklevel=4)
-        secrets = self.peers.gather(draw_secrets(self.arguments["random_state"], len(earlier)))[0]
+        secrets = self.peers.gather(draw_secrets())[0]
         ranking, releases, n_rows = rank_privately(intake.rows, privacy, roles, settings, secrets, trainer, checkpoint)
         releases = [*earlier, *releases]
         return replace(

@@ -1,26 +1,19 @@
 """Finding rows that were copied. A kernel would otherwise learn each row from its twin, through any columns at all."""
 
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csr_matrix
-from scipy.sparse.csgraph import connected_components
 
+from gradselect._dependence.preview import hash_values
 from gradselect._input.source import BLOCK_VALUES, SparseSource, positions, spans
 from gradselect._table.table import Table
-from gradselect._utils.linalg import product
 
 # Equal rows are taken for copies only if chance would give fewer than e^-this equal pairs in the whole table.
 _CHANCE_MARGIN = 3.0
 _SAMPLE_ROWS = 1000
-# In a taller table than this, near-copies seldom meet in a batch.
-_NEAR_ROWS, _NEAR_COLUMNS, _NEAR_PROBES = 5000, 256, 50
-# Near-copies are closer than the first share of the usual squared distance, and other rows lie beyond the second.
-_NEAR, _FAR = 0.03, 0.15
 
 
 def find_originals(table: Table) -> np.ndarray | None:
-    """For each row, the first with the same target and subject and (nearly) the same values; ``None`` if no copies.
+    """For each row, the first with the same target, subject and values; ``None`` if no copies.
 
     In a table of a few yes/no columns, equal rows are separate observations, so they are left alone.
     """
@@ -28,45 +21,11 @@ def find_originals(table: Table) -> np.ndarray | None:
         return None
     labels = np.column_stack([table.target, table.dependence.keys]) if table.dependence.has_subjects else table.target
     label_hashes = _hash_rows(labels.reshape(len(table), -1), np.random.default_rng(0))
-    sets = _near_copies(table, label_hashes)
-    if sets is None:
-        sets = _exact_copies(table, label_hashes)
+    sets = _exact_copies(table, label_hashes)
     _, first, inverse = np.unique(sets, return_index=True, return_inverse=True)
     if len(first) == len(table) or _could_be_chance(table.take(np.sort(first)), len(table)):
         return None
     return first[inverse]
-
-
-def _near_copies(table: Table, labels: np.ndarray) -> np.ndarray | None:
-    """Label small, tight sets of rows that lie far from all others, if much of the table is made of such sets."""
-    if not 2 * _NEAR_PROBES <= len(table) <= _NEAR_ROWS:
-        return None
-    rng = np.random.default_rng(0)
-    values = table.read(np.sort(rng.permutation(table.source.shape[1])[:_NEAR_COLUMNS])).astype(np.float64)
-    values[np.isnan(values)] = 0
-    values /= np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
-    values -= values.mean(axis=0)
-    values /= np.maximum(values.std(axis=0), 1e-14)
-    norms = (values**2).sum(axis=1)
-
-    def distances(rows: np.ndarray | slice) -> np.ndarray:
-        return norms[rows, None] + norms - 2 * product(values[rows], values.T)
-
-    probes = rng.choice(len(table), _NEAR_PROBES, replace=False)
-    probed = distances(probes)
-    usual = np.median(probed[:, :: 1 + len(table) // 200])
-    twins = ((probed < _NEAR * usual) & (labels[probes, None] == labels)).sum(axis=1) - 1
-    neighbours = (probed < _FAR * usual).sum(axis=1) - 1
-    if (twins > 0).mean() < 0.25 or neighbours.sum() > 1.1 * twins.sum() or twins.max() > len(table) / 20:
-        return None
-    pairs = [
-        np.argwhere((distances(span) < _NEAR * usual) & (labels[span, None] == labels)) + np.array([span.start, 0])
-        for span in spans(len(table), BLOCK_VALUES // len(table))
-    ]
-    ends = np.concatenate(pairs).T
-    n_sets, sets = connected_components(csr_matrix((np.ones(ends.shape[1]), tuple(ends))), directed=False)
-    whole_classes = n_sets < 5 * len(np.unique(labels)) <= len(table) // 2
-    return None if whole_classes else sets
 
 
 def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
@@ -92,23 +51,14 @@ def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
 
 
 def _hash_rows(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return _hash_values(values, rng.integers(2**64, size=values.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
+    return hash_values(values, rng.integers(2**64, size=values.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)
 
 
 def _hash_sparse_rows(matrix: csr_matrix) -> np.ndarray:
     salts = np.random.default_rng(1).integers(2**64, size=matrix.shape[1], dtype=np.uint64)
     running = np.zeros(matrix.nnz + 1, dtype=np.uint64)
-    np.cumsum(_hash_values(matrix.data, salts[matrix.indices]), out=running[1:])
+    np.cumsum(hash_values(matrix.data, salts[matrix.indices]), out=running[1:])
     return np.diff(running[matrix.indptr])
-
-
-def _hash_values(values: np.ndarray, salts: Any) -> np.ndarray:
-    """Zeros hash to zero, so stored ones change nothing."""
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
-    bits ^= bits >> np.uint64(32)
-    bits *= salts | np.uint64(1)
-    bits ^= bits >> np.uint64(29)
-    return bits
 
 
 def _could_be_chance(distinct: Table, n_rows: int) -> bool:

@@ -1,0 +1,161 @@
+"""Finding subjects by a key: a column or index whose value the rows of one subject share.
+
+Sort the rows by a column, and look at each row and the next. If the column names subjects, two rows with the same value
+are much more alike than two rows whose values are merely adjacent. If it measures something, they are equally alike.
+One less the ratio of their squared differences is the intraclass correlation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gradselect._dependence.identifiers import is_named_as_label, labels_subjects
+from gradselect._dependence.preview import Preview
+
+# Fewer levels than this are sites or kinds, and too few to be the units of a test.
+LEAST_SUBJECTS = 10
+# Sets of rows that repeat the target are its classes, unless there are this many for each class.
+SUBJECTS_PER_CLASS = 5
+# This share of the rows must have another row of their subject, or the subjects change little.
+LEAST_SHARE_WITH_PARTNER = 0.6
+# The target's intraclass correlation must be this high, or the subjects can't mislead.
+LEAST_TARGET_CORRELATION = 0.2
+# So must that of half of the columns. An ordinary category goes with a few columns, and a subject with most.
+_LEAST_COLUMN_CORRELATION = 0.3
+# A column is constant within subjects, as a joined one is, from this intraclass correlation on.
+_CONSTANT = 0.95
+# Shops with a long history have constant columns too. Such columns count only for subjects with at most so many rows,
+# or if the target is constant as well.
+_FEW_ROWS = 20
+# Subjects have about equally many rows, while makes and places have very unequal ones. The mean size of a row's subject
+# may be this many times the mean size of a subject.
+_MOST_UNEVENNESS = 3.0
+# A correlation needs this many pairs of rows, and their median this many columns.
+_LEAST_PAIRS = 15
+_LEAST_COLUMNS = 4
+# Of a wider table, the categories, this many columns at either end, and those named like a label are tried as keys.
+_COLUMNS_AT_EACH_END = 20
+# The names of a table that is wider than this aren't searched.
+_MOST_NAMES = 1000
+# Of the numbers, this many with the most levels are tried. The rows are compared for as many of all keys.
+_FINALISTS = 3
+
+
+@dataclass(frozen=True)
+class Key:
+    """A column or a level of the index that tells the subjects apart."""
+
+    column: int | None  # None for the index
+    index_level: int | None
+    is_label: bool  # whether it only names the subjects, and doesn't measure them
+
+
+def find_subject_key(everything: Preview, sample: Preview, index: list[np.ndarray], exempt: set[int]) -> Key | None:
+    """Return the best key, if there is any. ``index`` has a code for each row, and ``exempt`` columns aren't tried."""
+    columns = _tried_columns(sample, exempt)
+    sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
+    strengths = {}
+    header = sample.rows.header
+    may_be_label = [header.categorical[column] or is_named_as_label(header, column) for column in columns]
+    may_be_label += [True] * len(index)
+    for place in _finalists(sampled, np.array(may_be_label, bool), sample.target, len(sample) / len(everything)):
+        if place < len(columns):
+            column = int(columns[place])
+            values = everything.read(np.array([column]))[:, 0]
+            key = Key(column, None, labels_subjects(header, column, values))
+        else:
+            values = index[place - len(columns)][everything.positions]
+            key = Key(None, place - len(columns), True)
+        strength = _strength(sample, key, sampled[place], _level_sizes(values))
+        if strength > 0:
+            strengths[key] = strength
+    return max(strengths, key=lambda key: (key.is_label, strengths[key]), default=None)
+
+
+def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
+    header = sample.rows.header
+    if sparse.issparse(sample.rows.values):
+        return np.zeros(0, dtype=np.intp)
+    tried = header.categorical.copy()
+    tried[:_COLUMNS_AT_EACH_END] = True
+    tried[-_COLUMNS_AT_EACH_END:] = True
+    if len(tried) <= _MOST_NAMES:
+        tried |= [is_named_as_label(header, column) for column in range(len(tried))]
+    tried[[*exempt, *header.zones]] = False
+    return np.flatnonzero(tried)
+
+
+def _finalists(values: np.ndarray, may_be_label: np.ndarray, target: np.ndarray, sampled_share: float) -> list[int]:
+    """From values (keys, rows): the keys with many levels, none of them large, by which the target is most alike."""
+    ordered = np.sort(values, axis=1)
+    n_rows = values.shape[1]
+    n_pairs = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
+    n_levels = 1 + (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1)
+    largest = 2 * n_rows // LEAST_SUBJECTS
+    has_large_level = (ordered[:, largest:] == ordered[:, :-largest]).any(axis=1)
+    least_pairs = max(_LEAST_PAIRS, 0.4 * LEAST_SHARE_WITH_PARTNER * sampled_share * n_rows)
+    possible = (n_pairs >= least_pairs) & (n_levels >= LEAST_SUBJECTS) & ~has_large_level
+
+    others = np.flatnonzero(possible & ~may_be_label)
+    finest = others[np.argsort(-n_levels[others], kind="stable")[:_FINALISTS]]
+    correlations = {}
+    for place in [*np.flatnonzero(possible & may_be_label), *finest]:
+        order, is_same = _neighbours(values[place])
+        correlations[int(place)] = _target_correlation(target[order], is_same)
+    passed = [place for place, correlation in correlations.items() if correlation >= LEAST_TARGET_CORRELATION]
+    return sorted(passed, key=lambda place: -correlations[place])[:_FINALISTS]
+
+
+def _neighbours(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows that have a key, in its order, and for each but the last whether the next one shares its value.
+
+    Rows of one value come in a random order, since their order in the table may be that of time or of the target.
+    """
+    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(key)))
+    order = shuffled[np.argsort(key[shuffled])]
+    return order, key[order[1:]] == key[order[:-1]]
+
+
+def _target_correlation(target: np.ndarray, is_same: np.ndarray) -> float:
+    """Against any two rows, not adjacent ones: subjects are often numbered class by class."""
+    within = np.square(np.diff(target, axis=0)[is_same]).mean() / 2
+    return float(1 - (within + 1e-12) / (np.square(target).mean() + 1e-12))
+
+
+def _level_sizes(key: np.ndarray) -> np.ndarray:
+    return np.unique(key[~np.isnan(key)], return_counts=True)[1]
+
+
+def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) -> float:
+    """Return the columns' median intraclass correlation, times the share of the rows that have a partner.
+
+    It is 0 if the key's levels, which have ``sizes`` rows, aren't subjects.
+    """
+    share_with_partner = sizes[sizes > 1].sum() / sizes.sum()
+    typical_size = (sizes @ sizes) / sizes.sum()  # of a random row's subject
+    if share_with_partner < LEAST_SHARE_WITH_PARTNER or typical_size > _MOST_UNEVENNESS * sizes.mean():
+        return 0.0
+
+    order, is_same = _neighbours(values)
+    differences = np.square(np.diff(sample.standardised[order], axis=0))
+    levels = sample.values[:, sample.categorical][order]
+    differences[:, sample.categorical] = levels[1:] != levels[:-1]
+    within = differences[is_same].mean(axis=0)
+    between = differences[~is_same].mean(axis=0)
+    varies = (between > 0) & (sample.columns != key.column)
+    correlations = 1 - within[varies] / between[varies]
+
+    repeats_target = _target_correlation(sample.target[order], is_same) >= _CONSTANT
+    if typical_size > _FEW_ROWS and not repeats_target:
+        correlations = correlations[correlations < _CONSTANT]
+    if len(correlations) < _LEAST_COLUMNS:
+        return 0.0
+    correlation = float(np.median(correlations))
+    by_chance = 1.5 / np.sqrt(min(is_same.sum(), (~is_same).sum()))
+    if correlation < max(_LEAST_COLUMN_CORRELATION, by_chance):
+        return 0.0
+    # Equal measurements make rows alike without making them one subject, as with molecules of one weight.
+    if not key.is_label and not (repeats_target and len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS):
+        return 0.0
+    return correlation * float(share_with_partner)
