@@ -42,18 +42,20 @@ class _FirstChunk(NamedTuple):
 _FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
 
 
-def hold_rows(selector: Any, X: Any, intake: Intake, arguments: Mapping[str, Any]) -> None:
+def hold_rows(selector: Any, X: Any, fitting: Fitting) -> None:
     """Keep a fit's rows in memory, if ``partial_fit`` could have taken them whole as its first chunk."""
-    rows = intake.rows
+    rows = fitting.rows_as_given
+    arguments = fitting.arguments
+    assert rows is not None
     if arguments["privacy"] is not None or arguments["distributed"]:
         return
     if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
         return
-    if intake.chunks is not None or isinstance(X, np.memmap) or not fits_whole(rows):
+    if is_stream(X) or isinstance(X, np.memmap) or not fits_whole(rows):
         return
-    if not is_stream(X):  # The arrays may be those of the user, who is free to fill them with the next chunk.
-        rows = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
-    _FIRST_CHUNKS[selector] = _FirstChunk(rows, arguments)
+    # The arrays may be those of the user, who is free to fill them with the next chunk.
+    copied = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
+    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments)
 
 
 def release_rows(selector: Any) -> None:
@@ -71,8 +73,8 @@ def resumable_result(selector: Any) -> Result:
         raise ValueError(
             "This selector doesn't hold the rows that it was fitted on, so partial_fit would rank the new rows alone. "
             "To go on after loading, save it with resumable=True. A fit holds none if it was pickled, was distributed, "
-            "had groups or timestamps, or read a memory map or a large table: give all chunks to partial_fit, "
-            "starting with a clone."
+            "had groups or timestamps, or read a stream, a memory map or a large table: give all chunks to "
+            "partial_fit, starting with a clone."
         )
     rows, arguments = _FIRST_CHUNKS[selector]
     reservoir = Reservoir().added(rows)

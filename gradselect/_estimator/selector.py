@@ -234,11 +234,10 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         """
         with step_listeners(self, X, y) as listeners, usual_defaults():
             fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
-            intake = fitting.take_in(X, y, sample_weight, groups, timestamps)
-            fitting.fit(intake).apply_to(self)
+            fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
         release_rows(self)
         if groups is None and timestamps is None:  # partial_fit takes neither, so it couldn't go on
-            hold_rows(self, X, intake, fitting.arguments)
+            hold_rows(self, X, fitting)
         return self
 
     def partial_fit(
@@ -257,7 +256,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         earlier = resumable_result(self)
         with usual_defaults():
             fitting = Fitting(self, checkpoint=None)
-            intake = fitting.take_in(X, y, sample_weight, None, like=(earlier.reservoir or Reservoir()).readings)
+            intake = fitting.read_chunk(X, y, sample_weight, like=(earlier.reservoir or Reservoir()).readings)
             if earlier.ranks is not None:
                 check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
             fit_chunk(fitting, intake, classes, earlier).apply_to(self)

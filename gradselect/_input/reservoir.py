@@ -40,10 +40,6 @@ class Reservoir:
         return {} if self.blank is None else to_follow(self.parts[-1].header, self.blank)
 
     def added(self, rows: Rows) -> "Reservoir":
-        if self.parts and (rows.times is None) != (self.parts[-1].times is None):
-            # Only some chunks came with dates, so the rows as a whole have no order in time.
-            timeless = replace(self, parts=tuple(replace(part, times=None) for part in self.parts))
-            return timeless.added(replace(rows, times=None))
         blank, labels = rows.blank_columns(), self.label_chances
         if self.blank is not None:
             earlier = self.parts[-1]

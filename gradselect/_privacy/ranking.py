@@ -70,7 +70,7 @@ def refuse_uncovered_target(kind: type[Target] | None) -> None:
         raise ValueError(f"Privacy can't cover {kind.privacy_obstacle}.")
 
 
-def draw_secrets(*_: Any) -> list[int]:
+def draw_secrets() -> list[int]:
     """Draw seeds for the moments' noise, the batches and the steps' noise from the operating system.
 
     Whoever knew them could take the noise out again. So they depend on no argument, and are never stored.
