@@ -159,8 +159,10 @@ def numbers_in(cells: np.ndarray, name: str, strays_are_gaps: bool = False) -> n
         found = _read_as_values(text)
     if found.doubt:
         raise ValueError(f"{name} {found.doubt}")
-    if found.reading is None or (found.n_strays and not strays_are_gaps):
-        raise ValueError(f"{name} must hold numbers or dates, but {_first_stray(text, found)}. Convert it.")
+    if found.reading is None:
+        raise ValueError(f"{name} must hold numbers or dates, but has {_first_stray(text, found)}. Convert it.")
+    if found.n_strays and not strays_are_gaps:
+        raise ValueError(f"{name} holds {found.reading.kind}s, but also {_first_stray(text, found)}. Convert it.")
     return instants_in(found.values) if found.reading.zone == OWN_OFFSETS else found.values
 
 
@@ -177,4 +179,4 @@ def _first_stray(text: TextColumn, found: Outcome) -> str:
     rows = np.flatnonzero(np.isnan(found.values))
     traits = interpret(text.cells().take(rows).cast(pa.string()), []).traits
     row = rows[np.argmax(~traits[GAP] & ~traits[DASH])]
-    return f"has {str(text.levels[row])[:_LONGEST_PROBE]!r} in row {row}"
+    return f"{str(text.levels[row])[:_LONGEST_PROBE]!r} in row {row}"

@@ -89,7 +89,7 @@ class Parsed:
     codes: np.ndarray  # (rows, other columns): each cell's position in `meanings`
     meanings: Meanings
 
-    def values(self, is_text: np.ndarray, conventions: np.ndarray, is_date: np.ndarray | None = None) -> np.ndarray:
+    def values(self, is_text: np.ndarray, conventions: np.ndarray, is_date: np.ndarray) -> np.ndarray:
         """Return (rows, columns): numbers, seconds and the codes of levels. A cell of another kind is NaN."""
         if len(self.cast) == 1 and not len(self.others):
             return self.cast[0][1].astype(np.float64, copy=False)
@@ -102,10 +102,8 @@ class Parsed:
         by_either_mark = np.where(np.isnan(readings), readings[::-1], readings)
         as_numbers = np.where(holds_date, np.nan, by_either_mark)
         as_dates = with_offsets(np.where(holds_date, readings, np.nan), self.meanings.offsets)
-        if is_date is None:
-            as_numbers, is_date = np.where(holds_date, as_dates, as_numbers), np.zeros_like(is_text)
         table = np.vstack([as_numbers, as_dates, self._level_codes(is_text)])
-        ways = np.select([is_text, is_date], [4, 2 + conventions], conventions)
+        ways = np.select([is_text, is_date], [len(table) - 1, len(as_numbers) + conventions], conventions)
         values[:, self.others] = table[ways[self.others], self.codes]
         return values
 
