@@ -141,9 +141,10 @@ def _outcome(columns: Columns, column: int, text: TextColumn, values: np.ndarray
 
 def _has_changed(text: TextColumn, values: np.ndarray, earlier: Reading) -> bool:
     """Tell whether a chunk of mostly strays holds something else now. A sorted column has all its "unknown" in one."""
+    if earlier.convention is None:  # Its numbers or dates came as such.
+        return True
     places = np.unique(text.places[np.isnan(values)])
-    was_text = earlier.convention is not None
-    return np.count_nonzero(places >= 0) > (FEW_WORDS if was_text else 1)
+    return bool(np.count_nonzero(places >= 0) > FEW_WORDS)
 
 
 def numbers_in(cells: np.ndarray, name: str, strays_are_gaps: bool = False) -> np.ndarray:

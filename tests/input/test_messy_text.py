@@ -302,6 +302,6 @@ def test_identifiers_and_sentences_get_only_a_note(read_rows, rng, form):
 
 def test_a_stray_word_is_refused_among_timestamps_and_can_be_a_gap_in_a_target(amounts):
     cells = np.array([*amounts.astype(str), "pending"], dtype=object)
-    with pytest.raises(ValueError, match="has 'pending' in row 400"):
+    with pytest.raises(ValueError, match="also 'pending' in row 400"):
         numbers_in(cells, "timestamps")
     np.testing.assert_array_equal(numbers_in(cells, "y", strays_are_gaps=True), [*amounts, np.nan])
