@@ -24,6 +24,7 @@ from gradselect._input.per_row import (
 )
 from gradselect._input.rows import Header, Rows
 from gradselect._input.source import tiles
+from gradselect._input.target_copy import refuse_copy_of_target
 from gradselect._input.values import seconds, wall_clock
 from gradselect._text.cells import DATE
 from gradselect._text.readings import Reading, Readings
@@ -78,7 +79,7 @@ def open_rows(
     container = target_type(y)
     if like is None and container in (FIELDS, CENSORING_NAMED):
         container = PLAIN
-    return Rows(
+    rows = Rows(
         replace(header, target_type=container),
         values,
         read_target(y, n_rows, start),
@@ -87,6 +88,9 @@ def open_rows(
         np.arange(start, start + n_rows),
         None if timestamps is None else read_times(timestamps, n_rows, start),
     )
+    if frame is not None and not named[0]:
+        refuse_copy_of_target(rows, y)
+    return rows
 
 
 def _numbers(X: Any) -> Any:

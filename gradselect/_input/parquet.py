@@ -1,7 +1,6 @@
 """Parquet files as a stream of rows."""
 
 import os
-import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +18,6 @@ from gradselect._input.per_row import as_numpy, grades_of, names_in
 from gradselect._input.rows import Rows
 from gradselect._input.streams import Stream
 from gradselect._text.readings import Readings
-from gradselect.exceptions import GradSelectWarning
 
 _FOOTER_BYTES = 1 << 16
 
@@ -50,11 +48,12 @@ class ParquetStream(Stream):
                 self._arguments[position] = given
                 if len(given) != sum(self._sizes):
                     raise ValueError(f"X has {sum(self._sizes)} rows but {name} has {len(given)}.")
-                if files.is_order_in_doubt and name == "y":
-                    message = (
-                        "y meets the rows with the folders in numeric order, 2 before 10, which isn't pandas' order."
+                if files.is_order_in_doubt:
+                    raise ValueError(
+                        f"{name} can't be matched to the rows of this folder, since readers differ on the order of its "
+                        f"files: some take 2 before 10, and pandas takes 10 first. Name its column in the files, as "
+                        f"in {name}='column'; or pass X as a list of the files, in the order that {name} follows."
                     )
-                    warnings.warn(f"{message} To be safe, store y in the files, and name it.", GradSelectWarning, 2)
         self._grades = grades_of(y)
 
     def chunks(self) -> Iterator[Rows]:

@@ -58,8 +58,14 @@ class ParquetFiles:
         }
         self.names: list[str] = [*stored, *self._keys]
         self.index = [name for name in self._schemas[0].names if name not in stored]  # which may serve in a role
-        folders = [os.path.dirname(path) + os.sep for path in self.paths]
-        self.is_order_in_doubt = len(listed) == 1 and folders != sorted(folders) and any(found)
+        self._folder = listed[0] if len(listed) == 1 and Path(listed[0]).is_dir() else None
+
+    @property
+    def is_order_in_doubt(self) -> bool:
+        """Whether readers differ on the order of the files: pandas reads part.10 before part.2, and Dask after it."""
+        if self._folder is None:
+            return False
+        return files_in(self._folder, by_number=True) != files_in(self._folder, by_number=False)
 
     def _add(self, path: str) -> None:
         file = self._open(path)

@@ -23,9 +23,15 @@ def gap_words_among(labels: Collection[Any]) -> list[Any]:
     others = {_without_spacing(label) for label in labels if label not in gaps}
     if len(others) < 2:
         return []
-    if all(map(_is_abbreviation, others)):
+    if is_na_a_class(others):
         return [label for label in gaps if label.strip() != "NA"]
     return gaps
+
+
+def is_na_a_class(labels: Collection[str]) -> bool:
+    """Return whether "NA" would be a class among these trimmed labels, as it is among EU and APAC."""
+    others = [label for label in labels if label.lower() not in MISSING]
+    return bool(others) and all(map(_is_abbreviation, others))
 
 
 def respellings_of(tally: Counter) -> dict[Any, Any]:
