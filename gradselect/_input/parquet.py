@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from gradselect._input.door import AFRESH, open_rows
-from gradselect._input.frames import as_frame, frame_values
+from gradselect._input.frames import as_frame, read_frame
 from gradselect._input.parquet_files import ParquetFiles
 from gradselect._input.per_row import as_numpy, grades_of, names_in
 from gradselect._input.rows import Rows
@@ -92,7 +92,7 @@ class ParquetStream(Stream):
             self._prepare(self.files.sample([name for name in self.columns if name in wanted])).select(texts)
         )
         assert sample is not None
-        return {texts[position]: reading for position, reading in frame_values(sample, AFRESH)[1].items()}
+        return {texts[position]: reading for position, reading in read_frame(sample, AFRESH)[1].items()}
 
 
 def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:

@@ -20,6 +20,10 @@ _DOF_PER_PAIR = 2 / 3
 _EXACT = 1e-6
 # Smoothing only shrinks the values, so the target's slope on them is at least 1, less some for rounding.
 _LEAST_SLOPE = 0.95
+# The formula of smoothing must hold this closely in that many values. Those nearest to the mean say too little.
+_ROUNDING = 0.02
+_LEAST_EXACT_VALUES = 8
+_LEAST_DEVIATION = 0.1
 
 
 def holds_mean_target(values: np.ndarray, targets: np.ndarray) -> bool:
@@ -28,16 +32,37 @@ def holds_mean_target(values: np.ndarray, targets: np.ndarray) -> bool:
     distinct, codes, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
     if np.count_nonzero(sizes[1:] + sizes[:-1] >= _LEAST_ROWS_IN_PAIR) < _LEAST_PAIRS:
         return False
-    distinct = distinct / (largest := np.abs(distinct).max())
+    largest = float(np.abs(distinct).max())
     for target in targets[known].T:
         if np.isnan(target).any() or target.min() == target.max():
             continue
-        if _holds_means(distinct, codes, sizes, target, float(largest)):
+        if _scatters_too_little(distinct / largest, codes, sizes, target, largest):
+            return True
+        if _is_smoothed_exactly(distinct, codes, sizes, target):
             return True
     return False
 
 
-def _holds_means(distinct: np.ndarray, codes: np.ndarray, sizes: np.ndarray, target: np.ndarray, unit: float) -> bool:
+def _is_smoothed_exactly(distinct: np.ndarray, codes: np.ndarray, sizes: np.ndarray, target: np.ndarray) -> bool:
+    """Whether each value is ``(sum + m * mean) / (rows + m)``, with one ``m`` for each code that has that value.
+
+    Many small codes of a yes/no target get the same value, and then their means seem to scatter enough.
+    """
+    if distinct[0] < target.min() or distinct[-1] > target.max():
+        return False
+    deviations = distinct - target.mean()
+    apart = np.abs(deviations) > _LEAST_DEVIATION * np.abs(deviations).max()
+    made_up_rows = (np.bincount(codes, target) - sizes * distinct)[apart] / deviations[apart]
+    if len(made_up_rows) < _LEAST_EXACT_VALUES or made_up_rows.min() <= 0:
+        return False
+    n_codes = made_up_rows / made_up_rows.min()
+    follows_sizes = np.allclose(n_codes, sizes[apart] / sizes[apart].min(), rtol=_ROUNDING)  # as a mere line would
+    return bool(np.abs(n_codes - np.round(n_codes)).max() < _ROUNDING and not follows_sizes)
+
+
+def _scatters_too_little(
+    distinct: np.ndarray, codes: np.ndarray, sizes: np.ndarray, target: np.ndarray, unit: float
+) -> bool:
     """The column's values are ``unit * distinct[codes]``."""
     target_unit = float(np.abs(target).max())
     target = target / target_unit

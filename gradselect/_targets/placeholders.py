@@ -24,10 +24,12 @@ _FEW_VALUES = 10
 # the second, 999 is one even in a single row or among classes.
 _FAR = 3.0
 _VERY_FAR = 10.0
-# The tail is the outer tenth of the different values. A positive code lies this many of its widths beyond it, which
-# the top code of a skewed amount doesn't.
+# The tail is the outer tenth of the different values. A positive code lies this many of its widths beyond it.
 _TAIL_SHARE = 0.1
 _TAIL_WIDTHS = 4.0
+# It also lies this many ranges away: further from a skewed amount, whose top code may stand for the mean of all above.
+_BEYOND_SKEWED = 2.0
+_BEYOND_OTHERS = 0.5
 # A near negative number in more than this share of the rows could as well be a lost stake.
 _MOST_SHARE_OF_NEAR_CODE = 0.3
 # A far zero in less than this share of the rows could as well be a failed reading.
@@ -116,11 +118,18 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
     tail = abs(rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))] / 2 - rest.values[0] / 2)
     gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
     if not is_low_end:
-        return bool(gap / _TAIL_WIDTHS > tail and distance > 0.5)
+        least_distance = _BEYOND_SKEWED if _is_skewed_to_start(rest) else _BEYOND_OTHERS
+        return bool(gap / _TAIL_WIDTHS > tail and distance > least_distance)
     if (have_code_digits | (codes.values % 1 == 0)).all():
         is_apart = distance > 1 or (have_code_digits.all() and gap > tail)
         return bool(is_apart or _are_the_only_negatives(codes, rest))
     return distance > _FAR and all(have_code_digits | [_has_few_decimals(value) for value in codes.values])
+
+
+def _is_skewed_to_start(rest: ValueCounts) -> bool:
+    """Whether the median of the different values lies in the third of their range that is furthest from the start."""
+    start, middle, end = rest.values[[0, len(rest.values) // 2, -1]] / 2
+    return bool(abs(middle - end) < abs(start - end) / 3)
 
 
 def _are_the_only_negatives(codes: ValueCounts, rest: ValueCounts) -> bool:

@@ -14,6 +14,7 @@ from gradselect._targets.cleaning import Cleaning, ColumnCleaning, columns_of
 from gradselect._targets.placeholders import ValueCounts, find_placeholders
 from gradselect._targets.quantities import are_quantities
 from gradselect._targets.spellings import gap_words_among, label_key, respellings_of
+from gradselect._text.cells import MISSING
 from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.peers import Peers
 from gradselect._utils.text import shortened
@@ -32,6 +33,14 @@ def read_placeholders(given: Any) -> list[Any] | None:
         if all(isinstance(value, str | Real) for value in values):
             return values
     raise ValueError(f"target_placeholders must be 'auto' or a list of numbers and words, but is {given!r}.")
+
+
+def unlisted_labels(labels: np.ndarray, classes: list[Any], placeholders: Any) -> np.ndarray:
+    """Return a mask of the labels (rows,) that are no spelling of a class, and no placeholder either."""
+    gaps = read_placeholders(placeholders)
+    allowed = set(map(label_key, [*classes, *(MISSING if gaps is None else gaps)]))
+    codes, distinct = codes_by_appearance(labels)
+    return np.array([label not in classes and label_key(label) not in allowed for label in distinct], dtype=bool)[codes]
 
 
 def survey_target(

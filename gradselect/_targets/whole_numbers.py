@@ -16,13 +16,16 @@ from gradselect._targets.classes import Classes
 from gradselect._targets.coders import OneHot
 from gradselect._targets.quantities import Quantities
 
+# The variance of the number's output, over that of the greatest other one. With 2, faint columns of a count were left
+# out; with 8, those of classes fell behind noise.
+_EMPHASIS = 3.0
+
 
 @dataclass(frozen=True)
 class NumbersAndClasses(OneHot):
     """The first output is the number itself. The others are what it leaves unexplained of the classes' indicators."""
 
     numbers: np.ndarray  # of the classes, ascending
-    emphasis: float  # the variance of the first output, over that of the greatest other one
 
     @property
     def n_outputs(self) -> int:
@@ -41,7 +44,7 @@ class NumbersAndClasses(OneHot):
         variances, axes = np.linalg.eigh((unexplained.T * shares) @ unexplained)
         others = unexplained @ axes[:, ::-1][:, : self.n_outputs - 1]
 
-        outputs = np.column_stack([number * np.sqrt(self.emphasis * max(variances[-1], 1e-12)), others])
+        outputs = np.column_stack([number * np.sqrt(_EMPHASIS * max(variances[-1], 1e-12)), others])
         return outputs / (np.sqrt((shares @ outputs**2).sum()) or 1.0)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -55,8 +58,6 @@ class NumbersAndClasses(OneHot):
 class NumberedClasses(Classes):
     """Whole numbers that look more like classes, as which the user's own models get them. The labels ascend."""
 
-    emphasis: ClassVar[float] = 2.0
-
     @classmethod
     def merge(cls, summaries: Sequence[dict[Any, float]], class_weight: Any) -> "NumberedClasses":
         classes = Classes.merge(summaries, class_weight)
@@ -69,7 +70,7 @@ class NumberedClasses(Classes):
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> NumbersAndClasses:
         totals = super().coder(values, weights).totals
-        return NumbersAndClasses(totals, np.array(self.labels, dtype=np.float64), self.emphasis)
+        return NumbersAndClasses(totals, np.array(self.labels, dtype=np.float64))
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,6 @@ class WholeQuantity(Quantities):
 
     reach: ClassVar[float] = np.inf
     is_ordered: ClassVar[bool] = True
-    emphasis: ClassVar[float] = 4.0
 
     numbers: np.ndarray  # all that occur, ascending
 
@@ -116,7 +116,7 @@ class WholeQuantity(Quantities):
 
     def coder(self, values: np.ndarray, weights: np.ndarray) -> _ByNumber:  # type: ignore[override]
         totals = np.bincount(_places(self.numbers, values), weights, len(self.numbers)).astype(np.float64)
-        return _ByNumber(NumbersAndClasses(totals, self.numbers, self.emphasis))
+        return _ByNumber(NumbersAndClasses(totals, self.numbers))
 
 
 def _places(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from gradselect._input.parquet_files import ParquetFiles
-from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 
 
@@ -17,15 +16,27 @@ def write(folder, names, X):
         pd.DataFrame(part).add_prefix("x").to_parquet(folder / name)
 
 
-def test_numbered_parts_go_by_their_numbers(planted, tmp_path):
-    write(tmp_path, [f"part.{number}.parquet" for number in range(12)], planted[0])
-    assert fit(tmp_path, planted[1]).scores_ == pytest.approx(fit(*planted).scores_)
+@pytest.mark.parametrize("pattern", ["part.{}.parquet", "month={}/a.parquet", "{}/a.parquet"])
+def test_values_for_each_row_are_refused_where_readers_differ_on_the_order(planted, tmp_path, pattern):
+    X, y = planted
+    names = [pattern.format(number) for number in range(12)]
+    write(tmp_path, names, np.column_stack([X, y]))
+    assert ParquetFiles(tmp_path).read(["x12"])[0].to_pylist() == y.tolist()
+    with pytest.raises(ValueError, match=r"readers differ on the order.* y='column'"):
+        fit(tmp_path, y)
+    with pytest.raises(ValueError, match="groups='column'"):
+        fit(tmp_path, "x12", groups=np.arange(400) // 2)
+    assert kept(fit(tmp_path, "x12")) == [0, 1, 2]
 
 
-def test_so_do_partitions_with_a_warning_if_y_rests_on_that(planted, tmp_path):
-    write(tmp_path, [f"month={number}/a.parquet" for number in range(1, 13)], planted[0])
-    with pytest.warns(GradSelectWarning, match="2 before 10"):
-        assert kept(fit(tmp_path, planted[1])) == [0, 1, 2]
+def test_they_are_taken_with_a_list_of_the_files_or_where_readers_agree(planted, tmp_path):
+    X, y = planted
+    names = [f"part.{number}.parquet" for number in range(12)]
+    write(tmp_path / "plain", names, X)
+    write(tmp_path / "padded", [f"part.{number:02}.parquet" for number in range(12)], X)
+    expected = pytest.approx(fit(X, y).scores_)
+    assert fit([tmp_path / "plain" / name for name in names], y).scores_ == expected
+    assert fit(tmp_path / "padded", y).scores_ == expected
 
 
 def test_random_names_keep_the_order_of_pandas(planted, rng, tmp_path):

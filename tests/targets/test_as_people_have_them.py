@@ -5,8 +5,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, evaluate
-from gradselect._inspection.placeholders import placeholder_in
-from gradselect.exceptions import GradSelectWarning
 from tests.helpers import censored, fit, kept
 from tests.ranking.tables import seeds
 
@@ -28,25 +26,6 @@ def test_many_classes_named_by_digits_stay_classes(rng):
 def test_a_stray_word_in_such_a_target_is_named(planted):
     with pytest.raises(ValueError, match="also 'broken' in row 7"):
         fit(planted[0], pd.Series(planted[1]).astype(str).mask(np.arange(400) == 7, "broken"))
-
-
-@pytest.mark.parametrize("mark", [-200, -1, 999])
-def test_a_placeholder_is_named_with_its_remedy(planted, mark):
-    X, y = planted
-    with pytest.warns(GradSelectWarning, match=rf"y is {mark} in 20 rows.*X\[y != {mark}\]"):
-        fit(X, np.where(np.arange(400) < 20, mark, 8 * (y - y.min())))
-
-
-def test_ordinary_targets_have_no_placeholder():
-    for rng in seeds(20):
-        skewed = rng.lognormal(size=500)
-        for target in (
-            skewed.round(),
-            skewed * (skewed > 1),
-            rng.poisson(30, 500),
-            rng.normal(0, 3, 500).round().clip(-4),
-        ):
-            assert placeholder_in(target.astype(float)) is None
 
 
 @pytest.mark.parametrize("n_rows", [400, 3000])
@@ -100,13 +79,6 @@ def test_a_column_that_singles_out_the_middle_grade_still_counts(rng):
     X = rng.normal(size=(800, 10))
     y = np.where(X[:, 4] > 0.5, 1, 2 * (X[:, 0] + rng.normal(size=800) > 0))
     assert kept(fit(X, pd.Categorical(y, ordered=True), 2)) == [0, 4]
-
-
-@pytest.mark.parametrize("codes", [("no", "yes"), (1, 2), ("alive", "dead"), (False, True)])
-def test_survival_in_another_coding_gets_the_warning(rng, codes):
-    X, y = censored(rng)
-    with pytest.warns(GradSelectWarning, match="If they are censored times, pass task='survival'"):
-        fit(X, pd.DataFrame({"days": y["days"], "died": np.array(codes)[y["died"] * 1]}))
 
 
 @pytest.mark.parametrize("task", ["auto", "survival"])

@@ -65,6 +65,6 @@ def test_chunks_across_a_save(rng, make, tmp_path):
     X, y, task = make(rng, 600)
     selector = GradientFeatureSelector(3, task=task, random_state=0)
     for rows in np.split(np.arange(600), [1, 4, 300]):
-        selector.partial_fit(X[rows], None if y is None else y.iloc[rows]).save(tmp_path / "s")
+        selector.partial_fit(X[rows], None if y is None else y.iloc[rows]).save(tmp_path / "s", resumable=True)
         selector = gradselect.load(tmp_path / "s")
     assert kept(selector) == [0, 1, 2]

@@ -79,8 +79,14 @@ def test_columns_of_classes_have_no_order(rng):
     np.testing.assert_array_equal(numbered.scores_, named.scores_)
 
 
-def test_a_target_of_mostly_lone_labels_is_refused_unless_the_task_is_set(planted):
+@pytest.mark.parametrize("task", ["auto", "classification"])
+def test_a_target_of_mostly_lone_labels_is_refused(planted, task):
     X, prices = planted[0], [f"about {price:.2f}" for price in planted[1]]
     with pytest.raises(ValueError, match=r"most of them have only one row.*task='regression'"):
-        fit(X, prices)
-    assert fit(X[:50], prices[:50], task="classification").task_ == "classification"
+        fit(X, prices, task=task)
+
+
+@pytest.mark.parametrize("labels", [np.arange(400), np.arange(400.0), np.arange(3000).astype(str)])
+def test_as_many_classes_as_rows_are_refused(rng, labels):
+    with pytest.raises(ValueError, match="most of them have only one row"):
+        fit(rng.normal(size=(len(labels), 3)), labels, task="classification")

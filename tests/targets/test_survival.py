@@ -10,7 +10,6 @@ from sksurv.util import Surv
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV
 from gradselect._input.door import open_rows
 from gradselect._targets.survival import Survival
-from gradselect.exceptions import GradSelectWarning
 from tests.helpers import censored, fit, kept
 
 
@@ -48,10 +47,13 @@ def test_every_form_of_the_target_gives_the_same_scores(rng):
         np.testing.assert_allclose(fit(table, target, task="survival").scores_, expected, rtol=1e-3)
 
 
-def test_two_plain_columns_stay_quantities_with_a_warning(rng):
+def test_a_time_beside_an_event_is_survival_unless_the_task_says_otherwise(rng):
     X, y = censored(rng)
-    with pytest.warns(GradSelectWarning, match="task='survival'"):
-        assert fit(X, np.column_stack([y["days"], y["died"]])).task_ == "regression"
+    plain = np.column_stack([y["days"], y["died"]])
+    selector = fit(X, plain)
+    np.testing.assert_allclose(selector.scores_, fit(X, y).scores_, rtol=1e-3)
+    assert "censored times" in selector.notes_[0]
+    assert fit(X, plain, task="regression").task_ == "regression"
 
 
 def test_rare_events_are_enough():
