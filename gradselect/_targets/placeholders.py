@@ -30,6 +30,13 @@ _TAIL_WIDTHS = 4.0
 # It also lies this many ranges away: further from a skewed amount, whose top code may stand for the mean of all above.
 _BEYOND_SKEWED = 2.0
 _BEYOND_OTHERS = 0.5
+# The only negative value lies this many usual steps below the next one, or is more frequent by that z-score.
+_STEPS_APART = 5.0
+_CLEAR_Z = 3.0
+# Codes beside a short scale, such as -9 beside answers from 1 to 5, lie at least this far from it.
+_BEYOND_A_SCALE = 5.0
+# A code from this size up, such as 997, is unmistakable if it is very far.
+_LARGE_CODE = 900.0
 # A near negative number in more than this share of the rows could as well be a lost stake.
 _MOST_SHARE_OF_NEAR_CODE = 0.3
 # A far zero in less than this share of the rows could as well be a failed reading.
@@ -105,7 +112,7 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
     if not (codes.values < 0 if is_low_end else codes.values > 0).all():
         return False
     have_code_digits = np.array([_has_code_digits(value) for value in codes.values])
-    if have_code_digits.all() and abs(codes.values[-1]) >= 900 and distance > _VERY_FAR:
+    if have_code_digits.all() and abs(codes.values[-1]) >= _LARGE_CODE and distance > _VERY_FAR:
         return True
     if codes.counts.sum() < _LEAST_ROWS or not (have_code_digits | (codes.counts > 1)).all():
         return False
@@ -113,7 +120,7 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
         return False
     if len(rest.values) <= _FEW_VALUES:
         is_scale = (np.abs(np.diff(rest.values)) == 1).all()  # such as answers from 1 to 5
-        return bool(is_scale and distance > 1 and abs(codes.values[-1] - rest.values[0]) >= 5)
+        return bool(is_scale and distance > 1 and abs(codes.values[-1] - rest.values[0]) >= _BEYOND_A_SCALE)
 
     tail = abs(rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))] / 2 - rest.values[0] / 2)
     gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
@@ -133,12 +140,13 @@ def _is_skewed_to_start(rest: ValueCounts) -> bool:
 
 
 def _are_the_only_negatives(codes: ValueCounts, rest: ValueCounts) -> bool:
-    """Whole numbers may simply end at -1. Then that isn't clearly more frequent than 0."""
+    """Whole numbers may simply end at -1. Then that is neither apart from the next value nor clearly more frequent."""
     if rest.values[0] < 0:
         return False
-    is_next_step = rest.values[0] == 0 and not (rest.values % codes.values[-1]).any()
-    n_code, n_zeros = codes.counts[-1], rest.counts[0]
-    return bool(not is_next_step or n_code - n_zeros > 3 * np.sqrt(n_code + n_zeros))
+    step = np.median(np.diff(rest.values[:_FEW_VALUES]))
+    is_apart = rest.values[0] - codes.values[-1] > _STEPS_APART * step
+    excess = codes.counts[-1] - rest.counts[0]
+    return bool(is_apart or excess > _CLEAR_Z * np.sqrt(codes.counts[-1] + rest.counts[0]))
 
 
 def _may_be_failed_zeros(codes: ValueCounts, rest: ValueCounts) -> bool:
