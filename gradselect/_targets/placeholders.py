@@ -120,6 +120,8 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
         return False
     if len(rest.values) <= _FEW_VALUES:
         is_scale = (np.abs(np.diff(rest.values)) == 1).all()  # such as answers from 1 to 5
+        if len(codes.values) > 1 and not (have_code_digits | (np.abs(codes.values) < 10)).all():
+            return False  # they are as likely to be more classes
         return bool(is_scale and distance > 1 and abs(codes.values[-1] - rest.values[0]) >= _BEYOND_A_SCALE)
 
     tail = abs(rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))] / 2 - rest.values[0] / 2)
