@@ -10,6 +10,7 @@ from gradselect._utils.text import printable
 _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"\btask='(\w+)'", r"--task \1"),
     (r"drop it from X", "leave it out with --ignore"),
+    (r"\b([Pp]ass|put it in|name it in) (groups|timestamps|keep)\b(?!=)", r"\1 --\2"),
     (r"timestamps, or groups", "--timestamps, or --groups"),
     (r"\b(groups|timestamps)=False\b", "--independent"),
     (r"\btarget_placeholders=\[\]", "--target-placeholders none"),

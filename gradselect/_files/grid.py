@@ -15,6 +15,7 @@ from gradselect._files.delimited import TextFile
 from gradselect._files.layout import Body, Heading
 from gradselect._files.roles import MOST_COLUMNS, Roles
 from gradselect._files.spool import Spool
+from gradselect._files.totals import Totals
 from gradselect._files.workbook import Sheet
 from gradselect._input.frames import refuse_repeated
 from gradselect._text.blocks import Block
@@ -64,7 +65,11 @@ class Grid:
         used = sorted([*unnamed, *self.roles.candidates, *self.roles.extras], key=self.places.__getitem__)
         self.used = {name: column for column, name in enumerate(used)}
 
+        self._total_lines: list[int] = []
         body = self._survey(options, wordy=np.zeros(len(used), dtype=bool))
+        if body.total_lines:
+            self._total_lines = self._confirmed_totals(body.total_lines)
+            body = self._survey(options, wordy=np.zeros(len(used), dtype=bool))
         if self.columns.misjudged.any():
             body = self._survey(options, wordy=self.columns.kinds == TEXT)
         self.roles.index = [name for name in unnamed if self.places[name] in body.row_name_places]
@@ -89,6 +94,22 @@ class Grid:
         point_is_usual = isinstance(self.file, Sheet) or self.file.delimiter != ";"
         self.columns.settle({NUMBER: options.decimal, DATE: options.dates}, point_is_usual)
         return body
+
+    def _confirmed_totals(self, lines: list[int]) -> list[int]:
+        """Return the last lines that are labelled as totals if their arithmetic bears that out, and else refuse."""
+        totals = self.new_totals()
+        for block in self.parsed():
+            totals.add(block.lines, self.values(block))
+        found = totals.find()
+        if found is not None and found.line in lines:
+            return lines
+        if len(lines) == 1:
+            raise ValueError(f"Line {lines[0]} looks like a row of totals, not of data. Delete it.")
+        raise ValueError(f"Lines {lines[0]} to {lines[-1]} look like rows of totals, not of data. Delete them.")
+
+    def new_totals(self) -> Totals:
+        """Start a search for totals among the columns of numbers."""
+        return Totals(np.flatnonzero(self.columns.kinds == NUMBER), [self.used[name] for name in self.roles.targets])
 
     def kind(self, name: str) -> str:
         """Return NUMBER, DATE or TEXT."""
@@ -121,7 +142,7 @@ class Grid:
         return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(spellings)), None, cells)
 
     def _new_body(self) -> Body:
-        return Body(self.heading, self.roles.target, isinstance(self.file, Sheet))
+        return Body(self.heading, self.roles.target, isinstance(self.file, Sheet), self._total_lines)
 
     def _blocks(self, body: Body) -> Iterator[Block]:
         width = len(self.heading.cells)

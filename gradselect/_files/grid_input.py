@@ -15,7 +15,6 @@ from gradselect._files.base import InputFile
 from gradselect._files.delimited import TextFile
 from gradselect._files.grid import Grid
 from gradselect._files.roles import some_of
-from gradselect._files.totals import Totals
 from gradselect._files.workbook import Formatted, Sheet
 from gradselect._input.parquet import file_identity
 from gradselect._input.per_row import side_by_side
@@ -124,8 +123,7 @@ class GridInput(InputFile):
 
     def chunks(self) -> Iterator[Rows]:
         header = self._header()
-        targets = [self._grid.used[name] for name in self.roles.targets]
-        totals = Totals(np.flatnonzero(self._grid.columns.kinds == NUMBER), targets)
+        totals = self._grid.new_totals()
         n_rows = 0
         n_dropped = 0
         for block, values, kept in self._pass():
@@ -137,11 +135,12 @@ class GridInput(InputFile):
             values = values if kept.all() else values[kept]
             if not self._is_checked:
                 totals.add(lines, values)
+            targets = [extras[name] for name in self.roles.targets]
             weights = self._checked("weights", extras, lines)
             yield Rows(
                 header,
                 values.compress(self._is_candidate, axis=1),
-                side_by_side([extras[name] for name in self.roles.targets]) if targets else np.zeros((len(lines), 0)),
+                side_by_side(targets) if targets else np.zeros((len(lines), 0)),
                 np.ones(len(lines)) if weights is None else weights,
                 self._checked("groups", extras, lines),
                 n_rows + np.arange(len(lines)),
@@ -150,7 +149,11 @@ class GridInput(InputFile):
             n_rows += len(lines)
         if not n_rows:
             raise ValueError(f"No row has a value in the target {some_of(self.roles.targets)}.")
-        totals.refuse()
+        total = totals.find()
+        if total is not None:
+            raise ValueError(
+                f"Line {total.line} looks like a row of totals: it holds the {total.kind} of those above. Delete it."
+            )
         self.n_rows = n_rows
         self.n_without_target = n_dropped
         self._is_checked = True

@@ -1,7 +1,7 @@
 """Where the table lies in a grid of text: finding its header, and telling its rows from titles, notes and totals."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -108,9 +108,14 @@ def _with_row_names(heading: Heading, records: list[Record]) -> Heading:
 
 
 class Body:
-    """One pass over the rows of data below a header. A sheet's rows may end early."""
+    """One pass over the rows of data below a header. A sheet's rows may end early.
 
-    def __init__(self, heading: Heading, target: str | None, is_sheet: bool) -> None:
+    It skips the lines in ``known_totals``. Afterwards, ``total_lines`` lists other last lines with such a label.
+    """
+
+    def __init__(self, heading: Heading, target: str | None, is_sheet: bool, known_totals: Collection[int]) -> None:
+        self.total_lines: list[int] = []
+        self._known_totals = known_totals
         self._line = heading.line
         self._header = heading.cells
         self._is_sheet = is_sheet
@@ -147,8 +152,7 @@ class Body:
                 yield block
         if not feet[0].last_rows:
             raise ValueError(f"The file has no rows of data below its header in line {self._line}.")
-        for foot in feet:
-            foot.refuse_totals()
+        self.total_lines = max((foot.total_lines() for foot in feet), key=len)
 
     def _data_in(self, piece: Block | Iterator[Record]) -> Iterator[Block]:
         if isinstance(piece, Block) and self._is_all_data(piece):
@@ -160,7 +164,9 @@ class Body:
             yield Block(np.array(lines), pa.array(chain.from_iterable(rows), pa.string()))
 
     def _is_all_data(self, block: Block) -> bool:
-        """Tell whether each row has a cell, beyond its first, that is neither empty nor the header's."""
+        """Tell whether no row is a total, and each has a later cell that is neither empty nor the header's."""
+        if np.isin(block.lines, list(self._known_totals)).any():
+            return False
         doubtful = np.arange(len(block.lines))
         for place in self._named[:0:-1]:
             cells = trimmed(block.column(place, doubtful))
@@ -178,6 +184,8 @@ class Body:
                 continue
             if line < self._line:
                 self._skipped["lines above the header"] += 1
+            elif line in self._known_totals:
+                self._skipped["rows of totals"] += 1
             elif cells[:n_needed] == self._header[:n_needed]:
                 self._skipped["repeats of the header"] += 1
             elif self._is_note(cells):
@@ -213,15 +221,13 @@ class _Foot:
         most = len(_TOTALS + _BESIDE_TOTALS)
         self.last_rows = [*self.last_rows, *zip(block.lines[-most:], labels[-most:].to_pylist(), strict=True)][-most:]
 
-    def refuse_totals(self) -> None:
+    def total_lines(self) -> list[int]:
+        """Return the lines at the end that are labelled as totals."""
         lines: dict[str, int] = {}
         for line, label in reversed(self.last_rows):
             if label in lines or label not in _TOTALS + _BESIDE_TOTALS:
                 break
             lines[label] = line
         if 0 < self._n_totals == len(set(lines) & set(_TOTALS)):
-            first = min(lines.values())
-            last = max(lines.values())
-            if first == last:
-                raise ValueError(f"Line {last} looks like a row of totals, not of data. Delete it.")
-            raise ValueError(f"Lines {first} to {last} look like rows of totals, not of data. Delete them.")
+            return sorted(lines.values())
+        return []

@@ -73,6 +73,13 @@ def test_a_last_row_of_sums_or_averages_is_told_by_its_arithmetic(table, tmp_pat
         list(opened(write(tmp_path / "t.csv", with_foot(table, label, figures, more))).chunks())
 
 
+@pytest.mark.parametrize("more", ["", "Max,9999,9,9999\n", "\nSource: the registry\n"])
+def test_a_row_that_is_labelled_a_total_and_adds_up_is_skipped(table, tmp_path, more):
+    source = opened(write(tmp_path / "t.csv", with_foot(table, "Total", lambda frame: frame.sum().round(2), more)))
+    assert frame_of(source).price.tolist() == pytest.approx(table.price.tolist())
+    assert any("rows of totals" in note for note in source.notes)
+
+
 def test_rows_of_data_are_no_totals(tmp_path):
     for rng in seeds(25):
         n_rows = rng.integers(6, 60)
