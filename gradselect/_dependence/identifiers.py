@@ -15,6 +15,8 @@ _LEAST_UNIT_STEPS = 25
 _UNIT_STEPS_PER_TIE = 50
 # A table with more such columns than this holds ranks.
 _MOST_SERIAL_NUMBERS = 3
+# Ranks start at 1, so the least of some rows' ranks is below this.
+_GREATEST_FIRST_RANK = 99
 # Whole numbers that all lie in this range are years.
 _YEARS = (1800, 2200)
 # A column is read further only if its first rows, this many, hold different whole numbers.
@@ -25,7 +27,7 @@ _CONSECUTIVE_SHARE = 0.4
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _WORDS_OF_IDENTIFIERS = frozenset(
     {"id", "idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "serial", "unnamed"}
-    | {"patient", "subject", "participant"}
+    | {"identifier", "patient", "subject", "participant"}
 )
 
 
@@ -33,7 +35,7 @@ def find_serial_numbers(preview: Preview) -> list[int]:
     """Return the columns that number the rows.
 
     Their values are whole and lie close together, yet never repeat. A rank does that too, so the column must also rise
-    or fall from row to row, come first, or be named like an identifier.
+    or fall from row to row, come first, start far above 1, or be named like an identifier.
     """
     header = preview.rows.header
     if sparse.issparse(preview.rows.values) or len(preview) <= _LEAST_UNIT_STEPS:
@@ -69,7 +71,9 @@ def labels_subjects(header: Header, column: int, values: np.ndarray) -> bool:
 
 
 def _is_placed_as_label(header: Header, column: int, values: np.ndarray) -> bool:
-    return column == 0 or _is_monotone(values) or is_named_as_label(header, column)
+    return (
+        column == 0 or values.min() > _GREATEST_FIRST_RANK or _is_monotone(values) or is_named_as_label(header, column)
+    )
 
 
 def _is_monotone(values: np.ndarray) -> bool:

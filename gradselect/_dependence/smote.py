@@ -5,6 +5,7 @@ Such a row lies on the straight line between two real rows of its class. In four
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from gradselect._dependence.preview import Preview
 from gradselect._input.source import spans
@@ -24,6 +25,8 @@ _PROBED_ROWS = 2000
 _FILLED_SHARE = 0.2
 # The sine of the angle by which a row may miss the line, which allows for values that were rounded for a file.
 _TOLERANCE = 5e-3
+# Two rows lie right beside each other within this share of the distance between real neighbours.
+_BESIDE = 0.05
 # One end of the line is sought among a row's nearest neighbours. A few find most made-up rows, and many find the rest.
 _FEW_NEIGHBOURS = 2
 _MANY_NEIGHBOURS = 100
@@ -86,8 +89,16 @@ def _nearest_real_rows(points: torch.Tensor) -> np.ndarray:
             blocks = np.array_split(np.arange(len(real)), 1 + len(real) ** 2 // _BLOCK_DISTANCES)
             left = points[real]
             real = real[~np.concatenate([_lie_between(left, block, n_neighbours) for block in blocks])]
+    real = real[~_nearly_repeat(points[real])]
     blocks = spans(len(points), _BLOCK_DISTANCES // len(real))
     return real[np.concatenate([torch.cdist(points[block], points[real]).argmin(dim=1).numpy() for block in blocks])]
+
+
+def _nearly_repeat(points: torch.Tensor) -> np.ndarray:
+    """Tell which rows lie right beside an earlier one. So near the end of its line, rounding hides a row's direction."""
+    distances, neighbours = KDTree(points.numpy()).query(points.numpy(), k=2)
+    is_near = distances[:, 1] < _BESIDE * np.quantile(distances[:, 1], 0.9)
+    return is_near & (neighbours.min(axis=1) < np.arange(len(points)))
 
 
 def _lie_between(points: torch.Tensor, rows: np.ndarray, n_neighbours: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from gradselect._dependence.identifiers import is_named_as_label, labels_subjects
 from gradselect._dependence.preview import Preview
+from gradselect._input.rows import Header
 
 # Fewer levels than this are sites or kinds, and too few to be the units of a test.
 LEAST_SUBJECTS = 10
@@ -57,7 +58,7 @@ def find_subject_key(everything: Preview, sample: Preview, index: list[np.ndarra
     sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
     strengths = {}
     header = sample.rows.header
-    may_be_label = [header.categorical[column] or is_named_as_label(header, column) for column in columns]
+    may_be_label = [_is_plainly_a_label(header, column) for column in columns]
     may_be_label += [True] * len(index)
     for place in _finalists(sampled, np.array(may_be_label, bool), sample.target, len(sample) / len(everything)):
         if place < len(columns):
@@ -138,11 +139,12 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
         return 0.0
 
     order, is_same = _neighbours(values)
-    differences = np.square(np.diff(sample.standardised[order], axis=0))
-    levels = sample.values[:, sample.categorical][order]
-    differences[:, sample.categorical] = levels[1:] != levels[:-1]
+    differences = _squared_differences(sample, order)
     within = differences[is_same].mean(axis=0)
-    between = differences[~is_same].mean(axis=0)
+    others = differences[~is_same]
+    if key.column is None or _is_plainly_a_label(sample.rows.header, key.column):  # any two rows are as adjacent
+        others = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample)))
+    between = others.mean(axis=0)
     varies = (between > 0) & (sample.columns != key.column)
     correlations = 1 - within[varies] / between[varies]
 
@@ -152,10 +154,22 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     if len(correlations) < _LEAST_COLUMNS:
         return 0.0
     correlation = float(np.median(correlations))
-    by_chance = 1.5 / np.sqrt(min(is_same.sum(), (~is_same).sum()))
+    by_chance = 1.5 / np.sqrt(min(is_same.sum(), len(others)))
     if correlation < max(_LEAST_COLUMN_CORRELATION, by_chance):
         return 0.0
     # Equal measurements make rows alike without making them one subject, as with molecules of one weight.
     if not key.is_label and not (repeats_target and len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS):
         return 0.0
     return correlation * float(share_with_partner)
+
+
+def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:
+    """Return (pairs, columns) for each row of the order and the next. Two categories differ by 1 or by 0."""
+    differences = np.square(np.diff(sample.standardised[order], axis=0))
+    levels = sample.values[:, sample.categorical][order]
+    differences[:, sample.categorical] = levels[1:] != levels[:-1]
+    return differences
+
+
+def _is_plainly_a_label(header: Header, column: int) -> bool:
+    return bool(header.categorical[column]) or is_named_as_label(header, column)

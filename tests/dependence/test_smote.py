@@ -4,7 +4,7 @@ from sklearn.datasets import load_digits, load_iris
 from sklearn.neighbors import NearestNeighbors
 
 from gradselect import GradientFeatureSelectorFDR
-from tests.helpers import fit, kept, nearly_exact, settled
+from tests.helpers import fit, kept, settled
 from tests.ranking.tables import seeds
 
 
@@ -20,12 +20,10 @@ def smote(rng, X, y, n_new):
 @pytest.mark.parametrize("stored", [np.float32, np.float64, lambda X: X.round(4)])
 @pytest.mark.parametrize(("width", "n_rare", "n_new"), [(50, 40, 920), (6, 100, 800), (300, 100, 350), (30, 40, 80)])
 def test_made_up_rows_give_their_weight_to_the_real_ones(rng, stored, width, n_rare, n_new):
-    real = rng.normal(size=(1000, width))
-    X, y = smote(rng, real, np.arange(1000) < n_rare, n_new)
+    X, y = smote(rng, rng.normal(size=(1000, width)), np.arange(1000) < n_rare, n_new)
     rows = settled(stored(X), y)
-    is_real = np.isin(X[:, 0], real[:, 0])
-    assert np.mean(rows.weights[is_real] > 0) > 0.995
-    assert np.count_nonzero(rows.weights[~is_real]) <= 0.01 * n_new
+    assert (rows.weights[~y] == 1).all()
+    assert abs(np.count_nonzero(rows.weights[y]) - n_rare) <= 0.01 * n_new
     assert rows.weights[y].sum() == n_rare + n_new
 
 
@@ -47,9 +45,8 @@ def test_made_up_rows_are_no_evidence():
     assert np.median(counts) <= 6
 
 
-@nearly_exact
 @pytest.mark.parametrize("load", [load_iris, load_digits])
 def test_real_rows_and_their_plain_copies_are_left_alone(load):
     X, y = load(return_X_y=True)
     rows = np.append(np.arange(len(X)), np.flatnonzero(y == 1))
-    assert fit(X[rows], y[rows]).notes_ == []
+    assert settled(X[rows], y[rows]).header.notes == ()
