@@ -95,7 +95,7 @@ def _nearest_real_rows(points: torch.Tensor) -> np.ndarray:
 
 
 def _nearly_repeat(points: torch.Tensor) -> np.ndarray:
-    """Tell which rows lie right beside an earlier one. So near the end of its line, rounding hides a row's direction."""
+    """Tell which rows lie right beside an earlier one. That near a line's end, rounding hides the line."""
     distances, neighbours = KDTree(points.numpy()).query(points.numpy(), k=2)
     is_near = distances[:, 1] < _BESIDE * np.quantile(distances[:, 1], 0.9)
     return is_near & (neighbours.min(axis=1) < np.arange(len(points)))

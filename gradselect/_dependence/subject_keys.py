@@ -24,6 +24,8 @@ LEAST_SHARE_WITH_PARTNER = 0.6
 LEAST_TARGET_CORRELATION = 0.2
 # So must that of half of the columns. An ordinary category goes with a few columns, and a subject with most.
 _LEAST_COLUMN_CORRELATION = 0.3
+# If the key is the index, or has a name such as patient_id, this share of the columns is enough.
+_SHARE_IF_NAMED = 0.2
 # A column is constant within subjects, as a joined one is, from this intraclass correlation on.
 _CONSTANT = 0.95
 # Shops with a long history have constant columns too. Such columns count only for subjects with at most so many rows,
@@ -129,7 +131,7 @@ def _level_sizes(key: np.ndarray) -> np.ndarray:
 
 
 def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) -> float:
-    """Return the columns' median intraclass correlation, times the share of the rows that have a partner.
+    """Return the columns' typical intraclass correlation, times the share of the rows that have a partner.
 
     It is 0 if the key's levels, which have ``sizes`` rows, aren't subjects.
     """
@@ -139,6 +141,27 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
         return 0.0
 
     order, is_same = _neighbours(values)
+    has_many_per_class = len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS
+    repeats_target = has_many_per_class and _target_correlation(sample.target[order], is_same) >= _CONSTANT
+    if key.is_label and repeats_target:  # whatever the columns do, there is only one outcome for each level
+        return float(share_with_partner)
+    if not key.is_label and not repeats_target:  # molecules of one weight are alike without being one subject
+        return 0.0
+
+    correlations, by_chance = _column_correlations(sample, key, order, is_same)
+    if typical_size > _FEW_ROWS and _target_correlation(sample.target[order], is_same) < _CONSTANT:
+        correlations = correlations[correlations < _CONSTANT]
+    if len(correlations) < _LEAST_COLUMNS:
+        return 0.0
+    is_named = key.column is None or is_named_as_label(sample.rows.header, key.column)
+    correlation = float(np.quantile(correlations, 1 - _SHARE_IF_NAMED if is_named else 0.5))
+    if correlation < max(_LEAST_COLUMN_CORRELATION, by_chance):
+        return 0.0
+    return correlation * float(share_with_partner)
+
+
+def _column_correlations(sample: Preview, key: Key, order: np.ndarray, is_same: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the other columns' intraclass correlations, and how high chance may take one among so few pairs."""
     differences = _squared_differences(sample, order)
     within = differences[is_same].mean(axis=0)
     others = differences[~is_same]
@@ -146,21 +169,7 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
         others = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample)))
     between = others.mean(axis=0)
     varies = (between > 0) & (sample.columns != key.column)
-    correlations = 1 - within[varies] / between[varies]
-
-    repeats_target = _target_correlation(sample.target[order], is_same) >= _CONSTANT
-    if typical_size > _FEW_ROWS and not repeats_target:
-        correlations = correlations[correlations < _CONSTANT]
-    if len(correlations) < _LEAST_COLUMNS:
-        return 0.0
-    correlation = float(np.median(correlations))
-    by_chance = 1.5 / np.sqrt(min(is_same.sum(), len(others)))
-    if correlation < max(_LEAST_COLUMN_CORRELATION, by_chance):
-        return 0.0
-    # Equal measurements make rows alike without making them one subject, as with molecules of one weight.
-    if not key.is_label and not (repeats_target and len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS):
-        return 0.0
-    return correlation * float(share_with_partner)
+    return 1 - within[varies] / between[varies], 2 / np.sqrt(min(is_same.sum(), len(others)))
 
 
 def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:

@@ -100,6 +100,14 @@ def test_a_column_that_names_the_patient_gives_the_subjects(rng, spread, label, 
     assert settled(frame, y, groups=False).groups is None
 
 
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_patients_are_found_if_only_some_markers_follow_them(rng, is_fixed):
+    X, diagnosis, patients = visits(rng)
+    X.iloc[:, 12:] = rng.normal(size=(len(X), 28))
+    y = diagnosis if is_fixed else diagnosis + rng.normal(size=len(X)) / 2
+    assert adjusted_rand_score(settled(X.assign(patient_id=patients), y).groups, patients) == 1
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_null_markers_of_repeated_visits_are_no_discoveries(named):
     def is_empty(rng):
