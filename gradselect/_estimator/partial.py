@@ -22,7 +22,8 @@ from gradselect._ranking.ranking import falling
 from gradselect._storage.fingerprint import digest
 from gradselect._targets.base import NothingToLearn
 from gradselect._targets.classes import Classes
-from gradselect._utils.codes import codes_by_appearance, unlisted
+from gradselect._targets.survey import unlisted_labels
+from gradselect._utils.codes import codes_by_appearance
 
 # The sample is ranked again once the rows, or those of any class, have grown by this factor.
 _GROWTH = 1.1
@@ -92,7 +93,8 @@ def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -
     progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None}
     classes = progress["classes"] if classes is None else plain_labels(classes)
     if classes is not None:
-        unknown = unlisted(rows.target.reshape(-1), classes).reshape(rows.target.shape)
+        placeholders = fitting.arguments["target_placeholders"]
+        unknown = unlisted_labels(rows.target.reshape(-1), classes, placeholders).reshape(rows.target.shape)
         refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
         if fitting.arguments["task"] == "auto":
             fitting.arguments = {**fitting.arguments, "task": Classes.task}

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import warnings
 import weakref
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import sparse
 import gradselect
 from gradselect import GradientFeatureSelector
 from gradselect._input import reservoir
+from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 
 LABELS = np.array(["has-the-illness", "is-well"])
@@ -99,3 +101,18 @@ def test_holding_its_rows_does_not_keep_a_selector_alive(planted):
     reference = weakref.ref(fit(*planted))
     gc.collect()
     assert reference() is None
+
+
+def test_the_notes_of_a_saved_selector_quote_no_cell_of_a_column(planted, tmp_path):
+    X, y = planted
+    frame = pd.DataFrame(X).add_prefix("x")
+    frame["weight"] = ["Quill", *frame.x5[1:].map("{:.2f} kg".format)]
+    frame["visit"] = ["Quill", *pd.date_range("2020-01-01", periods=399).strftime("%d/%m/%Y")[::-1]]
+    frame["name"] = [f"Ada Quill {row // 2}" for row in range(400)]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", GradSelectWarning)
+        selector = fit(frame, y)
+    selector.save(tmp_path / "s")
+    assert selector.notes_
+    assert b"quill" not in (tmp_path / "s").read_bytes().lower()
+    assert b"quill" not in pickle.dumps(selector).lower()
