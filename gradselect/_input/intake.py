@@ -1,7 +1,7 @@
 """From whatever was passed to ``fit`` to rows in memory: all of them, or a sample and a way to read the rest."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -24,6 +24,7 @@ class Intake:
     rows: Rows
     n_rows: int  # of this process, sampled or not
     chunks: Callable[[], Iterator[Rows]] | None = None  # set if the rows are a sample
+    index: list[np.ndarray] = field(default_factory=list)  # of a stream that stores one
 
     def read_again(self) -> Iterator[Rows]:
         assert self.chunks is not None
@@ -62,6 +63,7 @@ def take_in(
             intake = Intake(rows, len(rows))
         else:
             intake = _sample(partial(stream.share, peers.rank, peers.size) if shared else stream.chunks)
+            intake = replace(intake, index=stream.index)
     if peers.size == 1:
         return intake
     if like is AFRESH and (common := _common_readings(intake.rows, peers)):

@@ -62,6 +62,17 @@ class ParquetStream(Stream):
     def identity(self) -> Any:
         return file_identity(self.files.paths)
 
+    @property
+    def index(self) -> list[np.ndarray]:
+        levels = []
+        for name in self.files.index:
+            level = self.files.read([name])[0]
+            if not level.null_count:
+                values = level.to_numpy()
+                if values.dtype.kind == "M" or len(level.unique()) < len(level):
+                    levels.append(values)
+        return levels
+
     def share(self, rank: int, size: int) -> Iterator[Rows]:
         if size > 1 and (len(self._sizes) < size or self._arguments[2] is not None):  # few row groups, or subjects
             yield from super().share(rank, size)

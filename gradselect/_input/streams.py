@@ -31,6 +31,11 @@ class Stream(ABC):
         """Equal on processes that were given the same rows, which they then share out. ``None`` if unknown."""
         return None
 
+    @property
+    def index(self) -> list[np.ndarray]:
+        """What was a frame's index: each level that holds dates or repeats, with a value for every row's number."""
+        return []
+
     def share(self, rank: int, size: int) -> Iterator[Rows]:
         """Every ``size``-th row, or subject."""
         for rows in self.chunks():
