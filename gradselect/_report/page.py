@@ -153,7 +153,7 @@ def _template() -> jinja2.Template:
 def _meaning_of_up(table: Table) -> str:
     kind = table.kind
     if kind.is_ordered:
-        return "Higher means a higher grade."
+        return "Higher means a higher grade." if isinstance(kind, Classes) else "Higher means a greater target."
     if isinstance(kind, Classes) and len(kind.labels) == 2:
         label = kind.labels[0 if kind.sign > 0 else 1]
         return f"Higher means that the target is more often “{f'{label:g}' if isinstance(label, float) else label}”."
