@@ -12,6 +12,7 @@ import pyarrow as pa
 from gradselect._input.values import as_number, is_missing, level_codes, offset_of, seconds, wall_clock, zone_of
 from gradselect._text.arrays import Outcome, TextColumn, read_texts
 from gradselect._text.cells import DATE, DURATION, NUMBER
+from gradselect._text.levels import tidy_level
 from gradselect._text.offsets import OWN_OFFSETS, with_offsets
 from gradselect._text.readings import CATEGORY, UNREAD, Reading, Readings
 from gradselect._text.words import reading_of_words
@@ -38,7 +39,7 @@ def read_columns(columns: Sequence[Any], like: Readings | None, start: int) -> l
     texts = {place: column for place, column in enumerate(typed) if isinstance(column, TextColumn)}
     outcomes = {} if like is None else _read_texts(texts, like, start)
     return [
-        _from_text(column, outcomes.get(place)) if isinstance(column, TextColumn) else column
+        _from_text(column, outcomes.get(place), like) if isinstance(column, TextColumn) else column
         for place, column in enumerate(typed)
     ]
 
@@ -57,16 +58,20 @@ def _is_worth_trying(text: TextColumn, earlier: Reading | None) -> bool:
     return text.may_hold_values()
 
 
-def _from_text(text: TextColumn, outcome: Outcome | None) -> Column:
-    if outcome is None:
-        return _as_categories(text, reading_of_words(text.levels))
-    if outcome.reading is not None:
+def _from_text(text: TextColumn, outcome: Outcome | None, like: Readings | None) -> Column:
+    if outcome is not None and outcome.reading is not None:
         return Column(outcome.values, outcome.reading, outcome.notes)
-    if outcome.is_unread:
-        return _as_categories(text, Reading(UNREAD))
-    if outcome.doubt:
+    if outcome is not None and outcome.is_unread:
+        reading = Reading(UNREAD)
+    elif outcome is not None and outcome.doubt:
         raise ValueError(f"Column {text.name!r} {outcome.doubt}")
-    return _as_categories(text, reading_of_words(text.levels))
+    else:
+        reading = reading_of_words(text.levels)
+    # A level must get the code that it got in earlier chunks.
+    if like is None or (text.name in like and not like[text.name].is_tidied):
+        return _as_categories(text, reading)
+    levels = [tidy_level(level) if isinstance(level, str) else level for level in text.levels]
+    return _as_categories(replace(text, levels=levels), reading._replace(is_tidied=True))
 
 
 def _as_categories(text: TextColumn, reading: Reading) -> Column:

@@ -51,12 +51,6 @@ def refuse_repeated(names: Iterable[Any]) -> None:
             raise ValueError(f"{count} columns are named {name!r}. Give each column a name of its own.")
 
 
-def frame_values(frame: nw.DataFrame, like: Readings | None, start: int = 0) -> tuple[np.ndarray, dict[int, Reading]]:
-    """Return what `read_frame` does, without the notes."""
-    values, readings, _ = read_frame(frame, like, start)
-    return values, readings
-
-
 def read_frame(
     frame: nw.DataFrame, like: Readings | None, start: int = 0
 ) -> tuple[np.ndarray, dict[int, Reading], tuple[str, ...]]:

@@ -29,7 +29,7 @@ from gradselect._text.cells import (
 )
 from gradselect._text.date_conventions import day_order, first_year, in_century, seem_year_first
 from gradselect._text.dates import SECONDS_PER_DAY
-from gradselect._text.kinds import Mixture
+from gradselect._text.kinds import Mixture, main_unit
 from gradselect._text.levels import plain_name
 from gradselect._text.offsets import OWN_OFFSETS
 from gradselect._text.parsing import Parsed
@@ -188,7 +188,7 @@ class Columns:
             if MULTIPLE in units:
                 units[MULTIPLE] += sum(units.pop(unit, 0) for unit in LIKELY_MULTIPLIERS)
             if units:
-                self._main_units[column] = max(sorted(units), key=units.__getitem__)
+                self._main_units[column] = main_unit(self._tally, column)
 
     def _settle_kinds(self, expects_dates: bool) -> None:
         counts = self.counts
@@ -202,12 +202,14 @@ class Columns:
         is_mixed = (counts[TEXT] + counts[VERSION] > 0) | ((n_numbers > 0) & (counts[DATE] > 0))
         is_mixed[[column for column, units in self.units.items() if len(units) > 1]] = True
         for column in np.flatnonzero(is_mixed & (self.kinds != TEXT)).tolist():
-            self._settle_mixed(column, Mixture.of(self._tally, column, expects_dates))
+            mixture = Mixture.of(self._tally, column, self._main_units.get(column, ""), expects_dates)
+            self._settle_mixed(column, mixture)
 
     def _settle_mixed(self, column: int, mixture: Mixture) -> None:
         counts = self.counts
         self.kinds[column] = mixture.kind
-        if mixture.has_several_units and counts[NUMBER][column] > counts[TEXT][column]:
+        n_with_currency = counts[UNIT][column] - counts[AFFIXED][column]
+        if mixture.has_several_units and n_with_currency > counts[TEXT][column]:
             first, second = sorted(unit for unit, _ in self.units[column].most_common(2))
             self.doubts[column] = Doubt(f"holds amounts in both {first!r} and {second!r}", UNIT)
             return
@@ -215,7 +217,7 @@ class Columns:
             self.kinds[column] = TEXT
             return
         if mixture.kind == NUMBER:
-            has_unit = self._main_units.get(column, MULTIPLE) != MULTIPLE
+            has_unit = self._main_units.get(column, "") not in ("", MULTIPLE)
             if has_unit and counts[AFFIXED][column] > counts[BOUND][column]:
                 self._remark(column, _ONE_UNIT)
             if counts[BOUND][column]:

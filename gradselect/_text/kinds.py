@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gradselect._text.cells import AFFIXED, DATE, FIGURED, LABEL, NUMBER, TEXT, UNIT, VERSION
+from gradselect._text.cells import AFFIXED, BOUND, DATE, FIGURED, LABEL, NUMBER, TEXT, UNIT, VERSION
 from gradselect._text.tally import Tally
 from gradselect._text.words import holds_digit
 
@@ -35,8 +35,9 @@ class Mixture:
     n_distinct_words: int
 
     @classmethod
-    def of(cls, tally: Tally, column: int, expects_dates: bool) -> "Mixture":
-        """Divide a column's cells. ``expects_dates`` says that the user named an order of day and month."""
+    def of(cls, tally: Tally, column: int, unit: str, expects_dates: bool) -> "Mixture":
+        """Divide a column's cells, given its ``unit``. ``expects_dates`` says that the user named an order of day
+        and month."""
         counts = {trait: int(tally.counts[trait][column]) for trait in (NUMBER, DATE, TEXT, AFFIXED, FIGURED, UNIT)}
         n_numbers = counts[NUMBER] + counts[AFFIXED]
         n_distinct = {
@@ -50,7 +51,7 @@ class Mixture:
             n_of_other_kind = n_numbers
         else:
             kind = NUMBER
-            n_other_units = counts[UNIT] - max(tally.units[column].values(), default=0)
+            n_other_units = counts[UNIT] - tally.units[column][unit]
             n_values = n_numbers - n_other_units
             n_of_other_kind = counts[DATE]
         words = tally.levels[TEXT][column]
@@ -97,6 +98,15 @@ class Mixture:
         if self.n_distinct_values <= _MANY_VALUES or self.n_distinct_words > FEW_WORDS:
             return False
         return self.n_distinct_words == 1 or self.n_values >= _LEAST_VALUE_SHARE * (self.n_values + self.n_words)
+
+
+def main_unit(tally: Tally, column: int) -> str:
+    """Return a column's commonest unit, or nothing if a word follows only a few of its numbers, as in the slip 4O."""
+    units = tally.units[column]
+    unit = max(sorted(units), key=units.__getitem__)
+    n_numbers = tally.counts[NUMBER][column] + tally.counts[AFFIXED][column]
+    is_rare = units[unit] <= STRAY_SHARE * n_numbers and not tally.counts[BOUND][column]
+    return "" if is_rare and unit[0].isalpha() else unit
 
 
 def are_versions(tally: Tally, column: int, expects_dates: bool) -> bool:

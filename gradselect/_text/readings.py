@@ -19,6 +19,7 @@ class Reading(NamedTuple):
     zone: str = ""  # of a date whose values are instants: a time zone's name, an offset such as +01:00, or OWN_OFFSETS
     first_year: int = 1969  # Two-digit years lie in the hundred years from this one.
     unit: str = ""  # If it has one, a number in another unit is a gap.
+    is_tidied: bool = False  # whether a category's levels were tidied, as by `tidy_level`
 
     @property
     def is_category(self) -> bool:

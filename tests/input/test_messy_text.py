@@ -3,6 +3,7 @@
 import datetime
 import email.utils
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from gradselect._input.rows import stack
 from gradselect._inspection.readings import report_unread
 from gradselect._text.arrays import numbers_in
 from gradselect._text.cells import DATE, interpret
+from gradselect._text.levels import level_code
+from gradselect._text.readings import CATEGORY, Reading
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit
 from tests.input.test_text import around, read
@@ -43,7 +46,10 @@ def read_rows(request, tmp_path):
     def from_file(cells):
         path = tmp_path / "t.csv"
         pd.DataFrame({"c": list(cells), "y": np.arange(len(cells)) % 7}).to_csv(path, index=False)
-        return stack(list(open_input(_parser().parse_args(["select", str(path), "--target", "y"])).chunks()))
+        source = open_input(_parser().parse_args(["select", str(path), "--target", "y"]))
+        rows = stack(list(source.chunks()))
+        notes = tuple(note for note in source.notes if note.startswith("Read column"))
+        return replace(rows, header=replace(rows.header, notes=notes))
 
     return from_file if request.param == "file" else lambda cells: read(list(cells))
 
@@ -80,6 +86,16 @@ def test_whole_numbers_that_repeat_stay_numbers_beside_stray_words(read_rows, rn
     ages = rng.integers(18, 90, 2000)
     rows = read_rows([*ages.astype(str), "unknown", "refused", "old", "n.k."])
     np.testing.assert_array_equal(rows.values[:, 0], [*ages, *[np.nan] * 4])
+
+
+def test_levels_that_differ_only_in_the_spaces_around_them_are_one(read_rows):
+    codes = read_rows(["yes", " yes", "\tyes", "no", "no\t", "\t?", "Köln", "Ko\u0308ln"] * 5).values[:8, 0]
+    assert pd.factorize(codes)[0].tolist() == [0, 0, 0, 1, 1, -1, 2, 2]
+
+
+def test_levels_keep_the_codes_of_stored_rows_that_were_not_tidied():
+    rows = open_rows(pd.DataFrame({"c": ["yes", " yes"]}), np.zeros(2), like={"c": Reading(CATEGORY)})
+    assert rows.values[:, 0].tolist() == [level_code("yes"), level_code(" yes")]
 
 
 def test_a_late_word_is_judged_by_all_the_numbers_before_it(read_rows):
