@@ -16,7 +16,7 @@ DECIMAL_MARKS = (".", ",")
 
 _MINUS = "−–-"  # The hyphen is last, so that it stands for itself in a character class.
 _SPACERS = "' \u2019"
-_SIGNS = "$€£¥₹₽₩₺₪"
+_SIGNS = "$€£¥₹₽₩₺₪₫₱₦₴₸฿"
 _CURRENCY = rf"\s*[{_SIGNS}]?\s*"
 _INDIAN_GROUPS = r"[1-9]\d?(?:,\d\d)+,\d{3}"
 
@@ -39,13 +39,14 @@ _NUMBERS = (
 _MONEY = (
     "usd|eur|gbp|chf|jpy|cny|rmb|inr|cad|aud|nzd|hkd|sgd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|krw|rub"
     r"|kr\.?|rs\.?|[a-z]{1,2}\$"
+    "|Ł"  # This is £, in a file of Windows-1252 that was taken for Windows-1250.
 )
 _FIGURE = rf"[+({_MINUS}]?{_CURRENCY}[+({_MINUS}]?[\d.,{_SPACERS}]*\d(?:[eE][-+]?\d+)?\)? ?%?"
-_SUFFIX = rf"\+|[\pL°/{_SIGNS}][\pL°/^.· {_SIGNS}]{{0,14}}(?:[23]|/\d{{1,4}} ?\pL{{1,4}})?"
+_SUFFIX = rf"\+|[\pL°/{_SIGNS}][\pL\pM°/^.· {_SIGNS}]{{0,14}}(?:[23]|/\d{{1,4}} ?\pL{{1,4}})?"
 _AFFIXED = rf"^(?:[<>]=?|[≤≥~≈])?\s*[{_MINUS}]?(?i:{_MONEY})?\s*{_FIGURE}\s*(?:{_SUFFIX})?\)?$"
 # This cuts what the pattern above accepts. Capturing groups in that pattern itself would take three times as long.
 _PARTS = (
-    rf"^(?P<bound>[<>=≤≥~≈]*)\s*(?P<sign>[{_MINUS}]?)(?P<money>[A-Za-z]+[.$]?)?\s*"
+    rf"^(?P<bound>[<>=≤≥~≈]*)\s*(?P<sign>[{_MINUS}]?)(?P<money>[A-Za-zŁ]+[.$]?)?\s*"
     rf"(?P<figure>\D*[\d.,{_SPACERS}]*\d(?:[eE][-+]?\d+)?\)? ?%?)\s*(?P<suffix>[^)]*)(?P<close>\)?)$"
 )
 

@@ -129,6 +129,8 @@ def test_codes_of_which_some_look_like_values_stay_categories(read_rows, amounts
         (lambda x: f"{x}k" if x < 1000 else f"{x / 1000:.5f}m", lambda x: 1000 * x),
         (lambda x: f"€{x}m", lambda x: 1e6 * x),
         (lambda x: f"{x}m", lambda x: x),
+        (lambda x: f"£{x}".encode("cp1252").decode("cp1250"), lambda x: x),
+        (lambda x: f"{x} m²".encode("cp1252").decode("cp1250"), lambda x: x),
         (lambda x: f"${x}/mo", lambda x: x),
         (lambda x: f"{x}-" if x < 3000 else f"{x}", lambda x: np.where(x < 3000, -x, x)),
         (lambda x: "".join(chr(ord(letter) + 0xFEE0) for letter in str(x)), lambda x: x),
