@@ -237,7 +237,7 @@ def test_timestamps_and_weights_name_columns(rng, tmp_path, run, suffix):
     frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
     result = json.loads(run(path, "--target", "y", "--timestamps", "day", "--weights", "w", "-k", 3, "--json")[1])
     assert (sorted(result["selected"]), len(result["ranking"])) == (["x0", "x1", "x2"], 30)
-    assert "Pass --timestamps" in run(path, "--target", "y", "-k", 3)[1].splitlines()[1]
+    assert "Pass --timestamps" in run(path, "--target", "y", "-k", 3)[2]
     assert "negative" in run(path, "--target", "y", "--weights", "x0")[2]
 
 
@@ -247,3 +247,29 @@ def test_a_leak_is_shown_at_the_top(table, tmp_path, run):
     assert re.match(r"Warning: Column 'tax' .* --ignore", out.splitlines()[1])
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert page.index("keeps an R²") < page.index("that is a leak") < page.index("The kept columns")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_a_date_index_serves_as_the_timestamps_unless_the_rows_are_independent(rng, tmp_path, run, suffix):
+    days = pd.date_range("2020-01-01", periods=200)
+    frame = pd.DataFrame(rng.normal(size=(200, 6)).cumsum(axis=0), days).add_prefix("x")
+    frame.iloc[3, 0] = np.nan
+    path = tmp_path / f"t.{suffix}"
+    {"csv": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}[suffix](path)
+    frame.reset_index(names="day").to_csv(tmp_path / "named.csv", index=False)
+    arguments = ["--target", "x0", "-k", 2, "--json"]
+
+    _, out, err = run(path, *arguments)
+    found = json.loads(out)
+    assert found["ranking"] == json.loads(run(tmp_path / "named.csv", *arguments, "--timestamps", "day")[1])["ranking"]
+    assert re.search("dates of the index .* --independent", found["notes"][-1])
+    assert found["notes"][-1] in err
+    assert json.loads(run(path, *arguments, "--independent")[1])["notes"] == []
+
+
+def test_a_placeholder_in_the_target_is_noted_and_a_flag_overrules_that(table, path, result):
+    table.assign(price=table.price.mask(table.index % 10 == 0, -9999)).to_csv(path, index=False)
+    found = result(path)
+    assert "--target-placeholders none" in found["notes"][-1]
+    assert result(path, "--target-placeholders=-9999")["scores"] == found["scores"]
+    assert result(path, "--target-placeholders", "none")["scores"] != found["scores"]
