@@ -27,6 +27,7 @@ class Header:
     notes: tuple[str, ...] = ()  # whole sentences on what the text of the columns settled
     # The columns that only name rows or subjects. It is None until the dependence between rows is settled.
     identifiers: tuple[int, ...] | None = None
+    target_names: tuple[str, ...] = ()  # of the target's columns, if it has several with names
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(header_of_1(state))  # which leaves a later release's as it is
