@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import special
 
-from gradselect._discovery.features import Features, features_of
+from gradselect._discovery.features import Features, curves_of, features_of
 from gradselect._discovery.study import Study
 from gradselect._regression.terms import RAMP, Terms
 
@@ -21,7 +22,11 @@ _MOST_OUTPUTS = 4
 # From this many rows on, a column in the model brings all its curves; from that many, a spline as well. Whatever it
 # lacks, a correlated column could seem to add.
 _CURVED_ROWS, _SPLINE_ROWS = 400, 1500
-# With fewer, a column's own line serves for that of its normal scores too, if they correlate by this much.
+# From this many rows on, it also bends at this spacing of its normal scores, out to the last so many rows.
+_FINE_ROWS = 5000
+_KNOT_SPACING = 0.5
+_ROWS_IN_TAIL = 10
+# With too few rows for curves, a column's own line serves for that of its normal scores if they correlate by this much.
 _SAME_LINE = 0.985
 
 
@@ -82,7 +87,7 @@ class AdditiveModel:
                 raw = Terms([curves.take((curves.kinds != RAMP) | (len(study) >= _SPLINE_ROWS))]).read(study.rows)[1:]
                 raw = study.covariates.without(study.decorrelated(raw))
                 if len(study) >= _CURVED_ROWS:
-                    vectors = torch.cat([self.features[term.gate][0], raw])
+                    vectors = torch.cat([self.features[term.gate][0], raw, self._hinges(term.gate)])
                 elif len(vectors) == 1 and len(raw) and torch.cosine_similarity(vectors, raw[:1]) > _SAME_LINE:
                     vectors = raw[:1]
                 else:
@@ -90,6 +95,16 @@ class AdditiveModel:
             vectors = study.orthonormal(study.covariates.without(vectors))
             self._bases[term] = vectors, self.products(vectors)
         return self._bases[term]
+
+    def _hinges(self, gate: int) -> torch.Tensor:
+        """Return a finer spline (hinges, rows) of a gate's normal scores, if the rows could show a misfit."""
+        study = self.study
+        if len(study) < _FINE_ROWS:
+            return study.targets[:0]
+        scores = curves_of(study, np.array([gate]))[0, 0]
+        n_knots = int(-special.ndtri(_ROWS_IN_TAIL / len(study)) / _KNOT_SPACING)
+        knots = torch.arange(-n_knots, n_knots + 1)[:, None] * _KNOT_SPACING
+        return study.decorrelated(torch.where(knots < 0, knots - scores, scores - knots).clamp(min=0))
 
     def products(self, vectors: torch.Tensor) -> list[torch.Tensor]:
         """For each block, (gates, features, vectors)."""

@@ -15,9 +15,11 @@ from gradselect._discovery.rivals import Posterior
 _OTHER_STARTS = 2
 # A stand-in is used at least this many times as often by the models that miss the set as by the others.
 _LEAST_RATIO = 2.0
-# It also wins this share of those models, unless it has that correlation with the term's gate.
+# It also wins this share of those models.
 _LEAST_GAIN = 0.03
+# Less is asked of a gate with this correlation with the term's own: that at most that share of the others use it.
 _CLOSE = 0.7
+_SELDOM = 0.2
 # The prices of error, in units of one discovered column, that are tried in turn.
 _PRICES = np.geomspace(0.05, 1000, 60)
 
@@ -80,12 +82,14 @@ def _chain(posterior: Posterior, start: int, is_close: np.ndarray, least_error: 
 
 
 def _gains(uses: np.ndarray, members: list[int], is_close: np.ndarray) -> np.ndarray:
-    """Return how much more often each gate is used where the set is missed; 0 unless that makes it a stand-in."""
+    """Return how well each gate stands in for the set: it is used where the set is missed, and not elsewhere."""
     is_hit = uses[:, members].any(axis=1)
     if_missed = uses[~is_hit].sum(axis=0) / max((~is_hit).sum(), 1)
     if_hit = uses[is_hit].sum(axis=0) / max(is_hit.sum(), 1)
-    gains = if_missed - if_hit
-    stands_in = (if_missed >= _LEAST_RATIO * if_hit) & (is_close | (gains >= _LEAST_GAIN))
+    gains = if_missed * (1 - if_hit)
+    replaces = if_missed >= _LEAST_RATIO * if_hit
+    stands_in = np.where(is_close, replaces | (if_hit < _SELDOM), replaces & (if_missed - if_hit >= _LEAST_GAIN))
+    stands_in[members] = False
     return np.where(stands_in, gains, 0)
 
 

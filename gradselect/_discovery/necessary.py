@@ -28,6 +28,8 @@ _LOOK_AHEAD = 3
 # Two columns resemble each other from this correlation on, if it is also that many standard errors.
 _LEAST_LIKENESS = 0.3
 _LIKENESS_ERRORS = 4.0
+# From this correlation on, one is a copy of the other.
+_COPY = 0.99999
 # The search grows and settles its model at most this often.
 _MOST_ROUNDS = 4
 # A model has at most one term for so many rows, and that many in all.
@@ -111,7 +113,10 @@ def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: 
         others = [term for term in terms if term.partner is not None or term.gate not in replaced]
         comparison = Comparison(model, others, None)
         finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
-    return replace(finding, gates=found.gates, certainty=found.certainty)
+    # A column that ranks the rows as a member does belongs to the set, even if no draw happened to use it.
+    gates = found.gates.tolist()
+    copies = [other for gate in gates for other, likeness in model.likeness(gate).items() if likeness > _COPY]
+    return replace(finding, gates=np.array(list(dict.fromkeys(gates + copies))), certainty=found.certainty)
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ _N_SHAPES = 4 * len(_KNOTS) + 3
 _BEST_RIVALS = 6
 # So many products are tried in the place of each term that isn't a line.
 _TRIED_PRODUCTS = 150
-# A column's own values are a predictor beside its normal scores if the two correlate by less than this.
-_SAME_LINE = 0.995
+# A column's own values are a predictor beside its normal scores if the two could differ by this in a squared z-score.
+_SAME_LINE = 2.0
 # The least prior variance of a true effect's z-score.
 _LEAST_PRIOR_VARIANCE = 16.0
 # A curve or product is left out if its squared z-score is this far from winning any place in the model.
@@ -88,7 +88,7 @@ def rival_models(
 
     found = _FoundModel(study, terms, torch.stack([comparisons[term].fitted_curve(term) for term in terms]))
     predictors = [
-        *_lines(model, gates),
+        *_lines(model, gates, float(found.squared_z.max())),
         *_categories(model, terms, comparisons),
         *found.closest(_curves(study, gates), most),
         *found.closest(_products(model, found, comparisons), most // 2),
@@ -173,14 +173,15 @@ class _FoundModel:
         return np.array(shortfalls)
 
 
-def _lines(model: AdditiveModel, gates: np.ndarray) -> Iterator[_Predictor]:
-    """Yield the line of each gate's normal scores, and that of its own values if they differ."""
+def _lines(model: AdditiveModel, gates: np.ndarray, squared_z: float) -> Iterator[_Predictor]:
+    """Yield each gate's normal scores, and its own values too if so strong an effect could tell them apart."""
     study = model.study
     inputs = np.searchsorted(study.rows.schema.expansion.columns, gates)
     raw_lines = _standardized(study, study.decorrelated(study.rows.read(inputs, capped=False).T))
     for gate, raw_line in zip(gates.tolist(), raw_lines, strict=True):
         line = model.tested(Term(gate))[0]
-        if (line * raw_line) @ study.weights > _SAME_LINE:
+        correlation = float((line * raw_line) @ study.weights)
+        if (1 - correlation**2) * squared_z < _SAME_LINE:
             yield _Predictor(Term(gate), line)
         else:
             yield _Predictor(Term(gate), line, -math.log(2))
