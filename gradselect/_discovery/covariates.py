@@ -62,7 +62,8 @@ def adjusted(study: Study) -> Study:
 
 def sizes_of(study: Study, residuals: torch.Tensor, basis: Basis | None = None) -> torch.Tensor:
     """Return how large each residual is, for quantities. Uneven weights may stand for that, so they give none."""
-    if math.isinf(study.rows.table.kind.reach) or study.weights.max() > study.weights.min():
+    is_quantity = study.first_output_only or math.isfinite(study.rows.table.kind.reach)
+    if not is_quantity or study.weights.max() > study.weights.min():
         return residuals[:0]
     return (basis or study.covariates).without(torch.from_numpy(normal_scores(residuals.abs().numpy())))
 

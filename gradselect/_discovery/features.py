@@ -91,7 +91,7 @@ def direction(study: Study, gate: int, slope: float | None, is_curved: bool, bas
     """``slope`` is the link of the gate's line, if it has one. A curve that never clearly turns has a direction too."""
     if slope is None or not has_direction(study.rows):
         return DIFFERS
-    if study.rows.table.kind.is_ordered:  # the test's own residuals mix the outputs
+    if study.rows.table.kind.is_ordered and not study.first_output_only:  # the test's own residuals mix the outputs
         left = basis.without(study.targets[:1])
         left /= (left.square() @ study.weights).sqrt()
         slope = float(left[0] * study.weights @ study.decorrelated(curves_of(study, np.array([gate]))[0, :1])[0])

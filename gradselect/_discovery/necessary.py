@@ -5,6 +5,7 @@ the posterior, and the term's discovery is a small set of columns of which nearl
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,7 @@ from gradselect._discovery.rivals import rival_models
 from gradselect._discovery.study import Finding, Study, with_qvalues
 from gradselect._regression.residual import discoveries
 from gradselect._utils.linalg import LeastSquares
+from gradselect.exceptions import GradSelectWarning
 
 # Of the rate, this share goes to terms that are noise, and that to sets that miss their column.
 _NOISE_SHARE = 0.5
@@ -34,18 +36,18 @@ _COPY = 0.99999
 _MOST_ROUNDS = 4
 # A model has at most one term for so many rows, and that many in all.
 _ROWS_PER_TERM = 3
-MOST_TERMS = 100
+_MOST_TERMS = 100
 # All columns' lines are fitted if they take at most this share of the rows, and that many multiplications.
 _FULL_SHARE = 0.8
 _FULL_BUDGET = 2e10
 
 
-def necessary(study: Study, fdr: float, seed: int) -> tuple[list[Finding], bool]:
-    """Return the discoveries, strongest first, and whether the search stopped at its limit of terms."""
+def necessary(study: Study, fdr: float, seed: int) -> list[Finding]:
+    """Return the discoveries, strongest first."""
     n_rows: float = study.n_units
     if study.dependence.share:
         n_rows += (len(study) - study.n_units) * (1 - study.dependence.share)
-    most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, MOST_TERMS)
+    most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, _MOST_TERMS)
     search = _Search(AdditiveModel(study), _NOISE_SHARE * fdr / len(study.order), most_terms)
     terms = search.settled(search.from_all(_NOISE_SHARE * fdr))
     for _ in range(_MOST_ROUNDS):
@@ -53,6 +55,9 @@ def necessary(study: Study, fdr: float, seed: int) -> tuple[list[Finding], bool]
         terms = search.settled(search.grown(terms))
         if set(terms) == before:
             break
+    if len(terms) == _MOST_TERMS:
+        message = f"The search stops at {_MOST_TERMS} terms, so there may be more."
+        warnings.warn(message, GradSelectWarning, stacklevel=5)
 
     comparisons = {}
     findings: dict[int, Finding] = {}
@@ -68,7 +73,7 @@ def necessary(study: Study, fdr: float, seed: int) -> tuple[list[Finding], bool]
     # Each p-value is scaled so that it counts as one test among as many as there are gates.
     tested = with_qvalues(list(findings.values()), len(study.order) / _NOISE_SHARE)
     significant = [finding for finding in tested if finding.qvalue <= fdr]
-    return _with_stand_ins(significant, search.model, terms, comparisons, fdr, seed), len(terms) == MOST_TERMS
+    return _with_stand_ins(significant, search.model, terms, comparisons, fdr, seed)
 
 
 def _with_stand_ins(

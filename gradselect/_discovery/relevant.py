@@ -16,7 +16,7 @@ from scipy.stats import chi2
 from gradselect._discovery.covariates import sizes_of
 from gradselect._discovery.features import Features, direction, features_of
 from gradselect._discovery.other_tests import pair_chances, trend_chances
-from gradselect._discovery.study import Finding, Study, with_qvalues
+from gradselect._discovery.study import Finding, Study
 from gradselect._input.source import spans
 
 _MOST_PARTNERS, _CANDIDATES = 6, 16
@@ -72,7 +72,7 @@ def _noise(study: Study, residuals: torch.Tensor) -> torch.Tensor:
 
 
 def relevant(study: Study, seed: int) -> list[Finding]:
-    """Return a finding for each gate that can be tested, strongest first."""
+    """Return a finding for each gate that can be tested, as yet without its q-value."""
     partners = _partners(study)
     probes = _Probes.of(study, partners)
     without = {gate: _Probes.of(study, {g: one for g, one in partners.items() if g != gate}) for gate in partners}
@@ -101,7 +101,7 @@ def relevant(study: Study, seed: int) -> list[Finding]:
             pvalue, partner = pairs[gate][0] / _PAIR_SHARE, pairs[gate][1] if pvalue > 1e-3 else partner
         pvalue = 2 * min(pvalue, trends[gate]) if gate in trends else pvalue
         findings.append(Finding(np.array([gate]), min(pvalue, 1.0), word, partner))
-    return with_qvalues(findings, len(findings))
+    return findings
 
 
 def tail_chances(observed: np.ndarray, shuffled: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ _BEST_RIVALS = 6
 _TRIED_PRODUCTS = 150
 # A column's own values are a predictor beside its normal scores if the two could differ by this in a squared z-score.
 _SAME_LINE = 2.0
-# The least prior variance of a true effect's z-score.
+# The least prior variance of a true effect's z-score, summed over the outputs.
 _LEAST_PRIOR_VARIANCE = 16.0
 # A curve or product is left out if its squared z-score is this far from winning any place in the model.
 _HOPELESS = 30.0
@@ -101,7 +101,7 @@ def rival_models(
         gram,
         xty,
         dof=_TEMPERING * found.dof / design_effect,
-        prior_variance=max(float(np.median(found.squared_z)) / design_effect, _LEAST_PRIOR_VARIANCE),
+        prior_variance=max(float(np.median(found.squared_z)) / design_effect, _LEAST_PRIOR_VARIANCE / xty.shape[1]),
         kinds=np.array([predictor.kind for predictor in predictors]),
         log_priors=np.array([one.log_prior for one in predictors]) - math.log(max(n_tested - len(terms), 1)),
         owners=np.array([owners.setdefault(tuple(one.term.gates), len(owners)) for one in predictors]),

@@ -10,7 +10,8 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._discovery.covariates import adjusted
-from gradselect._discovery.necessary import MOST_TERMS, necessary
+from gradselect._discovery.necessary import necessary
+from gradselect._discovery.readings import merge_necessary, merge_relevant, readings_of
 from gradselect._discovery.relevant import relevant
 from gradselect._discovery.study import Finding, Study
 from gradselect._discovery.totals import row_total_effect
@@ -116,24 +117,26 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
         """Test the columns that the fitted selector has ranked, and return the results as plain data."""
         header = intake.rows.header
         roles = fitting.roles(intake)
-        table = build_table(intake, selector.task_, selector.class_weight, ALONE)
+        table = build_table(intake, selector.task, selector.class_weight, ALONE, selector.target_placeholders)
         gates = np.setdiff1d(roles.gates, roles.kept)
         order = gates[np.argsort(selector.ranking_[gates])]
         rows = encode(table, header, CPU, ALONE)
-        study = adjusted(Study(rows, roles, header.categorical, order, of_means=self.find == NECESSARY))
+        unadjusted = Study(rows, roles, header.categorical, order, of_means=self.find == NECESSARY)
+        readings = [(adjusted(reading), share) for reading, share in readings_of(unadjusted)]
+        study = readings[0][0]
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=3)
 
+        seed = fitting.settings.seed
         findings: list[Finding] = []
         if len(order) and self.find == RELEVANT:
-            findings = relevant(study, fitting.settings.seed)
+            findings = merge_relevant([(relevant(reading, seed), share) for reading, share in readings])
             _warn_of_row_totals(study, [finding for finding in findings if finding.qvalue <= self.fdr])
         elif len(order):
-            findings, is_full = necessary(study, self.fdr, fitting.settings.seed)
-            if is_full:
-                message = f"The search stops at {MOST_TERMS} terms, so there may be more."
-                warnings.warn(message, GradSelectWarning, stacklevel=3)
+            findings = merge_necessary(
+                [(necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
+            )
         notes = _notes(study, len(rows), column_names(selector))
         return _as_plain(findings, study, self.find) | {"notes": notes}
 

@@ -48,6 +48,7 @@ class Study:
     categorical: np.ndarray
     order: np.ndarray  # the gates to test, as the selector ranked them
     of_means: bool = False  # whether only the target's mean is in question
+    first_output_only: bool = False  # whether ordered or numbered classes are read as a quantity
     adjustments: torch.Tensor | None = None  # covariates beyond the constant and any stretches' levels
     batch_columns: Sequence[int] = ()  # the kept columns that are adjusted for level by level
     absorbed: np.ndarray | None = None  # each row's level in the first of them, if those are fixed effects
@@ -82,6 +83,8 @@ class Study:
             ends = np.sort(self.rows.uncapped_targets, axis=0)[[_MOST_CAPPED, -1 - _MOST_CAPPED]]
             ends = np.vstack([ends, targets])
             targets = self.rows.uncapped_targets.clip(ends.min(axis=0), ends.max(axis=0))
+        if self.first_output_only:
+            targets = targets[:, :1]
         return self.decorrelated(torch.from_numpy(targets.T))
 
     @cached_property
