@@ -42,7 +42,7 @@ _MONEY = (
     "|Ł"  # This is £, in a file of Windows-1252 that was taken for Windows-1250.
 )
 _FIGURE = rf"[+({_MINUS}]?{_CURRENCY}[+({_MINUS}]?[\d.,{_SPACERS}]*\d(?:[eE][-+]?\d+)?\)? ?%?"
-_SUFFIX = rf"\+|[\pL°/{_SIGNS}][\pL\pM°/^.· {_SIGNS}]{{0,14}}(?:[23]|/\d{{1,4}} ?\pL{{1,4}})?"
+_SUFFIX = rf"\+|\*+|[\pL°/{_SIGNS}][\pL\pM°/^.· {_SIGNS}]{{0,14}}(?:[23]|/\d{{1,4}} ?\pL{{1,4}})?"
 _AFFIXED = rf"^(?:[<>]=?|[≤≥~≈])?\s*[{_MINUS}]?(?i:{_MONEY})?\s*{_FIGURE}\s*(?:{_SUFFIX})?\)?$"
 # This cuts what the pattern above accepts. Capturing groups in that pattern itself would take three times as long.
 _PARTS = (
@@ -130,7 +130,7 @@ def read_affixed(cells: pa.Array) -> Affixed:
 
 def _factor_and_unit(currency: str, suffix: str) -> tuple[float, str]:
     """Return what a suffix multiplies its number by, and the unit in a spelling that its variants share."""
-    suffix = suffix.strip(f"+ {_SIGNS}")
+    suffix = suffix.strip(f"+* {_SIGNS}")
     first_word = re.split(r"[ ./]" if currency else r"[ .]", suffix)[0]
     factor = (_MULTIPLIERS_OF_MONEY if currency else _MULTIPLIERS).get(first_word, 1.0)
     if factor > 1:

@@ -52,7 +52,7 @@ _NAMED_ZONES = {
     **dict.fromkeys(("z", "ut", "utc", "gmt"), 0),
     **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "cet": 1, "cest": 2},
 }
-_DURATION = r"^(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}:[0-5]\d:[0-5]\d(?:[.,]\d+)?$|^\d\d?:[0-5]\d$"
+_DURATION = r"^(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}:[0-5]\d:[0-5]\d(?:[.,]\d+)?$|^\d\d?:[0-5]\d(?:[.,]\d+)?$"
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,11 @@ def is_duration(cells: pa.Array) -> np.ndarray:
 
 
 def read_durations(cells: pa.Array) -> np.ndarray:
-    """Return the seconds of cells such as ``126:00:30``, ``2 days, 1:00:00`` or ``10:30``."""
+    """Return the seconds of cells such as ``126:00:30``, ``2 days, 1:00:00``, ``10:30`` or the lap time ``1:02.5``."""
     with_seconds = pc.replace_substring_regex(cells, r"^(\d+:\d\d)$", r"\1:00")
     with_points = pc.replace_substring_regex(with_seconds, r"(\d),(\d)", r"\1.\2")
-    return pd.to_timedelta(with_points.to_pylist(), errors="coerce").to_numpy() / np.timedelta64(1, "s")
+    with_hours = pc.replace_substring_regex(with_points, r"^(\d+:\d\d\.)", r"0:\1")
+    return pd.to_timedelta(with_hours.to_pylist(), errors="coerce").to_numpy() / np.timedelta64(1, "s")
 
 
 def may_be_date(cells: pa.Array) -> np.ndarray:

@@ -12,21 +12,21 @@ _LONGEST_PROBE = 200
 # Text with this many words is a sentence, whatever digits it holds. "5 ft 11 in" has two.
 _SENTENCE_WORDS = 4
 
-_IDENTIFIER = re.compile(
-    r"""
-    \d+(?:-\d{3,}){2,} | \d+                  # 555-123-4567, 06000
-    | (?:[^\W\d]|[\#-])+\d+(?:-?[a-z])?       # P123, SKU-5012, #88
-    | [^\W\d]+(?:-[a-z\d]+){2,}               # CA-2016-152156
-    | [a-z]{2,}-?\d+-\d{3,}                   # INV2024-0012
-    | (?:id|no|room|[a-z]{4,})\.?[ ]\#?\d+    # Patient 12
-    | \d{4,}-[a-z]+                           # 7590-VHVEG
-    | (?=.*[a-f])[\da-f-]{8,}                 # hashes and UUIDs
-    | (?=(?:.*[a-z]){4})(?!\d+[a-z/]+$|(?:\d+[a-z]{1,3})+$)[a-z\d]{8,}  # random letters and digits, but not 1h20min30s
-    | \S*_\S* | \S+@\S+\.[a-z]+ | \w+://\S+   # 309_1, addresses
-    | [\w./-]+\.[a-z]{3,4}                    # names of files
-    """,
-    re.VERBOSE | re.IGNORECASE,
+_IDENTIFIER_FORMS = (
+    r"[0-9]+",  # 06000
+    r"\d+(?:-\d{3,}){2,}|(?:\(\d{3}\) ?)?\d{3}-\d{4}",  # 555-123-4567, (555) 123-4567
+    r"\d+(?:\.\d+){3}",  # 192.0.2.1
+    r"(?:[^\W\d]|[#-])+\d+(?:-?[a-z])?",  # P123, SKU-5012, #88
+    r"(?!pt\d)[a-z][a-z\d]+",  # S1R2, but not the duration PT4H30M
+    r"[^\W\d]+(?:-[a-z\d]+){2,}",  # CA-2016-152156
+    r"[a-z]{2,}-?\d+-\d{3,}",  # INV2024-0012
+    r"(?:id|no|[a-z]{4,})\.? #?\d+",  # Patient 12
+    r"\d{4,}-[a-z]+",  # 7590-VHVEG
+    r"(?=.*[a-f])[\da-f-]{8,}",  # hashes and UUIDs
+    r"[\w-]*_[\w-]*",  # 309_1
+    r"\S+@\S+\.[a-z]+|\w+://\S+|[\w./-]+\.[a-z]{3,4}",  # addresses, and names of files
 )
+_IDENTIFIER = re.compile("|".join(_IDENTIFIER_FORMS), re.IGNORECASE)
 
 
 def reading_of_words(levels: Sequence[Any]) -> Reading:

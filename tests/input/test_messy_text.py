@@ -129,6 +129,8 @@ def test_codes_of_which_some_look_like_values_stay_categories(read_rows, amounts
         (lambda x: f"{x}k" if x < 1000 else f"{x / 1000:.5f}m", lambda x: 1000 * x),
         (lambda x: f"€{x}m", lambda x: 1e6 * x),
         (lambda x: f"{x}m", lambda x: x),
+        (lambda x: f"{x}*" if x < 3000 else f"{x}", lambda x: x),
+        (lambda x: f"{x % 3600 // 60:.0f}:{x % 60:05.2f}", lambda x: (x % 3600).round(2)),
         (lambda x: f"£{x}".encode("cp1252").decode("cp1250"), lambda x: x),
         (lambda x: f"{x} m²".encode("cp1252").decode("cp1250"), lambda x: x),
         (lambda x: f"${x}/mo", lambda x: x),
@@ -311,7 +313,17 @@ def test_the_fit_names_a_column_of_two_currencies(amounts, rng):
 
 @pytest.mark.parametrize(
     "form",
-    ["P{}", "SKU-{}", "{}_1", "CA-2016-{}", "user{}@example.org", "{:032x}", "Patient {}", "called {} times about it"],
+    [
+        "P{}",
+        "SKU-{}",
+        "S{}R1",
+        "{}_1",
+        "CA-2016-{}",
+        "user{}@example.org",
+        "{:032x}",
+        "Patient {}",
+        "called {} times about it",
+    ],
 )
 def test_identifiers_and_sentences_get_only_a_note(read_rows, rng, form):
     (note,) = report_unread(read_rows([form.format(number) for number in rng.integers(2**40, size=N_ROWS)]))
