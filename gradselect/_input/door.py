@@ -11,7 +11,6 @@ from sklearn.utils import check_array
 
 from gradselect._input.frames import as_frame, frame_index, read_frame
 from gradselect._input.per_row import (
-    CENSORING_NAMED,
     FIELDS,
     PLAIN,
     as_numpy,
@@ -21,6 +20,7 @@ from gradselect._input.per_row import (
     read_times,
     read_values,
     read_weights,
+    target_names,
     target_type,
 )
 from gradselect._input.rows import Header, Rows
@@ -62,7 +62,7 @@ def open_rows(
         may_hold_target = not named[0]
     _refuse_infinity(values, header, start)
 
-    header = replace(header, target_type=target_type(y))
+    header = replace(header, target_type=target_type(y), target_names=target_names(y))
     if like is None:
         header = _by_types_alone(header)
         if timestamps is not None and np.asarray(timestamps).dtype == object:
@@ -121,8 +121,8 @@ def _named_columns(frame: nw.DataFrame, names: list[str]) -> Any:
 
 
 def _by_types_alone(header: Header) -> Header:
-    """A checkpoint's digest of such a header knows no names of the target's fields."""
-    container = PLAIN if header.target_type in (FIELDS, CENSORING_NAMED) else header.target_type
+    """A checkpoint's digest of such a header takes a structured target for a plain one."""
+    container = PLAIN if header.target_type == FIELDS else header.target_type
     return replace(header, readings=None, target_type=container)
 
 

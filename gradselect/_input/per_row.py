@@ -1,6 +1,5 @@
 """What comes with each row, checked and as plain arrays: its target, weight and subject."""
 
-import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
@@ -15,8 +14,6 @@ from gradselect._text.arrays import numbers_in
 
 PLAIN, CATEGORICAL, RECORDS = "plain", "categorical", "records"
 FIELDS = "fields"  # of a structured array that isn't scikit-survival's usual one
-CENSORING_NAMED = "censoring named"  # of two columns, one has a name that may mark the rows without an event
-_NAME_OF_CENSORING = re.compile(r"censor|(?<![a-z])(cens|cnsr|alive|survived|active|retained)(?![a-z])")
 
 
 def as_numpy(values: Any) -> Any:
@@ -48,13 +45,18 @@ def target_type(y: Any) -> str:
     fields = getattr(dtype, "names", None) or ()
     if sorted(dtype[name].kind == "b" for name in fields) == [False, True]:
         return RECORDS
-    frame = as_frame(y)
-    names = fields if frame is None else frame.columns
-    if len(names) == 2 and any(_NAME_OF_CENSORING.search(str(name).lower()) for name in names):
-        return CENSORING_NAMED
     if fields:
         return FIELDS
     return CATEGORICAL if str(dtype).lower().startswith(("categor", "enum", "dictionary")) else PLAIN
+
+
+def target_names(y: Any) -> tuple[str, ...]:
+    """Return the names of a target's columns, if it has several and they are text."""
+    frame = as_frame(y)
+    names = getattr(getattr(y, "dtype", None), "names", None) if frame is None else frame.columns
+    if names is None or len(names) < 2 or not all(isinstance(name, str) for name in names):
+        return ()
+    return tuple(names)
 
 
 def grades_of(y: Any) -> tuple[Any, ...]:

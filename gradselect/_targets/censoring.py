@@ -16,7 +16,17 @@ from gradselect._utils.codes import codes_by_appearance
 _MOST_CAUSES = 4
 # A column with more different values than this is no event, and the rest of them needn't be counted.
 _MOST_VALUES = 50
-_STATUS_WORDS = re.compile(r"dead|died|death|deceased|alive|living|censored|event|relapsed?|[01]:.*")
+_STATUS_WORDS = re.compile(r"dead|died|death|deceased|alive|living|censored|event|relapsed?|churned|failed|[01]:.*")
+# A column of this name may be 1 where nothing happened.
+_NAME_OF_CENSORING = re.compile(r"censor|\b(cens|cnsr|alive|survived|active|retained)\b")
+# These names speak of a time or an event. Those of fewer than four letters, such as T, OS and y0, say nothing.
+_NAME_OF_SURVIVAL = re.compile(
+    r"time|day|week|month|year|hour|minute|second|period|cycle|durat|tenure|life|surv|follow|wait|stay"
+    r"|event|stat|observed|died|death|dead|fail|churn|relapse|recur|progress|\b(os|pfs|dfs|rfs|tte|los|age)\b"
+)
+_LONGEST_MUTE_NAME = 3
+# A time with no more different values than this could as well be a rating or a class.
+_FEW_TIMES = 10
 # Costs are often zero, but few rows end on the day that they start.
 _MOST_SHARE_OF_ZEROS = 0.3
 # A study that ends for all rows at one time censors at least this many of them then.
@@ -81,10 +91,10 @@ class CensoringProfile:
         return cls(profiles, never_above)
 
 
-def are_censored_times(profiles: Sequence[CensoringProfile], names_censoring: bool) -> bool:
+def are_censored_times(profiles: Sequence[CensoringProfile], names: Sequence[str]) -> bool:
     """Return whether the columns are a time and a plainly coded event. Refuse if they may be in some other coding.
 
-    ``names_censoring`` says that a column has a name such as "censored", so that 1 may mean that nothing happened.
+    ``names`` are the columns' own, if they have any.
     """
     columns = [ColumnProfile.merge(parts) for parts in zip(*(profile.columns for profile in profiles), strict=True)]
     *time_places, event_place = np.argsort([-len(column.keys) for column in columns], kind="stable")
@@ -96,7 +106,8 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names_censoring: bo
     if not (is_flag or has_causes) or not all(one.may_be_times and len(one.keys) >= least_values for one in times):
         return False
 
-    separate_task = "regression" if events.may_be_times else "classification"
+    holds_words = not events.may_be_times and "-1" not in events.keys
+    separate_task = "classification" if holds_words else "regression"
     or_else = f"If they are separate targets, pass task='{separate_task}'."
     if len(times) == 2:
         first, second = time_places
@@ -108,7 +119,7 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names_censoring: bo
         return False
     if has_causes:
         raise ValueError(f"y could be a time and one of several events. {OF_SEVERAL_EVENTS} {or_else}")
-    doubt = _doubt_of_coding(times[0], events, names_censoring)
+    doubt = _doubt_of_coding(times[0], events, names)
     if doubt:
         raise ValueError(
             f"y looks like a time and an event, but {doubt}. If they are censored times, pass task='survival', "
@@ -118,18 +129,24 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names_censoring: bo
 
 
 def _is_flag(keys: frozenset[str]) -> bool:
-    if len(keys) < 2:
+    if not 2 <= len(keys) <= _MOST_CAUSES + 1:
         return False
-    return keys == {"1", "2"} or all(key in EVENT_WORDS or _STATUS_WORDS.fullmatch(key) for key in keys)
+    return keys in ({"1", "2"}, {"-1", "1"}) or keys <= EVENT_WORDS.keys() or any(map(_STATUS_WORDS.fullmatch, keys))
 
 
-def _doubt_of_coding(times: ColumnProfile, events: ColumnProfile, names_censoring: bool) -> str | None:
+def _doubt_of_coding(times: ColumnProfile, events: ColumnProfile, names: Sequence[str]) -> str | None:
     if not events.keys <= EVENT_WORDS.keys():
         return f"it doesn't say which of {' and '.join(sorted(events.keys))} is the event"
     if times.n_gaps or events.n_gaps:
         return "some rows have a gap or a placeholder in one of them, and must be dropped first"
-    if names_censoring:
+    words = " ".join(re.findall(r"[a-z]+", " ".join(names).lower()))
+    if _NAME_OF_CENSORING.search(words):
         return "the name of a column suggests that 1 may mark the censored rows"
+    if not _NAME_OF_SURVIVAL.search(words):
+        if any(len(name) > _LONGEST_MUTE_NAME for name in names):
+            return "the names of its columns don't say so"
+        if len(times.keys) <= _FEW_TIMES:
+            return f"the time has only {len(times.keys)} different values"
     is_end_of_study = times.at_greatest.total() >= _LEAST_ROWS_AT_THE_END
     if is_end_of_study and all(EVENT_WORDS[key] for key in times.at_greatest):
         return "all rows with the longest time have the event, so 1 may mark the censored rows"

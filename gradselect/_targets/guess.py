@@ -87,12 +87,12 @@ def _tally_of(column: np.ndarray) -> Counter:
     return Counter({values[code]: int(counts[code]) for code in chosen})
 
 
-def guess_kind(samples: Sequence[TargetSample], names_censoring: bool = False) -> type[Target]:
-    """Return the kind that all processes' values suggest. ``names_censoring`` is as for ``are_censored_times``."""
+def guess_kind(samples: Sequence[TargetSample], names: Sequence[str] = ()) -> type[Target]:
+    """Return the kind that all processes' values suggest. ``names`` are those of the target's columns."""
     is_text = any(sample.is_text for sample in samples)
     if samples[0].n_columns > 1:
         profiles = [sample.censoring for sample in samples if sample.censoring is not None]
-        if profiles and are_censored_times(profiles, names_censoring):
+        if profiles and are_censored_times(profiles, names):
             return Survival
         return Labels if is_text else Quantities
 

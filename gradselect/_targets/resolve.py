@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gradselect._input.per_row import CENSORING_NAMED
 from gradselect._input.rows import Rows
 from gradselect._targets.base import NothingToLearn, Target
 from gradselect._targets.classes import Classes
@@ -52,7 +51,7 @@ def resolve_target(rows: Rows, task: str, class_weight: Any, peers: Peers, place
         raise NothingToLearn("y has only placeholders and gaps in the rows that have weight.")
 
     if kind is None:
-        kind = guess_kind(peers.gather(TargetSample.of(target)), rows.header.target_type == CENSORING_NAMED)
+        kind = guess_kind(peers.gather(TargetSample.of(target)), peers.gather(rows.header.target_names)[0])
         if kind in _NOTES_OF_GUESSES:
             notes.append(_NOTES_OF_GUESSES[kind])
     resolved = _fitted(kind, cleaned, _respelt(class_weight, cleaning), peers)

@@ -35,7 +35,7 @@ def is_na_a_class(labels: Collection[str]) -> bool:
 
 
 def respellings_of(tally: Counter) -> dict[Any, Any]:
-    """Map each label that differs from a more frequent one only in spacing, case or type to that one."""
+    """Map each label that differs from a more frequent one only in spacing, case, type or a full stop to that one."""
     key_of = _key_for(tally)
     usual: dict[str, Any] = {}
     respellings = {}
@@ -48,7 +48,8 @@ def respellings_of(tally: Counter) -> dict[Any, Any]:
 
 def label_key(label: Any) -> str:
     """Return what all spellings of a label share."""
-    return plain_name(_without_spacing(label))
+    text = plain_name(_without_spacing(label))
+    return text.removesuffix(".") or text
 
 
 def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:

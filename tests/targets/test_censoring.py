@@ -19,7 +19,15 @@ def test_a_plainly_coded_event_beside_a_time_is_survival(rng, codes, order):
 
 
 @pytest.mark.parametrize(
-    ("codes", "name"), [((1, 2), "status"), (("alive", "dead"), "status"), ((1, 0), "is_censored"), ((1, 0), "CNSR")]
+    ("codes", "name"),
+    [
+        ((1, 2), "status"),
+        ((-1, 1), "status"),
+        (("running", "failed"), "status"),
+        (("alive", "dead"), "status"),
+        ((1, 0), "is_censored"),
+        ((1, 0), "CNSR"),
+    ],
 )
 def test_an_unclear_coding_is_refused(rng, codes, name):
     with pytest.raises(ValueError, match=r"pass task='survival'.* If they are separate targets, pass task="):
@@ -39,6 +47,17 @@ def test_so_are_times_with_gaps(rng, gap):
     frame.loc[:9, "days"] = gap
     with pytest.raises(ValueError, match="must be dropped first"):
         resolved(frame)
+
+
+def test_so_is_a_pair_that_could_as_well_be_two_targets(rng):
+    flag = rng.random(300) < 0.4
+    rating = rng.integers(1, 6, 300)
+    with pytest.raises(ValueError, match="the names of its columns don't say so"):
+        resolved(pd.DataFrame({"income": rng.lognormal(size=300), "owns_home": flag}))
+    with pytest.raises(ValueError, match="only 5 different values"):
+        resolved(np.column_stack([rating, flag]))
+    assert resolved(pd.DataFrame({"years": rating, "left": flag})).task == "survival"
+    assert resolved(np.column_stack([rating, flag]), "regression").task == "regression"
 
 
 def test_other_pairs_stay_two_targets(rng):

@@ -29,6 +29,7 @@ def test_the_site_that_typed_a_label_differently_gets_no_credit(planted, contain
     [
         (["not ckd", "NOT  CKD", "not\u00a0ckd ", "ckd"], ["not ckd", "ckd"]),
         (["caf\u00e9", "cafe\u0301", "tea"], ["caf\u00e9", "tea"]),
+        ([">50K", " >50K.", "<=50K"], [">50K", "<=50K"]),
         ([1, "1", "a"], [1, "a"]),
         (["Y", "y", "N", "n"], ["Y", "N"]),
         (["yes", "no", "?", "", " ", "NA", "n/a"], ["yes", "no"]),
