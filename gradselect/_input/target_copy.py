@@ -12,6 +12,7 @@ from scipy import sparse
 from gradselect._input.frames import as_frame
 from gradselect._input.rows import Rows
 from gradselect._input.values import level_codes
+from gradselect._text.levels import tidy_level
 from gradselect._utils.codes import codes_by_appearance
 
 # With fewer rows, or fewer off the most frequent target, some column of a wide table could match by chance.
@@ -61,11 +62,14 @@ def _matching_at_first(rows: Rows, target: np.ndarray) -> list[int]:
 
 def _are_equal(values: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Return a mask of the columns (rows, columns) that hold the target, as numbers or as the codes of its levels."""
-    equal = (values == level_codes(target.tolist())[:, None]).all(axis=0)
+    labels = target.tolist()
+    forms = [level_codes(labels)]
     if target.dtype.kind in "biuf":
-        numbers = target[:, None].astype(np.float64)
-        equal |= ((values == numbers) | (np.isnan(values) & np.isnan(numbers))).all(axis=0)
-    return equal
+        forms.append(target.astype(np.float64))
+    else:
+        forms.append(level_codes([tidy_level(label) if isinstance(label, str) else label for label in labels]))
+    matches = [(values == form[:, None]) | (np.isnan(values) & np.isnan(form)[:, None]) for form in forms]
+    return np.any([match.all(axis=0) for match in matches], axis=0)
 
 
 def _is_beyond_chance(target: np.ndarray) -> bool:

@@ -25,6 +25,7 @@ FORMS = {
     "threshold": lambda frame: (frame, frame["y"] > 1),
     "bins": lambda frame: (frame, pd.qcut(frame["y"], 3, ["low", "middle", "high"])),
     "words": lambda frame: (frame, frame["label"].tolist()),
+    "untidy words": lambda frame: (frame.assign(label=" " + frame["label"]), (" " + frame["label"]).tolist()),
     "mapped words": lambda frame: (frame, frame["label"].map({"up": 1, "down": 0})),
     "rare class": lambda frame: (frame, frame["rare"].to_numpy()),
 }

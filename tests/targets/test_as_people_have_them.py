@@ -28,6 +28,11 @@ def test_a_stray_word_in_such_a_target_is_named(planted):
         fit(planted[0], pd.Series(planted[1]).astype(str).mask(np.arange(400) == 7, "broken"))
 
 
+def test_such_a_word_can_be_declared_a_placeholder(planted):
+    y = pd.Series(planted[1]).astype(str).mask(np.arange(400) == 7, "broken")
+    assert kept(fit(planted[0], y, target_placeholders=["broken"])) == [0, 1, 2]
+
+
 @pytest.mark.parametrize("n_rows", [400, 3000])
 @pytest.mark.parametrize("kind", ["numbers", "frame", "words"])
 def test_each_target_learns_from_the_rows_that_have_it(rng, n_rows, kind):
