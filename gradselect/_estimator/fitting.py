@@ -89,7 +89,10 @@ class Fitting:
 
     def _settled(self, intake: Intake) -> Intake:
         """A private fit may not look at its rows, and a part of a settled table needn't be settled again."""
-        if self.arguments["privacy"] is not None or intake.rows.header.identifiers is not None:
+        header = intake.rows.header
+        if self.arguments["privacy"] is not None or header.identifiers is not None:
+            return intake
+        if header.readings is None:  # a stored fit that began before text and dependence were read goes on as it did
             return intake
         roles = resolve_roles(intake.rows.header, self.arguments["keep"], self.arguments["feature_groups"])
         kept_columns = frozenset(np.flatnonzero(np.isin(roles.gates, roles.kept)).tolist())
