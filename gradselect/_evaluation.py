@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from gradselect._comparison.comparison import Comparison
-from gradselect._comparison.problem import Problem
+from gradselect._comparison.problem import Problem, is_selector, takes_rows
 from gradselect._comparison.reversals import sign_changes
-from gradselect._comparison.rivals import SELECTED, as_rival, named_rivals, needs_raw_rows
+from gradselect._comparison.rivals import SELECTED, as_rival, named_rivals
 from gradselect._report.page import Page
+from gradselect._resampling.dataset import Given
 from gradselect._resampling.loop import distinct, noticing
+from gradselect._resampling.routing import WEIGHTS, warn_of_lost_weights
 from gradselect._storage.archive import PathLike
 from gradselect._utils.optional import require
 from gradselect._utils.text import printable
-from gradselect._utils.torch_state import usual_defaults
 
 
 def evaluate(
@@ -40,14 +41,15 @@ def evaluate(
     selector : selector
         Ours or any of scikit-learn's. It is cloned, and stays as it is.
     X, y, sample_weight, groups, timestamps
-        As in ``GradientFeatureSelector.fit``. The weights also reach the model and the metric.
+        As in ``GradientFeatureSelector.fit``. They also reach your own selector, rivals, model and metric.
     estimator : estimator, optional
         By default scikit-learn's boosted trees, on at most the best 5,000 columns. They take raw frames and survival.
     scoring : str or callable, optional
-        By default the estimator's own ``score``.
+        By default the estimator's own ``score``, but AUC stands in for accuracy if one class has over twice the rows of
+        another.
     cv : int, splitter or list of splits, default=5
-        A number of folds tests on later rows with ``timestamps``. Else they are shuffled and stratified, and keep
-        groups, and copies of a row, together.
+        A number of folds is shuffled and stratified, and keeps subjects and copies of a row together. If the rows have
+        times, it tests on later rows. A splitter's folds lose the copies that would lie on both sides.
     rivals : list or dict, optional
         Selectors, which are held to the selection's count or with ``costs`` to its cost, and fixed lists of columns. By
         default a test of single columns, and the model's importances (by permutation, if it has none). ``[]`` is none.
@@ -64,9 +66,11 @@ def evaluate(
     >>> evaluate(GradientFeatureSelector(5, random_state=0), X, y, rivals=[]).frequency[:7].tolist()
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
-    named, data = named_rivals(rivals), (X, y, sample_weight, groups, timestamps)
-    with usual_defaults():
-        problem = Problem.of(selector, estimator, data, random_state, any(map(needs_raw_rows, named.values())))
+    named = named_rivals(rivals)
+    problem = Problem.of(selector, estimator, Given(X, y, sample_weight, groups, timestamps), random_state)
+    foreign = [one for one in (selector, *named.values()) if is_selector(one) and not takes_rows(one)]
+    if foreign:
+        warn_of_lost_weights(problem.data.part.metadata.get(WEIGHTS), foreign)
     ready = {name: as_rival(rival, name, problem) for name, rival in named.items()}
     return Evaluation(Comparison.of(problem, scoring, cv, ready, n_jobs))
 
@@ -80,6 +84,8 @@ class Evaluation:
         For each column, its name, and the share of the folds that kept it.
     verdicts : dict of str
         The selection against ``"all"`` and against each rival, in words.
+    notes : list of str
+        What the data settled for all folds, such as the subjects. They are those of a selector's ``notes_``.
     sign_changes : list of dict
         Of the columns that half the folds kept, those whose effect changes sign ``"between"`` "groups" or "periods":
         the ``"name"``, and where it is ``"rising"`` and ``"falling"``.
@@ -87,11 +93,10 @@ class Evaluation:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        self.names, self.frequency, self.verdicts = (
-            comparison.problem.names,
-            comparison.frequency,
-            comparison.verdicts(),
-        )
+        self.names = comparison.problem.names
+        self.frequency = comparison.frequency
+        self.verdicts = comparison.verdicts()
+        self.notes = comparison.problem.data.notes
 
     def summary(self) -> Any:
         """A pandas frame with the rows "selected", "all" and each rival. It holds means over the folds: ``score``;
@@ -119,9 +124,9 @@ class Evaluation:
 
     def __repr__(self) -> str:
         comparison = self._comparison
-        own, metric = comparison.figures()[SELECTED], comparison.judge.metric
+        own = comparison.figures()[SELECTED]
         cost = "" if np.isnan(own["cost"]) else f", at a cost of {own['cost']:,.6g}"
         size = f"{round(own['n_features'], 1):,g} of {len(self.names):,} columns{cost}"
-        first = f"Held-out {metric} {own['score']:.4g} with {size} (means of {len(comparison.folds)} folds)."
+        first = f"Held-out {comparison.metric} {own['score']:.4g} with {size} (means of {len(comparison.folds)} folds)."
         changes = [f"The effect of {one['name']} changes sign between {one['between']}." for one in self.sign_changes]
-        return "\n".join(map(printable, [first, *self.verdicts.values(), *changes]))
+        return "\n".join(map(printable, [first, *self.verdicts.values(), *changes, *self.notes]))

@@ -8,37 +8,47 @@ import numpy as np
 from gradselect._cli.outcome import Outcome
 from gradselect._comparison.comparison import Comparison
 from gradselect._comparison.problem import Problem
-from gradselect._estimator.fitting import Fitting
-from gradselect._input.intake import Intake
+from gradselect._input.rows import Rows
 from gradselect._report.page import Page
-from gradselect._table.build import build_table
+from gradselect._resampling.dataset import Dataset, Given
 from gradselect._targets.classes import Classes
-from gradselect._utils.peers import ALONE
 from gradselect._utils.torch_state import usual_defaults
 
-_N_FOLDS, _MOST_ROWS = 3, 10_000
+# The command shouldn't take much longer with a report than without, so it has few folds.
+_N_FOLDS = 3
+# For the same reason, it evaluates on a sample of at most this many rows.
+_MOST_ROWS = 10_000
 
 
 def write_report(outcome: Outcome, file_name: str, path: Path) -> None:
-    source, comparison, error = outcome.source, None, ""
-    notes = [
-        *source.notes,
-        *[f"{source.n_without_target:,} rows with no target were left out."] * bool(source.n_without_target),
-    ]
+    """Evaluate the command's selector, and write the page. If the evaluation fails, the page says why."""
+    source = outcome.source
+    notes = list(outcome.notes)
+    if source.n_without_target:
+        notes.append(f"{source.n_without_target:,} rows with no target were left out.")
     with warnings.catch_warnings(), usual_defaults():
         warnings.simplefilter("ignore", UserWarning)  # the fit on all rows has given those that matter
-        rows = Fitting(outcome.ranker).take_in(source, None, None, None).rows
-        if len(rows) > _MOST_ROWS:  # each stratum in turn, so that a rare class is among them
-            table = build_table(Intake(rows, len(rows)), outcome.ranker.task_, None, ALONE)
-            order = np.lexsort([np.random.default_rng(0).random(len(table)), table.strata])
-            rows = rows.take(np.unique(table.rows[order[np.linspace(0, len(order) - 1, _MOST_ROWS).astype(int)]]))
-        problem = Problem.of(outcome.settled, None, (rows, None, None, None))
-        is_binary = isinstance(kind := problem.table.kind, Classes) and len(kind.labels) == 2
+        data = Dataset.read(Given(source, **outcome.fit_arguments), outcome.ranker)
+        problem = Problem.of(outcome.settled, None, Given(_sample(data)))
+        kind = problem.table.kind
+        scoring = "roc_auc" if isinstance(kind, Classes) and len(kind.labels) == 2 else None
+        comparison = None
+        error = ""
         try:
-            comparison = Comparison.of(problem, "roc_auc" if is_binary else None, _N_FOLDS, {}, None)
+            comparison = Comparison.of(problem, scoring, _N_FOLDS, {}, None)
         except ValueError as cause:
             error = str(cause)
         page = Page(
             problem, outcome.fitted, comparison, outcome.warnings, error, source.aim, file_name, source.n_rows, notes
         )
         page.write(path)
+
+
+def _sample(data: Dataset) -> Rows:
+    """Return all rows, or a sample of them. It takes from each stratum in turn, so that a rare class is among them."""
+    if len(data.rows) <= _MOST_ROWS:
+        return data.rows
+    table = data.table
+    by_stratum = np.lexsort([np.random.default_rng(0).random(len(table)), table.strata])
+    chosen = by_stratum[np.linspace(0, len(table) - 1, _MOST_ROWS).astype(int)]
+    return data.rows.take(np.unique(table.rows[chosen]))

@@ -3,13 +3,13 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradselect._comparison.choices import Choice
 from gradselect._comparison.differences import Difference
-from gradselect._comparison.judge import Judge
+from gradselect._comparison.fold_scorer import FoldScorer
 from gradselect._comparison.problem import Problem
 from gradselect._comparison.rivals import ALL, SELECTED, Match, Rival, evidence_alone
 from gradselect._comparison.trees import MOST_COLUMNS
@@ -18,29 +18,45 @@ from gradselect._resampling.loop import over_folds
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
 
-# The frontier has this many points beside those that are known. They reach from that share of the selection's count or
-# cost to its inverse.
-_FRONTIER_POINTS, _REACH = 6, 1 / 6
+# The frontier has this many points beside those that are known.
+_FRONTIER_POINTS = 6
+# They reach from the selection's count or cost divided by this, to it multiplied by this.
+_FRONTIER_REACH = 6
+
+
+class ScoredColumns(NamedTuple):
+    """A set of columns, and its score in one fold."""
+
+    support: np.ndarray
+    score: float
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One way to choose columns, in each fold."""
+    """One way to choose columns, with a figure for each fold."""
 
     scores: np.ndarray
     counts: np.ndarray
     costs: np.ndarray  # NaN without prices
 
     @classmethod
-    def of(cls, problem: Problem, outcomes: list[tuple[np.ndarray, float]]) -> "Entry":
-        """From each fold's mask and score."""
-        return cls(*np.array([[score, support.sum(), problem.cost(support)] for support, score in outcomes]).T)
+    def of(cls, problem: Problem, by_fold: list[ScoredColumns]) -> "Entry":
+        scores = np.array([one.score for one in by_fold])
+        counts = np.array([one.support.sum() for one in by_fold], dtype=np.float64)
+        costs = np.array([problem.cost(one.support) for one in by_fold])
+        return cls(scores, counts, costs)
+
+
+class _FoldOutcome(NamedTuple):
+    fold: Fold
+    choice: Choice  # the selector's
+    by_name: dict[str, ScoredColumns]
 
 
 @dataclass(frozen=True)
 class Comparison:
     problem: Problem
-    judge: Judge
+    scorer: FoldScorer
     folds: list[Fold]
     choices: list[Choice]  # the selector's, in each fold
     entries: dict[str, Entry]  # the selection, all columns, and each rival
@@ -48,27 +64,32 @@ class Comparison:
 
     @classmethod
     def of(cls, problem: Problem, scoring: Any, cv: Any, rivals: dict[str, Rival], n_jobs: int | None) -> "Comparison":
-        judge, folds = Judge(problem, scoring), problem.folds(cv)
-        played = over_folds(partial(_play, problem, judge, rivals), folds, n_jobs, progress="Evaluating")
-        scored = [
-            number for number, (_, found) in enumerate(played) if np.isfinite([one[1] for one in found.values()]).all()
-        ]
-        if len(scored) < len(folds):
-            message = f"The score is undefined in {len(folds) - len(scored)} of {len(folds)} folds"
-            advice = "as when their test rows are too few or hold one class"
-            if not scored:
-                raise ValueError(f"{message}, {advice}. Check scoring and cv.")
-            warnings.warn(f"{message}, {advice}. They are left out.", GradSelectWarning, stacklevel=3)
-        choices, outcomes = zip(*(played[number] for number in scored), strict=True)
-        entries = {name: Entry.of(problem, [found[name] for found in outcomes]) for name in outcomes[0]}
-        return cls(problem, judge, [folds[number] for number in scored], list(choices), entries, n_jobs)
+        scorer = FoldScorer(problem, scoring)
+        job = partial(_compare_in_fold, problem, scorer, rivals)
+        outcomes = _with_scores(over_folds(job, problem.data.folds(cv), n_jobs, progress="Evaluating"))
+        entries = {
+            name: Entry.of(problem, [outcome.by_name[name] for outcome in outcomes]) for name in outcomes[0].by_name
+        }
+        folds = [outcome.fold for outcome in outcomes]
+        return cls(problem, scorer, folds, [outcome.choice for outcome in outcomes], entries, n_jobs)
+
+    @property
+    def metric(self) -> str:
+        """The metric's name, for people."""
+        return self.scorer.metric
+
+    @property
+    def judge(self) -> FoldScorer:
+        return self.scorer
 
     @property
     def frequency(self) -> np.ndarray:
+        """For each column, the share of the folds that kept it."""
         return np.mean([choice.support for choice in self.choices], axis=0)
 
     @property
     def is_forward(self) -> bool:
+        """Whether each fold tests on later rows than it trains on."""
         times = self.problem.rows.times
         return times is not None and all(times[train].max() < times[test].min() for train, test in self.folds)
 
@@ -77,23 +98,31 @@ class Comparison:
         return Difference.of(entry.scores - other.scores, overlap)
 
     def figures(self) -> dict[str, dict[str, float]]:
-        """For each entry, its means over the folds, and its difference from all columns."""
+        """Return each entry's means over the folds, and its difference from all columns."""
         rows = {}
         for name, entry in self.entries.items():
             gap = self.difference(entry, self.entries[ALL])
-            rows[name] = {"score": entry.scores.mean(), "difference": gap.mean, "low": gap.low, "high": gap.high}
-            rows[name] |= {"n_features": entry.counts.mean(), "cost": entry.costs.mean()}
+            rows[name] = {
+                "score": entry.scores.mean(),
+                "difference": gap.mean,
+                "low": gap.low,
+                "high": gap.high,
+                "n_features": entry.counts.mean(),
+                "cost": entry.costs.mean(),
+            }
         return rows
 
     @property
     def all_in_words(self) -> str:
-        count, width = round(self.entries[ALL].counts.mean()), len(self.problem.names)
+        count = round(self.entries[ALL].counts.mean())
+        width = len(self.problem.names)
         return f"all {width:,} columns" if count == width else f"the best {count:,} columns"
 
     def verdicts(self) -> dict[str, str]:
+        """Return a sentence on the selection against each other entry."""
         return {
             name: self.difference(self.entries[SELECTED], other).in_words(
-                self.all_in_words if name == ALL else name, other.scores.mean(), self.judge.metric
+                self.all_in_words if name == ALL else name, other.scores.mean(), self.metric
             )
             for name, other in self.entries.items()
             if name != SELECTED
@@ -104,56 +133,78 @@ class Comparison:
         """The selector's choices for other counts, or with prices for other budgets. Each takes more model fits."""
         if any(choice.merits is None for choice in self.choices):
             return []
-        limits = self._limits()
-        job, items = partial(_along, self.problem, self.judge, limits), list(zip(self.folds, self.choices, strict=True))
-        found = over_folds(job, items, self.n_jobs, progress="Tracing the frontier")
-        entries = [Entry.of(self.problem, list(outcomes)) for outcomes in zip(*found, strict=True)]
+        job = partial(_frontier_in_fold, self.problem, self.scorer, self._limits())
+        items = list(zip(self.folds, self.choices, strict=True))
+        by_fold = over_folds(job, items, self.n_jobs, progress="Tracing the frontier")
+        entries = [Entry.of(self.problem, list(at_limit)) for at_limit in zip(*by_fold, strict=True)]
         return [entry for entry in entries if entry.counts.all()]
 
     def _limits(self) -> list[tuple[int, float]]:
-        roles, selected, everything = self.problem.roles, self.entries[SELECTED], self.entries[ALL]
-        is_priced = everything.costs.mean() > 0
-        if roles.prices is not None and is_priced:
+        """Return the count and the budget at each point of the frontier."""
+        roles = self.problem.roles
+        selected = self.entries[SELECTED]
+        everything = self.entries[ALL]
+        if roles.prices is not None and everything.costs.mean() > 0:
             least = max(roles.prices[roles.kept].sum(), roles.prices[roles.prices > 0].min())
-            own, most = max(selected.costs.mean(), least), everything.costs.mean()
-        else:
-            least, own, most = max(roles.n_kept_columns, 1), max(selected.counts.mean(), 1), everything.counts.mean()
-        steps = np.geomspace(max(own * _REACH, least), min(own / _REACH, most), _FRONTIER_POINTS)
-        if is_priced:
-            return [(int(everything.counts.min()), budget) for budget in np.unique(steps[steps < most]).tolist()]
-        return [(int(count), np.inf) for count in np.unique(steps.round()) if count < most]
+            most = everything.costs.mean()
+            budgets = np.unique(_steps_around(max(selected.costs.mean(), least), least, most))
+            return [(int(everything.counts.min()), budget) for budget in budgets.tolist() if budget < most]
+        most = everything.counts.mean()
+        counts = _steps_around(max(selected.counts.mean(), 1), max(roles.n_kept_columns, 1), most)
+        return [(int(count), np.inf) for count in np.unique(counts.round()) if count < most]
 
 
-def _play(
-    problem: Problem, judge: Judge, rivals: dict[str, Rival], fold: Fold
-) -> tuple[Choice, dict[str, tuple[np.ndarray, float]]]:
+def _steps_around(own: float, least: float, most: float) -> np.ndarray:
+    return np.geomspace(max(own / _FRONTIER_REACH, least), min(own * _FRONTIER_REACH, most), _FRONTIER_POINTS)
+
+
+def _with_scores(outcomes: list[_FoldOutcome]) -> list[_FoldOutcome]:
+    """Leave out the folds in which any score is undefined."""
+    scored = [outcome for outcome in outcomes if all(np.isfinite(one.score) for one in outcome.by_name.values())]
+    if len(scored) == len(outcomes):
+        return scored
+    message = (
+        f"The score is undefined in {len(outcomes) - len(scored)} of {len(outcomes)} folds, "
+        "as when their test rows are too few or hold one class."
+    )
+    if not scored:
+        raise ValueError(f"{message} Check scoring and cv.")
+    warnings.warn(f"{message} They are left out.", GradSelectWarning, stacklevel=4)
+    return scored
+
+
+def _compare_in_fold(problem: Problem, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
+    """Let the selector and each rival choose on the training rows, and score their choices on the test rows."""
     choice = Choice.of(problem.fitted(problem.selector, fold[0]), problem)
     with usual_defaults():
-        everything = _everything(problem, fold, choice)
-        match = Match(problem, judge, fold, choice.support, everything, judge.trial(fold, everything))
+        everything = _all_columns(problem, fold, choice)
+        match = Match(problem, scorer, fold, choice.support, everything, scorer.scored(fold, everything))
         supports = {SELECTED: choice.support, ALL: everything} | {name: rival(match) for name, rival in rivals.items()}
-    scores = {everything.tobytes(): match.with_everything.score}
-    return choice, dict(zip(supports, _scored(judge, fold, list(supports.values()), scores), strict=True))
+    known = {everything.tobytes(): match.with_everything.score}
+    scored = _score_each(scorer, fold, list(supports.values()), known)
+    return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))
 
 
-def _everything(problem: Problem, fold: Fold, choice: Choice) -> np.ndarray:
+def _all_columns(problem: Problem, fold: Fold, choice: Choice) -> np.ndarray:
+    """Return the mask of the columns that count as all. The default model takes only the best of a very wide table."""
     if problem.estimator is not None or len(choice.support) <= MOST_COLUMNS:
         return np.ones(len(choice.support), dtype=bool)
     merits = evidence_alone(problem, fold[0]) if choice.merits is None else choice.merits
     return choice.support | (np.argsort(-merits, kind="stable").argsort() < MOST_COLUMNS)
 
 
-def _along(
-    problem: Problem, judge: Judge, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
-) -> list[tuple[np.ndarray, float]]:
-    return _scored(judge, item[0], [item[1].within(problem.roles, *limit) for limit in limits], {})
+def _frontier_in_fold(
+    problem: Problem, scorer: FoldScorer, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
+) -> list[ScoredColumns]:
+    fold, choice = item
+    return _score_each(scorer, fold, [choice.within(problem.roles, *limit) for limit in limits], {})
 
 
-def _scored(
-    judge: Judge, fold: Fold, supports: list[np.ndarray], known: dict[bytes, float]
-) -> list[tuple[np.ndarray, float]]:
-    """The same columns are fitted once."""
+def _score_each(
+    scorer: FoldScorer, fold: Fold, supports: list[np.ndarray], known: dict[bytes, float]
+) -> list[ScoredColumns]:
+    """Score each set of columns, but fit equal sets once. ``known`` holds scores by the bytes of their masks."""
     for support in supports:
         if support.tobytes() not in known:
-            known[support.tobytes()] = judge.trial(fold, support).score
-    return [(support, known[support.tobytes()]) for support in supports]
+            known[support.tobytes()] = scorer.scored(fold, support).score
+    return [ScoredColumns(support, known[support.tobytes()]) for support in supports]

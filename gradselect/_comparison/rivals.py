@@ -11,18 +11,22 @@ from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 
 from gradselect._comparison.choices import Choice, best_within
-from gradselect._comparison.judge import Judge, Trial
-from gradselect._comparison.problem import Problem, is_selector, last_step, takes_rows
+from gradselect._comparison.fold_scorer import FoldScorer, ScoredModel
+from gradselect._comparison.problem import Problem, is_selector
 from gradselect._dependence.dependence import Fold
 from gradselect._encoding.layout import find_columns
 from gradselect._input.intake import Intake
 from gradselect._ranking.preparation import prepare
+from gradselect._resampling.nested import last_step, refuse_private
 from gradselect._table.build import build_table
 from gradselect._utils.peers import ALONE
 
-SELECTED, ALL = "selected", "all"
+# The names of the summary's first two rows.
+SELECTED = "selected"
+ALL = "all"
 # Permuting takes a prediction for each column, so only this many take part: those that test best alone.
 _MOST_PERMUTED = 300
+# What selectors call the number of columns to keep.
 _COUNT_ARGUMENTS = ("k", "n_features_to_select", "max_features", "n_features")
 
 
@@ -31,15 +35,15 @@ class Match:
     """One fold, as a rival meets it."""
 
     problem: Problem
-    judge: Judge
+    scorer: FoldScorer
     fold: Fold
     selected: np.ndarray
     everything: np.ndarray  # the mask of the columns that count as all
-    with_everything: Trial
+    with_everything: ScoredModel
 
     @property
     def limits(self) -> tuple[int, float]:
-        """The count and the budget."""
+        """The count and the budget to which a rival is held."""
         if self.problem.roles.prices is None:
             return int(self.selected.sum()), np.inf
         return len(self.selected), self.problem.cost(self.selected)
@@ -56,48 +60,55 @@ Rival = Callable[[Match], np.ndarray]
 
 
 def named_rivals(rivals: Any) -> dict[str, Any]:
-    """Each is one of our own functions, a selector, or a list of columns."""
+    """Check the user's rivals, and return them by name. Each is a selector, a list of columns, or a default one."""
     if rivals is None:
         return {"single-column test": _by_single_columns, "model's importances": _by_importances}
     if isinstance(rivals, Mapping):
         named = {str(name): rival for name, rival in rivals.items()}
     else:
-        listed, named = [rivals] if is_selector(rivals) or isinstance(rivals, str) else list(rivals), {}
-        for rival in [listed] if listed and all(isinstance(one, str | Integral) for one in listed) else listed:
-            kind = type(last_step(rival)).__name__ if is_selector(rival) else "fixed list"
-            names = (kind, *(f"{kind} {number}" for number in range(2, len(listed) + 1)))
-            named[next(name for name in names if name not in named)] = rival
+        named = _named_by_kind(rivals)
     for name, rival in named.items():
         if name in (SELECTED, ALL):
             raise ValueError(f"A rival can't be named {name!r}, since the summary has such a row already.")
         if not is_selector(rival) and (hasattr(rival, "fit") or not isinstance(rival, Iterable)):
             raise TypeError(f"A rival must be a selector or a list of columns, not a {type(rival).__name__}.")
+    refuse_private("evaluate", *named.values())
     return named
 
 
-def needs_raw_rows(rival: Any) -> bool:
-    return is_selector(rival) and not takes_rows(rival)
+def _named_by_kind(rivals: Any) -> dict[str, Any]:
+    """Name a single rival, or each of a list, by its class. The second of a class is numbered."""
+    listed = [rivals] if is_selector(rivals) or isinstance(rivals, str) else list(rivals)
+    if listed and all(isinstance(one, str | Integral) for one in listed):  # the columns of one fixed list
+        listed = [listed]
+    named: dict[str, Any] = {}
+    for rival in listed:
+        kind = type(last_step(rival)).__name__ if is_selector(rival) else "fixed list"
+        names = (kind, *(f"{kind} {number}" for number in range(2, len(listed) + 1)))
+        named[next(name for name in names if name not in named)] = rival
+    return named
 
 
 def as_rival(given: Any, name: str, problem: Problem) -> Rival:
+    """Return the function that makes this rival's choice in a fold."""
     if is_selector(given):
         return partial(_by_selector, given)
     if callable(given):
         return given
     support = np.zeros(len(problem.names), dtype=bool)
-    is_mask = np.asarray(given).dtype == bool and len(given) == len(support)
-    support[np.asarray(given) if is_mask else find_columns(problem.rows.header, given, f"The rival {name!r}")] = True
+    if np.asarray(given).dtype == bool and len(given) == len(support):
+        support[np.asarray(given)] = True
+    else:
+        support[find_columns(problem.rows.header, given, f"The rival {name!r}")] = True
     return partial(_as_it_is, support)
 
 
 def evidence_alone(problem: Problem, positions: np.ndarray) -> np.ndarray:
-    """For each column, the squared z-score of its slope and bend, or of its best level."""
+    """Return each column's squared z-score on these rows: that of its slope and bend, or of its best level."""
     rows = problem.rows.take(positions)
-    table = build_table(Intake(rows, len(rows)), problem.table.kind.task, None, ALONE)
-    prepared, evidence = (
-        prepare(table, rows.header, problem.roles, problem.settings, ALONE),
-        np.zeros(rows.values.shape[1]),
-    )
+    table = build_table(Intake(rows, len(rows)), problem.table.kind.refit_task, None, ALONE, placeholders=[])
+    prepared = prepare(table, rows.header, problem.roles, problem.data.settings, ALONE)
+    evidence = np.zeros(rows.values.shape[1])
     np.maximum.at(evidence, prepared.rows.schema.expansion.columns, prepared.signals.evidence)
     return evidence
 
@@ -111,24 +122,30 @@ def _by_single_columns(match: Match) -> np.ndarray:
 
 
 def _by_importances(match: Match) -> np.ndarray:
-    judge, trial, support = match.judge, match.with_everything, match.everything
-    if (found := judge.own_importances(trial)) is None:
-        if support.sum() > (most := max(_MOST_PERMUTED, 2 * match.selected.sum())):
+    """Choose by the model's own importances, or if it has none, by permutation."""
+    scored = match.with_everything
+    support = match.everything
+    importances = match.scorer.own_importances(scored)
+    if importances is None:
+        most = max(_MOST_PERMUTED, 2 * match.selected.sum())
+        if support.sum() > most:
             support = np.argsort(-match.evidence, kind="stable").argsort() < most
-            trial = judge.trial(match.fold, support)
-        found = judge.permuted_importances(trial)
+            scored = match.scorer.scored(match.fold, support)
+        importances = match.scorer.permuted_importances(scored)
     merits = np.full(len(support), -np.inf)
-    merits[support] = found
+    merits[support] = importances
     return match.best_for_the_price(merits)
 
 
 def _by_selector(selector: Any, match: Match) -> np.ndarray:
-    """One that takes neither a count nor gives scores keeps what it likes."""
-    selector, problem = clone(selector), match.problem
-    step, count = last_step(selector), int(match.selected.sum())
+    """Choose by the user's selector. One that neither takes a count nor gives scores keeps what it likes."""
+    count = int(match.selected.sum())
     if count in (0, len(match.selected)):
         return match.selected
+    selector = clone(selector)
+    step = last_step(selector)
     step.set_params(**{name: count for name in _COUNT_ARGUMENTS if name in step.get_params(deep=False)})
     if isinstance(step, SelectFromModel):
         step.set_params(threshold=-np.inf)
+    problem = match.problem
     return Choice.of(problem.fitted(selector, match.fold[0]), problem).within(problem.roles, *match.limits)

@@ -12,6 +12,7 @@ from gradselect._encoding.levels import tally
 from gradselect._input.door import open_rows
 from gradselect._input.rows import Rows
 from gradselect._input.values import gaps_in
+from gradselect._resampling.metrics import survival_concordance
 from gradselect._targets.base import Target
 from gradselect._targets.classes import Classes
 from gradselect._targets.labels import Labels
@@ -20,71 +21,112 @@ from gradselect._targets.unsupervised import Unsupervised
 
 # Of a wider table, the trees get this many of the best columns.
 MOST_COLUMNS = 5000
-_BINS, _MOST_LEVELS, _MOST_COMPONENTS = 63, 60, 5
+# The most values, beside the gap, that scikit-learn's trees tell apart in a column.
+_MOST_BINS = 255
+# A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
+_FEWEST_BINS = 63
+# No split can leave fewer rows than this in a leaf, so there is no use in smaller bins. It is scikit-learn's default.
+_LEAF_ROWS = 20
+# Without a target, the trees predict this many of the table's leading components.
+_MOST_COMPONENTS = 5
 # Boosting grows a tree for each class or target in each round. Beyond this many, it takes fewer and longer steps, or
 # for classes gives way to a forest.
 _MANY_OUTPUTS = 10
+# A table of at most this many rows gets half the rounds.
+_FEW_ROWS = 500
 
 
 def target_for_trees(kind: Target, rows: Rows) -> np.ndarray:
+    """Return the settled target of all rows, in the form that ``trees_for`` takes."""
     if isinstance(kind, Survival):
         return kind.records(rows)
     if isinstance(kind, Unsupervised):
         return kind.read(rows)[0][:, :_MOST_COMPONENTS]
+    target = kind.cleaned(rows)
     if isinstance(kind, Labels):
-        if not kind.has_only_classes or gaps_in(rows.target).any():
+        if not kind.has_only_classes or gaps_in(target).any():
             return kind.read(rows)[0]
-        return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in rows.target.T])
+        return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in target.T])
     if isinstance(kind, Classes):
-        is_usual = rows.target.dtype.kind in "biuU" or (rows.target.dtype.kind == "f" and not (rows.target % 1).any())
-        return rows.target if is_usual else rows.target.astype(str)
-    return kind.read(rows)[0].reshape(rows.target.shape)
+        is_whole = target.dtype.kind == "f" and not (np.nan_to_num(target) % 1).any()
+        return target if is_whole or target.dtype.kind in "biuU" else target.astype(str)
+    return target.astype(np.float64)
 
 
-def trees_for(kind: Target, y: np.ndarray, categorical: np.ndarray, seed: int) -> Any:
-    """For the training rows' ``target_for_trees``, and columns as ``binned`` gives them."""
-    n_outputs, leaf = y.shape[1] if y.ndim > 1 else 1, int(np.clip(len(y) // 20, 2, 20))
+def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
+    """Return the model for the training rows' ``target_for_trees``, and for columns as ``binned`` gives them."""
+    n_outputs = y.shape[1] if y.ndim > 1 else 1
+    leaf_rows = int(np.clip(len(y) // 20, 2, _LEAF_ROWS))
+    if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
+        return ExtraTreesClassifier(40, min_samples_leaf=max(leaf_rows // 5, 1), random_state=seed)
+
+    n_rounds = 100 if len(y) > _FEW_ROWS else 50
     stride = float(np.clip(n_outputs / _MANY_OUTPUTS, 1, 5))
     settings = {
-        "categorical_features": categorical if categorical.any() else None,
-        "min_samples_leaf": leaf,
-        "max_bins": _BINS,
+        "categorical_features": is_categorical if is_categorical.any() else None,
+        "min_samples_leaf": leaf_rows,
+        "max_bins": _MOST_BINS,
         "early_stopping": False,
-        "max_iter": round((100 if len(y) > 500 else 50) / stride),
+        "max_iter": round(n_rounds / stride),
         "learning_rate": 0.1 * stride,
         "max_depth": 6,
         "max_features": 0.5,
         "random_state": seed,
     }
-    if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
-        return ExtraTreesClassifier(40, min_samples_leaf=max(leaf // 5, 1), random_state=seed)
     if isinstance(kind, Classes) or (isinstance(kind, Labels) and y.dtype.kind == "i"):
         classifier = HistGradientBoostingClassifier(**settings)
         return MultiOutputClassifier(classifier) if y.ndim > 1 else classifier
     regressor = HistGradientBoostingRegressor(**settings)
-    return _Risks(regressor) if isinstance(kind, Survival) else _EachTarget(regressor) if y.ndim > 1 else regressor
+    if isinstance(kind, Survival):
+        return _Risks(regressor)
+    return _EachTarget(regressor) if y.ndim > 1 else regressor
 
 
-def binned(train: np.ndarray, test: np.ndarray, categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A category's frequent levels are numbered, and its others missing. Numbers are cut at the training rows'
-    quantiles, since the trees' own binning takes minutes on thousands of columns."""
+def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and test values (rows, columns) as the numbers of bins that the training rows define.
+
+    The trees' own binning takes minutes on thousands of columns. A gap stays a gap.
+    """
+    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, _MOST_BINS))
     values = np.vstack([train, test]).T.astype(np.float64, order="C")
-    for column, is_category in zip(values, categorical, strict=True):
-        known = np.sort(column[: len(train)][~np.isnan(column[: len(train)])])
+    for column, is_category in zip(values, is_categorical, strict=True):
+        is_known = ~np.isnan(column)
+        known = column[: len(train)][is_known[: len(train)]]
         if not len(known):
             column[:] = 0
         elif is_category:
-            matches = column[:, None] == tally(known)[0][:_MOST_LEVELS]
-            column[:] = np.where(matches.any(axis=1), matches.argmax(axis=1), np.nan)
+            column[:] = _level_numbers(column, tally(known)[0][:_MOST_BINS])
         else:
-            cuts = np.unique(known)
-            cuts = cuts if len(cuts) < _BINS else np.unique(known[:: len(known) // (_BINS - 2) + 1])
-            column[:] = np.searchsorted(cuts, column, "right") + 0 * column
+            column[is_known] = np.searchsorted(_bin_starts(known, n_bins), column[is_known], side="right")
     return values.T[: len(train)], values.T[len(train) :]
 
 
+def _level_numbers(column: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return each value's position among the levels, and NaN for any other value."""
+    order = np.argsort(levels)
+    numbers = order[np.searchsorted(levels, column, sorter=order).clip(max=len(levels) - 1)]
+    return np.where(levels[numbers] == column, numbers, np.nan)
+
+
+def _bin_starts(known: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the value at which each bin but the first starts.
+
+    A frequent value gets a bin of its own, and the other rows share the remaining bins evenly. Plain quantiles would
+    all fall on the 0 of a column that is nearly always 0.
+    """
+    values, counts = np.unique(known, return_counts=True)
+    if len(values) <= n_bins:
+        return values[1:]
+    is_frequent = counts > 2 * len(known) / n_bins
+    other_counts = np.where(is_frequent, 0, counts)
+    n_other_bins = n_bins - 2 * is_frequent.sum()  # a frequent value also cuts one of them in two
+    bins = (np.cumsum(other_counts) - other_counts) * n_other_bins // other_counts.sum()
+    starts_a_bin = (np.diff(bins) > 0) | is_frequent[1:] | is_frequent[:-1]
+    return values[1:][starts_a_bin]
+
+
 class _EachTarget(RegressorMixin, BaseEstimator):
-    """Each is fitted and scored on the rows that have it."""
+    """Fits and scores each of several targets on the rows that have it."""
 
     def __init__(self, regressor: Any) -> None:
         self.regressor = regressor
@@ -102,18 +144,19 @@ class _EachTarget(RegressorMixin, BaseEstimator):
 
 
 def _known(X: np.ndarray, target: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Return the rows that have this target."""
     known = ~np.isnan(target)
     return X[known], target[known], None if weights is None else weights[known]
 
 
 class _Risks(BaseEstimator):
-    """For survival: it fits the working response of a Cox model, and scores by concordance."""
+    """Fits the working response of a Cox model, and scores by concordance."""
 
     def __init__(self, regressor: Any) -> None:
         self.regressor = regressor
 
     def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> "_Risks":
-        rows = open_rows(X[:, :1], y, sample_weight)
+        rows = open_rows(np.zeros((len(y), 1)), y, sample_weight)
         values, factors = Survival.of(rows).read(rows)
         self.fit_ = clone(self.regressor).fit(X, values[:, 0], rows.weights * factors)
         return self
@@ -122,14 +165,4 @@ class _Risks(BaseEstimator):
         return self.fit_.predict(X)
 
     def score(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
-        weights = np.ones(len(y)) if sample_weight is None else sample_weight
-        return concordance(y["time"], y["event"], self.predict(X), weights)
-
-
-def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray, weights: np.ndarray) -> float:
-    """Harrell's: among pairs of which one is known to have the event first, how often that one has the higher risk."""
-    right = total = 0.0
-    for row in np.flatnonzero(events):
-        later = weights[row] * weights * ((times > times[row]) | ((times == times[row]) & (events == 0)))
-        right, total = right + later @ (np.sign(risks[row] - risks) + 1) / 2, total + later.sum()
-    return right / total if total else np.nan
+        return survival_concordance(self, X, y, sample_weight)

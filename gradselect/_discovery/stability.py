@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from gradselect._batching.folds import make_halves
 from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._input.intake import Intake
 from gradselect._input.rows import Rows
+from gradselect._inspection.summary import column_names
+from gradselect._resampling.dataset import Dataset, Given
 from gradselect._resampling.loop import OF_THE_TABLE, over_folds
-from gradselect._table.build import build_table
-from gradselect._utils.peers import ALONE
-from gradselect._utils.torch_state import usual_defaults
 
+# A 95% interval reaches this many standard errors to each side.
 _NORMAL_QUANTILE = 1.96
 
 
@@ -41,9 +43,9 @@ def stability(
     n_jobs: int | None = None,
     random_state: int | None = None,
 ) -> Stability:
-    """Refit a copy of the selector on random halves of the rows, stratified, and with groups whole.
+    """Refit a copy of the selector on random halves of the rows, stratified, and with subjects and copies whole.
 
-    With ``timestamps``, a half is a stretch of time, or the rows around one. The index leaves out the columns in
+    If the rows have times, a half is a stretch of time, or the rows around one. The index leaves out the columns in
     ``keep``.
 
     Returns each column's selection ``frequency`` beside its name in ``names``, and the stability ``index`` of Nogueira,
@@ -60,30 +62,28 @@ def stability(
     template = clone(selector).set_params(checkpoint=None, verbose=0)
     if random_state is not None:
         template.random_state = random_state
-    with usual_defaults():
-        fitting = Fitting(template)
-        intake, seed = fitting.take_in(X, y, sample_weight, groups, timestamps), fitting.settings.seed
-        table = build_table(intake, template.task, template.class_weight, ALONE)
-    pairs = [table.dependence.halves(table.strata, seed + pair) for pair in range((n_subsamples + 1) // 2)]
-    halves = [table.dependence.with_copies(table.rows[half]) for pair in pairs for half in pair]
-    if not all(map(len, halves)):
-        raise ValueError("stability needs at least two groups or times, to leave some out.")
-    template.set_params(task=table.kind.task, num_workers=0)
-    seeded = list(enumerate(halves[:n_subsamples], start=seed))
-    supports = over_folds(partial(_refit, template, intake.rows), seeded, n_jobs, noun="Refit", quiet=OF_THE_TABLE)
-    kept, roles, names = np.array(supports), fitting.roles(intake), intake.rows.header.names
-    names = [f"x{column}" for column in range(kept.shape[1])] if names is None else list(map(str, names))
-    return Stability(
-        np.array(names, dtype=object), kept.mean(axis=0), *stability_index(kept[:, ~np.isin(roles.gates, roles.kept)])
-    )
+    data = Dataset.read(Given(X, y, sample_weight, groups, timestamps), template)
+    data.pin_task(template)
+    template.set_params(num_workers=0)
+    roles = Fitting(template).roles(Intake(data.rows, len(data.rows)))
+
+    seed = data.settings.seed
+    seeded_halves = list(enumerate(make_halves(data.table, n_subsamples, seed), start=seed))
+    refit = partial(_refit, template, data.rows)
+    kept = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=OF_THE_TABLE))
+    is_free = ~np.isin(roles.gates, roles.kept)
+    index, interval = stability_index(kept[:, is_free])
+    return Stability(column_names(data.columns), kept.mean(axis=0), index, interval)
 
 
-def _refit(template: GradientFeatureSelector, rows: Rows, seeded: tuple[int, np.ndarray]) -> np.ndarray:
-    return clone(template).set_params(random_state=seeded[0]).fit(rows.take(seeded[1])).support_
+def _refit(template: GradientFeatureSelector, rows: Rows, seeded_half: tuple[int, np.ndarray]) -> np.ndarray:
+    """Return the mask of the columns that a fit on this half keeps."""
+    seed, half = seeded_half
+    return clone(template).set_params(random_state=seed).fit(rows.take(half)).support_
 
 
 def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:
-    """From a mask (refits, columns). The interval is a jackknife over the refits."""
+    """Return the index of a mask (refits, columns), and its interval, which is a jackknife over the refits."""
     totals = kept.sum(axis=0)
     index = _index(totals, len(kept))
     others = np.array([_index(totals - row, len(kept) - 1) for row in kept])
@@ -92,7 +92,7 @@ def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:
 
 
 def _index(totals: np.ndarray, n_refits: int) -> float:
-    """One less the columns' variance of being kept, over what choosing as many at random would give."""
+    """Return one less the columns' variance of being kept, over what choosing as many at random would give."""
     if not len(totals):
         return 1.0
     frequency = totals / n_refits

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import assert_all_finite, get_tags
@@ -17,30 +18,44 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from gradselect._dependence.dependence import Fold
 from gradselect._estimator import saving
 from gradselect._estimator.selector import GradientFeatureSelector
 from gradselect._estimator.transform import NamesMixin, kept_columns, output_choice, output_of
+from gradselect._input.rows import Rows
+from gradselect._resampling.dataset import Dataset, Given, settle_task
 from gradselect._resampling.loop import over_folds
-from gradselect._resampling.models import for_model, takes_weights
-from gradselect._resampling.parts import Part, means_survival, named_columns, settle_task, split
+from gradselect._resampling.models import for_model, on_columns
+from gradselect._resampling.nested import refuse_private
+from gradselect._resampling.routing import WEIGHTS, fit_on, warn_of_lost_weights
+from gradselect._resampling.scoring import default_scoring, make_scorers, metric_name, named_scorers
 from gradselect._storage import archive
 from gradselect.exceptions import LeakWarning, TimeOrderWarning
-from gradselect.tuning._scoring import Scoring, scorers_of, tabulated
+from gradselect.tuning._scoring import CountScorer, Scores, deciding, tabulated
 
 # Counts lie close where a column matters most and a fit costs least. Beyond these they grow fourfold.
-_SMALL_COUNTS, _FIRST_COUNT = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64), 32
+_SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
+# The search starts at this count. In a table that is no wider, it tries them all.
+_FIRST_COUNT = 32
+# Mean scores that differ by less than this share are equal but for rounding, as AUCs on few rows often are.
+_ROUNDING = 1e-12
+# The fitted attributes that are those of the inner selector.
 _SHARED = ("n_features_in_", "feature_names_in_", "ranking_", "scores_", "losses_", "support_", "n_features_", "cost_")
+# The fitted attributes that are saved beside the inner selector.
 _RESULTS = ("cv_results_", "all_columns_results_")
 
 
 def _delegated(name: str) -> Any:
+    """Return a method that calls the fitted estimator's, and exists only if that does."""
+
     def method(self: Any, X: Any) -> Any:
         return getattr(self._model(), name)(for_model(self.selector_, X, self.estimator, self))
 
     def is_offered(self: Any) -> bool:
         return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
 
-    method.__name__, method.__doc__ = name, f"The fitted estimator's ``{name}`` on the kept columns."
+    method.__name__ = name
+    method.__doc__ = f"Return the fitted estimator's ``{name}`` on the kept columns."
     return available_if(is_offered)(method)
 
 
@@ -63,12 +78,16 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         Keep the fewest columns whose mean score is within this of the best.
     score_all : bool, default=False
         Also cross-validate the estimator on all columns, into ``all_columns_results_``.
-    cv, n_jobs
-        As in ``RFECV``. A number of folds tests on later rows with ``timestamps``, and else keeps ``groups`` whole.
+    cv : int, splitter or list of splits, default=5
+        As in ``evaluate``: a number of folds is shuffled and stratified, and keeps subjects and copies of a row
+        together. If the rows have times, it tests on later rows.
     scoring : str, callable, list or dict, optional
-        Of several scorers, the first decides.
+        Of several scorers, the first decides. By default it is the estimator's own ``score``, but AUC stands in for
+        accuracy if one class has over twice the rows of another.
+    n_jobs : int, optional
+        Folds to run at once.
     random_state : int, optional
-        Replaces the selector's.
+        Replaces the selector's, which also seeds the folds. Without either, the folds are the same in every fit.
 
     Attributes
     ----------
@@ -79,6 +98,8 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         With ``score_all``: the same keys, for all columns.
     selector_, estimator_
         Both fitted on all rows.
+    notes_ : list of str
+        What the data settled, as in ``GradientFeatureSelector``.
     ranking_, scores_, losses_, support_, n_features_, cost_, n_features_in_, feature_names_in_
         The selector's. Unlike in ``RFECV``, kept columns don't all have rank 1: each has its own.
     """
@@ -88,7 +109,9 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
 
     estimator_: Any
     selector_: GradientFeatureSelector
-    tolerance, score_all = 0.0, False  # for those pickled before these were arguments
+    # For those pickled before these were arguments.
+    tolerance = 0.0
+    score_all = False
 
     def __init__(
         self,
@@ -118,54 +141,104 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
     def fit(
         self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, timestamps: Any = None, **params: Any
     ) -> "GradientFeatureSelectorCV":
-        """The weights, groups and timestamps reach the selector. Without metadata routing, the weights also reach the
-        estimator, and the scorers that take them. With it, they and any ``params`` go where they are requested."""
+        """Rank the columns in each fold, score each count, and fit the selector and the estimator on all rows.
+
+        The weights, groups and timestamps reach the selector, and whatever takes them among the estimator and the
+        scorers. With metadata routing, those get the weights and any ``params`` only as they request.
+        """
+        self._check_arguments()
+        given = Given(X, y, sample_weight, groups, timestamps)
+        template = self._new_selector(given)
+        data = Dataset.read(given, template, random_state=0 if template.random_state is None else template.random_state)
+        folds = data.folds(self.cv, self._for_splitter(data, params))
+        everything = replace(data.part, metadata={**data.part.metadata, **params})
+        with_target = everything if len(data.with_target) == len(data.rows) else everything.take(data.with_target)
+        scorers = make_scorers(self.estimator, self.scoring, with_target)
+        warn_of_lost_weights(everything.metadata.get(WEIGHTS), [self.estimator], scorers.values())
+
+        selector = clone(template).fit(data.rows)
+        data.pin_task(template)
+        given_already = (LeakWarning, TimeOrderWarning)
+        ranked = over_folds(partial(_ranked, template, data.rows), folds, self.n_jobs, quiet=given_already)
+        results = self._search(selector, CountScorer(self, everything, scorers), ranked)
+        selector.set_n_features(self._best_count(results["cv_results_"]))
+        if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, with_target):
+            metric = metric_name(self.estimator, None, with_target)
+            selector.notes_.append(
+                f"The classes are uneven, so counts were scored by {metric}. scoring overrules that."
+            )
+
+        model, (kept,) = on_columns(self.estimator, selector, selector.support_, with_target, owner=self)
+        fit_on(model, kept)
+        self.__dict__.pop("all_columns_results_", None)
+        self.__dict__.update(results, estimator_=model)
+        return self._adopt(selector)
+
+    def _check_arguments(self) -> None:
         if self.estimator is None:
             raise ValueError("A saved selector holds no model. Call set_params(estimator=...) before fitting it again.")
         if not (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0):
             raise ValueError(f"tolerance must be a number of 0 or more, but is {self.tolerance!r}.")
-        given = [self.min_features_to_select, *([1] if self.counts is None else self.counts)]
-        if len(given) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in given):
-            raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {given}.")
-        template = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
-        if template.privacy is not None:
-            raise ValueError(
-                "GradientFeatureSelectorCV refits in each fold and reports exact scores, so it can't be private."
-            )
+        counts = [self.min_features_to_select, *([1] if self.counts is None else self.counts)]
+        if len(counts) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in counts):
+            raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {counts}.")
+        refuse_private("GradientFeatureSelectorCV", self)
+
+    def _new_selector(self, given: Given) -> GradientFeatureSelector:
+        """Return the unfitted selector that ranks all columns, for the estimator's task."""
+        if given.y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
-            template.random_state = self.random_state
-        data = Part.of(X, y, sample_weight, groups, timestamps, is_survival=means_survival(template, self.estimator))
-        scoring, for_splitter = self._scoring(data, params)
-        settle_task(template, self.estimator, data.y)
-        selector = data.fit(clone(template))  # first, so that errors name the user's own rows
-        selector._consumed = named_columns(X, y, sample_weight, groups, timestamps)
-        folds, width = split(self.estimator, data, self.cv, **for_splitter), selector.n_features_in_
-        given_already = LeakWarning, TimeOrderWarning
-        ranked = over_folds(partial(_ranked, template, data), folds, self.n_jobs, quiet=given_already)
-        scores: dict[int, list[dict[str, float]]] = {}
+            selector.random_state = self.random_state
+        settle_task(selector, self.estimator, given)
+        return selector
+
+    def _for_splitter(self, data: Dataset, params: dict[str, Any]) -> dict[str, Any]:
+        """Check the metadata against what is requested, as scikit-learn does, and return the splitter's share."""
+        if not get_config()["enable_metadata_routing"]:
+            if params:
+                raise TypeError(
+                    f"fit got {sorted(params)}, which need sklearn.set_config(enable_metadata_routing=True)."
+                )
+            return {}
+        if data.given.sample_weight is not None:
+            params = params | {WEIGHTS: data.rows.weights}
+        return dict(process_routing(self, "fit", **params)["splitter"]["split"]) if params else {}
+
+    def _search(
+        self, selector: GradientFeatureSelector, scorer: CountScorer, ranked: list[tuple[Any, Fold]]
+    ) -> dict[str, Any]:
+        """Score counts until the best is found, and return ``cv_results_`` and any ``all_columns_results_`` by name."""
+        scores: dict[int, list[Scores]] = {}
 
         def measure(count: int) -> np.ndarray:
             if count not in scores:
-                scores[count] = over_folds(partial(scoring.scores, count), ranked, self.n_jobs)
-            return np.array([next(iter(fold.values())) for fold in scores[count]])
+                scores[count] = over_folds(partial(scorer, count), ranked, self.n_jobs)
+            return np.array([deciding(fold) for fold in scores[count]])
 
+        width = selector.n_features_in_
         least = max(self.min_features_to_select, selector._n_always_kept)
         counts = np.unique(np.clip(_usual_counts(width) if self.counts is None else self.counts, least, width))
         _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
         tried = sorted(scores)
+        results: dict[str, Any] = {
+            "cv_results_": {"n_features": np.array(tried)} | tabulated([scores[count] for count in tried])
+        }
         if self.score_all:
             measure(width)
+            results["all_columns_results_"] = {name: float(one[0]) for name, one in tabulated([scores[width]]).items()}
+        return results
 
-        results = {"n_features": np.array(tried)} | tabulated([scores[count] for count in tried])
-        means = np.where(np.isfinite(results["mean_test_score"]), results["mean_test_score"], -np.inf)
-        if not np.isfinite(means).any():
+    def _best_count(self, results: dict[str, np.ndarray]) -> int:
+        """Return the fewest columns whose mean score is within the tolerance of the best."""
+        means = results["mean_test_score"]
+        is_defined = np.isfinite(means)
+        if not is_defined.any():
             raise ValueError("Every count scored NaN in some fold, so none can be chosen. Check scoring and cv.")
-        selector.set_n_features(tried[int(np.argmax(means >= means.max() - self.tolerance))])
-        self.estimator_, self.cv_results_ = scoring.fitted(selector), results
-        self.__dict__.pop("all_columns_results_", None)
-        if self.score_all:
-            self.all_columns_results_ = {name: float(one[0]) for name, one in tabulated([scores[width]]).items()}
-        return self._adopt(selector)
+        best = means[is_defined].max()
+        is_good_enough = is_defined & (means >= best - self.tolerance - _ROUNDING * abs(best))
+        return int(results["n_features"][is_good_enough][0])
 
     def set_n_features(self, n_features: int | float) -> "GradientFeatureSelectorCV":
         """Keep another number of columns, without ranking again. ``counts`` becomes that number, so that the next
@@ -216,25 +289,6 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
             )
         return self.estimator_
 
-    def _scoring(self, data: Part, params: dict[str, Any]) -> tuple[Scoring, dict[str, Any]]:
-        """Also returns what the splitter is to get."""
-        scorers = scorers_of(self.estimator, self.scoring)
-        weights = {} if data.sample_weight is None else {"sample_weight": data.sample_weight}
-        if not get_config()["enable_metadata_routing"]:
-            if params:
-                raise TypeError(
-                    f"fit got {sorted(params)}, which need sklearn.set_config(enable_metadata_routing=True)."
-                )
-            for_scorers = {name: weights if weights and takes_weights(one) else {} for name, one in scorers.items()}
-            return Scoring(self, data, scorers, weights, for_scorers), {}
-        routed = process_routing(
-            self, "fit", **params, **weights, **({} if data.groups is None else {"groups": data.groups})
-        )
-        for_scorers = {name: dict(routed[f"scorer {name}"]["score"]) for name in scorers}
-        return Scoring(self, data, scorers, dict(routed["estimator"]["fit"]), for_scorers), dict(
-            routed["splitter"]["split"]
-        )
-
     def get_metadata_routing(self) -> MetadataRouter:
         def calls(*pairs: tuple[str, str]) -> MethodMapping:
             mapping = MethodMapping()
@@ -245,7 +299,7 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         router.add(estimator=self.estimator, method_mapping=calls(("fit", "fit"), ("score", "score")))
         router.add(splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=calls(("fit", "split")))
-        scorers = {f"scorer {name}": scorer for name, scorer in scorers_of(self.estimator, self.scoring).items()}
+        scorers = {f"scorer {name}": scorer for name, scorer in named_scorers(self.estimator, self.scoring).items()}
         return router.add(**scorers, method_mapping=calls(("fit", "score")))
 
     def transform(self, X: Any) -> Any:
@@ -263,6 +317,10 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         return self._model().score(for_model(self.selector_, X, self.estimator, self), y, **arguments)
 
     @property
+    def notes_(self) -> list[str]:
+        return self.selector_.notes_
+
+    @property
     def classes_(self) -> np.ndarray:
         return self._model().classes_
 
@@ -273,15 +331,22 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
     def __sklearn_tags__(self) -> Any:
         if self.estimator is None:
             return GradientFeatureSelector().__sklearn_tags__()
-        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
-        tags.estimator_type, tags.target_tags = inner.estimator_type, inner.target_tags
-        tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
-        tags.input_tags.sparse, tags.input_tags.allow_nan = inner.input_tags.sparse, inner.input_tags.allow_nan
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
+        tags.estimator_type = inner.estimator_type
+        tags.target_tags = inner.target_tags
+        tags.classifier_tags = inner.classifier_tags
+        tags.regressor_tags = inner.regressor_tags
+        tags.input_tags.sparse = inner.input_tags.sparse
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
         return tags
 
 
 def _usual_counts(width: int) -> list[int]:
-    """The last is the whole width; or in a wide table, a count above a quarter of it, which spares the dearest fit."""
+    """Return the default counts.
+
+    The last is the whole width. In a wide table it is a count above a quarter of that, which spares the dearest fit.
+    """
     large = [_SMALL_COUNTS[-1] * 4**power for power in range(1, 12) if _SMALL_COUNTS[-1] * 4**power <= width]
     return [*_SMALL_COUNTS, *(large or [width])]
 
@@ -299,5 +364,5 @@ def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: 
                 best = max(best, scores.mean())
 
 
-def _ranked(template: GradientFeatureSelector, data: Part, fold: tuple[np.ndarray, np.ndarray]) -> tuple[Any, Any]:
-    return data.take(fold[0]).fit(clone(template)), fold
+def _ranked(template: GradientFeatureSelector, rows: Rows, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
+    return clone(template).fit(rows.take(fold[0])), fold

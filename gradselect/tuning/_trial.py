@@ -2,22 +2,36 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
+from gradselect._dependence.dependence import Fold
+from gradselect._estimator.fitting import Fitting
 from gradselect._estimator.selector import GradientFeatureSelector
+from gradselect._input.door import open_rows
+from gradselect._input.rows import Rows
+from gradselect._inspection.summary import column_names
+from gradselect._resampling.dataset import Dataset, Given, settle_task, without_columns
+from gradselect._resampling.loop import over_folds
 from gradselect._resampling.models import output_for_model
-from gradselect._resampling.parts import Part, settle_task, split
+from gradselect._resampling.narrowing import narrowed
+from gradselect._resampling.nested import refuse_private
+from gradselect._resampling.parts import Part
+from gradselect._resampling.routing import WEIGHTS, fit_on, warn_of_lost_weights
+from gradselect._resampling.scoring import fit_and_score, make_scorers, refuse_several_metrics
 from gradselect._storage.archive import PathLike
+from gradselect._utils.torch_state import usual_defaults
 from gradselect.tuning._cache import fit_cached
 from gradselect.tuning._parameters import set_parameters
-from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, as_float, under_nni
+from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, parameters_for, under_nni
 
 _GRADIENT_FIGURES = ("gradient_norm", "noise_scale")
+# Every trial draws its folds from this seed, whatever its parameters, so that scores compare and rankings are shared.
+_SEED_OF_FOLDS = 0
 
 
 def run_trial(
@@ -28,6 +42,7 @@ def run_trial(
     reporter: Reporter | None = None,
     cv: Any = 5,
     scoring: Any = None,
+    sample_weight: Any = None,
     groups: Any = None,
     timestamps: Any = None,
     cache: PathLike | None = None,
@@ -44,10 +59,13 @@ def run_trial(
         A pipeline that holds a ``GradientFeatureSelector``; or a model, which gets one in front of it.
     reporter : Reporter, optional
         By default NNI's inside an NNI trial, and otherwise one with no parameters.
-    cv, scoring, groups
-        As in ``cross_val_score``. The selector gets ``groups`` too, and a number of folds keeps them whole.
-    timestamps : array-like or a column's name, optional
-        Each row's time. The selector gets them, and a number of folds tests on later rows than it trains on.
+    cv : int, splitter or list of splits, default=5
+        As in ``evaluate``. Every trial on the same rows gets the same folds, also from a splitter without a seed.
+    scoring : str or callable, optional
+        One metric. By default it is the model's own ``score``, but AUC stands in for accuracy if one class has over
+        twice the rows of another.
+    sample_weight, groups, timestamps
+        As in ``GradientFeatureSelector.fit``. They also reach the other steps and the scorer, if those take them.
     cache : path, optional
         A folder in which trials share each fold's ranking.
     gradient_stats : bool, default=False
@@ -56,8 +74,9 @@ def run_trial(
     if reporter is None:
         reporter = NNIReporter() if under_nni() else LocalReporter()
     try:
-        data = Part.of(X, y, None, groups, timestamps)
-        score, extras = _cross_validate(estimator, data, cv, scoring, reporter, cache, gradient_stats)
+        refuse_several_metrics(scoring)
+        trial = _Trial.of(estimator, Given(X, y, sample_weight, groups, timestamps), scoring, reporter, cache)
+        score, extras = _cross_validate(trial, cv, reporter, gradient_stats)
     except Exception as error:
         try:
             reporter.report_result(math.nan, {})
@@ -68,47 +87,124 @@ def run_trial(
     return score
 
 
-def _cross_validate(
-    estimator: Any, data: Part, cv: Any, scoring: Any, reporter: Reporter, cache: PathLike | None, with_stats: bool
-) -> tuple[float, dict[str, float]]:
-    template, position = _as_pipeline(estimator)
-    set_parameters(template, template.steps[position][0], reporter.get_parameters())
-    folds = split(template, data, cv)
-    settle_task(template[position], template, data.y)
-    scorer, scores, figures = check_scoring(template, scoring), [], []
-    extras: dict[str, float] = {}
-    for train, test in folds:
-        pipeline, tested = _fit(clone(template), position, data.take(train), cache), data.take(test)
-        scores.append(as_float(scorer(pipeline, tested.X, tested.y)))
-        if not math.isfinite(scores[-1]):
-            return math.nan, extras
-        if with_stats:
-            figures.append(_gradient_figures(pipeline[position]))
-            extras = {name: float(np.mean([fold.get(name, 0) for fold in figures])) for name in figures[-1]}
-        reporter.report_step(float(np.mean(scores)), extras)
-        if len(scores) < len(folds) and reporter.should_stop():
-            break
-    return float(np.mean(scores)), extras
+class _FoldResult(NamedTuple):
+    score: float
+    selector: GradientFeatureSelector  # fitted on the fold's training rows
 
 
-def _as_pipeline(estimator: Any) -> tuple[Pipeline, int]:
-    """A copy, and the selector's position in it."""
-    steps = estimator.steps if isinstance(estimator, Pipeline) else [("model", estimator)]
-    positions = [i for i, (_, step) in enumerate(steps) if isinstance(step, GradientFeatureSelector)]
-    if not positions:
-        steps, positions = [("selector", GradientFeatureSelector(random_state=0)), *steps], [0]
-    if positions[0] == len(steps) - 1:
-        raise ValueError("run_trial needs a model after the selector, to score its columns.")
-    return clone(Pipeline(steps)), positions[0]
+@dataclass(frozen=True)
+class _Trial:
+    """A pipeline with the tuner's parameters, and the rows on which it is tried."""
+
+    pipeline: Pipeline
+    position: int  # of the selector among the steps
+    is_users_selector: bool  # otherwise we put it in front, and the model's arguments speak of all columns
+    data: Dataset
+    everything: Part
+    scorers: dict[str, Any]
+    cache: PathLike | None
+
+    @classmethod
+    def of(cls, estimator: Any, given: Given, scoring: Any, reporter: Reporter, cache: PathLike | None) -> "_Trial":
+        steps = estimator.steps if isinstance(estimator, Pipeline) else [("model", estimator)]
+        positions = [number for number, (_, step) in enumerate(steps) if isinstance(step, GradientFeatureSelector)]
+        if not positions:
+            steps = [("selector", GradientFeatureSelector(random_state=0)), *steps]
+        position = positions[0] if positions else 0
+        if position == len(steps) - 1:
+            raise ValueError("run_trial needs a model after the selector, to score its columns.")
+        pipeline = clone(Pipeline(steps))
+        set_parameters(pipeline, steps[position][0], parameters_for(pipeline[position], reporter))
+        refuse_private("run_trial", pipeline)
+        settle_task(pipeline[position], pipeline, given)
+
+        data, everything = _read(pipeline, position, given)
+        data.pin_task(pipeline[position])
+        targets = everything.with_table(np.zeros((len(data.rows), 0))).take(data.with_target)
+        scorers = make_scorers(pipeline, scoring, targets)
+        warn_of_lost_weights(everything.metadata.get(WEIGHTS), [pipeline], scorers.values())
+        return cls(pipeline, position, bool(positions), data, everything, scorers, cache)
+
+    def run(self, fold: Fold) -> _FoldResult:
+        """Fit the steps before the selector, then the selector or its cached ranking, and then the model."""
+        pipeline = clone(self.pipeline)
+        front = pipeline[: self.position]
+        selector_name, selector = pipeline.steps[self.position]
+        model = pipeline[self.position + 1 :]
+
+        train = self.everything.take(fold[0])
+        if self.position:
+            train = train.with_table(fit_on(front, train, "fit_transform"))
+            rows = self._rows_behind_front(selector, train)
+        else:
+            rows = self.data.rows.take(fold[0])
+        fit_cached(selector, replace(train, checked=rows), self.cache)
+        selector.set_output(transform=output_for_model(selector, train.X, model, selector))
+        model = narrowed(model, train.X, column_names(selector), selector.support_, self.is_users_selector)
+
+        train = train.with_table(selector.transform(train.X))
+        fitted_steps = [*front.steps, (selector_name, selector)]
+        scores = fit_and_score(model, train, self.everything.take(fold[1]), self.scorers, fitted_steps)
+        if len(scores) > 1:
+            raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
+        return _FoldResult(next(iter(scores.values())), selector)
+
+    def _rows_behind_front(self, selector: GradientFeatureSelector, train: Part) -> Rows:
+        """Read the earlier steps' output as the selector would. The classes get back the order that an array lacks."""
+        with usual_defaults():
+            rows = Fitting(selector).take_in(*Given(train.X, train.y, **train.metadata)).rows
+        return replace(rows, header=replace(rows.header, grades=self.data.rows.header.grades))
 
 
-def _fit(pipeline: Pipeline, position: int, part: Part, cache: PathLike | None) -> Pipeline:
-    before, selector, after = pipeline[:position], pipeline[position], pipeline[position + 1 :]
-    X = before.fit_transform(part.X, part.y) if position else part.X
-    fit_cached(selector, part._replace(X=X), cache)
-    selector.set_output(transform=output_for_model(selector, X, after, selector))
-    after.fit(selector.transform(X), part.y)
-    return Pipeline([*before.steps, (pipeline.steps[position][0], selector), *after.steps])
+def _read(pipeline: Pipeline, position: int, given: Given) -> tuple[Dataset, Part]:
+    """Return the rows as the folds are to be made of them, and as the pipeline's first step takes them."""
+    selector = pipeline[position]
+    if not position:
+        data = Dataset.read(given, selector, random_state=_SEED_OF_FOLDS)
+        return data, data.part
+    # The selector's columns are not those of X, so its arguments that name some don't apply here.
+    changes = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None}
+    if _is_table(given.X):
+        data = Dataset.read(given, selector, **changes)
+        return data, data.part
+    # Only the earlier steps can read it, as with documents. Their output shows which rows are copies, and is used for
+    # nothing else.
+    X = without_columns(given.X, ())
+    numbers = clone(pipeline[:position]).fit_transform(X, given.y)
+    data = Dataset.read(given._replace(X=numbers), selector, **changes)
+    return data, data.part.with_table(X)
+
+
+def _is_table(X: Any) -> bool:
+    """Tell whether a selector could read ``X`` as it is."""
+    try:
+        open_rows(X, None)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _cross_validate(trial: _Trial, cv: Any, reporter: Reporter, with_stats: bool) -> tuple[float, dict[str, float]]:
+    """Return the mean score and the extra figures, and report those so far after each fold."""
+    folds = trial.data.folds(cv)
+
+    def report(results: list[_FoldResult]) -> bool:
+        if not math.isfinite(results[-1].score):
+            return True
+        reporter.report_step(*_means(results, with_stats))
+        return len(results) < len(folds) and reporter.should_stop()
+
+    score, extras = _means(over_folds(trial.run, folds, n_jobs=1, should_stop=report), with_stats)
+    return (score if math.isfinite(score) else math.nan), extras
+
+
+def _means(results: list[_FoldResult], with_stats: bool) -> tuple[float, dict[str, float]]:
+    """Return the folds' mean score, and if asked for, the means of their gradients' figures."""
+    score = float(np.mean([result.score for result in results]))
+    if not with_stats:
+        return score, {}
+    figures = [_gradient_figures(result.selector) for result in results]
+    return score, {name: float(np.mean([fold.get(name, 0) for fold in figures])) for name in figures[-1]}
 
 
 def _gradient_figures(selector: GradientFeatureSelector) -> dict[str, float]:
@@ -124,7 +220,8 @@ class TrialCallback:
     def __init__(self, reporter: Reporter, every: int = 1) -> None:
         if not isinstance(every, int) or every < 1:
             raise ValueError(f"every must be a count of at least 1, but is {every!r}.")
-        self._reporter, self._every = reporter, every
+        self._reporter = reporter
+        self._every = every
 
     def __call__(self, record: Mapping[str, Any]) -> bool:
         if record["loss"] is None or record["step"] % self._every:

@@ -4,7 +4,8 @@ from scipy import stats
 from sksurv.metrics import concordance_index_censored
 
 from gradselect._comparison.differences import Difference
-from gradselect._comparison.trees import binned, concordance
+from gradselect._comparison.trees import binned
+from gradselect._resampling.metrics import concordance
 from tests.helpers import censored
 
 

@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV
+from gradselect.exceptions import GradSelectWarning
 from gradselect.tuning import LocalReporter, run_trial
 from tests.helpers import kept
 
@@ -26,7 +27,8 @@ def test_scikit_learn_s_checks_pass(estimator, check):
 def test_each_count_scores_as_a_pipeline_does_in_any_number_of_jobs(planted):
     X, y = pd.DataFrame(planted[0]).add_prefix("x"), planted[1]
     serial, parallel = (
-        GradientFeatureSelectorCV(KNeighborsRegressor(), cv=3, n_jobs=n, random_state=0).fit(X, y) for n in (1, 2)
+        GradientFeatureSelectorCV(KNeighborsRegressor(), cv=KFold(3), n_jobs=n, random_state=0).fit(X, y)
+        for n in (1, 2)
     )
     results = pd.DataFrame(serial.cv_results_).set_index("n_features")
     expected = cross_val_score(
@@ -64,7 +66,8 @@ def test_nan_never_wins_and_all_nan_is_an_error(planted):
 
 
 def test_tolerance_keeps_the_fewest_within_it_and_all_columns_add_no_row(planted):
-    chosen = GradientFeatureSelectorCV(Ridge(), counts=[1, 2, 3], tolerance=0.15, score_all=True, cv=3).fit(*planted)
+    chosen = GradientFeatureSelectorCV(Ridge(), counts=[1, 2, 3], tolerance=0.15, score_all=True, cv=KFold(3))
+    chosen.fit(*planted)
     assert (chosen.n_features_, chosen.cv_results_["n_features"].tolist()) == (2, [1, 2, 3])
     expected = cross_val_score(Ridge(), *planted, cv=3).mean()
     assert chosen.all_columns_results_["mean_test_score"] == pytest.approx(expected)
@@ -73,11 +76,13 @@ def test_tolerance_keeps_the_fewest_within_it_and_all_columns_add_no_row(planted
 def test_the_first_of_several_scorers_decides_and_weights_reach_the_fit_and_the_scores(planted, rng):
     (X, y), weights = planted, rng.uniform(0.1, 3, 400)
     scoring = {"few": lambda model, X, y: -X.shape[1], "r2": "r2"}
-    chosen = GradientFeatureSelectorCV(Ridge(), counts=[1, 3], cv=2, scoring=scoring).fit(X, y, sample_weight=weights)
+    chosen = GradientFeatureSelectorCV(Ridge(), counts=[1, 3], cv=KFold(2), scoring=scoring)
+    with pytest.warns(GradSelectWarning, match="scorer takes no sample_weight"):
+        chosen.fit(X, y, sample_weight=weights)
     assert (chosen.n_features_, chosen.cv_results_["mean_test_few"].tolist()) == (1, [-1, -3])
     model = Ridge().fit(X[200:, :3], y[200:], weights[200:])
     assert chosen.cv_results_["split0_test_r2"][1] == pytest.approx(model.score(X[:200, :3], y[:200], weights[:200]))
-    listed = GradientFeatureSelectorCV(Ridge(), counts=[1, 3], cv=2, scoring=["r2", "neg_max_error"]).fit(X, y)
+    listed = GradientFeatureSelectorCV(Ridge(), counts=[1, 3], cv=KFold(2), scoring=["r2", "neg_max_error"]).fit(X, y)
     expected = cross_validate(Ridge(), X[:, :3], y, cv=2, scoring=["neg_max_error"])["test_neg_max_error"].mean()
     assert listed.cv_results_["mean_test_neg_max_error"][1] == pytest.approx(expected)
 
