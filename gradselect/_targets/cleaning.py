@@ -64,7 +64,7 @@ class Cleaning:
         if not self.columns or (self.changes_nothing and cleaned.ndim == 1):  # the door refuses a gap in one column
             return np.ones(len(cleaned), dtype=bool)
         gaps = gaps_in(cleaned)
-        return ~(gaps if gaps.ndim == 1 else gaps.all(axis=1))
+        return np.asarray(~gaps if gaps.ndim == 1 else ~gaps.all(axis=1))
 
 
 def columns_of(target: np.ndarray) -> list[np.ndarray]:

@@ -24,12 +24,16 @@ _FEW_VALUES = 10
 # the second, 999 is one even in a single row or among classes.
 _FAR = 3.0
 _VERY_FAR = 10.0
-# The tail is the outer tenth of the different values. A positive code lies this many of its widths beyond it.
+# The tail is the outer tenth of the different values. A code of nines lies more than its width beyond it.
 _TAIL_SHARE = 0.1
-_TAIL_WIDTHS = 4.0
-# It also lies this many ranges away: further from a skewed amount, whose top code may stand for the mean of all above.
-_BEYOND_SKEWED = 2.0
-_BEYOND_OTHERS = 0.5
+# A positive code also lies this many ranges away.
+_BEYOND_THE_GREATEST = 0.5
+# From this size up, it may be the top code of a skewed amount, which stands for all above; unless it is that far away.
+_LEAST_TOP_CODE = 10_000
+_BEYOND_A_TOP_CODE = 2.0
+# Under this size, chance gives such digits often, so it must lie that many widths beyond the tail.
+_LEAST_LONG_CODE = 100
+_TAIL_WIDTHS_OF_SHORT_CODE = 4.0
 # The only negative value lies this many usual steps below the next one, or is more frequent by that z-score.
 _STEPS_APART = 5.0
 _CLEAR_Z = 3.0
@@ -107,32 +111,51 @@ def _n_codes_at_start(column: ValueCounts, name: str) -> int:
 
 
 def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
-    distance = _distance_in_ranges(codes, rest)
+    """The last of the ``codes`` and the first of the ``rest`` are neighbours."""
     is_low_end = codes.values[-1] < rest.values[0]
     if not (codes.values < 0 if is_low_end else codes.values > 0).all():
         return False
     have_code_digits = np.array([_has_code_digits(value) for value in codes.values])
-    if have_code_digits.all() and abs(codes.values[-1]) >= _LARGE_CODE and distance > _VERY_FAR:
+    if have_code_digits.all() and abs(codes.values[-1]) >= _LARGE_CODE and _distance_in_ranges(codes, rest) > _VERY_FAR:
         return True
     if codes.counts.sum() < _LEAST_ROWS or not (have_code_digits | (codes.counts > 1)).all():
         return False
     if not is_low_end and not have_code_digits.all():
         return False
     if len(rest.values) <= _FEW_VALUES:
-        is_scale = (np.abs(np.diff(rest.values)) == 1).all()  # such as answers from 1 to 5
-        if len(codes.values) > 1 and not (have_code_digits | (np.abs(codes.values) < 10)).all():
-            return False  # they are as likely to be more classes
-        return bool(is_scale and distance > 1 and abs(codes.values[-1] - rest.values[0]) >= _BEYOND_A_SCALE)
+        return _are_codes_beside_a_scale(codes, rest, have_code_digits)
+    if is_low_end:
+        return _are_negative_codes(codes, rest, have_code_digits)
+    return _are_positive_codes(codes, rest)
 
-    tail = abs(rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))] / 2 - rest.values[0] / 2)
-    gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
-    if not is_low_end:
-        least_distance = _BEYOND_SKEWED if _is_skewed_to_start(rest) else _BEYOND_OTHERS
-        return bool(gap / _TAIL_WIDTHS > tail and distance > least_distance)
-    if (have_code_digits | (codes.values % 1 == 0)).all():
-        is_apart = distance > 1 or (have_code_digits.all() and gap > tail)
-        return bool(is_apart or _are_the_only_negatives(codes, rest))
-    return distance > _FAR and all(have_code_digits | [_has_few_decimals(value) for value in codes.values])
+
+def _are_codes_beside_a_scale(codes: ValueCounts, rest: ValueCounts, have_code_digits: np.ndarray) -> bool:
+    """Few values are told from their codes only if they count up by one, as answers from 1 to 5 do."""
+    if len(codes.values) > 1 and not (have_code_digits | (np.abs(codes.values) < 10)).all():
+        return False  # they are as likely to be more classes
+    is_scale = (np.abs(np.diff(rest.values)) == 1).all()
+    is_apart = _distance_in_ranges(codes, rest) > 1 and abs(codes.values[-1] - rest.values[0]) >= _BEYOND_A_SCALE
+    return bool(is_scale and is_apart)
+
+
+def _are_negative_codes(codes: ValueCounts, rest: ValueCounts, have_code_digits: np.ndarray) -> bool:
+    distance = _distance_in_ranges(codes, rest)
+    if not (have_code_digits | (codes.values % 1 == 0)).all():
+        return distance > _FAR and all(have_code_digits | [_has_few_decimals(value) for value in codes.values])
+    if have_code_digits.all() and _distance_in_tails(codes, rest) > 1:
+        return True
+    return distance > 1 or _are_the_only_negatives(codes, rest)
+
+
+def _are_positive_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
+    """They have a code's digits. So has a price of 999, but then the other prices end in 9 too."""
+    code = codes.values[-1]
+    if np.mean([f"{value:.7g}".endswith("9") for value in rest.values]) > 0.5:
+        return False
+    may_be_top_code = code >= _LEAST_TOP_CODE and _is_skewed_to_start(rest)
+    least_ranges = _BEYOND_A_TOP_CODE if may_be_top_code else _BEYOND_THE_GREATEST
+    least_tails = 1 if code >= _LEAST_LONG_CODE else _TAIL_WIDTHS_OF_SHORT_CODE
+    return _distance_in_ranges(codes, rest) > least_ranges and _distance_in_tails(codes, rest) > least_tails
 
 
 def _is_skewed_to_start(rest: ValueCounts) -> bool:
@@ -157,10 +180,19 @@ def _may_be_failed_zeros(codes: ValueCounts, rest: ValueCounts) -> bool:
 
 
 def _distance_in_ranges(codes: ValueCounts, rest: ValueCounts) -> float:
+    return _ratio_of_steps(codes.values[-1], rest.values[0], rest.values[-1])
+
+
+def _distance_in_tails(codes: ValueCounts, rest: ValueCounts) -> float:
+    end_of_tail = rest.values[int(np.ceil(_TAIL_SHARE * len(rest.values)))]
+    return _ratio_of_steps(codes.values[-1], rest.values[0], end_of_tail)
+
+
+def _ratio_of_steps(first: float, second: float, third: float) -> float:
     """Halves are subtracted, and divided as Python's floats, so that the greatest floats overflow in silence."""
-    gap = abs(codes.values[-1] / 2 - rest.values[0] / 2)
-    extent = abs(rest.values[-1] / 2 - rest.values[0] / 2)
-    return float(gap) / float(extent) if extent else np.inf
+    outer = float(abs(first / 2 - second / 2))
+    inner = float(abs(second / 2 - third / 2))
+    return outer / inner if inner else np.inf
 
 
 def _has_code_digits(value: float) -> bool:

@@ -24,6 +24,7 @@ def failing_sensor(rng, n_rows=600):
 MEASURES = {
     "temperatures": lambda rng: rng.normal(10, 9, 800).round(1),
     "amounts": lambda rng: rng.gamma(2, 150, 800),
+    "pollution": lambda rng: rng.gamma(1.5, 60, 800).clip(max=500).round(),
     "ages": lambda rng: rng.integers(18, 66, 800),
     "answers": lambda rng: rng.integers(1, 6, 800),
     "flags": lambda rng: rng.integers(2, size=800),
@@ -43,6 +44,7 @@ MEASURES = {
         ("amounts", [-200]),
         ("amounts", [-9, -8, -7]),
         ("amounts", [999999]),
+        ("pollution", [999]),
         ("ages", [-1]),
         ("ages", [98, 99]),
     ],
@@ -80,6 +82,8 @@ def test_true_extremes_stay():
             rng.normal(0, 60, 500).clip(-99, 99),
             rng.choice([9, 19, 99], 500),
             rng.choice([199, 299, 499, 999], 500),
+            rng.choice([*range(49, 600, 50), 999], 500),
+            np.minimum(200 * skewed, 999).round(),
             rng.choice([-1, 0, 1], 500),
         ):
             assert resolved(target).has_target(rows_of(target)).all()
