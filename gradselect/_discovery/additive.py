@@ -16,12 +16,14 @@ from gradselect._regression.terms import RAMP, Terms
 # The ranking's best gates take part, as far as their features fit in this many values.
 _MOST_VALUES = 200_000_000
 # Products are sought among so many of the best gates, if that takes no more than these multiplications.
-_PAIRED_GATES, _PAIR_BUDGET = 400, 1e9
+_PAIRED_GATES = 400
+_PAIR_BUDGET = 1e9
 # None are sought for a target with more outputs than this.
 _MOST_OUTPUTS = 4
 # From this many rows on, a column in the model brings all its curves; from that many, a spline as well. Whatever it
 # lacks, a correlated column could seem to add.
-_CURVED_ROWS, _SPLINE_ROWS = 400, 1500
+_CURVED_ROWS = 400
+_SPLINE_ROWS = 1500
 # From this many rows on, it also bends at this spacing of its normal scores, out to the last so many rows.
 _FINE_ROWS = 5000
 _KNOT_SPACING = 0.5

@@ -18,7 +18,9 @@ _MOST_VALUES = 1000
 # Other numbers are taken for codes if rows with the same number agree at this p-value.
 _LEVEL_FOR_WHOLE_NUMBERS = 0.05
 _LEVEL_FOR_FRACTIONS = 1e-4
-# Rows that are alone would be lost, so the level falls by this factor to the power of their share.
+# Fractions are a measurement if more than this share of the rows have one of their own.
+_MOST_LONE_FRACTIONS = 0.2
+# Rows that are alone would be lost, so the level for whole numbers falls by this factor to the power of their share.
 _LEVEL_FOR_LONE_ROWS = 1e-4
 # The agreement must also be this many standard errors if each row's noise has a size of its own.
 _LEAST_ROBUST_Z = 1.5
@@ -44,8 +46,13 @@ def shows_batches(study: Study, column: int, responses: np.ndarray) -> bool:
     n_batches = int((sizes > 1).sum())
     if n_batches < 2:
         return False
-    level = _LEVEL_FOR_WHOLE_NUMBERS if _are_whole(values) else _LEVEL_FOR_FRACTIONS
-    level *= _LEVEL_FOR_LONE_ROWS ** (1 - shared.mean())
+    lone_share = 1 - shared.mean()
+    if _are_whole(values):
+        level = _LEVEL_FOR_WHOLE_NUMBERS * _LEVEL_FOR_LONE_ROWS**lone_share
+    elif lone_share <= _MOST_LONE_FRACTIONS:
+        level = _LEVEL_FOR_FRACTIONS
+    else:
+        return False
 
     codes = np.unique(codes[shared], return_inverse=True)[1]
     weights = study.weights.double().numpy()[shared]

@@ -30,8 +30,9 @@ from gradselect._utils.peers import ALONE
 from gradselect._utils.torch_state import CPU, usual_defaults
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
 
-RELEVANT, NECESSARY = "relevant", "necessary"
-# With fewer subjects than this, a test can hardly come out significant, and its rate is little measured.
+RELEVANT = "relevant"
+NECESSARY = "necessary"
+# With fewer subjects than this, a test can hardly come out significant.
 _FEW_SUBJECTS = 20
 
 
@@ -50,7 +51,7 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
         Its ranking proposes interactions, and its ``task``, ``class_weight`` and ``feature_groups`` hold here too. The
         columns in its ``keep`` are covariates: they are kept, and every test is adjusted for them.
     random_state : int, optional
-        Seeds the ranking and the shuffles. It replaces the selector's.
+        Seeds the ranking, the shuffles and the draws of rival models. It replaces the selector's.
 
     Attributes
     ----------
@@ -241,18 +242,26 @@ def tested_sets(tests: dict[str, Any]) -> list[np.ndarray]:
 
 
 def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
-    """Each discovery as plain values."""
+    """Return each discovery as plain values."""
     check_is_fitted(fitted)
-    names, found = column_names(fitted.selector_), []
-    tests = {"certainties": fitted._tests["pvalues"] * np.nan} | fitted._tests  # which release 2 didn't note
+    names = column_names(fitted.selector_)
+    tests = fitted._tests
+    certainties = tests.get("certainties", np.full(len(tests["pvalues"]), np.nan))  # release 2 noted none
+    described = []
     for number, columns in enumerate(fitted.discoveries_):
         partner = names[tests["partners"][number]] if tests["partners"][number] >= 0 else None
-        figures = float(tests["pvalues"][number]), float(tests["qvalues"][number])
-        direction = tests["directions"][number] if partner is None else f"with {partner}"
-        certainty = None if np.isnan(tests["certainties"][number]) else float(tests["certainties"][number])
-        cells = names[columns[0]], names[columns].tolist(), *figures, direction, partner, certainty
-        found.append(dict(zip(_DESCRIBED, cells, strict=True)))
-    return found
+        described.append(
+            {
+                "name": names[columns[0]],
+                "columns": names[columns].tolist(),
+                "p_value": float(tests["pvalues"][number]),
+                "q_value": float(tests["qvalues"][number]),
+                "direction": tests["directions"][number] if partner is None else f"with {partner}",
+                "partner": partner,
+                "certainty": None if np.isnan(certainties[number]) else float(certainties[number]),
+            }
+        )
+    return described
 
 
 def _untestable(selector: GradientFeatureSelector) -> str | None:
@@ -294,10 +303,10 @@ def _notes(study: Study, n_rows: int, names: np.ndarray) -> list[str]:
     """Say which rows the tests left out. ``n_rows`` is their number before."""
     if len(study) == n_rows:
         return []
-    columns = " or ".join(repr(names[column]) for column in study.batch_columns)
+    columns = ", ".join(repr(names[column]) for column in study.batch_columns)
     return [
-        f"The tests leave out {n_rows - len(study):,} of {n_rows:,} rows that share their value of {columns} with no "
-        "other row, since keep adjusts for each value."
+        f"The tests leave out {n_rows - len(study):,} of {n_rows:,} rows that are alone in their level, since keep "
+        f"adjusts level by level for {columns}."
     ]
 
 

@@ -41,7 +41,7 @@ def with_qvalues(findings: list[Finding], n_tests: float) -> list[Finding]:
 
 @dataclass(frozen=True)
 class Study:
-    """Vectors over the rows are (any, rows), in float32 on the CPU."""
+    """The rows of the tests. Vectors over them have the shape (any, rows), in float32 on the CPU."""
 
     rows: EncodedTable
     roles: Roles
@@ -51,18 +51,19 @@ class Study:
     first_output_only: bool = False  # whether ordered or numbered classes are read as a quantity
     adjustments: torch.Tensor | None = None  # covariates beyond the constant and any stretches' levels
     batch_columns: Sequence[int] = ()  # the kept columns that are adjusted for level by level
-    absorbed: np.ndarray | None = None  # each row's level in the first of them, if those are fixed effects
+    absorbed: np.ndarray | None = None  # each row's level in the first batch column, if those are fixed effects
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def weights(self) -> torch.Tensor:
-        """With a mean of 1."""
+        """The rows' weights, with a mean of 1."""
         return torch.from_numpy(self.rows.table.weights / self.rows.table.weights.mean()).float()
 
     @cached_property
     def kept_columns(self) -> np.ndarray:
+        """The covariates' columns."""
         return np.flatnonzero(np.isin(self.roles.gates, self.roles.kept))
 
     @property
@@ -70,7 +71,7 @@ class Study:
         return self.rows.table.dependence
 
     def decorrelated(self, vectors: torch.Tensor, undo: bool = False) -> torch.Tensor:
-        """Every vector that is tested, or adjusted for, has been through this once."""
+        """Remove part of each subject's mean. Every vector that is tested, or adjusted for, goes through this once."""
         if not self.dependence.share:
             return vectors
         transform = self.dependence.restored if undo else self.dependence.decorrelated
@@ -78,6 +79,7 @@ class Study:
 
     @cached_property
     def targets(self) -> torch.Tensor:
+        """The target's outputs (outputs, rows), with wild values capped."""
         targets = self.rows.targets
         if self.of_means and len(self) > 2 * _MOST_CAPPED:
             ends = np.sort(self.rows.uncapped_targets, axis=0)[[_MOST_CAPPED, -1 - _MOST_CAPPED]]
@@ -89,10 +91,12 @@ class Study:
 
     @cached_property
     def stretches(self) -> np.ndarray | None:
+        """Each row's stretch of time, if the target drifts."""
         return self.dependence.drifting_stretches(torch.from_numpy(self.rows.targets.T))
 
     @cached_property
     def units(self) -> torch.Tensor | None:
+        """Each row's unit of evidence: its subject, or else its stretch. ``None`` if that is the row itself."""
         codes = self.dependence.units(self.stretches)
         return None if codes is None else torch.from_numpy(codes)
 
@@ -109,7 +113,7 @@ class Study:
         return max(min(max(1 - n_covariates / self.n_units, 0.5), 1 - n_covariates / len(self)), 0)
 
     def by_unit(self, vectors: torch.Tensor) -> torch.Tensor:
-        """Their sums over each subject's rows."""
+        """Return the vectors' sums over each unit's rows."""
         if self.units is None:
             return vectors
         return vectors.new_zeros(*vectors.shape[:-1], self.n_units).index_add_(-1, self.units, vectors)
@@ -120,7 +124,10 @@ class Study:
 
     @cached_property
     def covariates(self) -> Basis:
-        terms = [torch.ones_like(self.weights)[None], *([] if self.adjustments is None else [self.adjustments])]
+        """The basis of everything that the tests are adjusted for."""
+        terms = [torch.ones_like(self.weights)[None]]
+        if self.adjustments is not None:
+            terms.append(self.adjustments)
         if self.stretches is not None:
             terms.append(torch.from_numpy(np.unique(self.stretches)[:, None] == self.stretches).float())
         vectors = self.decorrelated(torch.cat(terms))
@@ -137,12 +144,12 @@ class Study:
         return self.orthonormal(left[is_new])
 
     def orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:
-        """A basis of them under the weights, with the strongest direction last."""
+        """Return a basis of the vectors under the weights, with the strongest direction last."""
         vectors = vectors.double()
         return (whitening((vectors * self.weights) @ vectors.T) @ vectors).float()
 
     def residuals(self, basis: Basis) -> tuple[torch.Tensor, torch.Tensor]:
-        """What a basis, with the covariates in it, leaves of the target; and what it fits.
+        """Return what a basis, with the covariates in it, leaves of the target, and what it fits.
 
         The residuals are orthonormal too. Times the weights they are the scores, which for survival are a Cox model's
         martingale residuals.

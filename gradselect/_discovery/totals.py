@@ -44,7 +44,7 @@ def row_total_effect(study: Study, discovered: np.ndarray) -> RowTotalEffect | N
     target = study.residuals(study.covariates)[0]
     total = study.new_axes(study.decorrelated(torch.from_numpy(normal_scores(totals[None]))), study.covariates)
     with_total = study.covariates.extended(total)
-    target_given_total = study.residuals(with_total)[0]
+    target_given_total = with_total.without(target)
     if not len(total) or _links(study, total, target).norm() < _CLEAR:
         return None
 
@@ -55,9 +55,8 @@ def row_total_effect(study: Study, discovered: np.ndarray) -> RowTotalEffect | N
         before = _links(study, study.covariates.without(scores), target)
         after = _links(study, with_total.without(scores), target_given_total)
         is_gone = after.norm(dim=1) < before.norm(dim=1) / 2
-        if before.shape == after.shape:
-            is_gone |= (before * after).sum(dim=1) < 0
-        n_explained += int(is_gone.sum())
+        is_reversed = (before * after).sum(dim=1) < 0
+        n_explained += int((is_gone | is_reversed).sum())
     if n_explained < max(_LEAST_EXPLAINED, _LEAST_EXPLAINED_SHARE * len(discovered)):
         return None
     return RowTotalEffect(len(columns), n_explained)
@@ -85,5 +84,5 @@ def _counts(study: Study) -> tuple[np.ndarray, np.ndarray]:
 
 def _links(study: Study, vectors: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """Return rough z-scores (vectors, outputs) of the vectors' correlations with the target's residuals."""
-    norms = (vectors.square() @ study.weights).sqrt().clamp(min=1e-6)
-    return (vectors * study.weights) @ target.T / norms[:, None] * len(study) ** 0.5
+    norms = torch.outer(vectors.square() @ study.weights, target.square() @ study.weights).sqrt().clamp(min=1e-6)
+    return (vectors * study.weights) @ target.T / norms * len(study) ** 0.5

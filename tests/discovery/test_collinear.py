@@ -4,6 +4,7 @@ import itertools
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gradselect import GradientFeatureSelectorFDR
@@ -84,3 +85,10 @@ def test_a_set_covers_a_rival_in_which_two_columns_stand_in_for_one():
     found = credible_sets(Posterior(np.arange(4), uses), likeness, most_error=0.1, mean_error=0.05)[0]
     assert found.gates.tolist() in ([0, 1], [0, 2])
     assert (found.error, found.certainty) == (0, 0.7)
+
+
+def test_categories_that_nearly_agree_are_one_discovery(rng):
+    levels = rng.integers(6, size=(3, 800))
+    levels[1] = np.where(np.arange(800) == 0, levels[2], levels[0])
+    frame = pd.DataFrame(levels.T).add_prefix("x").astype("category")
+    assert necessary_sets(frame, levels[0] % 2 + rng.normal(size=800), fdr=0.01) == [{0, 1}]

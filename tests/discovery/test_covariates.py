@@ -23,7 +23,6 @@ SPELLINGS = {
     "text": lambda batch: [f"plate {number}" for number in batch],
     "categorical": pd.Categorical,
     "whole numbers": lambda batch: batch,
-    "fractions": lambda batch: batch / 10 + 0.05,
     "dates": lambda batch: pd.Timestamp("2020-01-01") + pd.to_timedelta(batch, unit="D"),
 }
 
@@ -74,6 +73,17 @@ def test_many_small_batches_are_adjusted_for_in_any_study(rng, target, find):
     else:
         arguments["groups"] = batch // 3
     assert_only_the_first_is_found(fitted(X.assign(batch=batch.astype(str)), y, ["batch"], find, **arguments))
+
+
+def test_batches_may_be_numbered_by_fractions(rng):
+    X, y, batch = batched(rng, [1] * 20 + [6] * 50)
+    assert_only_the_first_is_found(fitted(X.assign(batch=batch / 10), y, ["batch"]))
+
+
+def test_a_batch_does_not_hide_an_effect_on_two_classes(rng):
+    """The target's fit is the same for a whole batch. If rounding tells its rows apart, a step absorbs the target."""
+    X, y, batch = batched(rng, [2, 3, 4] * 150)
+    assert fitted(X.assign(batch=batch.astype(str)), y > 0, ["batch"], "necessary").pvalues_[0] < 1e-15
 
 
 def test_crossed_and_nested_batches_are_all_adjusted_for(rng):
