@@ -42,25 +42,25 @@ class ParquetInput(InputFile):
 
     @cached_property
     def index(self) -> list[np.ndarray]:
-        """What was a frame's index, where it holds dates or repeats, at the numbers that the stream gives its rows."""
-        levels = []
-        for name in self.roles.index:
-            parts = []
-            for _, table in self._files.tables(list(dict.fromkeys([name, *self.roles.targets]))):
-                kept = self._with_target(table)[name].to_numpy()
-                parts.append(np.resize(kept if len(kept) else table[name].to_numpy(), len(table)))
-            level = np.concatenate(parts) if parts else np.zeros(0)
-            names = self._files.read([name])[0]
-            if not names.null_count and (level.dtype.kind == "M" or len(names.unique()) < len(names)):
-                levels.append(level)
-        return levels
+        """The stream's index. The rows with a target are numbered from their chunk's start, so they move there."""
+        levels = self._stream.index
+        if not levels or not self.n_without_target:
+            return levels
+        chunks = self._files.tables(self.roles.targets)
+        order = np.concatenate(
+            [start + np.argsort(self._lacks_target(table), kind="stable") for start, table in chunks]
+        )
+        return [level[order] for level in levels]
+
+    def _lacks_target(self, table: pa.Table) -> np.ndarray:
+        gaps = np.zeros(len(table), dtype=bool)
+        for name in self.roles.targets:
+            gaps |= np.asarray(pc.is_null(table[name], nan_is_null=True))
+        return gaps
 
     def _with_target(self, table: pa.Table) -> pa.Table:
-        for name in self.roles.targets:
-            gaps = pc.is_null(table[name], nan_is_null=True)
-            if pc.any(gaps).as_py():
-                table = table.filter(pc.invert(gaps))
-        return table
+        gaps = self._lacks_target(table)
+        return table.filter(~gaps) if gaps.any() else table
 
     def _prepared(self, table: pa.Table) -> pa.Table:
         for name in self._as_text.intersection(table.column_names):

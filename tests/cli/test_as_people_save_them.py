@@ -100,9 +100,15 @@ def test_a_point_among_hundreds_is_between_thousands_or_is_asked_for(tmp_path):
         325,
         1583,
     ]
-    for text in ("a,price\n1,325\n2,1.583\n", "a,price\n0.5,2.100 €\n1,1.583 €\n"):
-        with pytest.raises(ValueError, match="Pass --decimal"):
-            opened(write(tmp_path / "t.csv", text))
+    with pytest.raises(ValueError, match="Pass --decimal"):
+        opened(write(tmp_path / "t.csv", "a,price\n1,325\n2,1.583\n"))
+
+
+def test_a_mark_that_gives_the_same_order_either_way_is_read_and_copied(tmp_path):
+    source = opened(write(tmp_path / "t.csv", "a,price\n0.5,2.100 €\n1,1.583 €\n"))
+    first, second = next(source.chunks()).target
+    assert first / second == pytest.approx(2100 / 1583)
+    assert frame_of(source).price.tolist() == ["2.100 €", "1.583 €"]
 
 
 def test_a_code_with_a_leading_zero_is_seen_however_late_it_comes(table, tmp_path):
