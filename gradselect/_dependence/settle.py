@@ -49,10 +49,8 @@ class Hints:
 
 
 def index_of(X: Any) -> list[np.ndarray]:
-    """Return the levels of a pandas frame's index, or those that a file's reader has noted."""
+    """Return the levels of a pandas frame's index that hold dates or repeat."""
     index = getattr(X, "index", None)
-    if isinstance(index, list):
-        return index
     if not hasattr(index, "get_level_values"):
         return []
     levels = []

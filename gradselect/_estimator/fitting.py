@@ -61,10 +61,11 @@ class Fitting:
         self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any = None, like: Readings | None = AFRESH
     ) -> Intake:
         """Read a whole table, and settle how its rows depend on each other. ``False`` turns a search off."""
-        self._hints = Hints(find_subjects=groups is not False, find_order=timestamps is not False, index=index_of(X))
+        self._hints = Hints(find_subjects=groups is not False, find_order=timestamps is not False)
         groups = None if groups is False else groups
         timestamps = None if timestamps is False else timestamps
         intake = self._read(X, y, sample_weight, groups, timestamps, like)
+        self._hints = replace(self._hints, index=index_of(X) or intake.index)
         self.rows_as_given = intake.rows
         return self._settled(intake)
 
