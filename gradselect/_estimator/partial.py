@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gradselect._dependence.settle import Hints
 from gradselect._encoding.layout import Roles
 from gradselect._estimator.arguments import resolve_count
 from gradselect._estimator.fitting import Fitting
@@ -32,10 +33,11 @@ _LEAST_SCORE = 1e-15
 
 
 class _FirstChunk(NamedTuple):
-    """The rows of a ``fit``, and the arguments that they were ranked with."""
+    """The rows of a ``fit``, and the arguments and searches that they were ranked with."""
 
     rows: Rows
     arguments: Mapping[str, Any]
+    searches: dict[str, bool]
 
 
 # The rows of a fit lie beside its selector, and not in it, so that no pickle or copy of the selector can hold them.
@@ -43,12 +45,19 @@ class _FirstChunk(NamedTuple):
 _FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
 
 
-def hold_rows(selector: Any, X: Any, fitting: Fitting) -> None:
+def is_unstated(argument: Any) -> bool:
+    """Tell whether ``groups`` or ``timestamps`` holds no value for each row, which a later chunk would lack."""
+    return argument is None or argument is False
+
+
+def hold_rows(selector: Any, X: Any, fitting: Fitting, groups: Any, timestamps: Any) -> None:
     """Keep a fit's rows in memory, if ``partial_fit`` could have taken them whole as its first chunk."""
     rows = fitting.rows_as_given
     arguments = fitting.arguments
     assert rows is not None
     if arguments["privacy"] is not None or arguments["distributed"]:
+        return
+    if not (is_unstated(groups) and is_unstated(timestamps)):
         return
     if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
         return
@@ -56,7 +65,7 @@ def hold_rows(selector: Any, X: Any, fitting: Fitting) -> None:
         return
     # The arrays may be those of the user, who is free to fill them with the next chunk.
     copied = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
-    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments)
+    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches({}, groups, timestamps))
 
 
 def release_rows(selector: Any) -> None:
@@ -77,14 +86,14 @@ def resumable_result(selector: Any) -> Result:
             "had groups or timestamps, or read a stream, a memory map or a large table: give all chunks to "
             "partial_fit, starting with a clone."
         )
-    rows, arguments = _FIRST_CHUNKS[selector]
+    rows, arguments, searches = _FIRST_CHUNKS[selector]
     reservoir = Reservoir().added(rows)
     seen = _tally(rows, _counts_classes(reservoir, result))
     progress = {"classes": None, "seen": dict(seen), "ranked": dict(seen), "settings": _settings_digest(arguments)}
-    return replace(result, reservoir=reservoir, progress=progress)
+    return replace(result, reservoir=reservoir, progress=progress | {"searches": searches})
 
 
-def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -> Result:
+def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result, groups: Any, timestamps: Any) -> Result:
     """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
     if fitting.arguments["privacy"] is not None:
         return _add_privately(fitting, intake, earlier)
@@ -102,13 +111,16 @@ def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -
     reservoir = earlier.reservoir or Reservoir()
     reservoir = reservoir.added(replace(rows, numbers=rows.numbers + reservoir.n_seen))
     seen = Counter(progress["seen"]) + _tally(rows, _counts_classes(reservoir, earlier))
-    progress = progress | {"classes": classes, "seen": dict(seen)}
+    earlier_searches = progress.get("searches", {})
+    searches = _searches(earlier_searches, groups, timestamps)
+    progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
 
     settings = _settings_digest(fitting.arguments)
     has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
-    if settings == progress["settings"] and not has_grown:
+    if settings == progress["settings"] and searches == earlier_searches and not has_grown:
         return replace(earlier, reservoir=reservoir, progress=progress)
 
+    fitting._hints = Hints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
     sample = Intake(reservoir.sample(), reservoir.n_seen)
     try:
         result = fitting.fit(sample)
@@ -116,6 +128,16 @@ def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result) -
     except NothingToLearn:
         result = _unranked(sample.rows, fitting.roles(sample), fitting.arguments)
     return replace(result, reservoir=reservoir, progress=progress)
+
+
+def _searches(earlier: Mapping[str, bool], groups: Any, timestamps: Any) -> dict[str, bool]:
+    """Return the searches for dependence between rows that the user has turned off, now or before."""
+    searches = dict(earlier)
+    if groups is False:
+        searches["subjects"] = False
+    if timestamps is False:
+        searches["order"] = False
+    return searches
 
 
 def _settings_digest(arguments: Mapping[str, Any]) -> str:

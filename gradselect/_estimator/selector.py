@@ -1,7 +1,7 @@
 """The scikit-learn face of a fit."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._estimator import saving
 from gradselect._estimator.arguments import check_argument, check_callbacks, resolve_count
 from gradselect._estimator.fitting import Fitting
-from gradselect._estimator.partial import fit_chunk, hold_rows, release_rows, resumable_result
+from gradselect._estimator.partial import fit_chunk, hold_rows, is_unstated, release_rows, resumable_result
 from gradselect._estimator.result import Result
 from gradselect._estimator.sklearn_callbacks import CallbackSupportMixin, step_listeners, with_callbacks
 from gradselect._estimator.transform import NamesMixin, check_columns, kept_columns, output_choice
@@ -236,18 +236,35 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
             fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
             fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
         release_rows(self)
-        if groups is None and timestamps is None:  # partial_fit takes neither, so it couldn't go on
-            hold_rows(self, X, fitting)
+        hold_rows(self, X, fitting, groups, timestamps)
         return self
 
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Literal[False] | None = None,
+        timestamps: Literal[False] | None = None,
     ) -> "GradientFeatureSelector":
-        """Add a chunk of rows, and rank the columns on all chunks so far. ``classes`` lists every label, if known.
+        """Add a chunk of rows, and rank the columns on all chunks so far.
 
         The selector holds a sample of the rows, of bounded size. An earlier ``fit`` counts as the first chunk. If its
         rows are no longer at hand, as after ``save`` without ``resumable=True``, the call is refused.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in ``fit``, for a table in memory.
+        classes : array-like, optional
+            Every label, if they are known.
+        groups, timestamps : False, optional
+            ``False`` says that the rows are independent, or have no order, as in ``fit``. It holds for later chunks.
         """
+        if not (is_unstated(groups) and is_unstated(timestamps)):
+            raise ValueError("partial_fit takes only False for groups and timestamps. Pass their values to fit.")
         if self.distributed or is_stream(X):
             raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
         earlier = Result.of(self)
@@ -259,7 +276,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
             intake = fitting.read_chunk(X, y, sample_weight, like=(earlier.reservoir or Reservoir()).readings)
             if earlier.ranks is not None:
                 check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
-            fit_chunk(fitting, intake, classes, earlier).apply_to(self)
+            fit_chunk(fitting, intake, classes, earlier, groups, timestamps).apply_to(self)
         release_rows(self)  # the sample has them now
         return self
 

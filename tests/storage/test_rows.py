@@ -116,3 +116,19 @@ def test_the_notes_of_a_saved_selector_quote_no_cell_of_a_column(planted, tmp_pa
     assert selector.notes_
     assert b"quill" not in (tmp_path / "s").read_bytes().lower()
     assert b"quill" not in pickle.dumps(selector).lower()
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_rows_that_were_declared_independent_stay_so_in_later_chunks(rng, method):
+    subjects = np.arange(300) % 60
+    X = rng.normal(size=(60, 30))[subjects] + 0.05 * rng.normal(size=(300, 30))
+    y = 2 * X[:, 0] + rng.normal(size=60)[subjects]
+
+    def notes_after(**declared):
+        selector = getattr(GradientFeatureSelector(3, random_state=0), method)(X[:200], y[:200], **declared)
+        return selector.partial_fit(X[200:], y[200:]).notes_
+
+    assert any("subjects" in note for note in notes_after())
+    assert notes_after(groups=False, timestamps=False) == []
+    with pytest.raises(ValueError, match="only False for groups"):
+        GradientFeatureSelector().partial_fit(X, y, groups=subjects)
