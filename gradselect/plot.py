@@ -137,7 +137,7 @@ def _frontier_of_comparison(comparison: Comparison, ax: Any) -> Any:
         for point, (marker, colour, size) in zip(points.values(), chain(_OWN_MARKS, cycle(_RIVALS_MARKS)), strict=False)
     ]
     _legend(ax, marks, list(points), loc="lower right")
-    return _as_frontier(ax, np.array(curve)[:, 0], comparison.judge.metric, is_priced)
+    return _as_frontier(ax, np.array(curve)[:, 0], comparison.metric, is_priced)
 
 
 def _as_frontier(ax: Any, sizes: np.ndarray, metric: str, is_priced: bool) -> Any:

@@ -15,13 +15,14 @@ import numpy as np
 from gradselect import plot
 from gradselect._comparison.choices import Choice
 from gradselect._comparison.comparison import Comparison
-from gradselect._comparison.problem import Problem, last_step
+from gradselect._comparison.problem import Problem
 from gradselect._comparison.reversals import sign_changes
 from gradselect._discovery.selector import GradientFeatureSelectorFDR, describe
 from gradselect._inspection.summary import summary_columns
 from gradselect._inspection.twins import ALIKE
 from gradselect._report import numbers, sketches
 from gradselect._report.remarks import Gate
+from gradselect._resampling.nested import last_step
 from gradselect._storage.archive import replacing
 from gradselect._table.table import Table
 from gradselect._targets.classes import Classes

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from gradselect._input.frames import as_frame
-from gradselect._input.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,6 @@ class Part:
     y: np.ndarray
     # Those of sample_weight, groups and timestamps that there are, and whatever else the user routes.
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    checked: Rows | None = None  # the same rows as our own code has read them, if it has
 
     def take(self, positions: np.ndarray) -> "Part":
         """Return these rows. Metadata that has a value for each row is cut down to them too."""
@@ -31,15 +29,7 @@ class Part:
 
     def with_table(self, X: Any) -> "Part":
         """Return the same rows with other columns."""
-        return replace(self, X=X, checked=None)
-
-    def fit(self, selector: Any) -> Any:
-        """Fit a ``GradientFeatureSelector`` on these rows."""
-        return selector.fit(self.rows())
-
-    def rows(self) -> Rows:
-        assert self.checked is not None
-        return self.checked
+        return replace(self, X=X)
 
     def _is_per_row(self, value: Any) -> bool:
         return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and len(value) == len(self.y)

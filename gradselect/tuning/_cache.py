@@ -11,7 +11,7 @@ from filelock import FileLock
 from gradselect._estimator.identity import relevant, rows_digest
 from gradselect._estimator.result import Result
 from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._resampling.parts import Part
+from gradselect._input.rows import Rows
 from gradselect._storage import archive
 from gradselect._storage.fingerprint import digest
 from gradselect.exceptions import GradSelectWarning
@@ -19,14 +19,13 @@ from gradselect.exceptions import GradSelectWarning
 _KIND = "cached ranking"
 
 
-def fit_cached(selector: GradientFeatureSelector, part: Part, folder: archive.PathLike | None) -> None:
-    """Fit the selector on the part, or give it the ranking that another trial has left in the folder."""
-    # What a function does may rest on more than its code and bound values, and a
-    # digest of private rows would be a statistic of them.
-    if folder is None or callable(selector.model) or selector.privacy is not None:
-        part.fit(selector)
+def fit_cached(selector: GradientFeatureSelector, rows: Rows, folder: archive.PathLike | None) -> None:
+    """Fit the selector on the rows, or give it the ranking that another trial has left in the folder."""
+    # What a function does may rest on more than its code and bound values.
+    if folder is None or callable(selector.model):
+        selector.fit(rows)
         return
-    path = Path(folder, _key(selector, part))
+    path = Path(folder, _key(selector, rows))
     if _restore(selector, path):  # Entries are written whole, so reading needs no lock, and no right to write.
         return
 
@@ -36,16 +35,16 @@ def fit_cached(selector: GradientFeatureSelector, part: Part, folder: archive.Pa
         lock.acquire()  # A trial that needs this ranking waits for the one that is making it.
     except (OSError, NotImplementedError) as error:  # The second means that the file system has no locks.
         _warn_of_unwritable(folder, error)
-        part.fit(selector)
+        selector.fit(rows)
         return
     try:
         if not _restore(selector, path):
-            _store(part.fit(selector), path)
+            _store(selector.fit(rows), path)
     finally:
         lock.release()
 
 
-def _key(selector: GradientFeatureSelector, part: Part) -> str:
+def _key(selector: GradientFeatureSelector, rows: Rows) -> str:
     """Return a digest of all that the ranking depends on. Every count and budget is served by the same ranking."""
     arguments = selector.get_params(deep=False)
     is_auto = selector.n_features == "auto"
@@ -55,8 +54,7 @@ def _key(selector: GradientFeatureSelector, part: Part) -> str:
         "code": _code_digest(),
         "budget": arguments["budget"] is not None and arguments["costs"] is None,  # which is refused
     }
-    rows = part.rows()
-    return digest(relevant(arguments), rows_digest(rows), rows.header.grades)
+    return digest(relevant(arguments), rows_digest(rows), rows.header.state())
 
 
 def _restore(selector: GradientFeatureSelector, path: Path) -> bool:

@@ -138,7 +138,7 @@ class _Trial:
             rows = self._rows_behind_front(selector, train)
         else:
             rows = self.data.rows.take(fold[0])
-        fit_cached(selector, replace(train, checked=rows), self.cache)
+        fit_cached(selector, rows, self.cache)
         selector.set_output(transform=output_for_model(selector, train.X, model, selector))
         model = narrowed(model, train.X, column_names(selector), selector.support_, self.is_users_selector)
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
@@ -36,7 +36,8 @@ def fits(monkeypatch):
 def test_a_trial_scores_as_cross_val_score_does(planted):
     model = make_pipeline(StandardScaler(), GradientFeatureSelector(2, random_state=0), Ridge(alpha=50))
     reporter = LocalReporter({"n_features": 2.0, "ridge__alpha": 50})
-    score = run_trial(make_pipeline(StandardScaler(), *pipeline()), *planted, reporter=reporter, gradient_stats=True)
+    tuned = make_pipeline(StandardScaler(), *pipeline())
+    score = run_trial(tuned, *planted, reporter=reporter, cv=KFold(5), gradient_stats=True)
     expected = cross_val_score(model, *planted)
     assert reporter.steps == pytest.approx(np.cumsum(expected) / np.arange(1, 6))
     assert score == reporter.result == reporter.steps[-1]
