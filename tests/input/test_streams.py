@@ -86,7 +86,7 @@ def test_parquet_files_and_folders_give_the_frame_s_result(planted, tmp_path):
         selector = fit(path, "y")
         np.testing.assert_allclose(selector.scores_, expected.scores_, rtol=1e-4)
         np.testing.assert_array_equal(selector.transform(path), planted[0][:, :3])
-    assert fit(tmp_path / "one.parquet", planted[1], 1).get_feature_names_out().tolist() == ["y"]
+    assert fit(tmp_path / "one.parquet", planted[0][:, 7] > 0.5 * planted[0][:, 8], 2).support_[[7, 8]].all()
 
 
 @pytest.mark.parametrize("by_class", [False, True])

@@ -1,8 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
-from gradselect import GradientFeatureSelector
+from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, evaluate
 from gradselect._input import reservoir
 from tests.helpers import fit, kept
 from tests.ranking.tables import seeds
@@ -114,6 +115,14 @@ def test_a_stream_and_chunks_leave_the_rows_out_too(rng, tmp_path, monkeypatch):
     assert kept(fit(tmp_path / "t.parquet", "y")) == [0, 1, 2]
     selector = GradientFeatureSelector(3, random_state=0)
     assert kept(selector.partial_fit(X[:300], y[:300]).partial_fit(X[300:600], y[300:600])) == [0, 1, 2]
+
+
+def test_so_do_the_other_selectors_and_evaluate(rng):
+    X, y = failing_sensor(rng)
+    assert kept(GradientFeatureSelectorFDR(0.001, random_state=0).fit(X, y)) == [0, 1, 2]
+    assert kept(GradientFeatureSelectorCV(Ridge(), counts=[1, 3], cv=2, random_state=0).fit(X, y)) == [0, 1, 2]
+    scores = evaluate(GradientFeatureSelector(3, random_state=0), X, y, cv=2, rivals=[]).summary()["score"]
+    assert scores["selected"] > 0.6
 
 
 def test_one_of_several_targets_gets_a_gap_and_the_row_stays(rng):
