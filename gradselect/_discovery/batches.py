@@ -22,6 +22,8 @@ _LEVEL_FOR_FRACTIONS = 1e-4
 _MOST_LONE_FRACTIONS = 0.2
 # Rows that are alone would be lost, so the level for whole numbers falls by this factor to the power of their share.
 _LEVEL_FOR_LONE_ROWS = 1e-4
+# The levels are meant for so many responses. With more, as for many classes, they fall in proportion.
+_USUAL_RESPONSES = 5
 # The agreement must also be this many standard errors if each row's noise has a size of its own.
 _LEAST_ROBUST_Z = 1.5
 
@@ -53,6 +55,7 @@ def shows_batches(study: Study, column: int, responses: np.ndarray) -> bool:
         level = _LEVEL_FOR_FRACTIONS
     else:
         return False
+    level *= min(_USUAL_RESPONSES / len(responses), 1)
 
     codes = np.unique(codes[shared], return_inverse=True)[1]
     weights = study.weights.double().numpy()[shared]

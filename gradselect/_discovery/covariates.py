@@ -34,6 +34,10 @@ _MOST_LEVELS = 4000
 _MOST_LEVEL_VALUES = 500_000_000
 # All products of two covariates are taken if they are at most this share of the rows.
 _PRODUCTS_SHARE = 0.03
+# Up to this share of the spare rows, and that many values, they are taken if they bear on the target at that p-value.
+_TESTED_PRODUCTS_SHARE = 0.4
+_MOST_TESTED_VALUES = 50_000_000
+_PRODUCTS_LEVEL = 0.01
 # Curves of the target's fit are taken if they are at most this share of the spare degrees of freedom.
 _FIT_CURVES_SHARE = 0.5
 # The search adds one term for so many spare rows, and at most that many. Then it adds as many for the target alone.
@@ -146,9 +150,7 @@ class _Search:
         study = self._study
         self._add(self._levels())
         self._add(torch.cat([self._curves(), self._scores]))
-        n_factors = len(self._factors)
-        if n_factors * (n_factors - 1) / 2 <= _PRODUCTS_SHARE * len(study):
-            self._add(self._factors[torch.triu_indices(n_factors, n_factors, 1)].prod(dim=0))
+        self._add_products()
         if self._n_spare < max(_LEAST_SPARE_SHARE * len(study), _LEAST_SPARE):
             raise _too_many(f"their levels and curves use up {len(self._basis):,} of the {len(study):,} rows")
 
@@ -177,6 +179,22 @@ class _Search:
         axes = self._study.new_axes(vectors, self._basis)
         self._terms.append(axes)
         self._basis = self._basis.extended(axes)
+
+    def _add_products(self) -> None:
+        """Add the products of all pairs of covariates if they are few, or if together they bear on the target."""
+        study = self._study
+        first, second = torch.triu_indices(len(self._factors), len(self._factors), 1)
+        if len(first) <= _PRODUCTS_SHARE * len(study):
+            self._add(self._factors[first] * self._factors[second])
+            return
+        if len(first) > min(_TESTED_PRODUCTS_SHARE * self._n_spare, _MOST_TESTED_VALUES / len(study)):
+            return
+        axes = study.new_axes(self._factors[first] * self._factors[second], self._basis)
+        left = study.residuals(self._basis)[0]
+        explained = float(((axes * study.weights) @ left.T).square().sum()) / len(left)
+        dofs = len(left) * np.array([self._n_spare - len(axes), len(axes)])
+        if len(axes) and special.betainc(*dofs / 2, max(1 - explained, 0)) < _PRODUCTS_LEVEL:  # an F-test
+            self._add(axes)
 
     def _levels(self) -> torch.Tensor:
         """Return an indicator (levels, rows) for each batch that no fixed effect stands for."""
@@ -236,7 +254,9 @@ class _Search:
             responses = self._of_target()
             if with_columns:
                 responses = torch.cat([responses, self._of_columns()])
-            new = self._significant_terms(responses * self._study.weights, orders)
+            # A needless term costs little, but a needless refusal much, so the last round allows for every response.
+            n_tests = 1 if with_columns else len(responses)
+            new = self._significant_terms(responses * self._study.weights, orders, n_tests)
             if not len(new):
                 return True
             if n_added >= most:
@@ -245,7 +265,7 @@ class _Search:
             self._factors = torch.cat([self._factors, _standardized(new)])
             n_added += max(len(self._terms[-1]), 1)
 
-    def _significant_terms(self, scores: torch.Tensor, orders: torch.Tensor) -> torch.Tensor:
+    def _significant_terms(self, scores: torch.Tensor, orders: torch.Tensor, n_tests: int) -> torch.Tensor:
         """Return each response's best step or product, if it is beyond chance. ``scores`` are weighted."""
         factors = self._factors
         weights = self._study.weights
@@ -257,7 +277,7 @@ class _Search:
         # Where the noise varies, a product's own parts tell its variance better.
         robust = squares / (left.square() @ scores.square().T + 1e-30)
         best = torch.minimum(plain, robust).max(dim=0)
-        threshold = 2 * math.log(len(factors) * (len(factors) + 10))
+        threshold = 2 * math.log(n_tests * len(factors) * (len(factors) + 10))
         return candidates[best.indices[best.values > threshold].unique()]
 
 

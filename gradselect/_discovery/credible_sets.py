@@ -107,7 +107,7 @@ def _best_disjoint(options: list[tuple[int, CredibleSet]], price: float, mean_er
     """
     worths = np.array([(1 - one.error) / len(one.gates) - price * (one.error - mean_error) for _, one in options])
     # A gate that is a set on its own stays with its own term.
-    is_foreign = [lead not in option.gates for lead, option in options]
+    is_foreign = np.array([lead not in option.gates for lead, option in options])
     chosen: dict[int, CredibleSet] = {}
     taken: set[int] = set()
     for position in np.lexsort([is_foreign, -worths]).tolist():

@@ -24,7 +24,7 @@ _NOISE_SHARE = 0.5
 _MISS_SHARE = 0.5
 # Two columns resemble each other from this correlation on, if it is also that many standard errors.
 _LEAST_LIKENESS = 0.3
-_LIKENESS_ERRORS = 4.0
+_LIKENESS_ERRORS = 5.0
 # This correlation is enough, however few the rows are.
 _SURE_LIKENESS = 0.6
 # From this correlation on, one is a copy of the other.

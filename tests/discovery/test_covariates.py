@@ -169,3 +169,19 @@ def test_raw_counts_of_equal_depth_get_no_warning(rng):
     with warnings.catch_warnings():
         warnings.simplefilter("error", GradSelectWarning)
         assert discovered(fitted(X, y, None)) >= set(range(10))
+
+
+def test_many_small_products_of_covariates_are_adjusted_for_together(rng):
+    covariates = rng.normal(size=(800, 16))
+    first, second = np.triu_indices(16, 1)
+    shift = (covariates[:, first] * covariates[:, second]) @ rng.choice([-0.08, 0.08], len(first))
+    own = rng.normal(size=(800, 31))
+    X = np.column_stack([own + shift[:, None], covariates])
+    assert_only_the_first_is_found(fitted(X, shift + own[:, 0] + rng.normal(size=800), list(range(31, 47))))
+
+
+def test_covariates_that_act_in_more_ways_than_can_be_followed_are_refused(rng):
+    X = rng.random((8000, 5))
+    y = rng.normal(size=300)[(300 * X[:, 0]).astype(int)] + 0.01 * rng.normal(size=8000)
+    with pytest.raises(ValueError, match=r"more ways than.*keep"):
+        fitted(X, y, [0])
