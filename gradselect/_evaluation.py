@@ -67,7 +67,7 @@ def evaluate(
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
     named = named_rivals(rivals)
-    problem = Problem.of(selector, estimator, Given(X, y, sample_weight, groups, timestamps), random_state)
+    problem = Problem.of(selector, estimator, Given(X, y, sample_weight, groups, timestamps), random_state, scoring)
     foreign = [one for one in (selector, *named.values()) if is_selector(one) and not takes_rows(one)]
     if foreign:
         warn_of_lost_weights(problem.data.part.metadata.get(WEIGHTS), foreign)

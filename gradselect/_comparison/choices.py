@@ -22,26 +22,31 @@ class Choice:
     def of(cls, fitted: Any, problem: Problem) -> "Choice":
         if isinstance(fitted, Pipeline):
             return cls._of_pipeline(fitted, problem)
-        support, ranker = fitted.get_support(), getattr(fitted, "selector_", fitted)
+        support = fitted.get_support()
+        ranker = getattr(fitted, "selector_", fitted)
         merits = _merits(ranker)
-        if merits is not None and merits.shape == support.shape:
-            merits = np.lexsort([-np.arange(len(merits)), np.nan_to_num(merits, nan=-np.inf), support]).argsort() + 1.0
-            return cls(support, merits, Result.of(ranker) if hasattr(ranker, "_offer") else None)
-        return cls(support, None)
+        if merits is None or merits.shape != support.shape:
+            return cls(support, None)
+        # The kept columns come first, whatever their merits. Of equal ones, the earlier is the better.
+        worst_first = np.lexsort([-np.arange(len(merits)), np.nan_to_num(merits, nan=-np.inf), support])
+        return cls(support, worst_first.argsort() + 1.0, Result.of(ranker) if hasattr(ranker, "_offer") else None)
 
     @classmethod
     def _of_pipeline(cls, fitted: Pipeline, problem: Problem) -> "Choice":
-        """Its earlier steps may fill in, scale or drop columns, as long as those keep their names."""
-        inner, places = cls.of(fitted[-1], problem), {name: place for place, name in enumerate(problem.names)}
+        """Trace a pipeline's choice back to the table. Earlier steps may change or drop columns, but no name."""
+        inner = cls.of(fitted[-1], problem)
+        places = {name: place for place, name in enumerate(problem.names)}
         names = fitted[:-1].get_feature_names_out(problem.names) if len(fitted) > 1 else problem.names
         found = np.array([places.get(name, places.get(name.partition("__")[2], -1)) for name in names])
-        for name in names[found < 0][:1]:
-            raise ValueError(
-                f"The pipeline selects among columns that it made, such as {name!r}, not among those of X."
-            )
-        support, merits = np.isin(np.arange(len(places)), found[inner.support]), np.zeros(len(places))
-        np.maximum.at(merits, found, 0 if inner.merits is None else inner.merits)
-        return cls(support, None if inner.merits is None else merits)
+        if (found < 0).any():
+            made = names[found < 0][0]
+            raise ValueError(f"The pipeline selects among columns that it made, such as {made!r}, not those of X.")
+        support = np.isin(np.arange(len(places)), found[inner.support])
+        if inner.merits is None:
+            return cls(support, None)
+        merits = np.zeros(len(places))
+        np.maximum.at(merits, found, inner.merits)
+        return cls(support, merits)
 
     def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
         if self.merits is None:

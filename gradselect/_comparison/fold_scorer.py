@@ -12,8 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from gradselect._comparison import trees
 from gradselect._comparison.problem import Problem
+from gradselect._comparison.tree_inputs import inputs_for_trees
 from gradselect._dependence.dependence import Fold
-from gradselect._encoding.calendar import PERIODS, calendar_of
 from gradselect._input.frames import as_frame
 from gradselect._resampling.models import on_columns
 from gradselect._resampling.nested import last_step
@@ -49,7 +49,7 @@ class FoldScorer:
         else:
             self._everything = problem.data.part
             model = problem.estimator
-        targets = self._everything.with_table(np.zeros((len(problem.rows), 0))).take(problem.data.with_target)
+        targets = problem.data.scored_rows(self._everything)
         self.metric = metric_name(model, scoring, targets)
         self._scorers = make_scorers(model, scoring, targets)
         warn_of_lost_weights(self._everything.metadata.get(WEIGHTS), [model], self._scorers.values())
@@ -61,9 +61,7 @@ class FoldScorer:
         if not support.any():
             model, (train, test) = self._guessing(fold)
         elif problem.estimator is None:
-            model, (train, test) = self._with_trees(fold, support)
-            dates = owners[np.isin(np.flatnonzero(support), list(problem.rows.header.zones))]
-            owners = np.append(owners, dates.repeat(len(PERIODS)))
+            model, (train, test), owners = self._with_trees(fold, support)
         else:
             parts = [self._everything.take(rows) for rows in fold]
             model, (train, test) = on_columns(problem.estimator, problem.data.columns, support, *parts)
@@ -114,18 +112,15 @@ class FoldScorer:
             return DummyClassifier(), parts
         return DummyRegressor(), parts
 
-    def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[Part]]:
-        """Return the default model, and the fold's parts with these columns as it reads them."""
+    def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[Part], np.ndarray]:
+        """Return the default model, the fold's parts with these columns as it reads them, and its inputs' owners."""
         problem = self._problem
-        header = problem.rows.header
-        columns = np.flatnonzero(support)
-        zones = {int(support[:column].sum()): zone for column, zone in header.zones.items() if support[column]}
-        is_categorical = np.append(header.categorical[columns], np.zeros(len(PERIODS) * len(zones), dtype=bool))
-        ascending = [np.sort(rows) for rows in fold]
-        known, new = (_with_calendars(problem.table.source.read(rows, columns), zones) for rows in ascending)
-        tables = trees.binned(known, new, is_categorical)
-        parts = [self._everything.take(rows).with_table(X) for rows, X in zip(ascending, tables, strict=True)]
-        return trees.trees_for(problem.table.kind, parts[0].y, is_categorical, problem.data.settings.seed), parts
+        train, test = (np.sort(rows) for rows in fold)
+        inputs = inputs_for_trees(problem.table, problem.rows, train, test, np.flatnonzero(support))
+        known, new = trees.binned(inputs.values[: len(train)], inputs.values[len(train) :], inputs.is_categorical)
+        parts = [self._everything.take(train).with_table(known), self._everything.take(test).with_table(new)]
+        model = trees.trees_for(problem.table.kind, parts[0].y, inputs.is_categorical, problem.data.settings.seed)
+        return model, parts, inputs.owners
 
 
 def _targets_for_trees(problem: Problem) -> Part:
@@ -135,11 +130,6 @@ def _targets_for_trees(problem: Problem) -> Part:
     if not np.ptp(weights):
         return part
     return replace(part, metadata={WEIGHTS: weights / weights.mean()})
-
-
-def _with_calendars(values: np.ndarray, zones: dict[int, str]) -> np.ndarray:
-    """Append the calendar's columns, such as the hour, for each column of dates."""
-    return np.hstack([values, *(calendar_of(values[:, place], zone).T for place, zone in zones.items())])
 
 
 def _keeps_columns(step: Any) -> bool:

@@ -30,14 +30,14 @@ class Problem:
     roles: Roles
 
     @classmethod
-    def of(cls, selector: Any, estimator: Any, given: Given, random_state: Any = None) -> "Problem":
+    def of(cls, selector: Any, estimator: Any, given: Given, random_state: Any = None, scoring: Any = None) -> "Problem":
         """Copy the selector, and read the rows as it would."""
         if not is_selector(selector):
             raise TypeError(f"evaluate takes a scikit-learn selector first, not a {type(selector).__name__}.")
         refuse_private("evaluate", selector, estimator)
         selector = clone(selector)
         ranker = _ranker_of(selector, random_state)
-        settle_task(ranker, estimator, given)
+        settle_task(ranker, given, estimator, scoring)
         changes = {} if random_state is None else {"random_state": random_state}
         data = Dataset.read(given, ranker, **changes)
         if data.n_rows > len(data.rows):

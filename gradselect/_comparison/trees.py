@@ -22,7 +22,7 @@ from gradselect._targets.unsupervised import Unsupervised
 # Of a wider table, the trees get this many of the best columns.
 MOST_COLUMNS = 5000
 # The most values, beside the gap, that scikit-learn's trees tell apart in a column.
-_MOST_BINS = 255
+MOST_BINS = 255
 # A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
 _FEWEST_BINS = 63
 # No split can leave fewer rows than this in a leaf, so there is no use in smaller bins. It is scikit-learn's default.
@@ -65,7 +65,7 @@ def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int
     settings = {
         "categorical_features": is_categorical if is_categorical.any() else None,
         "min_samples_leaf": leaf_rows,
-        "max_bins": _MOST_BINS,
+        "max_bins": MOST_BINS,
         "early_stopping": False,
         "max_iter": round(n_rounds / stride),
         "learning_rate": 0.1 * stride,
@@ -87,7 +87,7 @@ def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> t
 
     The trees' own binning takes minutes on thousands of columns. A gap stays a gap.
     """
-    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, _MOST_BINS))
+    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MOST_BINS))
     values = np.vstack([train, test]).T.astype(np.float64, order="C")
     for column, is_category in zip(values, is_categorical, strict=True):
         is_known = ~np.isnan(column)
@@ -95,7 +95,7 @@ def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> t
         if not len(known):
             column[:] = 0
         elif is_category:
-            column[:] = _level_numbers(column, tally(known)[0][:_MOST_BINS])
+            column[:] = _level_numbers(column, tally(known)[0][:MOST_BINS])
         else:
             column[is_known] = np.searchsorted(_bin_starts(known, n_bins), column[is_known], side="right")
     return values.T[: len(train)], values.T[len(train) :]

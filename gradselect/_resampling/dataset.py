@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 
 from gradselect._batching.folds import make_outer_folds
@@ -29,6 +30,12 @@ from gradselect._targets.quantities import Quantities
 from gradselect._targets.survival import Survival
 from gradselect._utils.peers import ALONE
 from gradselect._utils.torch_state import usual_defaults
+
+_TASKS_OF_METRICS: dict[str | None, str] = {
+    "sklearn.metrics._classification": Classes.task,
+    "sklearn.metrics._ranking": Classes.task,
+    "sklearn.metrics._regression": Quantities.task,
+}
 
 
 class Given(NamedTuple):
@@ -89,6 +96,11 @@ class Dataset:
         """The positions of the rows that have a target."""
         return np.flatnonzero(self.table.kind.has_target(self.rows))
 
+    def scored_rows(self, everything: Part) -> Part:
+        """Return the targets and metadata of the rows that take part in folds, without any column."""
+        positions = self.table.dependence.with_copies(self.table.rows)
+        return everything.with_table(np.zeros((len(self.rows), 0))).take(positions)
+
     def folds(self, cv: Any, for_splitter: Mapping[str, Any] | None = None) -> list[Fold]:
         """Return the folds that ``cv`` stands for. A splitter also gets the metadata ``for_splitter``."""
         X = self.rows.values if is_stream(self.given.X) or isinstance(self.given.X, Rows) else self.part.X
@@ -123,21 +135,33 @@ class Dataset:
         return target
 
 
-def settle_task(ranker: GradientFeatureSelector, estimator: Any, given: Given) -> None:
-    """Set the ranker's task from the user's estimator, which knows what the ranker could only guess."""
-    if ranker.task != "auto" or estimator is None or target_type(given.y) == RECORDS:
+def settle_task(ranker: GradientFeatureSelector, given: Given, estimator: Any, scoring: Any = None) -> None:
+    """Set the ranker's task from the user's estimator, or else the metric. They know what it could only guess."""
+    if ranker.task != "auto" or target_type(given.y) == RECORDS:
         return
     frame = as_frame(given.X)
     n_named = 0 if frame is None else len(names_in(given.y, frame.columns, len(frame)))
     shape = given.y.shape if hasattr(given.y, "shape") else np.asarray(given.y, dtype=object).shape
     is_single = n_named == 1 if n_named else shape[1:] in ((), (1,))
+    task = _task_of_metric(scoring) if estimator is None else _task_of_model(estimator)
+    if task == Quantities.task or (task == Classes.task and is_single) or (task == Survival.task and n_named == 2):
+        ranker.task = task
+
+
+def _task_of_model(estimator: Any) -> str:
+    """A model that neither classifies nor regresses is taken for one of survival, if two columns are its target."""
     if is_regressor(estimator):
-        ranker.task = Quantities.task
-    elif is_classifier(estimator):
-        if is_single:
-            ranker.task = Classes.task
-    elif n_named == 2:  # a time and an event, for a model that neither classifies nor regresses
-        ranker.task = Survival.task
+        return Quantities.task
+    if is_classifier(estimator):
+        return Classes.task
+    return Survival.task
+
+
+def _task_of_metric(scoring: Any) -> str | None:
+    """Return the task of one of scikit-learn's metrics, which it sorts into modules by that."""
+    scorer = get_scorer(scoring) if isinstance(scoring, str) else scoring
+    module = getattr(getattr(scorer, "_score_func", None), "__module__", None)
+    return _TASKS_OF_METRICS.get(module)
 
 
 def without_columns(X: Any, names: tuple[str, ...]) -> Any:

@@ -12,10 +12,13 @@ def class_auc(model: Any, X: Any, y: np.ndarray, sample_weight: np.ndarray | Non
     With two classes this is the usual AUC. With several targets it is the mean over them.
     """
     scores = model.predict_proba(X) if hasattr(model, "predict_proba") else model.decision_function(X)
-    if not isinstance(scores, list):
-        return _mean_auc(y.reshape(-1), scores, model.classes_, sample_weight)
-    by_target = zip(y.T, scores, model.classes_, strict=True)
-    return float(np.mean([_mean_auc(*one, sample_weight) for one in by_target]))
+    if isinstance(scores, list):  # an array for each target
+        by_target = zip(y.T, scores, model.classes_, strict=True)
+        return float(np.mean([_mean_auc(*one, sample_weight) for one in by_target]))
+    if y.size > len(y):  # a column for each of several yes/no labels
+        by_label = zip(y.T, scores.T, strict=True)
+        return float(np.mean([_mean_auc(*one, np.array([0, 1]), sample_weight) for one in by_label]))
+    return _mean_auc(y.reshape(-1), scores, model.classes_, sample_weight)
 
 
 def _mean_auc(y: np.ndarray, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None) -> float:

@@ -9,6 +9,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from itertools import takewhile
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import is_classifier, is_regressor
 from sklearn.feature_selection import RFECV, SequentialFeatureSelector
+from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.model_selection._search import BaseSearchCV
@@ -117,6 +119,8 @@ def _needs_routing(estimator: Any) -> bool:
 def _supports_routing(estimator: Any) -> bool:
     """Tell whether routing would reach all its members. AdaBoost and some other libraries' estimators have none."""
     for member in walk(estimator):
+        if hasattr(member, "fit_resample"):  # the steps behind it would get the metadata of other rows
+            return False
         try:
             routing = get_routing_for_object(member)
         except (NotImplementedError, RecursionError):  # scikit-learn's RidgeCV ends in the second
@@ -135,8 +139,7 @@ def _by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]
     if isinstance(estimator, Pipeline):
         return {
             f"{step_name}__{name}": value
-            for step_name, step in estimator.steps
-            if hasattr(step, "fit")
+            for step_name, step in _steps_on_given_rows(estimator)
             for name, value in _by_signature(step, metadata).items()
         }
     arguments = _named_by(estimator.fit, metadata)
@@ -145,6 +148,12 @@ def _by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]
     if isinstance(estimator, BaseSearchCV | RFECV) and metadata.get("groups", False) is not False:
         arguments["groups"] = metadata["groups"]
     return arguments
+
+
+def _steps_on_given_rows(pipeline: Pipeline) -> list[tuple[str, Any]]:
+    """Return the steps that see the pipeline's own rows: all, or those before one of imbalanced-learn's samplers."""
+    steps = [(name, step) for name, step in pipeline.steps if hasattr(step, "fit")]
+    return list(takewhile(lambda named: not hasattr(named[1], "fit_resample"), steps))
 
 
 def _named_by(function: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,6 +181,9 @@ def _unweighted(estimator: Any) -> list[str]:
     """Return the names of the models and selectors in this estimator that no weights can reach."""
     if isinstance(estimator, Pipeline):
         *earlier, last = members(estimator)
+        samplers = [type(step).__name__ for step in earlier if hasattr(step, "fit_resample")]
+        if samplers:
+            return [f"part from {samplers[0]} on"]
         learners = [*(step for step in earlier if hasattr(step, "get_support")), last]
         return [name for step in learners for name in _unweighted(step)]
     own_name = [type(estimator).__name__]
@@ -202,6 +214,8 @@ def _make_requests(estimator: Any, metadata: Mapping[str, Any]) -> None:
                 getattr(member, f"set_{method}_request")(**dict.fromkeys(open_requests, True))
         if isinstance(member, _SEARCHES) and member.scoring is None:
             member.scoring = _scoring_by_name(member)
+        if isinstance(member, LogisticRegressionCV) and member.scoring in (None, "warn"):  # its defaults
+            member.scoring = "accuracy"
         if hasattr(member, "cv") and getattr(member, "scoring", None) is not None:
             member.scoring = _requesting(member.scoring, metadata)
         if isinstance(member, _SEARCHES) and metadata.get("groups", False) is not False:

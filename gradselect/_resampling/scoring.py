@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier, is_regressor
-from sklearn.metrics import check_scoring, get_scorer
+from sklearn.metrics import check_scoring, roc_auc_score
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
@@ -81,7 +81,7 @@ def default_scoring(estimator: Any, everything: Part) -> Any:
     if getattr(own_score, "__qualname__", "") == "SurvivalAnalysisMixin.score":
         return survival_concordance  # the same figure, but it takes weights, and needn't visit every pair
     is_from_sklearn = getattr(own_score, "__module__", "").startswith("sklearn.")
-    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) is not None
+    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in (None, "warn")
     is_accuracy = is_classifier(model) and is_from_sklearn and not has_own_scoring
     if not is_accuracy or not _has_uneven_classes(everything):
         return None
@@ -125,8 +125,8 @@ def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
     metric = scorer._score_func
     defaults = {name: parameter.default for name, parameter in inspect.signature(metric).parameters.items()}
     arguments = dict(scorer._kwargs)
-    if arguments == {"multi_class": "ovr"} and metric is get_scorer("roc_auc_ovr")._score_func:
-        return class_auc  # the same figure, but also defined in a fold that lacks a class
+    if metric is roc_auc_score and len(classes) > 2 and arguments in ({}, {"multi_class": "ovr"}):
+        return class_auc  # the figure of "roc_auc_ovr", but also defined in a fold that lacks a class
     is_binary_metric = arguments.get("average", defaults.get("average")) == "binary"
     if is_binary_metric and len(classes) > 2:
         raise ValueError(

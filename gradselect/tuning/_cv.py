@@ -152,8 +152,8 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         data = Dataset.read(given, template, random_state=0 if template.random_state is None else template.random_state)
         folds = data.folds(self.cv, self._for_splitter(data, params))
         everything = replace(data.part, metadata={**data.part.metadata, **params})
-        with_target = everything if len(data.with_target) == len(data.rows) else everything.take(data.with_target)
-        scorers = make_scorers(self.estimator, self.scoring, with_target)
+        scored_rows = data.scored_rows(everything)
+        scorers = make_scorers(self.estimator, self.scoring, scored_rows)
         warn_of_lost_weights(everything.metadata.get(WEIGHTS), [self.estimator], scorers.values())
 
         selector = clone(template).fit(data.rows)
@@ -162,12 +162,12 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         ranked = over_folds(partial(_ranked, template, data.rows), folds, self.n_jobs, quiet=given_already)
         results = self._search(selector, CountScorer(self, everything, scorers), ranked)
         selector.set_n_features(self._best_count(results["cv_results_"]))
-        if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, with_target):
-            metric = metric_name(self.estimator, None, with_target)
-            selector.notes_.append(
-                f"The classes are uneven, so counts were scored by {metric}. scoring overrules that."
-            )
+        if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, scored_rows):
+            metric = metric_name(self.estimator, None, scored_rows)
+            note = f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."
+            selector.notes_.append(note)
 
+        with_target = everything if len(data.with_target) == len(data.rows) else everything.take(data.with_target)
         model, (kept,) = on_columns(self.estimator, selector, selector.support_, with_target, owner=self)
         fit_on(model, kept)
         self.__dict__.pop("all_columns_results_", None)
@@ -191,7 +191,7 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
             selector.random_state = self.random_state
-        settle_task(selector, self.estimator, given)
+        settle_task(selector, given, self.estimator)
         return selector
 
     def _for_splitter(self, data: Dataset, params: dict[str, Any]) -> dict[str, Any]:

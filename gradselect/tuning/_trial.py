@@ -116,12 +116,11 @@ class _Trial:
         pipeline = clone(Pipeline(steps))
         set_parameters(pipeline, steps[position][0], parameters_for(pipeline[position], reporter))
         refuse_private("run_trial", pipeline)
-        settle_task(pipeline[position], pipeline, given)
+        settle_task(pipeline[position], given, pipeline)
 
         data, everything = _read(pipeline, position, given)
         data.pin_task(pipeline[position])
-        targets = everything.with_table(np.zeros((len(data.rows), 0))).take(data.with_target)
-        scorers = make_scorers(pipeline, scoring, targets)
+        scorers = make_scorers(pipeline, scoring, data.scored_rows(everything))
         warn_of_lost_weights(everything.metadata.get(WEIGHTS), [pipeline], scorers.values())
         return cls(pipeline, position, bool(positions), data, everything, scorers, cache)
 

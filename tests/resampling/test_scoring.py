@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn.over_sampling import SMOTE
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer, log_loss
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
@@ -96,6 +99,29 @@ def test_evaluate_takes_words_and_a_class_of_two_rows(planted):
     assert evaluate(selector, X, words, scoring="neg_log_loss", cv=3, rivals=[]).summary()["score"].min() > -0.7
 
 
+def test_the_metric_tells_whether_whole_numbers_are_classes(planted):
+    X, y = planted
+    labels = np.digitize(y, [-1, 1.5])
+    labels[:2] = 3
+    selector = GradientFeatureSelector(3, random_state=0)
+    assert evaluate(selector, X, labels, scoring="neg_log_loss", cv=3, rivals=[]).summary()["score"].min() > -0.9
+    assert evaluate(selector, X, labels, scoring="roc_auc", cv=3, rivals=[]).summary()["score"].min() > 0.7
+
+
+def test_several_rare_labels_get_their_mean_auc(planted):
+    X, y = planted
+    labels = np.column_stack([y > 2, y < -2]).astype(int)
+    model = OneVsRestClassifier(LogisticRegression())
+    score = held_out(model, X, labels, None)
+    assert score == pytest.approx(get_scorer("roc_auc")(model, X[300:], labels[300:]))
+
+
+def test_rows_that_smote_made_earn_nothing(rng):
+    X, y = SMOTE(random_state=0).fit_resample(rng.normal(size=(400, 20)), np.arange(400) < 50)
+    search = GradientFeatureSelectorCV(KNeighborsClassifier(), counts=[10], cv=3).fit(X, y)
+    assert search.cv_results_["mean_test_score"][0] < 0.65
+
+
 def test_a_trial_refuses_several_metrics(planted):
     with pytest.raises(ValueError, match="one metric"):
         run_trial(Ridge(), *planted, scoring=["r2", "neg_max_error"])
@@ -118,6 +144,14 @@ def test_the_default_model_is_as_good_as_scikit_learn_s_trees(rng, kind):
     expected = cross_val_score(HistGradientBoostingRegressor(random_state=0), frame, y, cv=cv).mean()
     found = evaluate(GradientFeatureSelector(1, random_state=0), frame, y, cv=cv, rivals=[])
     assert found.summary()["score"]["all"] > expected - 0.03
+
+
+def test_the_default_model_sees_more_levels_than_the_trees_tell_apart(rng):
+    levels = rng.integers(800, size=8000)
+    frame = pd.DataFrame({"shop": pd.Categorical(levels), "other": rng.normal(size=8000)})
+    y = rng.normal(size=800)[levels] + 0.5 * rng.normal(size=8000)  # the levels hold 80% of the variance
+    found = evaluate(GradientFeatureSelector(1, random_state=0), frame, y, cv=2, groups=False)
+    assert found.summary()["score"].min() > 0.65
 
 
 def test_a_frequent_value_has_a_bin_of_its_own_and_the_bins_stay_few(rng):
