@@ -30,7 +30,9 @@ class Problem:
     roles: Roles
 
     @classmethod
-    def of(cls, selector: Any, estimator: Any, given: Given, random_state: Any = None, scoring: Any = None) -> "Problem":
+    def of(
+        cls, selector: Any, estimator: Any, given: Given, random_state: Any = None, scoring: Any = None
+    ) -> "Problem":
         """Copy the selector, and read the rows as it would."""
         if not is_selector(selector):
             raise TypeError(f"evaluate takes a scikit-learn selector first, not a {type(selector).__name__}.")
