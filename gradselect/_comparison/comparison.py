@@ -79,10 +79,6 @@ class Comparison:
         return self.scorer.metric
 
     @property
-    def judge(self) -> FoldScorer:
-        return self.scorer
-
-    @property
     def frequency(self) -> np.ndarray:
         """For each column, the share of the folds that kept it."""
         return np.mean([choice.support for choice in self.choices], axis=0)
@@ -115,8 +111,11 @@ class Comparison:
     @property
     def all_in_words(self) -> str:
         count = round(self.entries[ALL].counts.mean())
-        width = len(self.problem.names)
-        return f"all {width:,} columns" if count == width else f"the best {count:,} columns"
+        if count == len(self.problem.names):
+            return f"all {count:,} columns"
+        if count == self.problem.data.is_candidate.sum():
+            return f"all {count:,} columns that aren't identifiers"
+        return f"the best {count:,} columns"
 
     def verdicts(self) -> dict[str, str]:
         """Return a sentence on the selection against each other entry."""
@@ -186,11 +185,15 @@ def _compare_in_fold(problem: Problem, scorer: FoldScorer, rivals: dict[str, Riv
 
 
 def _all_columns(problem: Problem, fold: Fold, choice: Choice) -> np.ndarray:
-    """Return the mask of the columns that count as all. The default model takes only the best of a very wide table."""
+    """Return the mask of the columns that count as all. Identifiers don't, since a model could leak through them.
+
+    Of a very wide table, the default model takes only the best.
+    """
+    is_candidate = problem.data.is_candidate
     if problem.estimator is not None or len(choice.support) <= MOST_COLUMNS:
-        return np.ones(len(choice.support), dtype=bool)
+        return is_candidate
     merits = evidence_alone(problem, fold[0]) if choice.merits is None else choice.merits
-    return choice.support | (np.argsort(-merits, kind="stable").argsort() < MOST_COLUMNS)
+    return is_candidate & (choice.support | (np.argsort(-merits, kind="stable").argsort() < MOST_COLUMNS))
 
 
 def _frontier_in_fold(

@@ -92,6 +92,11 @@ class Dataset:
         return [*self.rows.header.notes, *self.table.kind.notes]
 
     @property
+    def is_candidate(self) -> np.ndarray:
+        """A mask of the columns, without those that number the rows or name the subjects."""
+        return ~np.isin(np.arange(self.rows.values.shape[1]), self.rows.header.identifiers or ())
+
+    @property
     def with_target(self) -> np.ndarray:
         """The positions of the rows that have a target."""
         return np.flatnonzero(self.table.kind.has_target(self.rows))

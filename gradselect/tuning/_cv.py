@@ -160,7 +160,7 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         data.pin_task(template)
         given_already = (LeakWarning, TimeOrderWarning)
         ranked = over_folds(partial(_ranked, template, data.rows), folds, self.n_jobs, quiet=given_already)
-        results = self._search(selector, CountScorer(self, everything, scorers), ranked)
+        results = self._search(selector, CountScorer(self, everything, scorers, data.is_candidate), ranked)
         selector.set_n_features(self._best_count(results["cv_results_"]))
         if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, scored_rows):
             metric = metric_name(self.estimator, None, scored_rows)
@@ -217,9 +217,9 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
                 scores[count] = over_folds(partial(scorer, count), ranked, self.n_jobs)
             return np.array([deciding(fold) for fold in scores[count]])
 
-        width = selector.n_features_in_
-        least = max(self.min_features_to_select, selector._n_always_kept)
-        counts = np.unique(np.clip(_usual_counts(width) if self.counts is None else self.counts, least, width))
+        width = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
+        least = min(max(self.min_features_to_select, selector._n_always_kept), selector.n_features_in_)
+        counts = np.unique(np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least)))
         _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
         tried = sorted(scores)
         results: dict[str, Any] = {
@@ -340,6 +340,12 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         tags.input_tags.sparse = inner.input_tags.sparse
         tags.input_tags.allow_nan = inner.input_tags.allow_nan
         return tags
+
+
+def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
+    """Return the greatest count that keeps no identifier. Those rank last, among the constant columns."""
+    own_ranks = np.setdiff1d(ranks[~is_candidate], ranks[is_candidate])  # one in a feature group goes with that
+    return max(int((ranks < own_ranks.min(initial=len(ranks) + 1)).sum()), 1)
 
 
 def _usual_counts(width: int) -> list[int]:

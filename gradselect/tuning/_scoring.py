@@ -23,12 +23,14 @@ class CountScorer:
     owner: Any  # the CV selector, whose estimator and set_output hold
     everything: Part
     scorers: Mapping[str, Any]
+    is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
 
     def __call__(self, count: int, ranked_fold: tuple[GradientFeatureSelector, Fold]) -> Scores:
         ranked, fold = ranked_fold
         selector = copy(ranked).set_n_features(count)
+        support = selector.support_ & self.is_candidate
         parts = [self.everything.take(rows) for rows in fold]
-        model, (train, test) = on_columns(self.owner.estimator, selector, selector.support_, *parts, owner=self.owner)
+        model, (train, test) = on_columns(self.owner.estimator, selector, support, *parts, owner=self.owner)
         return fit_and_score(model, train, test, self.scorers)
 
 

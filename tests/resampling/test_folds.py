@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, Privacy, evaluate
 from gradselect._resampling.dataset import Dataset, Given
+from gradselect.exceptions import LeakWarning
 from gradselect.tuning import LocalReporter, run_trial
 
 
@@ -127,6 +128,19 @@ def test_subjects_that_the_table_names_stay_whole_unless_the_user_says_otherwise
     assert way(Neighbours(), *visits, count=8, cv=3) < 0.1
     assert way(Neighbours(), *visits, count=8, cv=GroupKFold(3)) < 0.1
     assert way(Neighbours(), *visits, count=8, cv=3, groups=False) > 0.4
+
+
+def test_a_serial_number_that_tells_the_target_helps_no_count_and_is_not_among_all_columns(planted):
+    X, y = planted
+    order = np.argsort(y)
+    frame = pd.DataFrame(X[order, 1:4]).add_prefix("x").assign(serial=np.arange(400), constant=1.0)
+    with pytest.warns(LeakWarning):
+        search = GradientFeatureSelectorCV(Ridge(), counts=[3, 4, 5], cv=2).fit(frame, y[order])
+    with pytest.warns(LeakWarning):
+        found = evaluate(GradientFeatureSelector(3), frame, y[order], estimator=Ridge(), cv=2, rivals=[])
+    assert search.cv_results_["mean_test_score"].max() < 0.75
+    assert "serial" not in search.get_feature_names_out()
+    assert found.summary()["score"].max() < 0.75
 
 
 def test_a_date_index_makes_folds_test_on_later_rows(planted):

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn.over_sampling import SMOTE
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.metrics import get_scorer, log_loss
@@ -18,6 +17,7 @@ from gradselect._resampling.metrics import class_auc, concordance
 from gradselect._resampling.parts import Part
 from gradselect._resampling.scoring import fit_and_score, make_scorers
 from gradselect.tuning import LocalReporter, run_trial
+from tests.dependence.test_smote import smote
 from tests.helpers import censored
 
 
@@ -117,7 +117,7 @@ def test_several_rare_labels_get_their_mean_auc(planted):
 
 
 def test_rows_that_smote_made_earn_nothing(rng):
-    X, y = SMOTE(random_state=0).fit_resample(rng.normal(size=(400, 20)), np.arange(400) < 50)
+    X, y = smote(rng, rng.normal(size=(400, 20)), np.arange(400) < 50, 300)
     search = GradientFeatureSelectorCV(KNeighborsClassifier(), counts=[10], cv=3).fit(X, y)
     assert search.cv_results_["mean_test_score"][0] < 0.65
 
