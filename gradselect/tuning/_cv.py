@@ -219,7 +219,9 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
 
         width = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
         least = min(max(self.min_features_to_select, selector._n_always_kept), selector.n_features_in_)
-        counts = np.unique(np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least)))
+        counts = np.unique(
+            np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least))
+        )
         _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
         tried = sorted(scores)
         results: dict[str, Any] = {
