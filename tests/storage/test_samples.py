@@ -102,7 +102,10 @@ def test_an_older_selector_has_no_losses(version):
     assert selector.summary().loss.isna().all()
 
 
-@pytest.mark.parametrize(("version", "read_as"), [(2, ["category", "number"]), (3, ["number from text", "date"])])
+@pytest.mark.parametrize(
+    ("version", "read_as"),
+    [(2, ["category", "number"]), (3, ["number from text", "date"]), (4, ["number from text", "date"])],
+)
 def test_stored_rows_and_checkpoints_read_their_columns_as_they_did(tmp_path, version, read_as):
     shutil.copy(sample("checkpoint-text", version), tmp_path / "c")
     resumed = GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(text_table(), "y")
