@@ -82,7 +82,7 @@ def _matrix_of_columnar(frame: nw.DataFrame) -> np.ndarray:
     return _with_exact_columns(values, exact)
 
 
-def _as_objects(series: nw.Series) -> np.ndarray:
+def _as_objects(series: Any) -> np.ndarray:
     """Return the cells as Python's objects. Its own dates lack nanoseconds, so pyarrow gives those as pandas' types."""
     has_nanoseconds = getattr(series.dtype, "time_unit", None) == "ns"
     cells = series.to_arrow().to_pylist() if has_nanoseconds else series.to_list()

@@ -17,7 +17,7 @@ from gradselect._estimator.identity import relevant
 from gradselect._estimator.result import Result
 from gradselect._input.intake import Intake, is_stream
 from gradselect._input.per_row import plain_labels, refuse_rows
-from gradselect._input.reservoir import Reservoir, fits_whole
+from gradselect._input.reservoir import Reservoir, n_bytes_of
 from gradselect._input.rows import Rows
 from gradselect._ranking.ranking import falling
 from gradselect._storage.fingerprint import digest
@@ -28,6 +28,8 @@ from gradselect._utils.codes import codes_by_appearance
 
 # The sample is ranked again once the rows, or those of any class, have grown by this factor.
 _GROWTH = 1.1
+# A fit keeps a copy of a table up to this size. Copying that much takes about 1% of the fit's time.
+_MOST_HELD_BYTES = 16 << 20
 # Added to a private fit's scores, so that a score of zero has a logarithm.
 _LEAST_SCORE = 1e-15
 
@@ -51,7 +53,7 @@ def is_unstated(argument: Any) -> bool:
 
 
 def hold_rows(selector: Any, X: Any, fitting: Fitting, groups: Any, timestamps: Any) -> None:
-    """Keep a fit's rows in memory, if ``partial_fit`` could have taken them whole as its first chunk."""
+    """Keep a fit's rows in memory, if they are few and ``partial_fit`` could have taken them as its first chunk."""
     rows = fitting.rows_as_given
     arguments = fitting.arguments
     assert rows is not None
@@ -61,7 +63,7 @@ def hold_rows(selector: Any, X: Any, fitting: Fitting, groups: Any, timestamps: 
         return
     if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
         return
-    if is_stream(X) or isinstance(X, np.memmap) or not fits_whole(rows):
+    if is_stream(X) or isinstance(X, np.memmap) or n_bytes_of(rows) > _MOST_HELD_BYTES:
         return
     # The arrays may be those of the user, who is free to fill them with the next chunk.
     copied = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
@@ -83,7 +85,7 @@ def resumable_result(selector: Any) -> Result:
         raise ValueError(
             "This selector doesn't hold the rows that it was fitted on, so partial_fit would rank the new rows alone. "
             "To go on after loading, save it with resumable=True. A fit holds none if it was pickled, was distributed, "
-            "had groups or timestamps, or read a stream, a memory map or a large table: give all chunks to "
+            "had groups or timestamps, or read a stream, a memory map or over 16 MiB: give all chunks to "
             "partial_fit, starting with a clone."
         )
     rows, arguments, searches = _FIRST_CHUNKS[selector]

@@ -75,7 +75,7 @@ class Reservoir:
 
     @property
     def _capacity(self) -> int:
-        n_bytes = sum(map(_n_bytes, self.parts))
+        n_bytes = sum(map(n_bytes_of, self.parts))
         return min(max(MOST_BYTES * self._n_held // max(n_bytes, 1), _LEAST_ROWS), MOST_ROWS)
 
     def _chances(self, rows: Rows) -> Any:
@@ -104,17 +104,15 @@ class Reservoir:
         return replace(cut, parts=(stack(parts),) if len(parts) > 64 else tuple(parts))
 
 
-def fits_whole(rows: Rows) -> bool:
-    """Tell whether a reservoir has room for all of these rows."""
-    return len(rows) <= MOST_ROWS and _n_bytes(rows) <= MOST_BYTES
-
-
-def _n_bytes(rows: Rows) -> int:
-    return rows.values.data.nbytes + rows.values.indices.nbytes if sparse.issparse(rows.values) else rows.values.nbytes
+def n_bytes_of(rows: Rows) -> int:
+    """Return the memory that the rows' values take."""
+    if sparse.issparse(rows.values):
+        return rows.values.data.nbytes + rows.values.indices.nbytes
+    return rows.values.nbytes
 
 
 def _joined(parts: list[Rows]) -> tuple[Rows, ...]:
     """Like a binary counter, so that each row is copied only a few times."""
-    while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]) and _n_bytes(parts[-1]) < _SMALL_PART_BYTES:
+    while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]) and n_bytes_of(parts[-1]) < _SMALL_PART_BYTES:
         parts[-2:] = [stack(parts[-2:])]
     return tuple(parts)

@@ -171,7 +171,7 @@ def test_auto_holds_out_whole_groups(rng):
     groups = np.arange(600) % 40
     X = rng.normal(size=(40, 30))[groups] + 0.5 * rng.normal(size=(600, 30))
     y = (np.arange(40) % 2)[groups]
-    assert fit(X, y, "auto").count_curve_["errors"].min() < 0.5  # each subject is recognised
+    assert fit(X, y, "auto", groups=False).count_curve_["errors"].min() < 0.5  # each subject is recognised
     with pytest.warns(NoSignalWarning):
         assert fit(X, y, "auto", groups=groups.astype(str)).count_curve_["errors"].min() > 0.9
 
