@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from gradselect._dependence.dependence import Fold
@@ -89,48 +89,63 @@ def _numbered(table: Table, n_folds: int, seed: int) -> list[Fold]:
 def _from_splitter(
     table: Table, cv: Any, seed: int, rows: Rows, X: Any, y: Any, metadata: Mapping[str, Any]
 ) -> list[Fold]:
-    """Return the user's own splits, less the rows that aren't in the table and the copies that would leak."""
+    """Return the user's own splits, less the rows that aren't in the table and those that would leak."""
     splitter = check_cv(cv)
     if getattr(splitter, "random_state", seed) is None:  # it would draw other folds each time, from NumPy's own state
         splitter = copy(splitter)
         splitter.random_state = seed
-    groups = None if _ignores_groups(splitter) else rows.groups
+    ignores_groups = _ignores_groups(splitter)
+    groups = None if ignores_groups else rows.groups
     is_in_table = _originals(table) != _LEFT_OUT
     everything = np.arange(len(rows))
     folds = []
     for split in splitter.split(X, y, **{"groups": groups, **metadata}):
         train, test = (everything[side] for side in split)
         folds.append((train[is_in_table[train]], test[is_in_table[test]]))
-    if table.dependence.originals is None:
-        return folds
-    return _without_shared_copies(folds, table, rows.weights, seed)
+
+    # Splits by time, and those that the user spelled out, may mean to test on subjects that are known.
+    is_spelled_out = not hasattr(cv, "split")
+    is_deliberate = is_spelled_out or isinstance(splitter, PredefinedSplit | TimeSeriesSplit)
+    if table.dependence.has_subjects and ignores_groups and not is_deliberate:
+        return _separated(folds, _first_of_subjects(table), table, rows.weights, seed)
+    if table.dependence.originals is not None:
+        return _separated(folds, _originals(table), table, rows.weights, seed)
+    return folds
 
 
 def _ignores_groups(splitter: Any) -> bool:
-    """Tell whether it is one of scikit-learn's splitters that warn of groups, which the user may never have passed."""
+    """Tell whether it is one of scikit-learn's splitters that have no use for groups, and warn if they get any."""
     is_from_sklearn = type(splitter).__module__.startswith("sklearn.")
     return is_from_sklearn and not get_routing_for_object(splitter).consumes("split", ["groups"])
 
 
-def _without_shared_copies(folds: list[Fold], table: Table, weights: np.ndarray, seed: int) -> list[Fold]:
-    """Where copies of a row lie on both sides of a fold, keep only those on one side.
+def _separated(folds: list[Fold], units: np.ndarray, table: Table, weights: np.ndarray, seed: int) -> list[Fold]:
+    """Where a unit's rows lie on both sides of a fold, keep only those on one side.
 
-    The side is drawn in proportion to its share of their weight. Always dropping the training copies would leave none,
+    A unit is a set of copies or a subject, and ``units`` gives each row the number of the first row of its unit. The
+    side is drawn in proportion to its share of the unit's weight: always dropping the training rows would leave none,
     in a table that was stacked five times. The draws are the same whether rows are repeated or weighted.
     """
-    originals = _originals(table)
     leading_columns = table.read(np.arange(min(table.source.shape[1], _SORTING_COLUMNS)))
-    draws = np.zeros(len(originals))
+    draws = np.zeros(len(units))
     draws[table.rows[np.lexsort(leading_columns.T)]] = np.random.default_rng(seed).random(len(table))
     separated = []
     for train, test in folds:
-        in_train = np.bincount(originals[train], weights[train], len(originals))
-        in_test = np.bincount(originals[test], weights[test], len(originals))
-        test_share = np.divide(in_test, in_train + in_test, out=np.zeros(len(originals)), where=in_test > 0)
+        in_train = np.bincount(units[train], weights[train], len(units))
+        in_test = np.bincount(units[test], weights[test], len(units))
+        test_share = np.divide(in_test, in_train + in_test, out=np.zeros(len(units)), where=in_test > 0)
         is_tested = draws < test_share
-        separated.append((train[~is_tested[originals[train]]], test[is_tested[originals[test]]]))
-        draws = (draws - test_share) % 1  # so that folds which test every row once still test every original once
+        separated.append((train[~is_tested[units[train]]], test[is_tested[units[test]]]))
+        draws = (draws - test_share) % 1  # so that folds which test every row once still test every unit once
     return separated
+
+
+def _first_of_subjects(table: Table) -> np.ndarray:
+    """Return, for each of the user's rows that takes part, the first row of its subject."""
+    _, firsts, subjects = np.unique(table.dependence.keys, return_index=True, return_inverse=True)
+    first_rows = np.full(table.source.shape[0], _LEFT_OUT)
+    first_rows[table.rows] = table.rows[firsts[subjects]]
+    return first_rows[_originals(table)]
 
 
 def _originals(table: Table) -> np.ndarray:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from joblib import Parallel, delayed, effective_n_jobs
-from joblib.parallel import MultiprocessingBackend, get_active_backend
+from joblib import Parallel, delayed, effective_n_jobs  # type: ignore[import-untyped]
+from joblib.parallel import MultiprocessingBackend, get_active_backend  # type: ignore[import-untyped]
 from sklearn import config_context, get_config
 
 from gradselect._utils.progress import progress_bar

@@ -33,7 +33,7 @@ def _mean_auc(y: np.ndarray, scores: np.ndarray, classes: np.ndarray, weights: n
     return float(np.mean(areas)) if areas else np.nan
 
 
-def survival_concordance(model: Any, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> float:
+def survival_concordance(model: Any, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> float:
     """Return the concordance of a model's risks, with ``y`` as scikit-survival's records of an event and a time."""
     event_field, time_field = sorted(y.dtype.names, key=lambda name: y.dtype[name].kind != "b")
     risks = model.predict(X)

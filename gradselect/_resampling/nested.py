@@ -47,6 +47,6 @@ def refuse_private(caller: str, *estimators: Any) -> None:
     for estimator in estimators:
         if any(getattr(member, "privacy", None) is not None for member in walk(estimator)):
             raise ValueError(
-                f"{caller} refits on parts of the rows and reports exact figures, so it can't be private. "
+                f"{caller} refits on parts of the rows and reports exact scores, so it can't be private. "
                 "Pass privacy=None, on rows that need no protection."
             )

@@ -37,7 +37,7 @@ def fit_and_score(
     fit_on(model, train)
     if front:
         model = Pipeline([*front, *model.steps])
-    scores = {}
+    scores: dict[str, Any] = {}
     for name, scorer in scorers.items():
         found = score_on(_knowing_all_classes(scorer, model), model, test)
         scores |= dict(found) if isinstance(found, Mapping) else {name: found}

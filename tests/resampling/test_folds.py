@@ -71,9 +71,15 @@ def test_a_splitter_s_folds_lose_the_copies_that_would_leak_and_keep_rows_on_bot
         assert len(set(originals[test])) > 5
 
 
-def test_a_splitter_s_folds_stay_as_they_are_without_copies(planted, rng):
+def test_a_splitter_s_folds_stay_as_they_are_without_copies(planted):
+    splitter = KFold(3, shuffle=True, random_state=1)
+    np.testing.assert_equal(folds_of(splitter, *planted), list(splitter.split(*planted)))
+
+
+def test_splits_that_the_user_spelled_out_may_share_subjects(planted, rng):
     splitter = PredefinedSplit(rng.integers(-1, 3, size=400))
-    np.testing.assert_equal(folds_of(splitter, *planted), list(splitter.split()))
+    for cv in (splitter, list(splitter.split())):
+        np.testing.assert_equal(folds_of(cv, *planted, None, np.arange(400) % 40), list(splitter.split()))
 
 
 @pytest.mark.parametrize("cv", [3, KFold(3, shuffle=True)])
@@ -127,6 +133,7 @@ class Neighbours(RegressorMixin, BaseEstimator):
 def test_subjects_that_the_table_names_stay_whole_unless_the_user_says_otherwise(visits, way):
     assert way(Neighbours(), *visits, count=8, cv=3) < 0.1
     assert way(Neighbours(), *visits, count=8, cv=GroupKFold(3)) < 0.1
+    assert way(Neighbours(), *visits, count=8, cv=KFold(3, shuffle=True)) < 0.1
     assert way(Neighbours(), *visits, count=8, cv=3, groups=False) > 0.4
 
 

@@ -129,14 +129,14 @@ def test_a_trial_refuses_several_metrics(planted):
 
 @pytest.mark.parametrize("kind", ["rarely above 0", "rarely not 0", "many levels"])
 def test_the_default_model_is_as_good_as_scikit_learn_s_trees(rng, kind):
-    n_rows = 8000
+    n_rows = 8000 if kind == "many levels" else 20_000
     if kind == "many levels":
         levels = rng.integers(250, size=n_rows)
         column = pd.Categorical([f"shop {level}" for level in levels])
         effect = rng.normal(size=250)[levels]
     else:
         amounts = rng.lognormal(size=n_rows) if kind == "rarely above 0" else rng.normal(size=n_rows)
-        column = np.where(rng.random(n_rows) < 0.01, amounts, 0)
+        column = np.where(rng.random(n_rows) < 0.005, amounts, 0)
         effect = 10 * (column != 0)
     frame = pd.DataFrame({"cause": column, "other": rng.normal(size=n_rows)})
     y = effect + 0.5 * rng.normal(size=n_rows)
