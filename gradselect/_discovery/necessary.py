@@ -19,9 +19,12 @@ from gradselect._discovery.search import MOST_TERMS, Search
 from gradselect._discovery.study import Finding, Study, with_qvalues
 from gradselect.exceptions import GradSelectWarning
 
-# Of the rate, this share goes to terms that are noise, and that to sets that miss their column.
+# The search for terms has this share of the rate.
 _NOISE_SHARE = 0.5
-_MISS_SHARE = 0.5
+# A credible set's error covers both a term that is noise and a missed column. In units of the rate, the sets' mean
+# error is at most this, which leaves a margin for models that aren't quite right, and each one's is at most that.
+_MEAN_ERROR = 0.7
+_MOST_ERROR = 2.0
 # Two columns resemble each other from this correlation on, if it is also that many standard errors.
 _LEAST_LIKENESS = 0.3
 _LIKENESS_ERRORS = 5.0
@@ -79,7 +82,8 @@ def _with_stand_ins(
     closest = {gate: max(own[gate] for own in likeness.values()) for gate in model.features}
     posterior = rival_models(model, terms, comparisons, closest, seed)
     posterior = posterior.without([lead for lead in leads if lead not in doubtful])
-    sets = credible_sets(posterior, {lead: likeness[lead] for lead in doubtful}, fdr, _MISS_SHARE * fdr)
+    of_doubtful = {lead: likeness[lead] for lead in doubtful}
+    sets = credible_sets(posterior, of_doubtful, min(_MOST_ERROR * fdr, 0.5), _MEAN_ERROR * fdr)
 
     widened = []
     for lead, finding in zip(leads, findings, strict=True):

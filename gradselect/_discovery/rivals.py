@@ -36,9 +36,9 @@ _SAME_LINE = 2.0
 _LEAST_PRIOR_VARIANCE = 16.0
 # A curve or product is left out if its squared z-score is this far from winning any place in the model.
 _HOPELESS = 30.0
-# No model's shapes are quite right, so the likelihood is raised to this power. With 1, the sets' true error was about
-# twice their estimate on tables of molecular descriptors.
-_TEMPERING = 0.85
+# No model's shapes are quite right, so the likelihood is raised to this power. With 1, more sets were false than
+# estimated on tables of molecular descriptors; with 0.85, hardly any was false, and fewer were found.
+_TEMPERING = 0.92
 
 
 @dataclass(frozen=True)
