@@ -82,6 +82,8 @@ def _with_stand_ins(
     closest = {gate: max(own[gate] for own in likeness.values()) for gate in model.features}
     posterior = rival_models(model, terms, comparisons, closest, seed)
     posterior = posterior.without([lead for lead in leads if lead not in doubtful])
+    for lead in doubtful:
+        posterior = posterior.with_copies_as(lead, [gate for gate in _copies(likeness[lead]) if gate not in leads])
     of_doubtful = {lead: likeness[lead] for lead in doubtful}
     sets = credible_sets(posterior, of_doubtful, min(_MOST_ERROR * fdr, 0.5), _MEAN_ERROR * fdr)
 
@@ -103,7 +105,12 @@ def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: 
         others = [term for term in terms if term.partner is not None or term.gate not in replaced]
         comparison = Comparison(model, others, None)
         finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
-    # A column that ranks the rows as a member does belongs to the set, even if no draw happened to use it.
-    gates = found.gates.tolist()
-    copies = [other for gate in gates for other, likeness in model.likeness(gate).items() if likeness > _COPY]
-    return replace(finding, gates=np.array(list(dict.fromkeys(gates + copies))), certainty=found.certainty)
+    copies = [_copies(model.likeness(gate)) for gate in found.gates.tolist()]
+    gates = dict.fromkeys([*found.gates.tolist(), *(gate for own in copies for gate in own)])
+    n_like_first = max(len(copies[0]), 1) if first == lead else 1  # the lead's share is that of all its copies
+    return replace(finding, gates=np.array(list(gates)), certainty=found.certainty / n_like_first)
+
+
+def _copies(likeness: dict[int, float]) -> list[int]:
+    """Return the gates that rank the rows as one gate does, itself included, from its correlation with each."""
+    return [gate for gate, correlation in likeness.items() if correlation > _COPY]

@@ -48,6 +48,12 @@ class Posterior:
     gates: np.ndarray  # ascending
     uses: np.ndarray  # a mask (draws, gates) of the gates that each model uses
 
+    def with_copies_as(self, gate: int, copies: list[int]) -> "Posterior":
+        """Return the same draws, as if those that use a copy of the gate used the gate itself."""
+        uses = self.uses.copy()
+        uses[:, self.gates == gate] |= self.uses[:, np.isin(self.gates, copies)].any(axis=1, keepdims=True)
+        return Posterior(self.gates, uses).without(copies)
+
     def without(self, gates: list[int]) -> "Posterior":
         """Return the same draws, with no record of these gates."""
         others = ~np.isin(self.gates, gates)
