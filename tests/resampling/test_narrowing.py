@@ -43,7 +43,6 @@ def trees(**arguments):
         make_column_selector("^b"),
         lambda X: [0, 3],
     ],
-    ids=str,
 )
 def test_a_column_transformer_gives_the_kept_ones_of_the_columns_that_it_gave(columns):
     transformer = make_column_transformer(("passthrough", columns), verbose_feature_names_out=False)
