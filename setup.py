@@ -23,7 +23,7 @@ setup(
     license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=["gradselect", "gradselect.*"]),
-    package_data={"gradselect": ["py.typed", "_report/page.html"]},
+    package_data={"gradselect": ["py.typed", "_evaluation/report.html"]},
     install_requires=(HERE / "requirements.txt").read_text(encoding="utf-8").splitlines(),
     entry_points={"console_scripts": ["gradselect = gradselect._cli.main:main"]},
     extras_require={

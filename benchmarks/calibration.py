@@ -12,7 +12,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.discovery.tables import CASES, outcomes
+from tests.fdr.tables import CASES, outcomes
 
 RATES = (0.05, 0.1, 0.2)
 

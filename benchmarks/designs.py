@@ -1,6 +1,6 @@
 """Does a false discovery rate of 0.1 hold with covariates, weights and repeated visits, and how much is found?
 
-Run it from a clone. The designs are in tests/discovery/designs.py.
+Run it from a clone. The designs are in tests/fdr/designs.py.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from scipy.stats import sem
 from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.discovery.designs import DESIGNS, outcomes
+from tests.fdr.designs import DESIGNS, outcomes
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -8,11 +8,10 @@ import torch
 from matplotlib.figure import Figure
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._batching.batches import Batch
-from gradselect._encoding.curves import Curves
-from gradselect._models.linear import LinearModel
-from gradselect._models.mlp import MLPModel
-from gradselect._models.rowwise import Clipping
+from gradselect._gates.batches import Batch
+from gradselect._gates.networks import MLPModel
+from gradselect._gates.rowwise import Clipping, LinearModel
+from gradselect._preprocessing.splines import Curves
 
 EPSILONS, SEEDS = (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4), range(5)
 

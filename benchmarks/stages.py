@@ -20,10 +20,10 @@ from peers import ours
 from tables import read
 from threadpoolctl import threadpool_limits
 
-from gradselect._training.gates import normalised_step
+from gradselect._gates.gates import normalised_step
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.ranking import tables as planted
+from tests.regression import tables as planted
 
 N_SEEDS = 4
 

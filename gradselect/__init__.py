@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from gradselect._storage.pickles import answer_for_moved_modules
+from gradselect._utils.pickles import answer_for_moved_modules
 
 if TYPE_CHECKING:
-    from gradselect._discovery.selector import GradientFeatureSelectorFDR
-    from gradselect._discovery.stability import stability
-    from gradselect._estimator.selector import GradientFeatureSelector
-    from gradselect._evaluation import evaluate
-    from gradselect._loading import load
-    from gradselect._privacy.declaration import Privacy
-    from gradselect.tuning._cv import GradientFeatureSelectorCV
+    from gradselect._evaluation.evaluate import evaluate
+    from gradselect._evaluation.stability import stability
+    from gradselect._gates.privacy import Privacy
+    from gradselect._selectors.cv_selector import GradientFeatureSelectorCV
+    from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
+    from gradselect._selectors.loading import load
+    from gradselect._selectors.selector import GradientFeatureSelector
 
 __all__ = [
     "GradientFeatureSelector",
@@ -26,13 +26,13 @@ __all__ = [
 
 # Names load on first use, so that `gradselect --help` needn't wait for torch.
 _HOMES = {
-    "GradientFeatureSelector": "_estimator.selector",
-    "GradientFeatureSelectorCV": "tuning._cv",
-    "GradientFeatureSelectorFDR": "_discovery.selector",
-    "Privacy": "_privacy.declaration",
-    "evaluate": "_evaluation",
-    "load": "_loading",
-    "stability": "_discovery.stability",
+    "GradientFeatureSelector": "_selectors.selector",
+    "GradientFeatureSelectorCV": "_selectors.cv_selector",
+    "GradientFeatureSelectorFDR": "_selectors.fdr_selector",
+    "Privacy": "_gates.privacy",
+    "evaluate": "_evaluation.evaluate",
+    "load": "_selectors.loading",
+    "stability": "_evaluation.stability",
 }
 _MODULES = ("compat", "exceptions", "plot", "tuning")
 

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._estimator.transform import kept_columns, output_choice, restored_columns
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._selectors.transform import kept_columns, output_choice, restored_columns
 from gradselect.exceptions import GradSelectWarning
 
 __all__ = ["FeatureGradientSelector"]

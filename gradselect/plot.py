@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._comparison.comparison import Comparison
-from gradselect._comparison.rivals import ALL, SELECTED
-from gradselect._discovery.selector import tested_sets
-from gradselect._discovery.stability import Stability
-from gradselect._estimator.purchase import cost_of
-from gradselect._inspection.summary import column_names
+from gradselect._evaluation.comparison import Comparison
+from gradselect._evaluation.rivals import ALL, SELECTED
+from gradselect._evaluation.stability import Stability
+from gradselect._regression.costs import cost_of
+from gradselect._selectors.fdr_selector import tested_sets
+from gradselect._selectors.summary import column_names
+from gradselect._utils.display import shortened
 from gradselect._utils.optional import require
-from gradselect._utils.text import shortened
 
 __all__ = ["count_curve", "discoveries", "frontier", "gates", "ranking", "stability"]
 

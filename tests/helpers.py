@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from gradselect import GradientFeatureSelector
-from gradselect._encoding.encode import encode
-from gradselect._estimator.fitting import Fitting
-from gradselect._input.intake import take_in
-from gradselect._table.build import build_table
-from gradselect._utils.peers import ALONE
+from gradselect._io.loading import take_in
+from gradselect._preprocessing.encoded import encode
+from gradselect._preprocessing.training_rows import build_table
+from gradselect._selectors.fitting import Fitting
+from gradselect._utils.processes import ALONE
 from gradselect._utils.workers import Workers
 
 

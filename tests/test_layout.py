@@ -20,10 +20,11 @@ IMPORTS = {
 
 def test_imports_point_down_the_documented_list():
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").split("##")[0]
-    places = re.findall(r"`(\w+)/?`", "".join(re.findall(r"^\| (`.*?) \|", page, flags=re.MULTILINE)))
+    lines = re.findall(r"^\| (`.*?) \|", page, flags=re.MULTILINE)
+    levels = {place: level for level, line in enumerate(lines) for place in re.findall(r"`(\w+)/?`", line)}
     for module, imported in IMPORTS.items():
         for other in imported - {"gradselect"}:
-            assert places.index(module.split(".")[1]) <= places.index(other.split(".")[1]), f"{module} imports {other}"
+            assert levels[module.split(".")[1]] <= levels[other.split(".")[1]], f"{module} imports {other}"
 
 
 def test_no_modules_import_each_other():

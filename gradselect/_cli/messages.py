@@ -4,7 +4,7 @@ import re
 import sys
 from typing import Any
 
-from gradselect._utils.text import printable
+from gradselect._utils.display import printable
 
 # Patterns of the library's advice, each with the command's words for it.
 _TRANSLATIONS: tuple[tuple[str, Any], ...] = (

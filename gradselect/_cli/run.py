@@ -1,21 +1,31 @@
 """The work of ``gradselect select`` on a file that has been examined: fit, write, print."""
 
 import sys
+import warnings
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gradselect._cli.messages import in_flags, say
-from gradselect._cli.outcome import Outcome
-from gradselect._cli.printing import as_json, as_table
-from gradselect._discovery.selector import GradientFeatureSelectorFDR
-from gradselect._estimator.arguments import resolve_count
-from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._files.base import InputFile
-from gradselect._files.formats import Contents
-from gradselect._files.inputs import input_from
-from gradselect._files.outputs import writer_for
-from gradselect._files.prices import read_price_list
-from gradselect._storage.archive import replacing
+from gradselect._cli.output import Outcome, as_json, as_table
+from gradselect._dataset.dataset import Rows
+from gradselect._evaluation.comparison import Comparison
+from gradselect._evaluation.problem import Problem
+from gradselect._evaluation.report import Page
+from gradselect._io.formats import Contents
+from gradselect._io.grid_input import input_from
+from gradselect._io.input_files import InputFile
+from gradselect._io.outputs import writer_for
+from gradselect._io.price_list import read_price_list
+from gradselect._preprocessing.target_classes import Classes
+from gradselect._selectors.arguments import resolve_count
+from gradselect._selectors.cross_validation import Dataset, Given
+from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._utils.archive import replacing
+from gradselect._utils.torch_state import usual_defaults
 
 
 def run(contents: Contents, options: Namespace, is_first: bool, warnings: list[str]) -> None:
@@ -41,8 +51,6 @@ def run(contents: Contents, options: Namespace, is_first: bool, warnings: list[s
         rows = "row" if source.n_without_target == 1 else "rows"
         say(f"Dropped {source.n_without_target:,} {rows} with no target.")
     if options.report is not None:
-        from gradselect._cli.report import write_report
-
         write_report(outcome, options.file.name, options.report)
     if write is not None:
         with replacing(options.output) as scratch:
@@ -86,3 +94,45 @@ def _fit_arguments(options: Namespace) -> dict[str, bool]:
     if not options.independent:
         return {}
     return {name: False for name in ("groups", "timestamps") if getattr(options, name) is None}
+
+
+# ``--report``: the page of an evaluation that is kept small.
+
+# The command shouldn't take much longer with a report than without, so it has few folds.
+_N_FOLDS = 3
+# For the same reason, it evaluates on a sample of at most this many rows.
+_MOST_ROWS = 10_000
+
+
+def write_report(outcome: Outcome, file_name: str, path: Path) -> None:
+    """Evaluate the command's selector, and write the page. If the evaluation fails, the page says why."""
+    source = outcome.source
+    notes = list(outcome.notes)
+    if source.n_without_target:
+        notes.append(f"{source.n_without_target:,} rows with no target were left out.")
+    with warnings.catch_warnings(), usual_defaults():
+        warnings.simplefilter("ignore", UserWarning)  # the fit on all rows has given those that matter
+        data = Dataset.read(Given(source, **outcome.fit_arguments), outcome.ranker)
+        problem = Problem.of(outcome.settled, None, Given(_sample(data)))
+        kind = problem.table.kind
+        scoring = "roc_auc" if isinstance(kind, Classes) and len(kind.labels) == 2 else None
+        comparison = None
+        error = ""
+        try:
+            comparison = Comparison.of(problem, scoring, _N_FOLDS, {}, None)
+        except ValueError as cause:
+            error = str(cause)
+        page = Page(
+            problem, outcome.fitted, comparison, outcome.warnings, error, source.aim, file_name, source.n_rows, notes
+        )
+        page.write(path)
+
+
+def _sample(data: Dataset) -> Rows:
+    """Return all rows, or a sample of them. It takes from each stratum in turn, so that a rare class is among them."""
+    if len(data.rows) <= _MOST_ROWS:
+        return data.rows
+    table = data.table
+    by_stratum = np.lexsort([np.random.default_rng(0).random(len(table)), table.strata])
+    chosen = by_stratum[np.linspace(0, len(table) - 1, _MOST_ROWS).astype(int)]
+    return data.rows.take(np.unique(table.rows[chosen]))

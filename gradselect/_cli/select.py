@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from gradselect._cli.messages import in_flags, say
-from gradselect._files.formats import examine
+from gradselect._io.formats import examine
 from gradselect._utils.optional import require
 from gradselect.exceptions import GradSelectWarning
 
@@ -40,7 +40,7 @@ def select(options: Namespace) -> None:
 def _resumes_release_2(options: Namespace) -> bool:
     if options.checkpoint is None or not options.checkpoint.exists():
         return False
-    from gradselect._training.checkpoint import reads_by_dtype
+    from gradselect._gates.checkpoint import reads_by_dtype
 
     return reads_by_dtype(options.checkpoint)
 

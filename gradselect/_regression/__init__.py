@@ -1,1 +1,1 @@
-"""One regression on all rows: its terms, their sums, and what each column is worth in it."""
+"""The regression on all rows, which orders the candidate columns and counts them."""

@@ -7,9 +7,9 @@ from itertools import chain, combinations
 import numpy as np
 import torch
 
-from gradselect._encoding.curves import knots_of, sorted_sample
-from gradselect._encoding.encoded import EncodedTable
-from gradselect._encoding.levels import N_FOLDS, folds_of
+from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.levels import N_FOLDS, folds_of
+from gradselect._preprocessing.splines import knots_of, sorted_sample
 from gradselect._regression.residual import Residual, discoveries
 from gradselect._regression.terms import SPREAD, JointTerms
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from gradselect._regression.fit import Regression
+from gradselect._regression.ridge import Regression
 
 # A round tries to drop up to this share of the gates that are left; or that share, if a rough order will do.
 _SHARE, _ROUGH_SHARE = 0.15, 0.4

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from gradselect._batching.samplers import drawn
-from gradselect._encoding.encoded import EncodedTable
+from gradselect._gates.batches import drawn
+from gradselect._preprocessing.encoded import EncodedTable
 from gradselect._regression.sums import Baseline
 from gradselect._utils.linalg import leading_directions, product
-from gradselect._utils.peers import Peers
+from gradselect._utils.processes import Peers
 
 # Of many outputs, this many leading directions are searched.
 _MOST_OUTPUTS = 8

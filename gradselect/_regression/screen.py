@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gradselect._encoding.curves import Curves, clipped
-from gradselect._encoding.encoded import EncodedTable
-from gradselect._input.source import BLOCK_VALUES, spans
-from gradselect._models.base import LOSS, Contribution
+from gradselect._dataset.source import BLOCK_VALUES, spans
+from gradselect._gates.model import LOSS, Contribution
+from gradselect._gates.sweep import Piece, Totals
+from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.splines import Curves, clipped
 from gradselect._regression.residual import discoveries
 from gradselect._regression.sums import Baseline
-from gradselect._training.sweep import Piece, Totals
 
 _BATCH_ROWS = 2048
 # Gates are admitted at this false discovery rate. It is high, since the regression tries each of them again.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gradselect._batching.batches import as_evidence
-from gradselect._encoding.encoded import EncodedTable
-from gradselect._encoding.layout import Layout
-from gradselect._encoding.levels import N_FOLDS, folds_of
+from gradselect._gates.batches import as_evidence
+from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.levels import N_FOLDS, folds_of
+from gradselect._preprocessing.roles import Layout
 from gradselect._regression.residual import Residual
 from gradselect._regression.terms import SPREAD, JointTerms
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from gradselect._batching.batches import Batch
-from gradselect._encoding.encoded import EncodedTable
-from gradselect._input.source import spans
-from gradselect._models.base import LOSS, Contribution
+from gradselect._dataset.source import spans
+from gradselect._gates.batches import Batch
+from gradselect._gates.model import LOSS, Contribution
+from gradselect._gates.sweep import Piece, Totals, add_up
+from gradselect._preprocessing.encoded import EncodedTable
 from gradselect._regression.terms import Terms
-from gradselect._training.sweep import Piece, Totals, add_up
 from gradselect._utils.linalg import lower_products, product
-from gradselect._utils.peers import Peers
+from gradselect._utils.processes import Peers
 from gradselect._utils.torch_state import CPU
 from gradselect._utils.workers import Workers, loaded
 

@@ -2,20 +2,23 @@
 only as much evidence as it has independent changes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import special, stats
 
-from gradselect._dependence.bands import Band
-from gradselect._encoding.encoded import EncodedTable
-from gradselect._input.source import spans
-from gradselect._regression.additive import Additive
+from gradselect._dataset.dependence import Band
+from gradselect._dataset.source import spans
+from gradselect._gates.ranking import Ranking
+from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._regression.model import Refinement
+from gradselect._regression.preparation import Prepared, Ranker
 from gradselect._regression.residual import discoveries
-from gradselect._regression.terms import Terms
+from gradselect._regression.ridge import Path
+from gradselect._regression.terms import Additive, Terms
 from gradselect._utils.linalg import LeastSquares, leading_directions
-from gradselect._utils.peers import Peers
+from gradselect._utils.processes import Peers
 
 _MOST_TERMS, _MOST_OUTPUTS, _MOST_VALUES = 8, 8, 1 << 22
 # A band of the target is capped at this many times its root mean square.
@@ -159,3 +162,36 @@ def _tamed(band: Band) -> Band:
         limit = _CAP * values.square().mean(dim=1, keepdim=True).sqrt()
         values = values.clamp(-limit, limit)
     return band._replace(values=values)
+
+
+# The ranking and count are made without regard to time. Then gates that may only trend with the target go back.
+
+
+@dataclass(frozen=True)
+class Timed:
+    ranking: Ranking
+    count: int  # of gates; 0 if all that were counted are in doubt
+
+
+def in_time(refined: Refinement, prepared: Prepared, count: int, ranker: Ranker) -> Timed:
+    """``count`` is that of the gates which were kept without regard to time."""
+    ranking, rows, n_given = refined.ranking, prepared.sample, len(ranker.roles.kept)
+    gates = ranking.order[n_given : len(refined.gates)]
+    if rows.table.dependence.times is None or not len(gates):
+        return Timed(ranking, count)
+    verdict = judge(rows, prepared.kept.residuals_of(rows), gates, refined.candidates.additive, ranker.peers)
+    if not verdict.doubted.any():
+        return Timed(ranking, count)
+
+    places, doubted = n_given + np.arange(len(gates)), verdict.doubted
+    clear = places < refined.n_clear
+    tiers = np.select([~doubted & (clear | verdict.proven), clear & verdict.plausible, ~doubted], [0, 1, 2], 3)
+    order = np.argsort(tiers, kind="stable")
+    wanted = (tiers == 0) | ((tiers == 1) & verdict.proven.any()) | ((tiers == 2) & (places < count))
+    n_wanted = 1 + int(np.flatnonzero(wanted[order]).max(initial=-1))
+    leading, sorter = np.append(ranking.order[:n_given], gates[order]), np.argsort(refined.gates)
+    losses = Path(refined.fit, sorter[np.searchsorted(refined.gates, leading, sorter=sorter)]).losses
+    if sums := ranking.sums:  # no budget is to buy a gate for a trend
+        distrusted = np.isin(sums["gates"], gates[doubted & ~wanted])
+        ranking = replace(ranking, sums=sums | {"charges": np.where(distrusted, np.inf, sums["charges"])})
+    return Timed(ranking.led_by(leading, losses, ranking.sweeps), n_given + n_wanted)

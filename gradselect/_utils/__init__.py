@@ -1,1 +1,1 @@
-"""What needs nothing else of gradselect."""
+"""Tools that know nothing of tables: linear algebra, processes, workers and stored files."""

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gradselect._estimator.identity import relevant, rows_digest
-from gradselect._estimator.result import Result
-from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._input.rows import Rows
-from gradselect._storage import archive
-from gradselect._storage.fingerprint import digest
+from gradselect._dataset.dataset import Rows
+from gradselect._selectors.identity import relevant, rows_digest
+from gradselect._selectors.result import Result
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._utils import archive
+from gradselect._utils.fingerprint import digest
 from gradselect.exceptions import GradSelectWarning
 
 _KIND = "cached ranking"

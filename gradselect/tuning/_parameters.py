@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from gradselect._estimator.arguments import MODELS
+from gradselect._selectors.arguments import MODELS
 
 # From here on, a float may be a rounded number rather than a whole one.
 _FIRST_INEXACT = 2**53

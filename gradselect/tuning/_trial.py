@@ -9,21 +9,17 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gradselect._dependence.dependence import Fold
-from gradselect._estimator.fitting import Fitting
-from gradselect._estimator.selector import GradientFeatureSelector
-from gradselect._input.door import open_rows
-from gradselect._input.rows import Rows
-from gradselect._inspection.summary import column_names
-from gradselect._resampling.dataset import Dataset, Given, settle_task, without_columns
-from gradselect._resampling.loop import over_folds
-from gradselect._resampling.models import output_for_model
-from gradselect._resampling.narrowing import narrowed
-from gradselect._resampling.nested import refuse_private
-from gradselect._resampling.parts import Part
-from gradselect._resampling.routing import WEIGHTS, fit_on, warn_of_lost_weights
-from gradselect._resampling.scoring import fit_and_score, make_scorers, refuse_several_metrics
-from gradselect._storage.archive import PathLike
+from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dependence import Fold
+from gradselect._dataset.validation import open_rows
+from gradselect._selectors.cross_validation import Dataset, Given, over_folds, settle_task, without_columns
+from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.narrowing import narrowed, output_for_model
+from gradselect._selectors.routing import WEIGHTS, Part, fit_on, refuse_private, warn_of_lost_weights
+from gradselect._selectors.scoring import fit_and_score, make_scorers, refuse_several_metrics
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._selectors.summary import column_names
+from gradselect._utils.archive import PathLike
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.tuning._cache import fit_cached
 from gradselect.tuning._parameters import set_parameters

@@ -17,7 +17,7 @@ from openpyxl.utils.escape import unescape
 from tests.cli.test_blocks import _small_blocks, frame_of, opened  # noqa: F401
 from tests.cli.test_reading import csv, write
 from tests.helpers import drifting
-from tests.ranking.tables import seeds
+from tests.regression.tables import seeds
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gradselect._files import delimited, workbook
-from gradselect._text.cells import interpret
+from gradselect._dataset.text_cells import interpret
+from gradselect._io import delimited
+from gradselect._io import excel as workbook
 
 
 def csv(table, **options):

@@ -11,11 +11,11 @@ import pandas as pd
 import torch
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._batching.batches import Batch
-from gradselect._models.mlp import MLPModel
-from gradselect._ranking.signals import Signals, signal_sums
-from gradselect._training.accumulator import GradientAccumulator
-from gradselect._utils.peers import join
+from gradselect._gates.accumulator import GradientAccumulator
+from gradselect._gates.batches import Batch
+from gradselect._gates.networks import MLPModel
+from gradselect._gates.signals import Signals, signal_sums
+from gradselect._utils.processes import join
 from tests.helpers import blocks, censored, drifting, encoded_of, faint_effects, fit
 
 CPU = torch.device("cpu")

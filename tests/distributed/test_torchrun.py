@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gradselect._utils.peers import ALONE
+from gradselect._utils.processes import ALONE
 from gradselect.exceptions import PeerError
 from tests.distributed.scenarios import mean_gradient, pooled_frame, statistics
 from tests.helpers import fit, kept

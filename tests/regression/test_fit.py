@@ -8,7 +8,7 @@ import pytest
 from gradselect._regression import elimination
 from gradselect._regression.count import ErrorCurve
 from gradselect._regression.elimination import eliminate, gains, grow
-from gradselect._regression.fit import Path, Regression
+from gradselect._regression.ridge import Path, Regression
 from gradselect._regression.sums import Sums
 from gradselect._regression.terms import FREE, LINE
 

@@ -5,17 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradselect._encoding.layout import Roles
+from gradselect._preprocessing.roles import Roles
 from gradselect._regression import sums
-from gradselect._regression.additive import Additive
 from gradselect._regression.cells import find_cells
 from gradselect._regression.products import find_products
 from gradselect._regression.residual import Residual
 from gradselect._regression.sums import Baseline, SquaredError
-from gradselect._regression.terms import Terms
-from gradselect._utils.peers import ALONE
+from gradselect._regression.terms import Additive, Terms
+from gradselect._utils.processes import ALONE
 from tests.helpers import encoded_of
-from tests.ranking.tables import seeds
+from tests.regression.tables import seeds
 
 
 def curves_of(rows):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import gradselect
 from gradselect import GradientFeatureSelector
-from gradselect._estimator import partial
+from gradselect._selectors import partial_fit as partial
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 

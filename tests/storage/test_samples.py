@@ -8,8 +8,8 @@ import pytest
 
 import gradselect
 from gradselect import GradientFeatureSelector
-from gradselect._storage import archive
-from gradselect._storage.migrations import FORMAT_VERSION
+from gradselect._utils import archive
+from gradselect._utils.migrations import FORMAT_VERSION
 from tests.helpers import kept
 from tests.storage.samples import CHECKPOINTS, FOLDER, dated_table, kinds, sample, sparse_table, table, text_table
 

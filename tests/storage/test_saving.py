@@ -13,8 +13,8 @@ from torch import nn
 
 import gradselect
 from gradselect import GradientFeatureSelector
-from gradselect._storage import archive
-from gradselect._training import checkpoint
+from gradselect._gates import checkpoint
+from gradselect._utils import archive
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import Killed, faint_effects, fit, kept, kill_at, room_for
 

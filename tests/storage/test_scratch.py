@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
-from gradselect._storage import archive
-from gradselect._storage.scratch import replacing
+from gradselect._utils import archive
+from gradselect._utils.archive import replacing
 
 WRITER = """
 import sys

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from gradselect._batching.batches import Batch
+from gradselect._gates.batches import Batch
 from gradselect._utils.workers import Loader, Workers
 from gradselect.exceptions import WorkerError
 from tests.helpers import fit, kept

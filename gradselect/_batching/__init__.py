@@ -1,1 +1,0 @@
-"""Which rows make up batches and folds."""

@@ -1,0 +1,1 @@
+"""The data set: checking what the user passed, reading its text, and finding how its rows depend on each other."""

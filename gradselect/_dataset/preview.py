@@ -1,0 +1,120 @@
+"""A quick view of the rows, from which the detectors of dependence tell how alike two rows are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gradselect._dataset.dataset import Rows
+from gradselect._dataset.source import source_of
+from gradselect._utils.codes import codes_by_appearance
+
+# Rows are compared in at most this many columns. More would cost time and say the same.
+_COMPARED_COLUMNS = 64
+# A target with at most this many values is compared as classes.
+_MOST_CLASSES = 20
+# A standardised value ends this many mean deviations from its column's mean, so that no outlier decides a distance.
+_REACH = 4.0
+# Of several targets, so many are compared.
+_COMPARED_TARGETS = 4
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Some rows that have weight, in the table's order."""
+
+    rows: Rows
+    positions: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def take(self, which: np.ndarray) -> "Preview":
+        """Return a view of some of these rows, given by ascending positions."""
+        return Preview(self.rows, self.positions[which])
+
+    def sample(self, size: int) -> "Preview":
+        """Return at most ``size`` rows, drawn at random but always the same."""
+        if len(self) <= size:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), size, replace=False)))
+
+    def read(self, columns: np.ndarray) -> np.ndarray:
+        """Return the values (rows, columns) of ascending columns, as float64."""
+        return source_of(self.rows.values).read(self.positions, columns).astype(np.float64)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The columns in which rows are compared: a fixed random choice among those that aren't identifiers."""
+        header = self.rows.header
+        columns = np.delete(np.arange(len(header.categorical)), list(header.identifiers or ()))
+        if len(columns) > _COMPARED_COLUMNS:
+            columns = np.sort(np.random.default_rng(0).choice(columns, _COMPARED_COLUMNS, replace=False))
+        return columns
+
+    @cached_property
+    def categorical(self) -> np.ndarray:
+        """A mask of the compared columns that hold categories."""
+        return self.rows.header.categorical[self.columns]
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """The values (rows, compared columns), in which a gap is 0."""
+        values = self.read(self.columns)
+        values[np.isnan(values)] = 0
+        return values
+
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        """The same values, centred and in units of their column's mean deviation."""
+        values = self.values / np.maximum(np.abs(self.values).max(axis=0), np.finfo(float).tiny)
+        values -= values.mean(axis=0)
+        values /= np.maximum(np.abs(values).mean(axis=0), 1e-14)
+        return values.clip(-_REACH, _REACH).astype(np.float32)
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """The target as centred numbers (rows, outputs): a quantity's ranks, or an indicator for each class."""
+        target = self.rows.target[self.positions].reshape(len(self), -1)
+        outputs = np.hstack([_as_numbers(column) for column in target.T[:_COMPARED_TARGETS]])
+        return outputs - outputs.mean(axis=0)
+
+    @cached_property
+    def first_copies(self) -> np.ndarray:
+        """For each row, the first that equals it in the target and in all compared columns."""
+        cells = hashed(np.hstack([self.values, self.target]))
+        _, first, inverse = np.unique(cells.sum(axis=1), return_index=True, return_inverse=True)
+        return first[inverse]
+
+    def distinct(self) -> "Preview":
+        """Return these rows without copies, which count as weight and say nothing about subjects or time."""
+        is_first = self.first_copies == np.arange(len(self))
+        if is_first.all():
+            return self
+        return self.take(np.flatnonzero(is_first))
+
+
+def hashed(values: np.ndarray) -> np.ndarray:
+    """Return 64 random-looking bits for each cell of a matrix, which equal values in one column share."""
+    salts = np.random.default_rng(0).integers(2**64, size=values.shape[1], dtype=np.uint64)
+    return hash_values(values, salts)
+
+
+def hash_values(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """Mix each value's bits with its salt. A zero hashes to zero, so a sparse matrix's stored zeros change nothing."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    bits ^= bits >> np.uint64(32)
+    bits *= salts | np.uint64(1)
+    bits ^= bits >> np.uint64(29)
+    return bits
+
+
+def _as_numbers(target: np.ndarray) -> np.ndarray:
+    if target.dtype.kind in "biuf":
+        _, codes, counts = np.unique(np.nan_to_num(target), return_inverse=True, return_counts=True)
+        if len(counts) > _MOST_CLASSES:
+            ranks = np.cumsum(counts) - counts / 2
+            return (ranks / len(target))[codes, None]
+    codes, labels = codes_by_appearance(target)
+    n_indicators = min(len(labels), _MOST_CLASSES)
+    return np.eye(n_indicators)[codes % n_indicators]

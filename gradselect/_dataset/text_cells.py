@@ -1,0 +1,229 @@
+"""What the text of each cell can mean. A number or date has a reading under each of two conventions, or under one."""
+
+import unicodedata
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gradselect._dataset import text_dates as dates
+from gradselect._dataset import text_numbers as amounts
+from gradselect._dataset.text_numbers import matches
+
+# Every cell has one of these five traits.
+NUMBER = "number"
+DATE = "date"  # which includes durations and times of day
+TEXT = "text"
+GAP = "gap"
+DASH = "dash"  # a gap among numbers or dates, but a level among words
+
+# TEXT may also have these.
+AFFIXED = "affixed"  # a number with a unit, a multiplier or a bound, which counts as one only among others
+BOUND = "bound"  # an affixed number such as <0.3
+FIGURED = "figured"  # other text that holds digits
+LABEL = "label"  # such text that looks like a code: V57, E812.1
+
+# A number, plain or affixed, may have these.
+FRACTION = "fraction"  # it isn't whole
+CODE = "code"  # it is whole, with a leading zero
+UNMARKED = "unmarked"  # it is the same under both conventions, and isn't 0
+HUNDREDS = "hundreds"  # it is unmarked, with three digits
+UNIT = "unit"  # it names a unit or a currency
+
+# A DATE may have these.
+DURATION = "duration"  # it has no day
+VERSION = "version"  # it could be a version, such as 1.2.10
+SHORT_YEAR = "short year"  # its year has two digits
+TIMED = "timed"  # it has a time other than midnight
+ZONED = "zoned"  # it has an offset from UTC
+LOCAL = "local"  # it has none
+
+_FOUND_ON_THE_WAY = (
+    NUMBER,
+    DATE,
+    AFFIXED,
+    BOUND,
+    LABEL,
+    CODE,
+    UNMARKED,
+    HUNDREDS,
+    DURATION,
+    VERSION,
+    SHORT_YEAR,
+    TIMED,
+)
+
+CONVENTIONS = {NUMBER: amounts.DECIMAL_MARKS, DATE: dates.DAY_ORDERS}
+
+_ERRORS = "n/a na div/0! value! ref! num! name? null! spill! calc! field! blocked! connect! busy! unknown! error!"
+MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "\\n"]  # in lower case
+MISSING += [f"#{error}" for error in _ERRORS.split()]
+DASHES = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing"]
+
+# In characters. A longer row of digits is a code, and only a date with the name of its zone is longer.
+_LONGEST_NUMBER = 64
+_LONGEST_DATE = 90
+
+
+@dataclass(frozen=True)
+class Meanings:
+    """What each of some cells can mean."""
+
+    texts: pa.Array  # without the spaces around them
+    readings: np.ndarray  # (2 conventions, cells): a number, or seconds since 1970 or midnight; NaN if it doesn't fit
+    # Masks of cells, by the names above; and by (kind, convention), those that need it, or with None, take either.
+    traits: dict[Any, np.ndarray]
+    offsets: np.ndarray  # (cells,): a date's seconds east of UTC, or NaN
+    units: np.ndarray  # (cells,): the position of a number's unit in `unit_names`, or -1
+    unit_names: list[str]
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Remove spaces and byte-order marks around each cell."""
+    return pc.utf8_ltrim(pc.utf8_trim_whitespace(cells), "\ufeff")
+
+
+def interpret(cells: pa.Array, gaps: list[str]) -> Meanings:
+    """Give each cell its possible meanings. ``gaps`` are the user's own spellings of a missing value, in lower case."""
+    reader = _Reader(trimmed(cells), gaps)
+    reader.read_numbers()
+    reader.read_durations()
+    reader.read_dates()
+    reader.read_affixed()
+    return reader.meanings()
+
+
+def _usual_forms(texts: pa.Array) -> pa.Array:
+    """Replace full-width digits, narrow spaces and the like by the usual characters."""
+    is_unusual = ~np.asarray(pc.string_is_ascii(texts))
+    is_unusual[is_unusual] = ~matches(texts.filter(is_unusual), r"\d\p{No}")  # 10² isn't 102.
+    if not is_unusual.any():
+        return texts
+    return pc.replace_with_mask(texts, pa.array(is_unusual), pc.utf8_normalize(texts.filter(is_unusual), "NFKC"))
+
+
+class _Reader:
+    """Tries one kind of value after another on the cells that are still unread."""
+
+    def __init__(self, texts: pa.Array, gaps: list[str]) -> None:
+        n_cells = len(texts)
+        self._texts = texts
+        self._usual = _usual_forms(texts)
+        self._lower = pc.utf8_lower(self._usual)
+        self._lengths = np.asarray(pc.utf8_length(self._lower))
+        self._readings = np.full((2, n_cells), np.nan)
+        self._offsets = np.full(n_cells, np.nan)
+        self._units = np.full(n_cells, "", dtype=object)
+        self._traits: dict[Any, np.ndarray] = {trait: np.zeros(n_cells, dtype=bool) for trait in _FOUND_ON_THE_WAY}
+
+        as_written = pc.utf8_lower(texts)
+        self._traits[GAP] = np.asarray(pc.is_in(as_written, pa.array(MISSING + gaps)))
+        self._traits[DASH] = np.asarray(pc.is_in(as_written, pa.array(DASHES))) & ~self._traits[GAP]
+        self._unread = matches(self._lower, r"\p{Nd}") & ~self._traits[GAP]
+
+    def read_numbers(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[self._accept(rows, amounts.read_numbers(self._lower.take(rows)), NUMBER)]
+        cells = self._lower.take(rows)
+        self._traits[CODE][rows] = matches(cells, r"^0\d+$")
+        self._units[rows] = amounts.currency_signs(cells).to_numpy(zero_copy_only=False)
+        self._describe_digits(rows, self._readings[:, rows])
+
+    def read_durations(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[dates.is_duration(self._lower.take(rows))]
+        if len(rows):
+            seconds = dates.read_durations(self._lower.take(rows))
+            self._traits[DURATION][rows] = self._accept(rows, np.array([seconds, seconds]), DATE)
+
+    def read_dates(self) -> None:
+        rows = self._unread_rows(_LONGEST_DATE)
+        rows = rows[dates.may_be_date(self._lower.take(rows))]
+        if not len(rows):
+            return
+        cells = self._lower.take(rows)
+        found = dates.read_dates(cells)
+        fits = self._accept(rows, found.readings, DATE)
+        self._offsets[rows[fits]] = found.offsets[fits]
+        self._traits[DURATION][rows] = fits & ~found.has_day
+        self._traits[TIMED][rows] = fits & found.has_time
+        self._traits[SHORT_YEAR][rows] = fits & found.has_short_year
+        self._traits[VERSION][rows] = fits & matches(cells, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
+
+    def read_affixed(self) -> None:
+        rows = self._unread_rows(_LONGEST_NUMBER)
+        rows = rows[amounts.is_affixed(self._usual.take(rows))]
+        if not len(rows):
+            return
+        found = amounts.read_affixed(self._usual.take(rows))
+        fits = self._accept(rows, found.readings, AFFIXED)
+        self._units[rows[fits]] = found.units[fits]
+        self._traits[BOUND][rows] = fits & found.is_bound
+        is_measured = fits & ~found.is_bound  # A limit is a round number, however the measurements are written.
+        self._describe_digits(rows[is_measured], found.figures[:, is_measured])
+
+    def meanings(self) -> Meanings:
+        traits = self._traits
+        traits[TEXT] = ~(traits[NUMBER] | traits[DATE] | traits[GAP] | traits[DASH])
+        traits[FIGURED] = self._unread
+        traits[LABEL][self._unread] = matches(self._lower.filter(self._unread), r"^[a-z]{1,3}-?\d[\d.]*$")
+        traits[ZONED] = ~np.isnan(self._offsets)
+        traits[LOCAL] = traits[DATE] & ~traits[ZONED]
+        traits[UNIT] = self._units != ""
+
+        is_number = traits[NUMBER] | traits[AFFIXED]
+        traits[FRACTION] = is_number & amounts.is_fraction(self._readings).any(axis=0)
+        unfit = np.isnan(self._readings)
+        is_ambiguous = ~unfit.any(axis=0) & (self._readings[0] != self._readings[1])
+        for kind, is_of_kind in ((NUMBER, is_number), (DATE, traits[DATE])):
+            traits[kind, 0] = is_of_kind & unfit[1]
+            traits[kind, 1] = is_of_kind & unfit[0]
+            traits[kind, None] = is_of_kind & is_ambiguous
+
+        named = pa.array(self._units, pa.string(), mask=~traits[UNIT]).dictionary_encode()
+        units = named.indices.fill_null(-1).to_numpy()
+        return Meanings(self._texts, self._readings, traits, self._offsets, units, named.dictionary.to_pylist())
+
+    def _unread_rows(self, longest: int) -> np.ndarray:
+        return np.flatnonzero(self._unread & (self._lengths <= longest))
+
+    def _accept(self, rows: np.ndarray, readings: np.ndarray, trait: str) -> np.ndarray:
+        """Give the trait to those of the rows that have a reading, and return a mask of them."""
+        fits = ~np.isnan(readings).all(axis=0)
+        self._readings[:, rows] = readings
+        self._traits[trait][rows[fits]] = True
+        self._unread[rows[fits]] = False
+        return fits
+
+    def _describe_digits(self, rows: np.ndarray, figures: np.ndarray) -> None:
+        sizes = np.where(figures[0] == figures[1], np.abs(figures[0]), 0)
+        self._traits[UNMARKED][rows] = sizes > 0
+        self._traits[HUNDREDS][rows] = (sizes >= 100) & (sizes < 1000)
+
+
+# The text of names and levels.
+
+# A frame has gaps of its own, so NA in one is a word: Namibia, or North America.
+_GAPS = frozenset(MISSING) - {"na"}
+
+
+def plain_name(name: str) -> str:
+    """A name without the differences in case, spacing and accents' encoding that people don't mean."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def tidy_level(text: str) -> str | None:
+    """Return a frame's cell as a file's would be read: without spaces around it, or None if it spells a gap."""
+    text = unicodedata.normalize("NFC", text.strip().lstrip("\ufeff"))
+    return None if text.lower() in _GAPS else text
+
+
+def level_code(text: str) -> int:
+    """It depends on the text alone, so that chunks and processes agree without a shared list.
+
+    It has 24 bits, which float32 holds exactly; among 10,000 levels about three pairs share one.
+    """
+    return zlib.crc32(text.encode(errors="replace")) % (1 << 24)

@@ -1,0 +1,342 @@
+"""Deciding how each column of text is read, from all its cells."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradselect._dataset.readings import UNREAD, Reading, reading_of_words
+from gradselect._dataset.text_cells import (
+    AFFIXED,
+    BOUND,
+    CODE,
+    CONVENTIONS,
+    DASH,
+    DATE,
+    DURATION,
+    FRACTION,
+    HUNDREDS,
+    NUMBER,
+    SHORT_YEAR,
+    TEXT,
+    TIMED,
+    UNIT,
+    UNMARKED,
+    VERSION,
+    ZONED,
+    plain_name,
+)
+from gradselect._dataset.text_dates import OWN_OFFSETS, SECONDS_PER_DAY
+from gradselect._dataset.text_numbers import LIKELY_MULTIPLIERS, MULTIPLE
+from gradselect._dataset.text_parsing import Parsed
+from gradselect._dataset.text_tally import Mixture, Tally, day_order, first_year, in_century, main_unit, seem_year_first
+
+# So many cells like 1,583 among whole numbers, and none like 1,58, show a mark between thousands.
+_ENOUGH_THOUSANDS = 5
+# Cells that need the other convention are slips if those that need the column's own are this many times as many.
+_CLEAR_MAJORITY = 20
+_LONGEST_QUOTE = 60
+
+# What a note can say of a column's reading.
+_STRAYS = "Its cells that aren't {kind}s like the rest count as gaps."
+_BOUNDS = "A value beyond a limit counts as just beyond it."
+_ONE_UNIT = "The unit that they share is left out."
+_EITHER_MARK = "Its mark may stand before decimals or between thousands, which gives the same order."
+_DAY_FIRST = "The pattern of its rows shows that the day comes before the month."
+_MONTH_FIRST = "The pattern of its rows shows that the month comes before the day."
+_CENTURY = "Its two-digit years lie in the century that keeps them together."
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why a column of values can't be read. Its text may quote cells, so it is for errors only."""
+
+    text: str  # It follows the words "Column x".
+    about: str = ""  # UNIT or SHORT_YEAR; or NUMBER or DATE, for a convention that the user could name
+
+
+class Columns:
+    """Shown every block, and then settled. Each array has an entry for each column."""
+
+    def __init__(self, as_text: np.ndarray, wordy: np.ndarray, place: str = "line") -> None:
+        """``as_text`` marks the columns that the user declared text, and ``wordy`` those expected to be. ``place`` is
+        the word for a row in messages."""
+        width = len(as_text)
+        self._tally = Tally(as_text, wordy)
+        self._place = place
+        self.counts = self._tally.counts
+        self.wordy = self._tally.wordy
+        self.units = self._tally.units
+
+        self.kinds = np.full(width, NUMBER)
+        self.conventions = np.zeros(width, dtype=int)
+        self.doubts: dict[int, Doubt] = {}
+        # The columns that seem text, but began with values whose text wasn't kept. Show all blocks to new `Columns`
+        # that expect these to be wordy.
+        self.misjudged = np.zeros(width, dtype=bool)
+        self._main_units: dict[int, str] = {}
+        self._first_years: dict[int, int] = {}
+        self._remarks: dict[int, list[str]] = defaultdict(list)
+
+    def observe(self, block: Parsed) -> None:
+        """Take in the next block of rows."""
+        self._tally.add(block)
+
+    def settle(
+        self, chosen: Mapping[str, str | None], point_is_usual: bool, known: Mapping[int, Reading] | None = None
+    ) -> None:
+        """Give each column its kind and convention. One that could take either follows the others of its kind.
+
+        ``chosen`` has the user's convention, or None, for numbers and for dates. ``point_is_usual`` says that the
+        source is of a kind that mostly has decimal points. ``known`` has the columns of which an earlier chunk held
+        values, and how those were read.
+        """
+        known = known or {}
+        self._settle_units()
+        self._settle_kinds(expects_dates=chosen[DATE] is not None)
+        for column, earlier in known.items():
+            self.kinds[column] = NUMBER if earlier.kind == NUMBER else DATE
+        self.misjudged = self._tally.began_with_values & (self.kinds == TEXT)
+        for kind, convention in chosen.items():
+            if convention is None:
+                self._infer_conventions(kind, point_is_usual)
+            else:
+                self._impose_convention(kind, convention)
+        for column in np.flatnonzero((self.kinds == DATE) & (self.counts[SHORT_YEAR] > 0)).tolist():
+            self._settle_century(column)
+        for column, earlier in known.items():
+            if earlier.convention is not None:
+                self._follow(column, earlier)
+
+    def remark_on_strays(self, column: int) -> None:
+        """Let the column's note say that some of its cells became gaps."""
+        self._remark(column, _STRAYS)
+
+    @property
+    def is_lossy(self) -> np.ndarray:
+        """A mask of the columns whose values serve for ranking, but may not be all that their cells say."""
+        lossy = (self.counts[AFFIXED] > 0) | (self.counts[SHORT_YEAR] > 0)
+        lossy[[column for column, remarks in self._remarks.items() if remarks]] = True
+        return lossy & (self.kinds != TEXT)
+
+    def values(self, block: Parsed) -> np.ndarray:
+        """Return a block's values (rows, columns): numbers, seconds and the codes of levels, with NaN for gaps."""
+        values = block.values(self.kinds == TEXT, self.conventions, self.kinds == DATE)
+        meanings = block.meanings
+        for column, codes in block.codes_of(self._main_units):
+            if self.kinds[column] == NUMBER:
+                factors = [_factor_of(unit, self._main_units[column]) for unit in meanings.unit_names]
+                values[:, column] *= np.append(factors, 1.0)[meanings.units[codes]]
+        for column, codes in block.codes_of(self._first_years):
+            if self.kinds[column] == DATE:
+                is_short = meanings.traits[SHORT_YEAR][codes]
+                values[is_short, column] = in_century(values[is_short, column], self._first_years[column])
+        return values
+
+    def reading(self, column: int) -> Reading:
+        """Return how a column is read."""
+        if self.kinds[column] == TEXT:
+            return self._reading_of_text(column)
+        convention = int(self.conventions[column])
+        if self.kinds[column] == NUMBER:
+            return Reading(NUMBER, convention, unit=self._main_units.get(column, ""))
+        if 2 * self.counts[DURATION][column] > self.counts[DATE][column]:
+            return Reading(DURATION, convention)
+        reading = Reading(DATE, convention, OWN_OFFSETS if self.counts[ZONED][column] else "")
+        return reading._replace(first_year=self._first_years.get(column, reading.first_year))
+
+    def notes(self, column: int, name: Any, remedy: str) -> list[str]:
+        """Return at most one note on what a column's cells settled. It quotes no cell.
+
+        ``remedy`` says how the user can have the column read as categories.
+        """
+        kind = self.kinds[column]
+        if kind == TEXT or not self._remarks.get(column):
+            return []
+        remarks = " ".join(self._remarks[column]).format(kind=kind)
+        return [f"Read column {name!r} as {kind}s. {remarks} To read it as categories, {remedy}."]
+
+    def lookalikes(self) -> Iterator[tuple[int, list[str]]]:
+        """Yield the levels of each column that differ only in case, spacing or a full stop. They may be slips, or as
+        distinct as Aa and aa."""
+        for column in np.flatnonzero(self.kinds == TEXT).tolist():
+            plain = {word: plain_name(word).rstrip(".") for word in self._words(column)}
+            counts = Counter(plain.values())
+            alike = [word for word in plain if counts[plain[word]] > 1]
+            if alike:
+                yield column, sorted(alike, key=lambda word: (plain[word], word))
+
+    def _words(self, column: int) -> list[str]:
+        return sorted(self._tally.levels[TEXT][column] | self._tally.levels[AFFIXED][column])
+
+    def _reading_of_text(self, column: int) -> Reading:
+        counts = self.counts
+        n_values = counts[NUMBER][column] + counts[DATE][column]
+        is_by_choice = self._tally.as_text[column] or counts[CODE][column] > 0
+        if not is_by_choice and 2 * n_values > counts[TEXT][column]:
+            return Reading(UNREAD)
+        return reading_of_words(self._words(column))
+
+    def _settle_units(self) -> None:
+        for column, units in self.units.items():
+            if MULTIPLE in units:
+                units[MULTIPLE] += sum(units.pop(unit, 0) for unit in LIKELY_MULTIPLIERS)
+            if units:
+                self._main_units[column] = main_unit(self._tally, column)
+
+    def _settle_kinds(self, expects_dates: bool) -> None:
+        counts = self.counts
+        n_numbers = counts[NUMBER] + counts[AFFIXED]
+        has_values = n_numbers + counts[DATE] > 0
+        has_codes = (counts[CODE] > 0) & (counts[FRACTION] == 0) & (n_numbers > counts[DATE])
+        has_only_words = ~has_values & (counts[TEXT] + counts[DASH] > 0)
+        self.kinds[counts[DATE] > n_numbers] = DATE
+        self.kinds[self._tally.as_text | has_codes | has_only_words] = TEXT
+
+        is_mixed = (counts[TEXT] + counts[VERSION] > 0) | ((n_numbers > 0) & (counts[DATE] > 0))
+        is_mixed[[column for column, units in self.units.items() if len(units) > 1]] = True
+        for column in np.flatnonzero(is_mixed & (self.kinds != TEXT)).tolist():
+            mixture = Mixture.of(self._tally, column, self._main_units.get(column, ""), expects_dates)
+            self._settle_mixed(column, mixture)
+
+    def _settle_mixed(self, column: int, mixture: Mixture) -> None:
+        counts = self.counts
+        self.kinds[column] = mixture.kind
+        n_with_currency = counts[UNIT][column] - counts[AFFIXED][column]
+        if mixture.has_several_units and n_with_currency > counts[TEXT][column]:
+            first, second = sorted(unit for unit, _ in self.units[column].most_common(2))
+            self.doubts[column] = Doubt(f"holds amounts in both {first!r} and {second!r}", UNIT)
+            return
+        if (mixture.n_strays or counts[AFFIXED][column]) and not mixture.holds_values():
+            self.kinds[column] = TEXT
+            return
+        if mixture.kind == NUMBER:
+            has_unit = self._main_units.get(column, "") not in ("", MULTIPLE)
+            if has_unit and counts[AFFIXED][column] > counts[BOUND][column]:
+                self._remark(column, _ONE_UNIT)
+            if counts[BOUND][column]:
+                self._remark(column, _BOUNDS)
+        if mixture.n_strays:
+            self._remark(column, _STRAYS)
+
+    def _impose_convention(self, kind: str, chosen: str) -> None:
+        is_of_kind = self.kinds == kind
+        convention = CONVENTIONS[kind].index(chosen)
+        self.conventions[is_of_kind] = convention
+        n_fitting = self.counts[kind, convention]
+        n_unfit = self.counts[kind, 1 - convention]
+        for column in np.flatnonzero(is_of_kind & (n_unfit > 0)).tolist():
+            if n_fitting[column] < _CLEAR_MAJORITY * n_unfit[column]:
+                cell = self._quote((kind, 1 - convention), column)
+                self.doubts.setdefault(column, Doubt(f"has {cell}, which doesn't fit {chosen!r}"))
+            elif kind == DATE:
+                self._remark(column, _STRAYS)
+
+    def _infer_conventions(self, kind: str, point_is_usual: bool) -> None:
+        is_of_kind = self.kinds == kind
+        n_needing = np.array([self.counts[kind, 0], self.counts[kind, 1]]) * is_of_kind
+        is_shown = n_needing.any(axis=0)
+        self.conventions[is_shown] = n_needing.argmax(axis=0)[is_shown]
+        for column in np.flatnonzero(n_needing.all(axis=0)).tolist():
+            self._settle_both_conventions(kind, column, n_needing[:, column])
+
+        shown = np.unique(self.conventions[is_shown]).tolist()
+        others_agree = len(shown) == 1
+        if others_agree:
+            self.conventions[is_of_kind] = shown[0]
+        for column in np.flatnonzero(is_of_kind & ~is_shown & (self.counts[kind, None] > 0)).tolist():
+            if kind == NUMBER:
+                is_settled = self._settle_decimal_mark(column, shown, point_is_usual)
+            else:
+                is_settled = others_agree or self._settle_day_order(column)
+            if not is_settled:
+                cell = self._quote((kind, None), column)
+                self.doubts.setdefault(column, Doubt(f"has {cell}, which can be read in two ways", kind))
+
+    def _settle_both_conventions(self, kind: str, column: int, n_needing: np.ndarray) -> None:
+        """Judge a column in which some cells need one convention, and some the other."""
+        has_majority = n_needing.max() >= _CLEAR_MAJORITY * n_needing.min()
+        if kind == NUMBER and (has_majority or not self.counts[NUMBER, None][column]):
+            return  # A number that fits only one decimal mark is read by that.
+        if has_majority:
+            self._remark(column, _STRAYS)
+            return
+        ways = f"{self._quote((kind, 0), column)} and {self._quote((kind, 1), column)}"
+        self.doubts.setdefault(column, Doubt(f"writes {kind}s in two ways: {ways}"))
+
+    def _settle_decimal_mark(self, column: int, shown: list[int], point_is_usual: bool) -> bool:
+        """Choose the convention of a column whose marks all have three digits after them, and tell if that worked.
+
+        ``shown`` has the conventions that other columns need.
+        """
+        has_point = "." in self._tally.examples[NUMBER, None][1, column]
+        between_thousands = int(has_point)
+        has_hundreds = self.counts[HUNDREDS][column] > 0
+        has_many_marks = self.counts[NUMBER, None][column] >= _ENOUGH_THOUSANDS
+        unit = self._main_units.get(column, "")
+        if has_hundreds and unit:
+            self.conventions[column] = between_thousands
+            return True
+
+        may_be_european = has_point and unit == "€" and 1 not in shown
+        if len(shown) == 1 and not may_be_european:
+            return True
+        if point_is_usual and has_point and not has_hundreds and not may_be_european:
+            return True
+
+        if not self.counts[UNMARKED][column]:
+            self.conventions[column] = int(may_be_european or not point_is_usual)
+            self._remark(column, _EITHER_MARK)
+            return True
+        if has_many_marks or (has_hundreds and point_is_usual and not has_point):
+            self.conventions[column] = between_thousands
+            return True
+        return False
+
+    def _settle_day_order(self, column: int) -> bool:
+        """Choose the convention of a column whose dates all fit both, and tell if that worked."""
+        order = day_order(self._tally.days((DATE, None), column), has_times=self.counts[TIMED][column] > 0)
+        if order is None:
+            return False
+        self.conventions[column] = order
+        self._remark(column, (_DAY_FIRST, _MONTH_FIRST)[order])
+        return True
+
+    def _settle_century(self, column: int) -> None:
+        days = self._tally.days(SHORT_YEAR, column)[self.conventions[column]]
+        first = first_year(days)
+        if first is None or seem_year_first(days):
+            problem = "its rows don't show in which century each lies" if first is None else "they seem to come first"
+            cell = self._quote(SHORT_YEAR, column)
+            self.doubts.setdefault(column, Doubt(f"has two-digit years, as in {cell}, and {problem}", SHORT_YEAR))
+            return
+        self._first_years[column] = first
+        seconds = SECONDS_PER_DAY * days.astype(np.float64)
+        if (in_century(seconds, first) != seconds).any():
+            self._remark(column, _CENTURY)
+
+    def _follow(self, column: int, earlier: Reading) -> None:
+        """Read a column's text as that of an earlier chunk was read, whatever these rows alone would show."""
+        self.conventions[column] = earlier.convention
+        self._first_years[column] = earlier.first_year
+        if earlier.unit:
+            self._main_units[column] = earlier.unit
+        self.doubts.pop(column, None)
+        self._remarks[column] = [remark for remark in self._remarks[column] if remark in (_ONE_UNIT, _BOUNDS)]
+
+    def _remark(self, column: int, remark: str) -> None:
+        if remark not in self._remarks[column]:
+            self._remarks[column].append(remark)
+
+    def _quote(self, trait: Any, column: int) -> str:
+        line, cell = self._tally.examples[trait][:, column]
+        return f"{cell[:_LONGEST_QUOTE]!r} in {self._place} {line}"
+
+
+def _factor_of(unit: str, main_unit: str) -> float:
+    """Return what turns a number in this unit into one in the column's own, or NaN."""
+    if unit == main_unit:
+        return 1.0
+    return LIKELY_MULTIPLIERS.get(unit, np.nan) if main_unit == MULTIPLE else np.nan

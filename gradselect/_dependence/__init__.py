@@ -1,1 +1,0 @@
-"""How rows depend on each other: as copies, through their subjects, and through time."""

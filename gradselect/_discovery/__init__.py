@@ -1,1 +1,0 @@
-"""Which columns are real. These use the selector from outside."""

@@ -1,1 +1,0 @@
-"""From columns to inputs, and from inputs to gates."""

@@ -1,1 +1,0 @@
-"""The scikit-learn face: arguments, one fit, its result, and ``transform``."""

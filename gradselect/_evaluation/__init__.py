@@ -1,0 +1,1 @@
+"""Judging a selector on held-out rows: ``evaluate``, ``stability``, and the report."""

@@ -1,0 +1,221 @@
+"""The default model: scikit-learn's boosted trees, for any of our tables and targets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import r2_score
+from sklearn.multioutput import MultiOutputClassifier
+
+from gradselect._dataset.dataset import Rows
+from gradselect._dataset.validation import open_rows
+from gradselect._dataset.values import gaps_in
+from gradselect._preprocessing.levels import calendar_of, tally
+from gradselect._preprocessing.target import Target
+from gradselect._preprocessing.target_classes import Classes, Labels
+from gradselect._preprocessing.target_survival import Survival
+from gradselect._preprocessing.target_unsupervised import Unsupervised
+from gradselect._preprocessing.training_rows import Table
+from gradselect._selectors.scoring import survival_concordance
+
+# Of a wider table, the trees get this many of the best columns.
+MOST_COLUMNS = 5000
+# The most values, beside the gap, that scikit-learn's trees tell apart in a column.
+MOST_BINS = 255
+# A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
+_FEWEST_BINS = 63
+# No split can leave fewer rows than this in a leaf, so there is no use in smaller bins. It is scikit-learn's default.
+_LEAF_ROWS = 20
+# Without a target, the trees predict this many of the table's leading components.
+_MOST_COMPONENTS = 5
+# Boosting grows a tree for each class or target in each round. Beyond this many, it takes fewer and longer steps, or
+# for classes gives way to a forest.
+_MANY_OUTPUTS = 10
+# A table of at most this many rows gets half the rounds.
+_FEW_ROWS = 500
+
+
+def target_for_trees(kind: Target, rows: Rows) -> np.ndarray:
+    """Return the settled target of all rows, in the form that ``trees_for`` takes."""
+    if isinstance(kind, Survival):
+        return kind.records(rows)
+    if isinstance(kind, Unsupervised):
+        return kind.read(rows)[0][:, :_MOST_COMPONENTS]
+    target = kind.cleaned(rows)
+    if isinstance(kind, Labels):
+        if not kind.has_only_classes or gaps_in(target).any():
+            return kind.read(rows)[0]
+        return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in target.T])
+    if isinstance(kind, Classes):
+        is_whole = target.dtype.kind == "f" and not (np.nan_to_num(target) % 1).any()
+        return target if is_whole or target.dtype.kind in "biuU" else target.astype(str)
+    return target.astype(np.float64)
+
+
+def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
+    """Return the model for the training rows' ``target_for_trees``, and for columns as ``binned`` gives them."""
+    n_outputs = y.shape[1] if y.ndim > 1 else 1
+    leaf_rows = int(np.clip(len(y) // 20, 2, _LEAF_ROWS))
+    if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
+        return ExtraTreesClassifier(40, min_samples_leaf=max(leaf_rows // 5, 1), random_state=seed)
+
+    n_rounds = 100 if len(y) > _FEW_ROWS else 50
+    stride = float(np.clip(n_outputs / _MANY_OUTPUTS, 1, 5))
+    settings = {
+        "categorical_features": is_categorical if is_categorical.any() else None,
+        "min_samples_leaf": leaf_rows,
+        "max_bins": MOST_BINS,
+        "early_stopping": False,
+        "max_iter": round(n_rounds / stride),
+        "learning_rate": 0.1 * stride,
+        "max_depth": 6,
+        "max_features": 0.5,
+        "random_state": seed,
+    }
+    if isinstance(kind, Classes) or (isinstance(kind, Labels) and y.dtype.kind == "i"):
+        classifier = HistGradientBoostingClassifier(**settings)
+        return MultiOutputClassifier(classifier) if y.ndim > 1 else classifier
+    regressor = HistGradientBoostingRegressor(**settings)
+    if isinstance(kind, Survival):
+        return _Risks(regressor)
+    return _EachTarget(regressor) if y.ndim > 1 else regressor
+
+
+def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the training and test values (rows, columns) as the numbers of bins that the training rows define.
+
+    The trees' own binning takes minutes on thousands of columns. A gap stays a gap.
+    """
+    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MOST_BINS))
+    values = np.vstack([train, test]).T.astype(np.float64, order="C")
+    for column, is_category in zip(values, is_categorical, strict=True):
+        is_known = ~np.isnan(column)
+        known = column[: len(train)][is_known[: len(train)]]
+        if not len(known):
+            column[:] = 0
+        elif is_category:
+            column[:] = _level_numbers(column, tally(known)[0][:MOST_BINS])
+        else:
+            column[is_known] = np.searchsorted(_bin_starts(known, n_bins), column[is_known], side="right")
+    return values.T[: len(train)], values.T[len(train) :]
+
+
+def _level_numbers(column: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return each value's position among the levels, and NaN for any other value."""
+    order = np.argsort(levels)
+    numbers = order[np.searchsorted(levels, column, sorter=order).clip(max=len(levels) - 1)]
+    return np.where(levels[numbers] == column, numbers, np.nan)
+
+
+def _bin_starts(known: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the value at which each bin but the first starts.
+
+    A frequent value gets a bin of its own, and the other rows share the remaining bins evenly. Plain quantiles would
+    all fall on the 0 of a column that is nearly always 0.
+    """
+    values, counts = np.unique(known, return_counts=True)
+    if len(values) <= n_bins:
+        return values[1:]
+    is_frequent = counts > 2 * len(known) / n_bins
+    other_counts = np.where(is_frequent, 0, counts)
+    n_other_bins = n_bins - 2 * is_frequent.sum()  # a frequent value also cuts one of them in two
+    bins = (np.cumsum(other_counts) - other_counts) * n_other_bins // other_counts.sum()
+    starts_a_bin = (np.diff(bins) > 0) | is_frequent[1:] | is_frequent[:-1]
+    return values[1:][starts_a_bin]
+
+
+class _EachTarget(RegressorMixin, BaseEstimator):
+    """Fits and scores each of several targets on the rows that have it."""
+
+    def __init__(self, regressor: Any) -> None:
+        self.regressor = regressor
+
+    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> "_EachTarget":
+        self.fits_ = [clone(self.regressor).fit(*_known(X, target, sample_weight)) for target in y.T]
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return np.column_stack([fit.predict(X) for fit in self.fits_])
+
+    def score(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
+        parts = (_known(guesses, target, sample_weight) for guesses, target in zip(self.predict(X).T, y.T, strict=True))
+        return float(np.mean([r2_score(target, guesses, sample_weight=weights) for guesses, target, weights in parts]))
+
+
+def _known(X: np.ndarray, target: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Return the rows that have this target."""
+    known = ~np.isnan(target)
+    return X[known], target[known], None if weights is None else weights[known]
+
+
+class _Risks(BaseEstimator):
+    """Fits the working response of a Cox model, and scores by concordance."""
+
+    def __init__(self, regressor: Any) -> None:
+        self.regressor = regressor
+
+    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> "_Risks":
+        rows = open_rows(np.zeros((len(y), 1)), y, sample_weight)
+        values, factors = Survival.of(rows).read(rows)
+        self.fit_ = clone(self.regressor).fit(X, values[:, 0], rows.weights * factors)
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.fit_.predict(X)
+
+    def score(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
+        return survival_concordance(self, X, y, sample_weight)
+
+
+# What the default trees read: some columns, and what trees couldn't make of a date or of very many levels.
+
+# A training row's level is described by the rows of the other folds, of so many, since its own target would flatter it.
+_N_FOLDS = 10
+# A level's mean is shrunk as if it had this many more rows at the overall mean.
+_PRIOR_ROWS = 2.0
+# With several classes or targets, levels are described by this many of them.
+_MOST_OUTPUTS = 3
+
+
+class TreeInputs(NamedTuple):
+    values: np.ndarray  # (rows, inputs): the training rows, and then the test rows
+    is_categorical: np.ndarray  # for each input
+    owners: np.ndarray  # for each input, the position of its column among those that were given
+
+
+def inputs_for_trees(table: Table, rows: Rows, train: np.ndarray, test: np.ndarray, columns: np.ndarray) -> TreeInputs:
+    """Return the columns, each date's calendar, and the mean target of the levels that the trees can't tell apart."""
+    values = np.vstack([table.source.read(train, columns), table.source.read(test, columns)])
+    is_categorical = rows.header.categorical[columns]
+    extras = {}
+    for place, column in enumerate(columns.tolist()):
+        if column in rows.header.zones:
+            extras[place] = calendar_of(values[:, place], rows.header.zones[column]).T
+        elif is_categorical[place] and len(np.unique(values[: len(train), place])) > MOST_BINS:
+            extras[place] = _level_means(values[:, place], _outputs(table, rows, train))
+    extra_owners = [place for place, block in extras.items() for _ in range(block.shape[1])]
+    return TreeInputs(
+        np.hstack([values, *extras.values()]),
+        np.append(is_categorical, np.zeros(len(extra_owners), dtype=bool)),
+        np.array([*range(len(columns)), *extra_owners]),
+    )
+
+
+def _outputs(table: Table, rows: Rows, train: np.ndarray) -> np.ndarray:
+    """Return the training rows' target as centred numbers (rows, outputs)."""
+    target = table.kind.read(rows)[0][train]
+    outputs = table.kind.coder(target, rows.weights[train])(target)[:, :_MOST_OUTPUTS]
+    return outputs - outputs.mean(axis=0)
+
+
+def _level_means(column: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Return the mean outputs of each row's level (rows, outputs). The training rows come first in ``column``."""
+    levels = np.unique(column, return_inverse=True)[1]
+    n_train = len(outputs)
+    folds = np.full(len(column), _N_FOLDS)  # the test rows have a fold of their own, which holds no sums
+    folds[:n_train] = np.random.default_rng(0).integers(_N_FOLDS, size=n_train)
+    sums = np.zeros((_N_FOLDS + 1, levels.max() + 1, outputs.shape[1] + 1))
+    np.add.at(sums, (folds[:n_train], levels[:n_train]), np.column_stack([np.ones(n_train), outputs]))
+    of_others = sums.sum(axis=0)[levels] - sums[folds, levels]
+    return of_others[:, 1:] / (of_others[:, :1] + _PRIOR_ROWS)

@@ -1,0 +1,136 @@
+"""The model and the metric, by which any set of columns is scored on a fold."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.inspection import permutation_importance
+from sklearn.pipeline import Pipeline
+
+from gradselect._dataset.dependence import Fold
+from gradselect._dataset.frames import as_frame
+from gradselect._evaluation import default_model as trees
+from gradselect._evaluation.default_model import inputs_for_trees
+from gradselect._evaluation.problem import Problem
+from gradselect._selectors.narrowing import on_columns
+from gradselect._selectors.routing import WEIGHTS, Part, last_step, score_on, warn_of_lost_weights
+from gradselect._selectors.scoring import SCORE, fit_and_score, make_scorers, metric_name, refuse_several_metrics
+
+# Importances by permutation are measured on at most this many rows.
+_PERMUTED_ROWS = 2000
+# Each column is permuted this many times.
+_N_PERMUTATIONS = 2
+
+
+@dataclass(frozen=True)
+class ScoredModel:
+    """A model that was fitted on some columns."""
+
+    model: Any
+    train: Part
+    score: float  # on the test rows
+    owners: np.ndarray  # for each of the model's inputs, the position of its column among those that were given
+
+
+class FoldScorer:
+    """Scores sets of columns with the user's estimator, or else with the default trees."""
+
+    def __init__(self, problem: Problem, scoring: Any) -> None:
+        refuse_several_metrics(scoring)
+        self._problem = problem
+        if problem.estimator is None:
+            self._everything = _targets_for_trees(problem)
+            model = trees.trees_for(problem.table.kind, self._everything.y, np.zeros(1, dtype=bool), 0)
+        else:
+            self._everything = problem.data.part
+            model = problem.estimator
+        targets = problem.data.scored_rows(self._everything)
+        self.metric = metric_name(model, scoring, targets)
+        self._scorers = make_scorers(model, scoring, targets)
+        warn_of_lost_weights(self._everything.metadata.get(WEIGHTS), [model], self._scorers.values())
+
+    def scored(self, fold: Fold, support: np.ndarray) -> ScoredModel:
+        """Fit a model on the fold's training rows and these columns, and score it on the test rows."""
+        problem = self._problem
+        owners = np.arange(support.sum())
+        if not support.any():
+            model, (train, test) = self._guessing(fold)
+        elif problem.estimator is None:
+            model, (train, test), owners = self._with_trees(fold, support)
+        else:
+            parts = [self._everything.take(rows) for rows in fold]
+            model, (train, test) = on_columns(problem.estimator, problem.data.columns, support, *parts)
+        scores = fit_and_score(model, train, test, self._scorers)
+        if len(scores) > 1:
+            raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
+        return ScoredModel(model, train, next(iter(scores.values())), owners)
+
+    def own_importances(self, scored: ScoredModel) -> np.ndarray | None:
+        """Return the importances that ``SelectFromModel`` would read, if they are of the table's own columns."""
+        model = last_step(scored.model)
+        found = getattr(model, "feature_importances_", getattr(model, "coef_", None))
+        earlier_steps = scored.model[:-1] if isinstance(scored.model, Pipeline) else []
+        if found is None or not all(_keeps_columns(step) for step in earlier_steps):
+            return None
+        if sparse.issparse(found):
+            found = found.toarray()
+        importances = np.abs(np.atleast_2d(found)).sum(axis=0)
+        if len(importances) != scored.train.X.shape[1]:
+            return None
+        return np.bincount(scored.owners, importances)
+
+    def permuted_importances(self, scored: ScoredModel) -> np.ndarray:
+        """Return importances by permutation. They use training rows, since the test rows must not help to choose."""
+        seed = self._problem.data.settings.seed
+        sample = np.random.default_rng(seed).permutation(len(scored.train.y))[:_PERMUTED_ROWS]
+        part = scored.train.take(np.sort(sample))
+        X = part.X.toarray() if sparse.issparse(part.X) else part.X
+        if (frame := as_frame(X)) is not None:
+            X = frame.to_pandas()
+
+        def score(model: Any, permuted: Any, _: Any) -> float:
+            return score_on(self._scorers[SCORE], model, part.with_table(permuted))
+
+        found = permutation_importance(
+            scored.model, X, part.y, scoring=score, n_repeats=_N_PERMUTATIONS, random_state=seed, n_jobs=1
+        )
+        return np.bincount(scored.owners, found.importances_mean)
+
+    def _guessing(self, fold: Fold) -> tuple[Any, list[Part]]:
+        """Return a model and parts for a selection without any column. A constant one stands in."""
+        problem = self._problem
+        constant = self._everything.with_table(np.zeros((len(problem.rows), 1)))
+        parts = [constant.take(rows) for rows in fold]
+        if problem.estimator is None or constant.y.dtype.names:
+            return trees.trees_for(problem.table.kind, parts[0].y, np.zeros(1, dtype=bool), 0), parts
+        if is_classifier(problem.estimator):
+            return DummyClassifier(), parts
+        return DummyRegressor(), parts
+
+    def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[Part], np.ndarray]:
+        """Return the default model, the fold's parts with these columns as it reads them, and its inputs' owners."""
+        problem = self._problem
+        train, test = (np.sort(rows) for rows in fold)
+        inputs = inputs_for_trees(problem.table, problem.rows, train, test, np.flatnonzero(support))
+        known, new = trees.binned(inputs.values[: len(train)], inputs.values[len(train) :], inputs.is_categorical)
+        parts = [self._everything.take(train).with_table(known), self._everything.take(test).with_table(new)]
+        model = trees.trees_for(problem.table.kind, parts[0].y, inputs.is_categorical, problem.data.settings.seed)
+        return model, parts, inputs.owners
+
+
+def _targets_for_trees(problem: Problem) -> Part:
+    """Return all rows' targets and weights for the default model, with no column yet."""
+    weights = problem.rows.weights
+    part = Part(np.zeros((len(weights), 0)), trees.target_for_trees(problem.table.kind, problem.rows))
+    if not np.ptp(weights):
+        return part
+    return replace(part, metadata={WEIGHTS: weights / weights.mean()})
+
+
+def _keeps_columns(step: Any) -> bool:
+    """Tell whether a fitted step gives out the columns that it takes in."""
+    names = getattr(step, "feature_names_in_", [f"x{column}" for column in range(getattr(step, "n_features_in_", 0))])
+    return hasattr(step, "get_feature_names_out") and list(step.get_feature_names_out()) == list(names)

@@ -1,0 +1,1 @@
+"""Tests of which columns are real, at a stated false discovery rate."""

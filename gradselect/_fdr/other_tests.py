@@ -1,0 +1,110 @@
+"""Two more ways in which a column may show that it is relevant. Each gets a share of its p-value's level."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import special
+
+from gradselect._fdr.additive import poisson_deviance
+from gradselect._fdr.features import features_of
+from gradselect._fdr.study import Finding, Study, with_qvalues
+from gradselect._preprocessing.target_classes import NumberedClasses
+from gradselect._regression.trends import judge
+from gradselect._utils.processes import ALONE
+
+_PAIRED_GATES, _PAIR_BUDGET, _MOST_PAIRS, _MOST_OUTPUTS = 100, 2e8, 40, 4
+_TIMED_GATES = 200
+
+
+def pair_chances(study: Study) -> dict[int, tuple[float, int]]:
+    """For gates in the best products of two lines: the p-value, times the number of gates, and the other gate."""
+    count = int(np.clip(math.sqrt(_PAIR_BUDGET / len(study)), 24, _PAIRED_GATES))
+    blocks = [block for block in features_of(study, study.order[:count]) if block.has_line]
+    left = study.residuals(study.covariates)[0]
+    if sum(len(block.gates) for block in blocks) < 2 or len(left) > _MOST_OUTPUTS:
+        return {}
+    gates = np.concatenate([block.gates for block in blocks]).tolist()
+    lines = study.decorrelated(torch.cat([block.values[:, 0] for block in blocks]), undo=True) * len(study) ** 0.5
+    scores = left * study.weights
+    links = sum(((lines * score) @ lines.T).square_() for score in study.decorrelated(left) * study.weights)
+    ratios = (links / (lines.square() @ lines.square().T).clamp(min=len(study) / 4)).triu(1).flatten()
+    found: dict[int, tuple[float, int]] = {}
+    for place in ratios.topk(min(_MOST_PAIRS, int((ratios > 0).sum()))).indices.tolist():
+        first, second = divmod(place, len(gates))
+        product = study.covariates.without(study.decorrelated(lines[first] * lines[second]))
+        parts = study.by_unit(product * scores).double()
+        # Dividing by the parts' own squares is safe for any tails, if few of them carry the sum.
+        floor = product.square().mean() * scores.square().sum(dim=1)
+        square = float((parts.sum(dim=1).square() / parts.square().sum(dim=1).clamp(min=floor + 1e-30)).max())
+        kurtosis = float((parts.pow(3).sum(dim=1).square() / parts.square().sum(dim=1).pow(3).clamp(min=1e-60)).max())
+        chance = (
+            special.chdtrc(1, poisson_deviance(square * study.spare_share, kurtosis)) * len(left) * len(study.order)
+        )
+        for own, other in ((first, second), (second, first)):
+            found[gates[own]] = min(found.get(gates[own], (1.0, -1)), (float(chance), gates[other]))
+    return found
+
+
+def trend_chances(study: Study) -> dict[int, float]:
+    """If stretches of time have levels of their own, those hide a slow cause. The best gates' bands may show it."""
+    if study.stretches is None:
+        return {}
+    untimed = replace(study.rows.table, dependence=replace(study.dependence, times=None))
+    levels = replace(study, rows=replace(study.rows, table=untimed))
+    gates, left = study.order[:_TIMED_GATES], levels.residuals(levels.covariates)[0] * len(study) ** 0.5
+    return dict(
+        zip(gates.tolist(), judge(study.rows, left, gates, study.additive, ALONE).pvalues.tolist(), strict=True)
+    )
+
+
+# A target of ordered or numbered classes is tested twice: as a quantity, and as classes.
+#
+# The first test is far stronger if the order means something, and only the second sees a column that marks a middle
+# class. Each gets a share of the rate.
+
+# The likelier reading gets this share of the rate.
+_MAIN_SHARE = 0.8
+
+
+def readings_of(study: Study) -> list[tuple[Study, float]]:
+    """Return the study under each reading of its target, likelier first, each with its share of the rate."""
+    kind = study.rows.table.kind
+    if study.rows.coder.n_outputs == 1:
+        return [(study, 1.0)]
+    as_quantity = replace(study, first_output_only=True)
+    if kind.is_ordered:
+        return [(as_quantity, _MAIN_SHARE), (study, 1 - _MAIN_SHARE)]
+    if isinstance(kind, NumberedClasses):
+        return [(study, _MAIN_SHARE), (as_quantity, 1 - _MAIN_SHARE)]
+    return [(study, 1.0)]
+
+
+def merge_relevant(results: list[tuple[list[Finding], float]]) -> list[Finding]:
+    """Give each gate its least p-value, after dividing each by its reading's share (a weighted Bonferroni test)."""
+    best: dict[int, Finding] = {}
+    for findings, share in results:
+        for finding in findings:
+            gate = int(finding.gates[0])
+            pvalue = min(finding.pvalue / share, 1.0)
+            if gate not in best or pvalue < best[gate].pvalue:
+                best[gate] = replace(finding, pvalue=pvalue)
+    return with_qvalues(list(best.values()), len(best))
+
+
+def merge_necessary(results: list[tuple[list[Finding], float]]) -> list[Finding]:
+    """Take the sets of both readings, strongest first. Where those overlap, the smaller or stronger set stays."""
+    candidates = [
+        (reading, replace(finding, pvalue=finding.pvalue / share, qvalue=finding.qvalue / share))
+        for reading, (findings, share) in enumerate(results)
+        for finding in findings
+    ]
+    merged = []
+    reading_of_gate: dict[int, int] = {}
+    for reading, finding in sorted(candidates, key=lambda pair: (len(pair[1].gates), pair[1].pvalue)):
+        gates = finding.gates.tolist()
+        if all(reading_of_gate.get(gate, reading) == reading for gate in gates):
+            merged.append(finding)
+            reading_of_gate.update(dict.fromkeys(gates, reading))
+    return sorted(merged, key=lambda finding: (finding.qvalue, finding.pvalue))

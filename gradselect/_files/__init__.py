@@ -1,1 +1,0 @@
-"""Reading tables from files as people save them, and writing some of their columns back."""

@@ -1,0 +1,1 @@
+"""Training the gates, which propose the candidate columns."""

@@ -1,1 +1,0 @@
-"""From arrays, frames, files and streams to checked rows."""

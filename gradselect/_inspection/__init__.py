@@ -1,1 +1,0 @@
-"""What a fit notes about its columns, beyond their ranks."""

@@ -1,0 +1,1 @@
+"""Reading tables from files and streams, and writing some of their columns back."""

@@ -1,1 +1,0 @@
-"""Models: a batch and gates in, a loss and its gradients out."""

@@ -1,1 +1,0 @@
-"""Differentially private selection. docs/privacy.md states the guarantee."""

@@ -1,1 +1,0 @@
-"""Refitting on parts of the rows: what the CV selector, trials, ``stability`` and ``evaluate`` share."""

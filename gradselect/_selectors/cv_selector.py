@@ -1,0 +1,418 @@
+"""Choosing the count for the user's own estimator and scorer."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import assert_all_finite, get_tags
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dependence import Fold
+from gradselect._selectors import saving
+from gradselect._selectors.cross_validation import Dataset, Given, over_folds, settle_task
+from gradselect._selectors.narrowing import for_model, on_columns
+from gradselect._selectors.routing import WEIGHTS, Part, fit_on, refuse_private, warn_of_lost_weights
+from gradselect._selectors.scoring import (
+    SCORE,
+    default_scoring,
+    fit_and_score,
+    make_scorers,
+    metric_name,
+    named_scorers,
+)
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._selectors.transform import NamesMixin, kept_columns, output_choice, output_of
+from gradselect._utils import archive
+from gradselect.exceptions import LeakWarning, TimeOrderWarning
+
+# Scoring the user's estimator with a fold's best columns, and putting all such scores in a table.
+
+Scores = dict[str, float]  # of one model on one fold, by the scorer's name; the first decides
+
+
+@dataclass(frozen=True)
+class CountScorer:
+    """Scores a count of columns on a fold that is already ranked."""
+
+    owner: Any  # the CV selector, whose estimator and set_output hold
+    everything: Part
+    scorers: Mapping[str, Any]
+    is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
+
+    def __call__(self, count: int, ranked_fold: tuple[GradientFeatureSelector, Fold]) -> Scores:
+        ranked, fold = ranked_fold
+        selector = copy(ranked).set_n_features(count)
+        support = selector.support_ & self.is_candidate
+        parts = [self.everything.take(rows) for rows in fold]
+        model, (train, test) = on_columns(self.owner.estimator, selector, support, *parts, owner=self.owner)
+        return fit_and_score(model, train, test, self.scorers)
+
+
+def deciding(scores: Scores) -> float:
+    return next(iter(scores.values()))
+
+
+def tabulated(scores: list[list[Scores]]) -> dict[str, np.ndarray]:
+    """Return each count's and fold's scores under ``GridSearchCV``'s keys. "score" is the one that decides."""
+    results: dict[str, np.ndarray] = {}
+    for name in dict.fromkeys([SCORE, *scores[0][0]]):
+        table = np.array([[fold.get(name, deciding(fold)) for fold in folds] for folds in scores])
+        results[f"mean_test_{name}"] = table.mean(axis=1)
+        results[f"std_test_{name}"] = table.std(axis=1)
+        results |= {f"split{number}_test_{name}": column for number, column in enumerate(table.T)}
+    return results
+
+
+# Counts lie close where a column matters most and a fit costs least. Beyond these they grow fourfold.
+_SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
+# The search starts at this count. In a table that is no wider, it tries them all.
+_FIRST_COUNT = 32
+# Mean scores that differ by less than this share are equal but for rounding, as AUCs on few rows often are.
+_ROUNDING = 1e-12
+# The fitted attributes that are those of the inner selector.
+_SHARED = ("n_features_in_", "feature_names_in_", "ranking_", "scores_", "losses_", "support_", "n_features_", "cost_")
+# The fitted attributes that are saved beside the inner selector.
+_RESULTS = ("cv_results_", "all_columns_results_")
+
+
+def _delegated(name: str) -> Any:
+    """Return a method that calls the fitted estimator's, and exists only if that does."""
+
+    def method(self: Any, X: Any) -> Any:
+        return getattr(self._model(), name)(for_model(self.selector_, X, self.estimator, self))
+
+    def is_offered(self: Any) -> bool:
+        return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
+
+    method.__name__ = name
+    method.__doc__ = f"Return the fitted estimator's ``{name}`` on the kept columns."
+    return available_if(is_offered)(method)
+
+
+class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, BaseEstimator):
+    """Keep the number of columns with which an estimator cross-validates best, as ``RFECV`` does.
+
+    Each fold is ranked once, on its training rows, and that ranking answers every count.
+
+    Parameters
+    ----------
+    estimator : estimator
+        Any classifier or regressor; it needs no importances. Arguments that speak of columns, such as
+        ``monotonic_cst`` or a ``ColumnTransformer``'s, are cut down to the kept ones.
+    selector : GradientFeatureSelector, optional
+        Its settings are used for the rankings, except ``n_features``.
+    counts : list of int, optional
+        The counts to try. By default the search starts at 32, and goes up and down until the score falls.
+    min_features_to_select : int, default=1
+    tolerance : float, default=0.0
+        Keep the fewest columns whose mean score is within this of the best.
+    score_all : bool, default=False
+        Also cross-validate the estimator on all columns, into ``all_columns_results_``.
+    cv : int, splitter or list of splits, default=5
+        As in ``evaluate``: a number of folds is shuffled and stratified, and keeps subjects and copies of a row
+        together. If the rows have times, it tests on later rows.
+    scoring : str, callable, list or dict, optional
+        Of several scorers, the first decides. By default it is the estimator's own ``score``, but AUC stands in for
+        accuracy if one class has over twice the rows of another.
+    n_jobs : int, optional
+        Folds to run at once.
+    random_state : int, optional
+        Replaces the selector's, which also seeds the folds. Without either, the folds are the same in every fit.
+
+    Attributes
+    ----------
+    cv_results_ : dict of ndarray
+        For each count tried, ascending: ``n_features``, ``mean_test_score``, ``std_test_score``, ``split0_test_score``…
+        With several scorers, those are the first's, and each also has ``mean_test_<its name>`` and so on.
+    all_columns_results_ : dict of float
+        With ``score_all``: the same keys, for all columns.
+    selector_, estimator_
+        Both fitted on all rows.
+    notes_ : list of str
+        What the data settled, as in ``GradientFeatureSelector``.
+    ranking_, scores_, losses_, support_, n_features_, cost_, n_features_in_, feature_names_in_
+        The selector's. Unlike in ``RFECV``, kept columns don't all have rank 1: each has its own.
+    """
+
+    # With metadata routing, weights go wherever they are requested. Folds need the other two in any case.
+    __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": True, "timestamps": True}
+
+    estimator_: Any
+    selector_: GradientFeatureSelector
+    # For those pickled before these were arguments.
+    tolerance = 0.0
+    score_all = False
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        selector: GradientFeatureSelector | None = None,
+        counts: Sequence[int] | None = None,
+        min_features_to_select: int = 1,
+        tolerance: float = 0.0,
+        score_all: bool = False,
+        cv: Any = None,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.selector = selector
+        self.counts = counts
+        self.min_features_to_select = min_features_to_select
+        self.tolerance = tolerance
+        self.score_all = score_all
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, *, sample_weight: Any = None, timestamps: Any = None, **params: Any
+    ) -> "GradientFeatureSelectorCV":
+        """Rank the columns in each fold, score each count, and fit the selector and the estimator on all rows.
+
+        The weights, groups and timestamps reach the selector, and whatever takes them among the estimator and the
+        scorers. With metadata routing, those get the weights and any ``params`` only as they request.
+        """
+        self._check_arguments()
+        given = Given(X, y, sample_weight, groups, timestamps)
+        template = self._new_selector(given)
+        data = Dataset.read(given, template, random_state=0 if template.random_state is None else template.random_state)
+        folds = data.folds(self.cv, self._for_splitter(data, params))
+        everything = replace(data.part, metadata={**data.part.metadata, **params})
+        scored_rows = data.scored_rows(everything)
+        scorers = make_scorers(self.estimator, self.scoring, scored_rows)
+        warn_of_lost_weights(everything.metadata.get(WEIGHTS), [self.estimator], scorers.values())
+
+        selector = clone(template).fit(data.rows)
+        data.pin_task(template)
+        given_already = (LeakWarning, TimeOrderWarning)
+        ranked = over_folds(partial(_ranked, template, data.rows), folds, self.n_jobs, quiet=given_already)
+        results = self._search(selector, CountScorer(self, everything, scorers, data.is_candidate), ranked)
+        selector.set_n_features(self._best_count(results["cv_results_"]))
+        if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, scored_rows):
+            metric = metric_name(self.estimator, None, scored_rows)
+            note = f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."
+            selector.notes_.append(note)
+
+        with_target = everything if len(data.with_target) == len(data.rows) else everything.take(data.with_target)
+        model, (kept,) = on_columns(self.estimator, selector, selector.support_, with_target, owner=self)
+        fit_on(model, kept)
+        self.__dict__.pop("all_columns_results_", None)
+        self.__dict__.update(results, estimator_=model)
+        return self._adopt(selector)
+
+    def _check_arguments(self) -> None:
+        if self.estimator is None:
+            raise ValueError("A saved selector holds no model. Call set_params(estimator=...) before fitting it again.")
+        if not (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0):
+            raise ValueError(f"tolerance must be a number of 0 or more, but is {self.tolerance!r}.")
+        counts = [self.min_features_to_select, *([1] if self.counts is None else self.counts)]
+        if len(counts) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in counts):
+            raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {counts}.")
+        refuse_private("GradientFeatureSelectorCV", self)
+
+    def _new_selector(self, given: Given) -> GradientFeatureSelector:
+        """Return the unfitted selector that ranks all columns, for the estimator's task."""
+        if given.y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
+        if self.random_state is not None:
+            selector.random_state = self.random_state
+        settle_task(selector, given, self.estimator)
+        return selector
+
+    def _for_splitter(self, data: Dataset, params: dict[str, Any]) -> dict[str, Any]:
+        """Check the metadata against what is requested, as scikit-learn does, and return the splitter's share."""
+        if not get_config()["enable_metadata_routing"]:
+            if params:
+                raise TypeError(
+                    f"fit got {sorted(params)}, which need sklearn.set_config(enable_metadata_routing=True)."
+                )
+            return {}
+        if data.given.sample_weight is not None:
+            params = params | {WEIGHTS: data.rows.weights}
+        return dict(process_routing(self, "fit", **params)["splitter"]["split"]) if params else {}
+
+    def _search(
+        self, selector: GradientFeatureSelector, scorer: CountScorer, ranked: list[tuple[Any, Fold]]
+    ) -> dict[str, Any]:
+        """Score counts until the best is found, and return ``cv_results_`` and any ``all_columns_results_`` by name."""
+        scores: dict[int, list[Scores]] = {}
+
+        def measure(count: int) -> np.ndarray:
+            if count not in scores:
+                scores[count] = over_folds(partial(scorer, count), ranked, self.n_jobs)
+            return np.array([deciding(fold) for fold in scores[count]])
+
+        width = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
+        least = min(max(self.min_features_to_select, selector._n_always_kept), selector.n_features_in_)
+        counts = np.unique(
+            np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least))
+        )
+        _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
+        tried = sorted(scores)
+        results: dict[str, Any] = {
+            "cv_results_": {"n_features": np.array(tried)} | tabulated([scores[count] for count in tried])
+        }
+        if self.score_all:
+            measure(width)
+            results["all_columns_results_"] = {name: float(one[0]) for name, one in tabulated([scores[width]]).items()}
+        return results
+
+    def _best_count(self, results: dict[str, np.ndarray]) -> int:
+        """Return the fewest columns whose mean score is within the tolerance of the best."""
+        means = results["mean_test_score"]
+        is_defined = np.isfinite(means)
+        if not is_defined.any():
+            raise ValueError("Every count scored NaN in some fold, so none can be chosen. Check scoring and cv.")
+        best = means[is_defined].max()
+        is_good_enough = is_defined & (means >= best - self.tolerance - _ROUNDING * abs(best))
+        return int(results["n_features"][is_good_enough][0])
+
+    def set_n_features(self, n_features: int | float) -> "GradientFeatureSelectorCV":
+        """Keep another number of columns, without ranking again. ``counts`` becomes that number, so that the next
+        ``fit`` keeps it; until then there is no model to predict with."""
+        check_is_fitted(self)
+        if isinstance(n_features, str):
+            raise ValueError(f"n_features must be a count or a share, but is {n_features!r}. fit chooses one itself.")
+        self._adopt(copy(self.selector_).set_n_features(n_features))
+        self.counts = [max(self.selector_.n_features_, 1)]
+        self.__dict__.pop("estimator_", None)
+        return self
+
+    def summary(self) -> Any:
+        """The columns, best first, as in ``GradientFeatureSelector.summary``."""
+        check_is_fitted(self)
+        return self.selector_.summary()
+
+    def save(self, path: archive.PathLike) -> None:
+        """Write the selection and its scores for ``gradselect.load``. The file holds no pickle, and so no model."""
+        check_is_fitted(self)
+        template = None if self.selector is None else saving.stored_arguments(self.selector)
+        own = {"arguments": saving.stored_arguments(self, "selector", "estimator"), "template": template}
+        own["results"] = {name: value for name, value in vars(self).items() if name in _RESULTS}
+        archive.write(path, saving.KIND, saving.content_of(self.selector_) | {"cv": own, "output": output_of(self)})
+
+    @classmethod
+    def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorCV":
+        own = content["cv"]
+        template = None if own["template"] is None else GradientFeatureSelector(**own["template"])
+        restored = cls(None, **own["arguments"], selector=template)._adopt(selector)
+        restored.__dict__.update({name: value for name, value in own["results"].items() if name in _RESULTS})
+        return restored
+
+    def _adopt(self, selector: GradientFeatureSelector) -> "GradientFeatureSelectorCV":
+        for name in _SHARED:
+            self.__dict__.pop(name, None)
+        self.__dict__.update(
+            {name: value for name, value in vars(selector).items() if name in _SHARED}, selector_=selector
+        )
+        return self
+
+    def _model(self) -> Any:
+        check_is_fitted(self)
+        if not hasattr(self, "estimator_"):
+            raise NotFittedError(
+                "There is no model for these columns, as after load or set_n_features. Refit: call fit again (after "
+                "load, with set_params(estimator=...) first), or fit a model of your own on transform(X)."
+            )
+        return self.estimator_
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        def calls(*pairs: tuple[str, str]) -> MethodMapping:
+            mapping = MethodMapping()
+            for caller, callee in pairs:
+                mapping.add(caller=caller, callee=callee)
+            return mapping
+
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(estimator=self.estimator, method_mapping=calls(("fit", "fit"), ("score", "score")))
+        router.add(splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=calls(("fit", "split")))
+        scorers = {f"scorer {name}": scorer for name, scorer in named_scorers(self.estimator, self.scoring).items()}
+        return router.add(**scorers, method_mapping=calls(("fit", "score")))
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
+            assert_all_finite(X, input_name="X")
+        return kept_columns(self.selector_, X, output_choice(self))
+
+    predict = _delegated("predict")
+    predict_proba = _delegated("predict_proba")
+    predict_log_proba = _delegated("predict_log_proba")
+    decision_function = _delegated("decision_function")
+
+    def score(self, X: Any, y: Any, **arguments: Any) -> float:
+        return self._model().score(for_model(self.selector_, X, self.estimator, self), y, **arguments)
+
+    @property
+    def notes_(self) -> list[str]:
+        return self.selector_.notes_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._model().classes_
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        if self.estimator is None:
+            return GradientFeatureSelector().__sklearn_tags__()
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self.estimator)
+        tags.estimator_type = inner.estimator_type
+        tags.target_tags = inner.target_tags
+        tags.classifier_tags = inner.classifier_tags
+        tags.regressor_tags = inner.regressor_tags
+        tags.input_tags.sparse = inner.input_tags.sparse
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
+        return tags
+
+
+def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
+    """Return the greatest count that keeps no identifier. Those rank last, among the constant columns."""
+    own_ranks = np.setdiff1d(ranks[~is_candidate], ranks[is_candidate])  # one in a feature group goes with that
+    return max(int((ranks < own_ranks.min(initial=len(ranks) + 1)).sum()), 1)
+
+
+def _usual_counts(width: int) -> list[int]:
+    """Return the default counts.
+
+    The last is the whole width. In a wide table it is a count above a quarter of that, which spares the dearest fit.
+    """
+    large = [_SMALL_COUNTS[-1] * 4**power for power in range(1, 12) if _SMALL_COUNTS[-1] * 4**power <= width]
+    return [*_SMALL_COUNTS, *(large or [width])]
+
+
+def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: bool, tolerance: float) -> None:
+    """Go up, then down, until a count is a standard error and the tolerance short of the best."""
+    best = -math.inf
+    start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
+    for leg in (counts[start:], counts[start::-1]):
+        for count in leg:
+            scores = measure(count)
+            if np.isfinite(scores).all():
+                if not exhaustive and scores.mean() + scores.std() / math.sqrt(len(scores)) + tolerance < best:
+                    break
+                best = max(best, scores.mean())
+
+
+def _ranked(template: GradientFeatureSelector, rows: Rows, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
+    return clone(template).fit(rows.take(fold[0])), fold

@@ -1,0 +1,336 @@
+"""The scikit-learn face of the tests of columns."""
+
+import warnings
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from gradselect._fdr.covariates import adjusted
+from gradselect._fdr.necessary import necessary
+from gradselect._fdr.other_tests import merge_necessary, merge_relevant, readings_of
+from gradselect._fdr.relevant import relevant
+from gradselect._fdr.row_totals import row_total_effect
+from gradselect._fdr.study import Finding, Study
+from gradselect._io.loading import Intake
+from gradselect._preprocessing.encoded import encode
+from gradselect._preprocessing.target_resolution import needs_target
+from gradselect._preprocessing.training_rows import build_table
+from gradselect._selectors import saving
+from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._selectors.summary import column_names
+from gradselect._selectors.transform import NamesMixin, kept_columns, output_choice, output_of
+from gradselect._utils import archive
+from gradselect._utils.optional import require
+from gradselect._utils.processes import ALONE
+from gradselect._utils.torch_state import CPU, usual_defaults
+from gradselect.exceptions import GradSelectWarning, NoSignalWarning
+
+RELEVANT = "relevant"
+NECESSARY = "necessary"
+# With fewer subjects than this, a test can hardly come out significant.
+_FEW_SUBJECTS = 20
+
+
+class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
+    """Find columns that are real, with at most a stated share of false discoveries on average.
+
+    Parameters
+    ----------
+    fdr : float, default=0.1
+        The false discovery rate.
+    find : {"relevant", "necessary"}, default="relevant"
+        "relevant" keeps every column that is related to the target, alone or through an interaction. "necessary" finds
+        what adds to all other columns: sets that the rows can't tell apart, of which it keeps the likeliest column.
+        The rate then holds for the sets. A kept column may well be a stand-in for another of its set.
+    selector : GradientFeatureSelector, optional
+        Its ranking proposes interactions, and its ``task``, ``class_weight`` and ``feature_groups`` hold here too. The
+        columns in its ``keep`` are covariates: they are kept, and every test is adjusted for them.
+    random_state : int, optional
+        Seeds the ranking, the shuffles and the draws of rival models. It replaces the selector's.
+
+    Attributes
+    ----------
+    discoveries_ : list of ndarray
+        Each discovery's columns, likeliest first; the strongest discovery comes first.
+    pvalues_, qvalues_ : ndarray
+        For each column. A q-value is the least rate at which it is discovered. Both are 1 for a column that wasn't
+        tested, and under "necessary" for one outside all discoveries.
+    support_, n_features_, n_features_in_, feature_names_in_, task_
+        As in ``GradientFeatureSelector``.
+    notes_ : list of str
+        What the data settled, such as the subjects that were found, or rows that were alone in their batch.
+    selector_ : GradientFeatureSelector
+        Fitted on the same rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from gradselect import GradientFeatureSelectorFDR
+    >>> X, y = make_friedman1(n_samples=500, n_features=50, noise=1, random_state=0)
+    >>> GradientFeatureSelectorFDR(0.01, random_state=0).fit(X, y).get_support(indices=True).tolist()
+    [0, 1, 2, 3, 4]
+    """
+
+    selector_: GradientFeatureSelector
+    _tests: dict[str, Any]  # plain data; its keys are part of the file format
+
+    def __init__(
+        self,
+        fdr: float = 0.1,
+        *,
+        find: str = RELEVANT,
+        selector: GradientFeatureSelector | None = None,
+        random_state: int | None = None,
+    ) -> None:
+        self.fdr = fdr
+        self.find = find
+        self.selector = selector
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, timestamps: Any = None
+    ) -> "GradientFeatureSelectorFDR":
+        """Test every column. The arguments are those of ``GradientFeatureSelector.fit``.
+
+        If rows belong to subjects, the subject is the unit of evidence. If they are in time order and the target
+        drifts, a stretch of time is. If this fails, an earlier fit stays as it was.
+        """
+        selector = self._new_selector()
+        with usual_defaults():
+            fitting = Fitting(selector)
+            intake = _in_memory(fitting.take_in(X, y, sample_weight, groups, timestamps))
+            fitting.fit(intake).apply_to(selector)
+            tests = self._test(selector, fitting, intake)
+        return self._adopt(selector, tests, self.fdr)
+
+    @property
+    def notes_(self) -> list[str]:
+        """What the data settled, in sentences: the selector's notes, and those of the tests."""
+        check_is_fitted(self)
+        return [*self.selector_.notes_, *self._tests.get("notes", [])]
+
+    def _test(self, selector: GradientFeatureSelector, fitting: Fitting, intake: Intake) -> dict[str, Any]:
+        """Test the columns that the fitted selector has ranked, and return the results as plain data."""
+        header = intake.rows.header
+        roles = fitting.roles(intake)
+        table = build_table(intake, selector.task, selector.class_weight, ALONE, selector.target_placeholders)
+        gates = np.setdiff1d(roles.gates, roles.kept)
+        order = gates[np.argsort(selector.ranking_[gates])]
+        rows = encode(table, header, CPU, ALONE)
+        unadjusted = Study(rows, roles, header.categorical, order, of_means=self.find == NECESSARY)
+        readings = [(adjusted(reading), share) for reading, share in readings_of(unadjusted)]
+        study = readings[0][0]
+        if study.units is not None and study.n_units < _FEW_SUBJECTS:
+            message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
+            warnings.warn(message, GradSelectWarning, stacklevel=3)
+
+        seed = fitting.settings.seed
+        findings: list[Finding] = []
+        if len(order) and self.find == RELEVANT:
+            findings = merge_relevant([(relevant(reading, seed), share) for reading, share in readings])
+            _warn_of_row_totals(study, [finding for finding in findings if finding.qvalue <= self.fdr])
+        elif len(order):
+            findings = merge_necessary(
+                [(necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
+            )
+        notes = _notes(study, len(rows), column_names(selector))
+        return _as_plain(findings, study, self.find) | {"notes": notes}
+
+    def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
+        """Change the rate without fitting again, under ``find="relevant"``. The ``fdr`` parameter changes too."""
+        check_is_fitted(self)
+        _check_rate(level)
+        if self._tests["find"] != RELEVANT:
+            raise ValueError(
+                "Under find='necessary' the sets depend on the rate. Call set_params(fdr=...) and fit again."
+            )
+        self._adopt(self.selector_, self._tests, level).fdr = level
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The kept columns of ``X``, of which there may be none."""
+        check_is_fitted(self)
+        return kept_columns(self.selector_, X, output_choice(self), self.support_)
+
+    def summary(self) -> Any:
+        """A pandas frame of the discoveries, strongest first: the kept column's ``name``, all its ``columns``, the
+        ``p_value`` and ``q_value``, the ``direction``, the ``partner`` if it acts with one, and under
+        "necessary" the ``certainty`` that the kept column, and not one like it, is the one that matters."""
+        return require("pandas", "plot").DataFrame(describe(self), columns=list(_DESCRIBED))
+
+    def save(self, path: archive.PathLike) -> None:
+        """Write the fitted selector, without pickle, for ``gradselect.load``."""
+        check_is_fitted(self)
+        template = None if self.selector is None else saving.stored_arguments(self.selector)
+        own = {"arguments": saving.stored_arguments(self, "selector"), "template": template, "tests": self._tests}
+        archive.write(
+            path,
+            saving.KIND,
+            saving.content_of(self.selector_) | {"fdr": own | {"level": self._level}, "output": output_of(self)},
+        )
+
+    @classmethod
+    def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorFDR":
+        own = content["fdr"]
+        template = None if own["template"] is None else GradientFeatureSelector(**own["template"])
+        return cls(**own["arguments"], selector=template)._adopt(selector, own["tests"], own["level"], warn=False)
+
+    def _new_selector(self) -> GradientFeatureSelector:
+        _check_rate(self.fdr)
+        if not (isinstance(self.find, str) and self.find in (RELEVANT, NECESSARY)):
+            raise ValueError(f"find must be 'relevant' or 'necessary', but is {self.find!r}.")
+        if not isinstance(self.selector, GradientFeatureSelector | None):
+            raise ValueError(f"selector must be None or a GradientFeatureSelector, but is {self.selector!r}.")
+        selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
+        refused = _untestable(selector)
+        if refused is not None:
+            raise ValueError(f"GradientFeatureSelectorFDR can't take a {refused}.")
+        if self.random_state is not None:
+            selector.set_params(random_state=self.random_state)
+        return selector
+
+    def _adopt(
+        self, selector: GradientFeatureSelector, tests: dict[str, Any], level: float, warn: bool = True
+    ) -> "GradientFeatureSelectorFDR":
+        """Set the fitted attributes, from the tests' results at one rate."""
+        n_found = int((tests["qvalues"] <= level).sum())
+        if warn and not n_found:
+            beside = " beside those in keep" if selector._n_always_kept else ""
+            message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept{beside}."
+            warnings.warn(message, NoSignalWarning, stacklevel=3)
+
+        self.selector_ = selector
+        self._tests = tests
+        self._level = level
+        sets = tested_sets(tests)
+        self.discoveries_ = sets[:n_found]
+        self.pvalues_ = np.ones(selector.n_features_in_)
+        self.qvalues_ = np.ones(selector.n_features_in_)
+        for number in reversed(range(len(sets))):  # a column in several sets gets the figures of the strongest
+            self.pvalues_[sets[number]] = tests["pvalues"][number]
+            self.qvalues_[sets[number]] = tests["qvalues"][number]
+
+        leads = [selector.ranking_[columns[0]] for columns in self.discoveries_]  # a feature group shares its rank
+        self.support_ = np.isin(selector.ranking_, leads) | (selector.ranking_ <= selector._n_always_kept)
+        self.n_features_ = int(self.support_.sum())
+        self.n_features_in_ = selector.n_features_in_
+        self.task_ = selector.task_
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(selector, "feature_names_in_"):
+            self.feature_names_in_ = selector.feature_names_in_
+        return self
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        return GradientFeatureSelector().__sklearn_tags__()
+
+
+_DESCRIBED = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
+
+
+def tested_sets(tests: dict[str, Any]) -> list[np.ndarray]:
+    """Each test's columns, strongest first, whether or not it is a discovery."""
+    return np.split(tests["columns"], tests["ends"])[:-1]
+
+
+def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
+    """Return each discovery as plain values."""
+    check_is_fitted(fitted)
+    names = column_names(fitted.selector_)
+    tests = fitted._tests
+    certainties = tests.get("certainties", np.full(len(tests["pvalues"]), np.nan))  # release 2 noted none
+    described = []
+    for number, columns in enumerate(fitted.discoveries_):
+        partner = names[tests["partners"][number]] if tests["partners"][number] >= 0 else None
+        described.append(
+            {
+                "name": names[columns[0]],
+                "columns": names[columns].tolist(),
+                "p_value": float(tests["pvalues"][number]),
+                "q_value": float(tests["qvalues"][number]),
+                "direction": tests["directions"][number] if partner is None else f"with {partner}",
+                "partner": partner,
+                "certainty": None if np.isnan(certainties[number]) else float(certainties[number]),
+            }
+        )
+    return described
+
+
+def _untestable(selector: GradientFeatureSelector) -> str | None:
+    """Return what kind of selector this is and why, if its columns can't be tested."""
+    if selector.privacy is not None:
+        return "private selector: its p-values would be exact statistics of the rows"
+    if selector.distributed:
+        return "distributed selector: the tests shuffle rows, so they need them all in one process"
+    if selector.costs is not None:
+        return "selector with costs: the tests alone decide what is kept"
+    if not needs_target(selector.task):
+        return "selector without a target: there is nothing for a column to be related to"
+    return None
+
+
+def _in_memory(intake: Intake) -> Intake:
+    """Return the rows that are in memory, as if they were all."""
+    if intake.chunks is not None:
+        message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+    return Intake(intake.rows, len(intake.rows))
+
+
+def _warn_of_row_totals(study: Study, discoveries: list[Finding]) -> None:
+    gates = [finding.gates[0] for finding in discoveries]
+    effect = row_total_effect(study, np.flatnonzero(np.isin(study.roles.gates, gates)))
+    if effect is None:
+        return
+    message = (
+        f"{effect.n_counts:,} columns look like raw counts, and their row total differs with the target, as sequencing "
+        f"depth may. That total accounts for {effect.n_explained:,} of the {len(discoveries):,} discoveries. "
+        "To compare rows of equal total, add it as a column and name it in keep: "
+        "X = X.assign(total=X[counts].sum(axis=1)), with selector=GradientFeatureSelector(keep=['total'])."
+    )
+    warnings.warn(message, GradSelectWarning, stacklevel=4)
+
+
+def _notes(study: Study, n_rows: int, names: np.ndarray) -> list[str]:
+    """Say which rows the tests left out. ``n_rows`` is their number before."""
+    if len(study) == n_rows:
+        return []
+    columns = ", ".join(repr(names[column]) for column in study.batch_columns)
+    return [
+        f"The tests leave out {n_rows - len(study):,} of {n_rows:,} rows that are alone in their level, since keep "
+        f"adjusts level by level for {columns}."
+    ]
+
+
+def _check_rate(level: Any) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"fdr must be a number between 0 and 1, but is {level!r}.")
+
+
+def _as_plain(findings: list[Finding], study: Study, find: str) -> dict[str, Any]:
+    """Return the findings as plain data, in terms of columns."""
+    by_gate = np.argsort(study.roles.gates, kind="stable")
+    starts = np.searchsorted(study.roles.gates[by_gate], np.arange(len(by_gate) + 1))
+    sets = [
+        np.concatenate([by_gate[starts[gate] : starts[gate + 1]] for gate in finding.gates]) for finding in findings
+    ]
+    return {
+        "find": find,
+        "columns": np.concatenate([by_gate[:0], *sets]),
+        "ends": np.cumsum([len(columns) for columns in sets], dtype=np.intp),
+        "pvalues": np.array([finding.pvalue for finding in findings], dtype=np.float64),
+        "qvalues": np.array([finding.qvalue for finding in findings], dtype=np.float64),
+        "directions": [finding.direction for finding in findings],
+        "certainties": np.array([finding.certainty for finding in findings], dtype=np.float64),
+        "partners": np.array(
+            [-1 if finding.partner is None else finding.partner for finding in findings], dtype=np.intp
+        ),
+    }

@@ -1,0 +1,331 @@
+"""Cutting a model's arguments that speak of the table's columns, such as ``monotonic_cst``, down to the kept ones."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, clone
+from sklearn.compose import ColumnTransformer
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from gradselect._dataset.frames import as_frame, has_only_numbers
+from gradselect._selectors.routing import Part, estimators_in, is_estimator, walk
+from gradselect._selectors.summary import column_names
+from gradselect._selectors.transform import kept_columns, output_choice
+
+
+class Positions(Enum):
+    """What a position means to an estimator."""
+
+    TABLE = auto()  # a column of the user's table
+    KEPT = auto()  # a column among the kept ones, since the user has put the estimator behind the selector
+    UNKNOWN = auto()  # an output of an earlier step, whose outputs change with the kept columns
+
+
+def narrowed(estimator: Any, X: Any, names: np.ndarray, support: np.ndarray, is_behind_selector: bool = False) -> Any:
+    """Return a clone whose arguments speak of the kept columns. ``X`` holds all columns, and ``names`` their names."""
+    model = clone(estimator)
+    if support.all():
+        return model
+    cut = _Cut(X, list(names), support, Positions.KEPT if is_behind_selector else Positions.TABLE)
+    for owner, positions in list(_readers(model, cut.positions)):
+        changes = {
+            name: _RULES[name](replace(cut, positions=positions, argument=name), value)
+            for name, value in owner.get_params(deep=False).items()
+            if name in _RULES and value is not None
+        }
+        if changes:
+            owner.set_params(**changes)
+        if isinstance(owner, ColumnTransformer):
+            _keep_one_output(owner)
+        if hasattr(owner, "param_grid"):
+            owner.param_grid = _narrowed_grid(owner.param_grid, owner.estimator, replace(cut, positions=positions))
+        if hasattr(owner, "param_distributions"):
+            grid = owner.param_distributions
+            owner.param_distributions = _narrowed_grid(grid, owner.estimator, replace(cut, positions=positions))
+    return model
+
+
+def needs_names(model: Any) -> bool:
+    """Tell whether any of the model's arguments may name a column, so that it needs a frame."""
+    for owner in walk(model):
+        arguments = owner.get_params(deep=False) if is_estimator(owner) else {}
+        for name, value in arguments.items():
+            if name == "transformers":
+                value = [columns for _, _, columns in value]
+            elif isinstance(value, str):  # such as "auto", or numbers as text
+                value = [value] if value.startswith(_NAME_PREFIX) else []
+            if name in _RULES and name != "feature_types" and _holds_names(value):
+                return True
+    return False
+
+
+def _holds_names(value: Any) -> bool:
+    if isinstance(value, slice):
+        return isinstance(value.start, str) or isinstance(value.stop, str)
+    if _is_list(value):
+        return any(_holds_names(one) for one in value)
+    return isinstance(value, str) or callable(value)
+
+
+def _readers(model: Any, positions: Positions) -> Iterator[tuple[Any, Positions]]:
+    """Yield each estimator in the model that may read the table's columns, with what a position means to it."""
+    if isinstance(model, Pipeline):
+        for _, step in model.steps:
+            yield from _readers(step, positions)
+            if getattr(step, "n_components", None) is not None:  # later steps read components, whatever was kept
+                return
+            if not _keeps_positions(step) and positions is Positions.TABLE:
+                positions = Positions.UNKNOWN
+        return
+    if not is_estimator(model):
+        return
+    yield model, positions
+    for name, value in model.get_params(deep=False).items():
+        if name == "final_estimator" and not getattr(model, "passthrough", False):  # it reads only predictions
+            continue
+        sees_other_columns = isinstance(model, ColumnTransformer) or name == "final_estimator"
+        for member in estimators_in(value):
+            is_unknown = sees_other_columns and positions is Positions.TABLE
+            yield from _readers(member, Positions.UNKNOWN if is_unknown else positions)
+
+
+def _keeps_positions(step: Any) -> bool:
+    """Tell whether the step's outputs are its inputs, one for one."""
+    if isinstance(step, Pipeline):
+        return all(_keeps_positions(inner) for _, inner in step.steps)
+    if isinstance(step, SimpleImputer | KNNImputer):
+        return not step.add_indicator
+    if isinstance(step, FunctionTransformer):
+        return step.func is None or isinstance(step.func, np.ufunc) or step.feature_names_out == "one-to-one"
+    return step is None or isinstance(step, str | OneToOneFeatureMixin)
+
+
+def _keep_one_output(transformer: ColumnTransformer) -> None:
+    """If none of its columns was kept, give it a constant one, so that the model behind it can still guess."""
+    parts = transformer.transformers
+    if transformer.remainder == "drop" and all(_is_list(columns) and not len(columns) for _, _, columns in parts):
+        transformer.transformers = [*parts, ("constant", FunctionTransformer(_zeros), [0])]
+
+
+def _zeros(X: Any) -> np.ndarray:
+    return np.zeros((X.shape[0], 1))
+
+
+def _narrowed_grid(grid: Any, estimator: Any, cut: "_Cut") -> Any:
+    """Return a search's grid, or list of grids, with its candidate constraints cut down too."""
+    if not isinstance(grid, Mapping):
+        return [_narrowed_grid(one, estimator, cut) for one in grid]
+    meanings = {id(owner): positions for owner, positions in _readers(estimator, cut.positions)}
+    narrowed_grid = dict(grid)
+    for path, candidates in grid.items():
+        owner_path, _, name = path.rpartition("__")
+        owner = estimator.get_params().get(owner_path) if owner_path else estimator
+        if name in _RULES and id(owner) in meanings:
+            own_cut = replace(cut, positions=meanings[id(owner)], argument=name)
+            narrowed_grid[path] = [None if one is None else _RULES[name](own_cut, one) for one in candidates]
+    return narrowed_grid
+
+
+# LightGBM's mark of a text that lists names.
+_NAME_PREFIX = "name:"
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """The kept columns, and a rule for each form in which an argument can speak of columns."""
+
+    X: Any
+    names: list[str]
+    support: np.ndarray
+    positions: Positions
+    argument: str = ""  # the name of the one that is being cut
+
+    def values(self, given: Any) -> Any:
+        """Cut a value for each column, or a mapping from columns to values. Either may be written as text."""
+        if isinstance(given, str):
+            return self._values_as_text(given)
+        if isinstance(given, Mapping):
+            return {new: value for old, value in given.items() for new in self.columns([old])}
+        if not _is_list(given) or not len(given):
+            return given
+        if self.positions is Positions.KEPT and len(given) != len(self.support):
+            return given
+        self._refuse_unknown_positions()
+        if len(given) != len(self.support):
+            raise ValueError(
+                f"{self.argument} has {len(given)} values, but X has {len(self.support)} columns. "
+                "Give one value for each column of X; those of dropped columns are left out for you."
+            )
+        kept = [value for value, is_kept in zip(given, self.support, strict=True) if is_kept]
+        return tuple(kept) if isinstance(given, tuple) else kept
+
+    def columns(self, given: Any) -> Any:
+        """Cut a list of names, a list of positions, or a mask."""
+        if not _is_list(given) or not len(given):
+            return given
+        given = list(given)
+        if all(isinstance(one, bool | np.bool_) for one in given):
+            return self.values(given)
+        if not all(isinstance(one, Integral) for one in given):
+            dropped = {name for name, is_kept in zip(self.names, self.support, strict=True) if not is_kept}
+            return [name for name in given if self._table_name(name) not in dropped]
+        if self.positions is Positions.KEPT:
+            return given
+        self._refuse_unknown_positions()
+        width = len(self.support)
+        if not all(-width <= position < width for position in given):
+            raise ValueError(f"{self.argument} lists the positions {given}, but X has only {width} columns.")
+        new_positions = np.cumsum(self.support) - 1
+        return [int(new_positions[position]) for position in given if self.support[position]]
+
+    def categories(self, given: Any) -> Any:
+        """Cut the categorical columns. LightGBM also takes them as text, such as "0,3" or "name:town,shop"."""
+        if isinstance(given, str) and given.startswith(_NAME_PREFIX):
+            names = self.columns(given.removeprefix(_NAME_PREFIX).split(","))
+            return _NAME_PREFIX + ",".join(names) if names else ""
+        if isinstance(given, str) and given[:1].isdigit():
+            return ",".join(str(position) for position in self.columns(self._parsed(given)))
+        kept = self.columns(given)
+        return None if _is_list(kept) and not len(kept) else kept
+
+    def sets(self, given: Any) -> Any:
+        """Cut sets of columns that may interact. As text they are "[0,1],[2]" or "[[0,1],[2]]"."""
+        if isinstance(given, str) and given.startswith("["):
+            is_nested = given.replace(" ", "").startswith("[[")
+            sets = self.sets(self._parsed(given)[0] if is_nested else self._parsed(given))
+            text = str(sets).replace(" ", "")
+            return text if is_nested else text[1:-1]
+        if not _is_list(given):
+            return given
+        cut_sets = [self.columns(one) for one in given]
+        return [one for one in cut_sets if len(one)]
+
+    def transformers(self, given: Any) -> Any:
+        """Cut the columns of each part of a ``ColumnTransformer``."""
+        return [(name, transformer, self._selection(columns)) for name, transformer, columns in given]
+
+    def _selection(self, given: Any) -> Any:
+        """Cut any of a ``ColumnTransformer``'s ways to select: a list, one column, a slice or a function."""
+        if callable(given):
+            if self.positions is not Positions.TABLE:  # it will select among the columns that it is shown
+                return given
+            given = given(self.X)
+        if isinstance(given, slice):
+            if self.positions is not Positions.TABLE and not _holds_names(given):
+                if given != slice(None):
+                    self._refuse_unknown_positions()
+                return given
+            given = self._sliced(given)
+        if isinstance(given, str | Integral):
+            kept = self.columns([given])
+            return kept[0] if kept else []
+        return self.columns(given)
+
+    def _sliced(self, given: slice) -> list[Any]:
+        """Return what a slice selects. One of names includes its end, as in pandas."""
+        if not _holds_names(given):
+            return list(range(len(self.names))[given])
+        start = None if given.start is None else self.names.index(given.start)
+        stop = None if given.stop is None else self.names.index(given.stop) + 1
+        return self.names[start:stop]
+
+    def _values_as_text(self, given: str) -> str:
+        """Cut "1,0,-1" or "(1,0,-1)", or CatBoost's pairs of a column and a value, "0:1,3:-1"."""
+        if ":" in given:
+            pairs = [pair.strip().rsplit(":", 1) for pair in given.split(",")]
+            values = self.values({int(column) if column.isdigit() else column: value for column, value in pairs})
+            return ",".join(f"{column}:{value}" for column, value in values.items())
+        inner = given.strip().strip("()[]")
+        text = ",".join(str(value) for value in self.values(self._parsed(inner)))
+        return given.replace(inner, text) if inner else given
+
+    def _parsed(self, text: str) -> list[Any]:
+        try:
+            return ast.literal_eval(f"[{text}]")
+        except (SyntaxError, ValueError) as error:
+            raise ValueError(f"{self.argument} is {text!r}, which can't be read. Give it as a list.") from error
+
+    def _table_name(self, name: Any) -> Any:
+        """Return the name without the prefix that an earlier ``ColumnTransformer`` gave it."""
+        if self.positions is Positions.TABLE or name in self.names:
+            return name
+        return str(name).partition("__")[2]
+
+    def _refuse_unknown_positions(self) -> None:
+        if self.positions is Positions.UNKNOWN:
+            raise ValueError(
+                f"{self.argument} goes by position, but behind a step whose outputs move when columns are dropped. "
+                f"Give {self.argument} by name, and call set_output(transform='pandas') on the pipeline."
+            )
+
+
+def _is_list(value: Any) -> bool:
+    return hasattr(value, "__len__") and not isinstance(value, str)
+
+
+# The arguments of scikit-learn, LightGBM (with its aliases), XGBoost and CatBoost that speak of columns.
+_VALUE_FOR_EACH_COLUMN = (
+    "monotonic_cst",
+    "monotone_constraints",
+    "monotone_constraint",
+    "mc",
+    "feature_types",
+    "feature_weights",
+    "feature_contri",
+    "max_bin_by_feature",
+    "cegb_penalty_feature_coupled",
+    "cegb_penalty_feature_lazy",
+)
+_CATEGORICAL_COLUMNS = (
+    "categorical_features",
+    "categorical_feature",
+    "categorical_column",
+    "cat_features",
+    "cat_feature",
+    "cat_column",
+)
+_SETS_OF_COLUMNS = ("interaction_cst", "interaction_constraints")
+_RULES: dict[str, Callable[[_Cut, Any], Any]] = {
+    **dict.fromkeys(_VALUE_FOR_EACH_COLUMN, _Cut.values),
+    **dict.fromkeys(_CATEGORICAL_COLUMNS, _Cut.categories),
+    **dict.fromkeys(_SETS_OF_COLUMNS, _Cut.sets),
+    "transformers": _Cut.transformers,
+}
+
+
+# The user's own model on some of the columns: in what form it gets them, and with which arguments.
+
+
+def output_for_model(selector: Any, X: Any, model: Any, owner: Any = None) -> str:
+    """Return the kind of table that the model is to get, in the words of ``set_output``.
+
+    That is what was set on the owner. Otherwise a frame stays a frame if the model names columns, or if an array
+    couldn't hold their types.
+    """
+    output = output_choice(owner)
+    frame = as_frame(X)
+    if output != "default" or frame is None:
+        return output
+    if has_only_numbers(frame, but=selector._consumed) and not needs_names(model):
+        return output
+    return "polars" if frame.implementation.is_polars() else "pandas"
+
+
+def for_model(selector: Any, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
+    """Return the kept columns of ``X``, or those in ``support``, as the model is to get them."""
+    return kept_columns(selector, X, output_for_model(selector, X, model, owner), support)
+
+
+def on_columns(
+    estimator: Any, selector: Any, support: np.ndarray, *parts: Part, owner: Any = None
+) -> tuple[Any, list[Part]]:
+    """Return a clone of the estimator and the parts, all cut down to ``support``. The first part is for training."""
+    model = narrowed(estimator, parts[0].X, column_names(selector), support)
+    return model, [part.with_table(for_model(selector, part.X, estimator, owner, support)) for part in parts]

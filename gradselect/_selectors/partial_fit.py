@@ -1,0 +1,188 @@
+"""``partial_fit``: rank a running sample of all chunks so far, or, under privacy, average the chunks' rankings."""
+
+from collections import Counter
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dependence_search import Hints
+from gradselect._dataset.per_row import plain_labels, refuse_rows
+from gradselect._dataset.reservoir import Reservoir, n_bytes_of
+from gradselect._gates.ranking import falling
+from gradselect._io.loading import Intake, is_stream
+from gradselect._preprocessing.roles import Roles
+from gradselect._preprocessing.target import NothingToLearn
+from gradselect._preprocessing.target_classes import Classes
+from gradselect._preprocessing.target_placeholders import unlisted_labels
+from gradselect._selectors.arguments import resolve_count
+from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.identity import relevant
+from gradselect._selectors.result import Result
+from gradselect._utils.codes import codes_by_appearance
+from gradselect._utils.fingerprint import digest
+
+# The sample is ranked again once the rows, or those of any class, have grown by this factor.
+_GROWTH = 1.1
+# A fit keeps a copy of a table up to this size. Copying that much takes about 1% of the fit's time.
+_MOST_HELD_BYTES = 16 << 20
+# Added to a private fit's scores, so that a score of zero has a logarithm.
+_LEAST_SCORE = 1e-15
+
+
+class _FirstChunk(NamedTuple):
+    """The rows of a ``fit``, and the arguments and searches that they were ranked with."""
+
+    rows: Rows
+    arguments: Mapping[str, Any]
+    searches: dict[str, bool]
+
+
+# The rows of a fit lie beside its selector, and not in it, so that no pickle or copy of the selector can hold them.
+# An entry goes when its selector does.
+_FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
+
+
+def is_unstated(argument: Any) -> bool:
+    """Tell whether ``groups`` or ``timestamps`` holds no value for each row, which a later chunk would lack."""
+    return argument is None or argument is False
+
+
+def hold_rows(selector: Any, X: Any, fitting: Fitting, groups: Any, timestamps: Any) -> None:
+    """Keep a fit's rows in memory, if they are few and ``partial_fit`` could have taken them as its first chunk."""
+    rows = fitting.rows_as_given
+    arguments = fitting.arguments
+    assert rows is not None
+    if arguments["privacy"] is not None or arguments["distributed"]:
+        return
+    if not (is_unstated(groups) and is_unstated(timestamps)):
+        return
+    if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
+        return
+    if is_stream(X) or isinstance(X, np.memmap) or n_bytes_of(rows) > _MOST_HELD_BYTES:
+        return
+    # The arrays may be those of the user, who is free to fill them with the next chunk.
+    copied = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
+    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches({}, groups, timestamps))
+
+
+def release_rows(selector: Any) -> None:
+    """Forget the rows of the selector's last ``fit``."""
+    _FIRST_CHUNKS.pop(selector, None)
+
+
+def resumable_result(selector: Any) -> Result:
+    """Return the selector's result with the sample that ``partial_fit`` adds to, or refuse if its rows are gone."""
+    result = Result.of(selector)
+    needs_no_rows = result.ranks is None or result.releases is not None
+    if needs_no_rows or result.reservoir is not None:
+        return result
+    if selector not in _FIRST_CHUNKS:
+        raise ValueError(
+            "This selector doesn't hold the rows that it was fitted on, so partial_fit would rank the new rows alone. "
+            "To go on after loading, save it with resumable=True. A fit holds none if it was pickled, was distributed, "
+            "had groups or timestamps, or read a stream, a memory map or over 16 MiB: give all chunks to "
+            "partial_fit, starting with a clone."
+        )
+    rows, arguments, searches = _FIRST_CHUNKS[selector]
+    reservoir = Reservoir().added(rows)
+    seen = _tally(rows, _counts_classes(reservoir, result))
+    progress = {"classes": None, "seen": dict(seen), "ranked": dict(seen), "settings": _settings_digest(arguments)}
+    return replace(result, reservoir=reservoir, progress=progress | {"searches": searches})
+
+
+def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result, groups: Any, timestamps: Any) -> Result:
+    """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
+    if fitting.arguments["privacy"] is not None:
+        return _add_privately(fitting, intake, earlier)
+
+    rows = intake.rows
+    progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None}
+    classes = progress["classes"] if classes is None else plain_labels(classes)
+    if classes is not None:
+        placeholders = fitting.arguments["target_placeholders"]
+        unknown = unlisted_labels(rows.target.reshape(-1), classes, placeholders).reshape(rows.target.shape)
+        refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
+        if fitting.arguments["task"] == "auto":
+            fitting.arguments = {**fitting.arguments, "task": Classes.task}
+
+    reservoir = earlier.reservoir or Reservoir()
+    reservoir = reservoir.added(replace(rows, numbers=rows.numbers + reservoir.n_seen))
+    seen = Counter(progress["seen"]) + _tally(rows, _counts_classes(reservoir, earlier))
+    earlier_searches = progress.get("searches", {})
+    searches = _searches(earlier_searches, groups, timestamps)
+    progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
+
+    settings = _settings_digest(fitting.arguments)
+    has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
+    if settings == progress["settings"] and searches == earlier_searches and not has_grown:
+        return replace(earlier, reservoir=reservoir, progress=progress)
+
+    fitting._hints = Hints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
+    sample = Intake(reservoir.sample(), reservoir.n_seen)
+    try:
+        result = fitting.fit(sample)
+        progress |= {"ranked": dict(seen), "settings": settings}
+    except NothingToLearn:
+        result = _unranked(sample.rows, fitting.roles(sample), fitting.arguments)
+    return replace(result, reservoir=reservoir, progress=progress)
+
+
+def _searches(earlier: Mapping[str, bool], groups: Any, timestamps: Any) -> dict[str, bool]:
+    """Return the searches for dependence between rows that the user has turned off, now or before."""
+    searches = dict(earlier)
+    if groups is False:
+        searches["subjects"] = False
+    if timestamps is False:
+        searches["order"] = False
+    return searches
+
+
+def _settings_digest(arguments: Mapping[str, Any]) -> str:
+    return digest(relevant(arguments, "random_state"))
+
+
+def _counts_classes(reservoir: Reservoir, result: Result) -> bool:
+    """Tell whether the target is, or may yet turn out to be, a few classes."""
+    return reservoir.label_chances is not None and result.task in (Classes.task, None)
+
+
+def _tally(rows: Rows, by_class: bool) -> Counter:
+    """Count the rows under the key ``None``, and those of each class under its label's text."""
+    tally: Counter = Counter({None: len(rows)})
+    if by_class:
+        codes, labels = codes_by_appearance(rows.target)
+        tally.update(dict(zip(map(str, labels), np.bincount(codes).tolist(), strict=True)))
+    return tally
+
+
+def _unranked(rows: Rows, roles: Roles, arguments: Mapping[str, Any]) -> Result:
+    """Rank the columns in their own order, while the rows teach nothing. Under "auto", all are kept."""
+    order = np.concatenate([roles.kept, np.setdiff1d(roles.gates, roles.kept)])
+    n_features = 1.0 if arguments["n_features"] == "auto" else arguments["n_features"]
+    count = resolve_count(n_features, len(roles.gates), roles.n_kept_columns)
+    result = Result.of_columns(rows.header).with_order(order, falling(np.zeros(len(order))), roles)
+    return result.keeping(count, arguments["budget"])
+
+
+def _add_privately(fitting: Fitting, intake: Intake, earlier: Result) -> Result:
+    """Rank the chunk alone, since no row may be kept, and average the scores by the chunks' noisy sizes."""
+    if earlier.releases is None:
+        return fitting.fit(intake)
+    latest = fitting.fit(intake, earlier.releases)
+    roles = fitting.roles(intake)
+
+    sizes = np.array([earlier.noisy_rows, latest.noisy_rows])
+    log_scores = np.log(np.stack([earlier.scores, latest.scores]) + _LEAST_SCORE)
+    scores = np.exp(np.average(log_scores, axis=0, weights=sizes))
+    free = np.setdiff1d(roles.gates, roles.kept)
+    order = np.concatenate([roles.kept, free[np.argsort(-scores[free], kind="stable")]])
+
+    result = latest.with_order(order, falling(scores[order]), roles)
+    result = replace(result, noisy_rows=float(sizes.sum()), notes=earlier.notes)
+    count = resolve_count(fitting.arguments["n_features"], len(roles.gates), roles.n_kept_columns)
+    return result.keeping(count, fitting.arguments["budget"])

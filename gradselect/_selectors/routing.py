@@ -1,0 +1,349 @@
+"""The one route by which weights, groups and timestamps reach the user's estimators, selectors and scorers.
+
+Each gets what its signature names. That is enough for a plain estimator, and for a pipeline of them. Meta-estimators
+such as ``RFECV`` and ``GridSearchCV`` pass everything on only under scikit-learn's metadata routing. For those we
+switch routing on, in this thread and for the length of the call, and make the requests that the user has left open.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn import config_context, get_config
+from sklearn.base import is_classifier, is_regressor
+from sklearn.feature_selection import RFECV, SequentialFeatureSelector
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import check_scoring, get_scorer
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
+
+from gradselect._dataset.frames import as_frame
+from gradselect.exceptions import GradSelectWarning
+
+# The estimators that an estimator holds: a pipeline's steps, an ensemble's members, a search's candidates.
+
+
+def is_estimator(value: Any) -> bool:
+    return hasattr(value, "get_params") and hasattr(value, "fit") and not isinstance(value, type)
+
+
+def estimators_in(value: Any) -> Iterator[Any]:
+    """Yield the estimator that an argument is, or those in its lists and mappings, but none that lie inside those."""
+    if is_estimator(value):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from estimators_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from estimators_in(item)
+
+
+def members(estimator: Any) -> list[Any]:
+    """Return the estimators among this one's arguments."""
+    if not is_estimator(estimator):
+        return []
+    return list(estimators_in(estimator.get_params(deep=False)))
+
+
+def walk(estimator: Any) -> Iterator[Any]:
+    """Yield the estimator, and all that it holds at any depth."""
+    yield estimator
+    for member in members(estimator):
+        yield from walk(member)
+
+
+def last_step(estimator: Any) -> Any:
+    """Return a pipeline's last step, or else the estimator itself."""
+    if isinstance(estimator, Pipeline):
+        return last_step(estimator[-1])
+    return estimator
+
+
+def refuse_private(caller: str, *estimators: Any) -> None:
+    """Refuse a private selector anywhere in these estimators, since refits and exact scores would void its privacy."""
+    for estimator in estimators:
+        if any(getattr(member, "privacy", None) is not None for member in walk(estimator)):
+            raise ValueError(
+                f"{caller} refits on parts of the rows and reports exact scores, so it can't be private. "
+                "Pass privacy=None, on rows that need no protection."
+            )
+
+
+# Some rows in the form that the user gave them, for the user's own estimators.
+
+
+@dataclass(frozen=True)
+class Part:
+    """A table, its target, and what else comes with its rows."""
+
+    X: Any
+    y: np.ndarray
+    # Those of sample_weight, groups and timestamps that there are, and whatever else the user routes.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def take(self, positions: np.ndarray) -> "Part":
+        """Return these rows. Metadata that has a value for each row is cut down to them too."""
+        metadata = {
+            name: _safe_indexing(value, positions) if self._is_per_row(value) else value
+            for name, value in self.metadata.items()
+        }
+        return Part(_rows_of(self.X, positions), self.y[positions], metadata)
+
+    def with_table(self, X: Any) -> "Part":
+        """Return the same rows with other columns."""
+        return replace(self, X=X)
+
+    def _is_per_row(self, value: Any) -> bool:
+        return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and len(value) == len(self.y)
+
+
+def _rows_of(X: Any, positions: np.ndarray) -> Any:
+    frame = None if hasattr(X, "iloc") else as_frame(X)
+    if frame is None:
+        return _safe_indexing(X, positions)
+    return frame[positions].to_native()
+
+
+WEIGHTS = "sample_weight"
+# These choose among columns or settings by folds of their own.
+_SEARCHES = (BaseSearchCV, RFECV, SequentialFeatureSelector)
+
+
+def fit_on(estimator: Any, part: Part, method: str = "fit") -> Any:
+    """Call the estimator's ``fit`` or ``fit_transform`` on these rows, with the metadata that it can use.
+
+    The estimator must be our own copy, since requests are set on it.
+    """
+    metadata = _usable(estimator, part.metadata)
+    if not metadata or not (_is_routing() or (_needs_routing(estimator) and _supports_routing(estimator))):
+        return getattr(estimator, method)(part.X, part.y, **_by_signature(estimator, metadata))
+    with config_context(enable_metadata_routing=True):
+        _make_requests(estimator, metadata)
+        return getattr(estimator, method)(part.X, part.y, **_requested(estimator, "fit", metadata))
+
+
+def score_on(scorer: Any, model: Any, part: Part) -> Any:
+    """Score a model that ``fit_on`` has fitted, with the metadata that the scorer can use."""
+    metadata = {name: value for name, value in part.metadata.items() if value is not False}
+    if not metadata:
+        return scorer(model, part.X, part.y)
+    if _is_own_score(scorer) and members(last_step(model)):
+        return _own_score_of_wrapper(model, part, metadata)
+    if _is_routing() and _is_own_score(scorer):
+        arguments = _requested(model, "score", metadata)
+    elif _is_routing() and hasattr(scorer, "set_score_request"):
+        arguments = _requested(_requesting(scorer, metadata), "score", metadata)
+    else:
+        arguments = _named_by(_metric_of(scorer, model), metadata)
+    return scorer(model, part.X, part.y, **arguments)
+
+
+def _own_score_of_wrapper(model: Any, part: Part, metadata: Mapping[str, Any]) -> Any:
+    """Return a meta-estimator's ``score``. Some take weights there only with routing, and others only without it."""
+    if isinstance(model, Pipeline):
+        X = model[:-1].transform(part.X) if len(model) > 1 else part.X
+        return score_on(check_scoring(model[-1]), model[-1], part.with_table(X))
+    if isinstance(model, BaseSearchCV):
+        scorer = model.scorer_[model.refit] if isinstance(model.scorer_, dict) else model.scorer_
+        return score_on(scorer, model.best_estimator_, part)
+    if isinstance(model, RFECV):
+        scorer = check_scoring(model.estimator_, model.scoring)
+        return score_on(scorer, model.estimator_, part.with_table(model.transform(part.X)))
+    return model.score(part.X, part.y, **_named_by(model.score, metadata))
+
+
+def warn_of_lost_weights(weights: np.ndarray | None, estimators: Iterable[Any], scorers: Iterable[Any] = ()) -> None:
+    """Name what has no way to take weights. The scorers are those of the first estimator."""
+    if weights is None or not np.ptp(weights):
+        return
+    estimators = list(estimators)
+    messages = [
+        f"The estimator takes no sample_weight, so its {name} counts all rows alike."
+        for estimator in estimators
+        for name in _unweighted(estimator)
+    ]
+    if not all(_named_by(_metric_of(scorer, estimators[0]), {WEIGHTS: weights}) for scorer in scorers):
+        messages.append("The scorer takes no sample_weight, so it counts all rows alike.")
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+
+
+def _is_routing() -> bool:
+    return get_config()["enable_metadata_routing"]
+
+
+def _usable(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out ``groups=False`` and ``timestamps=False``, unless there is one of our selectors to understand them."""
+    if any(_is_ours(member) for member in walk(estimator)):
+        return dict(metadata)
+    return {name: value for name, value in metadata.items() if value is not False}
+
+
+def _is_ours(estimator: Any) -> bool:
+    return any(kind.__module__.startswith("gradselect.") for kind in type(estimator).__mro__)
+
+
+def _needs_routing(estimator: Any) -> bool:
+    """Tell whether it is or holds a meta-estimator other than a pipeline. Ours pass metadata on by themselves."""
+    if isinstance(estimator, Pipeline):
+        return any(_needs_routing(step) for step in members(estimator))
+    if _is_ours(estimator):
+        return False
+    return bool(members(estimator)) or hasattr(getattr(estimator, "cv", None), "split")
+
+
+def _supports_routing(estimator: Any) -> bool:
+    """Tell whether routing would reach all its members. AdaBoost and some other libraries' estimators have none."""
+    for member in walk(estimator):
+        if hasattr(member, "fit_resample"):  # the steps behind it would get the metadata of other rows
+            return False
+        try:
+            routing = get_routing_for_object(member)
+        except (NotImplementedError, RecursionError):  # scikit-learn's RidgeCV ends in the second
+            return False
+        takes_weights = bool(_named_by(member.fit, {WEIGHTS: None}))
+        if takes_weights and not isinstance(routing, MetadataRouter) and not hasattr(member, "set_fit_request"):
+            return False
+    return True
+
+
+# Without routing
+
+
+def _by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments for the estimator's ``fit``, under the names that it takes without routing."""
+    if isinstance(estimator, Pipeline):
+        return {
+            f"{step_name}__{name}": value
+            for step_name, step in _steps_on_given_rows(estimator)
+            for name, value in _by_signature(step, metadata).items()
+        }
+    arguments = _named_by(estimator.fit, metadata)
+    if isinstance(estimator, BaseSearchCV):  # it passes its arguments on as they are, and keeps the groups
+        arguments = _by_signature(estimator.estimator, metadata)
+    if isinstance(estimator, BaseSearchCV | RFECV) and metadata.get("groups", False) is not False:
+        arguments["groups"] = metadata["groups"]
+    return arguments
+
+
+def _steps_on_given_rows(pipeline: Pipeline) -> list[tuple[str, Any]]:
+    """Return the steps that see the pipeline's own rows: all, or those before one of imbalanced-learn's samplers."""
+    steps = [(name, step) for name, step in pipeline.steps if hasattr(step, "fit")]
+    return list(takewhile(lambda named: not hasattr(named[1], "fit_resample"), steps))
+
+
+def _named_by(function: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metadata that the function's signature names. One with ``**kwargs`` is taken to accept weights."""
+    parameters = inspect.signature(function).parameters
+    names = set(parameters)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        names.add(WEIGHTS)
+    return {name: value for name, value in metadata.items() if name in names}
+
+
+def _is_own_score(scorer: Any) -> bool:
+    """Tell whether the scorer only calls the model's ``score``."""
+    return hasattr(scorer, "_estimator")
+
+
+def _metric_of(scorer: Any, model: Any) -> Callable[..., Any]:
+    """Return the function that does the scorer's work. scikit-learn's scorers accept more than their metrics do."""
+    if _is_own_score(scorer):
+        return last_step(model).score
+    return getattr(scorer, "_score_func", scorer)
+
+
+def _unweighted(estimator: Any) -> list[str]:
+    """Return the names of the models and selectors in this estimator that no weights can reach."""
+    if isinstance(estimator, Pipeline):
+        *earlier, last = members(estimator)
+        samplers = [type(step).__name__ for step in earlier if hasattr(step, "fit_resample")]
+        if samplers:
+            return [f"part from {samplers[0]} on"]
+        learners = [*(step for step in earlier if hasattr(step, "get_support")), last]
+        return [name for step in learners for name in _unweighted(step)]
+    own_name = [type(estimator).__name__]
+    if not _named_by(estimator.fit, {WEIGHTS: None}):
+        return own_name
+    if WEIGHTS in inspect.signature(estimator.fit).parameters:
+        return []
+    if isinstance(estimator, RFECV) and not _supports_routing(estimator):
+        return own_name
+    learners = [member for member in members(estimator) if hasattr(member, "predict") or hasattr(member, "estimators")]
+    names = [name for member in learners for name in _unweighted(member)]
+    scoring = getattr(estimator, "scoring", None)
+    if inspect.isfunction(scoring):  # routing reaches only what make_scorer has made
+        names.append(f"scoring function {scoring.__name__}")
+    return names
+
+
+# With routing
+
+
+def _make_requests(estimator: Any, metadata: Mapping[str, Any]) -> None:
+    """Let each member and inner scorer request the metadata that it can take, unless the user has decided that."""
+    for member in walk(estimator):
+        for method in ("fit", "score"):
+            if hasattr(member, f"set_{method}_request"):
+                requests = getattr(member._get_metadata_request(), method).requests
+                open_requests = [name for name in metadata if name in requests and requests[name] is None]
+                getattr(member, f"set_{method}_request")(**dict.fromkeys(open_requests, True))
+        if isinstance(member, _SEARCHES) and member.scoring is None:
+            member.scoring = _scoring_by_name(member)
+        if isinstance(member, LogisticRegressionCV) and member.scoring in (None, "warn"):  # its defaults
+            member.scoring = "accuracy"
+        if hasattr(member, "cv") and getattr(member, "scoring", None) is not None:
+            member.scoring = _requesting(member.scoring, metadata)
+        if isinstance(member, _SEARCHES) and metadata.get("groups", False) is not False:
+            member.cv = _keeping_groups_whole(member, len(np.unique(metadata["groups"])))
+
+
+def _scoring_by_name(search: Any) -> str | None:
+    """Name a search's default metric where routing would give it no weights: in ``RFECV``, and for an ensemble."""
+    final = last_step(search.estimator)
+    has_usual_score = getattr(getattr(final, "score", None), "__module__", "") == "sklearn.base"
+    if not has_usual_score or not (isinstance(search, RFECV) or members(final)):
+        return None
+    return "r2" if is_regressor(final) else "accuracy"
+
+
+def _requesting(scoring: Any, metadata: Mapping[str, Any]) -> Any:
+    """Return the same ``scoring``, as scorers that request the metadata that their metrics take."""
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        return {name: _requesting(one, metadata) for name, one in scoring.items()}
+    scorer = get_scorer(scoring)
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    decided = scorer.get_metadata_routing().score.requests
+    requests = dict.fromkeys(_named_by(scorer._score_func, metadata), True)
+    requests |= {name: request for name, request in decided.items() if request is not None}
+    return deepcopy(scorer).set_score_request(**requests)
+
+
+def _keeping_groups_whole(search: Any, n_groups: int) -> Any:
+    """Return the search's ``cv``. A number of folds, which would ignore the groups, becomes a splitter that doesn't."""
+    if not (search.cv is None or isinstance(search.cv, Integral)) or n_groups < 2:
+        return search.cv
+    n_folds = min(check_cv(search.cv).n_splits, n_groups)
+    if is_classifier(search.estimator):
+        return StratifiedGroupKFold(n_folds)
+    return GroupKFold(n_folds)
+
+
+def _requested(receiver: Any, method: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metadata that the receiver's method has requested, under the names that it takes."""
+    mapping = MethodMapping().add(caller=method, callee=method)
+    router = MetadataRouter(owner="gradselect").add(receiver=receiver, method_mapping=mapping)
+    wanted = {name: metadata[name] for name in router.consumes(method, list(metadata))}
+    return dict(router.route_params(caller=method, params=wanted)["receiver"][method])

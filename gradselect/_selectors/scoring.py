@@ -1,0 +1,263 @@
+"""Fitting a model on one fold and scoring it, and the scorers that a ``scoring`` argument stands for."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier, is_regressor
+from sklearn.metrics import check_scoring, roc_auc_score
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
+
+from gradselect._selectors.routing import WEIGHTS, Part, fit_on, last_step, score_on
+
+# The metrics that stand in where a model's own ``score`` is blind or slow. Each is a scorer: it takes a model.
+
+
+def class_auc(model: Any, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> float:
+    """Return the area under the ROC curve of each class against the rest, averaged over the classes in ``y``.
+
+    With two classes this is the usual AUC. With several targets it is the mean over them.
+    """
+    scores = model.predict_proba(X) if hasattr(model, "predict_proba") else model.decision_function(X)
+    if isinstance(scores, list):  # an array for each target
+        by_target = zip(y.T, scores, model.classes_, strict=True)
+        return float(np.mean([_mean_auc(*one, sample_weight) for one in by_target]))
+    if y.size > len(y):  # a column for each of several yes/no labels
+        by_label = zip(y.T, scores.T, strict=True)
+        return float(np.mean([_mean_auc(*one, np.array([0, 1]), sample_weight) for one in by_label]))
+    return _mean_auc(y.reshape(-1), scores, model.classes_, sample_weight)
+
+
+def _mean_auc(y: np.ndarray, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None) -> float:
+    """Return the mean AUC of the classes that the model and ``y`` share; NaN if ``y`` holds only one."""
+    if scores.ndim == 1:
+        scores = np.column_stack([-scores, scores])
+    areas = []
+    for label, class_scores in zip(classes, scores.T, strict=True):
+        is_member = y == label
+        if is_member.any() and not is_member.all():
+            areas.append(roc_auc_score(is_member, class_scores, sample_weight=weights))
+    return float(np.mean(areas)) if areas else np.nan
+
+
+def survival_concordance(model: Any, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> float:
+    """Return the concordance of a model's risks, with ``y`` as scikit-survival's records of an event and a time."""
+    event_field, time_field = sorted(y.dtype.names, key=lambda name: y.dtype[name].kind != "b")
+    risks = model.predict(X)
+    if not getattr(model, "_predict_risk_score", True):  # scikit-survival's mark of a model that predicts times
+        risks = -risks
+    weights = np.ones(len(y)) if sample_weight is None else sample_weight
+    return concordance(y[time_field], y[event_field], risks, weights)
+
+
+def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray, weights: np.ndarray) -> float:
+    """Return Harrell's C: of the pairs where one is known to have the event first, how often it has the higher risk.
+
+    Rows are numbered by time, with events before the censored rows of the same time. The numbers of an earlier and a
+    later row first differ in one bit, which is 0 for the earlier. So one sort for each bit counts every pair once.
+    """
+    is_event = events.astype(bool)
+    time_ranks = np.unique(times, return_inverse=True)[1]
+    places = 2 * time_ranks + ~is_event
+    risk_ranks = np.unique(risks, return_inverse=True)[1]
+    concordant = 0.0
+    comparable = 0.0
+    for bit in range(int(places.max()).bit_length()):
+        is_later = (places >> bit) % 2 == 1
+        is_earlier = ~is_later & is_event
+        block_starts = (places >> (bit + 1)) * len(times)  # rows are compared within a block of equal higher bits
+        keys = block_starts + risk_ranks
+        order = np.argsort(keys[is_later])
+        later_keys = keys[is_later][order]
+        weight_below = np.append(0, np.cumsum(weights[is_later][order]))
+
+        start = weight_below[np.searchsorted(later_keys, block_starts[is_earlier])]
+        lower = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="left")]
+        lower_or_tied = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="right")]
+        end = weight_below[np.searchsorted(later_keys, block_starts[is_earlier] + len(times))]
+        concordant += np.sum(weights[is_earlier] * ((lower + lower_or_tied) / 2 - start))
+        comparable += np.sum(weights[is_earlier] * (end - start))
+    return float(concordant / comparable) if comparable else np.nan
+
+
+# The name of a single scorer.
+SCORE = "score"
+# Classes are uneven if the commonest has more than this many times the weight of the rarest. With two classes, always
+# guessing the commonest then has an accuracy above two thirds, and leaves a model little room to show what it knows.
+_UNEVEN_RATIO = 2
+# Of two labels, one of these is the positive class.
+_POSITIVE_WORDS = frozenset({"yes", "y", "true", "t", "positive", "pos", "1", "1.0"})
+_METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
+
+
+def fit_and_score(
+    model: Any, train: Part, test: Part, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
+) -> dict[str, float]:
+    """Fit the model, which must be our own copy, and return its scores on the test rows by name.
+
+    ``front`` holds fitted steps that have made ``train``'s columns. The model is then a pipeline, and is scored behind
+    them on the columns that they were given.
+    """
+    fit_on(model, train)
+    if front:
+        model = Pipeline([*front, *model.steps])
+    scores: dict[str, Any] = {}
+    for name, scorer in scorers.items():
+        found = score_on(_knowing_all_classes(scorer, model), model, test)
+        scores |= dict(found) if isinstance(found, Mapping) else {name: found}
+    return {name: _as_float(score) for name, score in scores.items()}
+
+
+def named_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
+    """Return scikit-learn's scorers for ``scoring`` by name, in the order given."""
+    if not isinstance(scoring, list | tuple | set | dict):
+        return {SCORE: check_scoring(estimator, scoring)}
+    check_scoring(estimator, scoring)  # which names any fault
+    if isinstance(scoring, set):
+        scoring = sorted(scoring)
+    if not isinstance(scoring, dict):
+        scoring = {name: name for name in scoring}
+    return {name: check_scoring(estimator, one) for name, one in scoring.items()}
+
+
+def make_scorers(estimator: Any, scoring: Any, everything: Part) -> dict[str, Any]:
+    """Return the scorers by name, made to suit the target of all rows, of which each fold sees only a part."""
+    if scoring is None:
+        scoring = default_scoring(estimator, everything)
+    scorers = named_scorers(estimator, scoring)
+    y = everything.y
+    if not is_classifier(estimator) or y.size != len(y):
+        return scorers
+    return {name: _for_classes(scorer, np.unique(y)) for name, scorer in scorers.items()}
+
+
+def refuse_several_metrics(scoring: Any) -> None:
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be one metric, by name or as a scorer, but is {scoring!r}.")
+
+
+def default_scoring(estimator: Any, everything: Part) -> Any:
+    """Return what stands in for the estimator's own ``score``, or ``None`` if that one serves."""
+    model = last_step(estimator)
+    while isinstance(model, BaseSearchCV) and model.scoring is None:
+        model = last_step(model.estimator)
+    own_score = getattr(model, "score", None)
+    if getattr(own_score, "__qualname__", "") == "SurvivalAnalysisMixin.score":
+        return survival_concordance  # the same figure, but it takes weights, and needn't visit every pair
+    is_from_sklearn = getattr(own_score, "__module__", "").startswith("sklearn.")
+    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in (None, "warn")
+    is_accuracy = is_classifier(model) and is_from_sklearn and not has_own_scoring
+    if not is_accuracy or not _has_uneven_classes(everything):
+        return None
+    if hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function"):
+        return class_auc
+    return "balanced_accuracy"
+
+
+def metric_name(estimator: Any, scoring: Any, everything: Part) -> str:
+    """Return the metric's name, for people."""
+    if scoring is None:
+        scoring = default_scoring(estimator, everything)
+    if scoring is None and isinstance(last_step(estimator), BaseSearchCV):
+        scoring = last_step(estimator).scoring
+    if isinstance(scoring, str):
+        return _METRIC_NAMES.get(scoring, scoring.replace("neg_", "negative ").replace("_", " "))
+    if scoring is class_auc:
+        return "AUC"
+    if scoring is survival_concordance or (scoring is None and everything.y.dtype.names):
+        return "concordance"
+    if scoring is None and is_classifier(estimator):
+        return "accuracy"
+    if scoring is None and is_regressor(estimator):
+        return "R²"
+    return SCORE
+
+
+def _has_uneven_classes(everything: Part) -> bool:
+    """Tell whether the classes are uneven; with several targets, those of any one."""
+    for labels in everything.y.reshape(len(everything.y), -1).T:
+        totals = np.bincount(np.unique(labels, return_inverse=True)[1], everything.metadata.get(WEIGHTS))
+        if totals.max() > _UNEVEN_RATIO * totals[totals > 0].min():
+            return True
+    return False
+
+
+def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
+    """Return a copy of a scikit-learn scorer that knows the positive class, and the classes that a fold may lack."""
+    if not hasattr(scorer, "_score_func"):
+        return scorer
+    metric = scorer._score_func
+    defaults = {name: parameter.default for name, parameter in inspect.signature(metric).parameters.items()}
+    arguments = dict(scorer._kwargs)
+    if metric is roc_auc_score and len(classes) > 2 and arguments in ({}, {"multi_class": "ovr"}):
+        return class_auc  # the figure of "roc_auc_ovr", but also defined in a fold that lacks a class
+    is_binary_metric = arguments.get("average", defaults.get("average")) == "binary"
+    if is_binary_metric and len(classes) > 2:
+        raise ValueError(
+            f"{metric.__name__} needs two classes, but y has {len(classes)}. "
+            f"Average it over them, as in scoring='{metric.__name__.removesuffix('_score')}_macro'."
+        )
+    reads_scores = scorer._response_method != "predict"
+    if len(classes) == 2 and (is_binary_metric or reads_scores) and "pos_label" in defaults:
+        if "pos_label" not in arguments and defaults["pos_label"] is None:  # either class gives the same figure
+            arguments["pos_label"] = classes[-1]
+        elif "pos_label" not in arguments and defaults["pos_label"] not in classes.tolist():
+            arguments["pos_label"] = _positive_class(classes, metric.__name__)
+    if reads_scores and "labels" in defaults:
+        arguments.setdefault("labels", classes)
+    scorer = copy(scorer)
+    scorer._kwargs = arguments
+    return scorer
+
+
+def _positive_class(classes: np.ndarray, metric: str) -> Any:
+    first, second = classes.tolist()
+    positive = [label for label in (first, second) if str(label).strip().lower() in _POSITIVE_WORDS]
+    if len(positive) != 1:
+        response = ", response_method='predict_proba'" if metric == "average_precision_score" else ""
+        raise ValueError(
+            f"{metric} needs to know whether {first!r} or {second!r} is the positive class. "
+            f"Pass scoring=make_scorer({metric}{response}, pos_label={second!r}), or the other label."
+        )
+    return positive[0]
+
+
+def _knowing_all_classes(scorer: Any, model: Any) -> Any:
+    """If the model's training rows lacked a class of which the scorer needs a probability, make that probability 0."""
+    classes = getattr(scorer, "_kwargs", {}).get("labels")
+    if classes is None or scorer._response_method == "predict" or np.isin(classes, model.classes_).all():
+        return scorer
+    return _Padding(scorer, np.asarray(classes))
+
+
+class _Padding:
+    """A scorer that shows its own scorer a model with a probability for every class."""
+
+    def __init__(self, scorer: Any, classes: np.ndarray) -> None:
+        self._scorer = scorer
+        self._classes = classes
+        self._score_func = scorer._score_func
+
+    def __call__(self, model: Any, X: Any, y: np.ndarray, **arguments: Any) -> float:
+        probabilities = np.zeros((len(y), len(self._classes)))
+        probabilities[:, np.isin(self._classes, model.classes_)] = model.predict_proba(X)
+        return self._scorer(_Predictions(self._classes, probabilities), X, y, **arguments)
+
+
+class _Predictions(ClassifierMixin, BaseEstimator):
+    """A classifier whose probabilities are known already."""
+
+    def __init__(self, classes_: np.ndarray, probabilities: np.ndarray) -> None:
+        self.classes_ = classes_
+        self.probabilities = probabilities
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.probabilities
+
+
+def _as_float(score: Any) -> float:
+    """Return a NumPy or torch number as a plain one."""
+    return float(score.item() if hasattr(score, "item") else score)

@@ -1,1 +1,0 @@
-"""The rows to learn from, with their targets, weights, subjects and copies."""

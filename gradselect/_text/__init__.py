@@ -1,1 +1,0 @@
-"""The one reading of text as numbers, dates and categories, for files, frames and targets."""

@@ -1,1 +1,0 @@
-"""The one training loop, and the parts that plug into it."""

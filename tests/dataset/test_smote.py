@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits, load_iris
+from sklearn.neighbors import NearestNeighbors
+
+from gradselect import GradientFeatureSelectorFDR
+from tests.helpers import fit, kept, settled
+from tests.regression.tables import seeds
+
+
+def smote(rng, X, y, n_new):
+    """Chawla, Bowyer, Hall and Kegelmeyer's: a point between a rare row and one of its five nearest."""
+    rare = X[y]
+    firsts = rng.integers(len(rare), size=n_new)
+    seconds = NearestNeighbors(n_neighbors=5).fit(rare).kneighbors()[1][firsts, rng.integers(5, size=n_new)]
+    new, order = rare[firsts] + rng.random((n_new, 1)) * (rare[seconds] - rare[firsts]), rng.permutation(len(X) + n_new)
+    return np.vstack([X, new])[order], np.append(y, [True] * n_new)[order]
+
+
+@pytest.mark.parametrize("stored", [np.float32, np.float64, lambda X: X.round(4)])
+@pytest.mark.parametrize(("width", "n_rare", "n_new"), [(50, 40, 920), (6, 100, 800), (300, 100, 350), (30, 40, 80)])
+def test_made_up_rows_give_their_weight_to_the_real_ones(rng, stored, width, n_rare, n_new):
+    X, y = smote(rng, rng.normal(size=(1000, width)), np.arange(1000) < n_rare, n_new)
+    rows = settled(stored(X), y)
+    assert (rows.weights[~y] == 1).all()
+    assert abs(np.count_nonzero(rows.weights[y]) - n_rare) <= 0.01 * n_new
+    assert rows.weights[y].sum() == n_rare + n_new
+
+
+def test_made_up_rows_are_no_evidence():
+    n_false = []
+    counts = []
+    for rng in seeds(5):
+        X = rng.normal(size=(1000, 40))
+        y = np.arange(1000) < 50
+        X[y, :3] += 1
+        X, y = smote(rng, X, y, 900)
+        found = kept(GradientFeatureSelectorFDR(random_state=0).fit(X, y))
+        assert found[:3] == [0, 1, 2]
+        n_false.append(len(found) - 3)
+        selector = fit(X, y, "auto")
+        assert "SMOTE" in selector.notes_[0]
+        counts.append(selector.n_features_)
+    assert np.mean(n_false) <= 1
+    assert np.median(counts) <= 6
+
+
+@pytest.mark.parametrize("load", [load_iris, load_digits])
+def test_real_rows_and_their_plain_copies_are_left_alone(load):
+    X, y = load(return_X_y=True)
+    rows = np.append(np.arange(len(X)), np.flatnonzero(y == 1))
+    assert settled(X[rows], y[rows]).header.notes == ()
