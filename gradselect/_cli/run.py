@@ -17,6 +17,7 @@ from gradselect._evaluation.report import Page
 from gradselect._io.formats import Contents
 from gradselect._io.grid_input import input_from
 from gradselect._io.input_files import InputFile
+from gradselect._io.options import ReadOptions
 from gradselect._io.outputs import writer_for
 from gradselect._io.price_list import read_price_list
 from gradselect._preprocessing.target_classes import Classes
@@ -28,9 +29,9 @@ from gradselect._utils.archive import replacing
 from gradselect._utils.torch_state import usual_defaults
 
 
-def run(contents: Contents, options: Namespace, is_first: bool, warnings: list[str]) -> None:
+def run(contents: Contents, reading: ReadOptions, options: Namespace, is_first: bool, warnings: list[str]) -> None:
     """Fit, and if this process ``is_first``, write and print. The caller collects ``warnings`` as they come."""
-    source = input_from(contents, options)
+    source = input_from(contents, reading)
     write = None if options.output is None else writer_for(source, options.output)
     if is_first:
         for note in source.notes:
@@ -38,7 +39,7 @@ def run(contents: Contents, options: Namespace, is_first: bool, warnings: list[s
 
     fit_arguments = _fit_arguments(options)
     try:
-        fitted = _make_selector(source, options).fit(source, **fit_arguments)
+        fitted = _make_selector(source, reading, options).fit(source, **fit_arguments)
     except ValueError as error:
         raise ValueError(in_flags(error)) from error
     if not is_first:
@@ -63,7 +64,7 @@ def run(contents: Contents, options: Namespace, is_first: bool, warnings: list[s
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _make_selector(source: InputFile, options: Namespace) -> Any:
+def _make_selector(source: InputFile, reading: ReadOptions, options: Namespace) -> Any:
     roles = source.roles
     count = options.k
     if source.n_unlisted and isinstance(count, float):  # a share is of all columns
@@ -74,7 +75,7 @@ def _make_selector(source: InputFile, options: Namespace) -> Any:
         task=options.task,
         target_placeholders=options.target_placeholders,
         keep=roles.keep or None,
-        costs=None if options.costs is None else read_price_list(options.costs, roles, options),
+        costs=None if options.costs is None else read_price_list(options.costs, roles, reading),
         budget=options.budget,
         model=options.model,
         effort=options.effort,

@@ -3,10 +3,12 @@
 import os
 import warnings
 from argparse import Namespace
+from dataclasses import fields
 from typing import Any
 
 from gradselect._cli.messages import in_flags, say
 from gradselect._io.formats import examine
+from gradselect._io.options import ReadOptions
 from gradselect._utils.optional import require
 from gradselect.exceptions import GradSelectWarning
 
@@ -29,20 +31,17 @@ def select(options: Namespace) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("always", GradSelectWarning)
         warnings.showwarning = show
-        options.as_release_2 = _resumes_release_2(options)
-        contents = examine(options)
+        reading = read_options(options)
+        contents = examine(reading)
 
         from gradselect._cli.run import run
 
-        run(contents, options, is_first, shown)
+        run(contents, reading, options, is_first, shown)
 
 
-def _resumes_release_2(options: Namespace) -> bool:
-    if options.checkpoint is None or not options.checkpoint.exists():
-        return False
-    from gradselect._gates.checkpoint import reads_by_dtype
-
-    return reads_by_dtype(options.checkpoint)
+def read_options(options: Namespace) -> ReadOptions:
+    """Return the flags that say how to read the file."""
+    return ReadOptions(**{option.name: getattr(options, option.name) for option in fields(ReadOptions)})
 
 
 def _check_flags(options: Namespace) -> None:

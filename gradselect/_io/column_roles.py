@@ -1,12 +1,12 @@
 """Which of a file's columns the flags name, and which are left to choose from."""
 
 import difflib
-from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from gradselect._dataset.text_cells import plain_name
+from gradselect._io.options import ReadOptions
 
 MOST_COLUMNS = 2_000_000
 _TARGET_FLAGS = ("target", "event")
@@ -19,7 +19,7 @@ class Roles:
     ``index`` lists the columns that name the rows. They are no candidates, but a flag may give them a role.
     """
 
-    def __init__(self, names: Sequence[str], options: Namespace, index: Sequence[str] = ()) -> None:
+    def __init__(self, names: Sequence[str], options: ReadOptions, index: Sequence[str] = ()) -> None:
         self.names = list(names)
         self.index = list(index)
         self._alike: dict[str, list[str]] = defaultdict(list)
@@ -48,7 +48,7 @@ class Roles:
         if not self.candidates:
             raise ValueError("No column is left to choose from.")
 
-    def _columns_by_flag(self, options: Namespace) -> dict[str, str]:
+    def _columns_by_flag(self, options: ReadOptions) -> dict[str, str]:
         columns = {}
         for flag in _TARGET_FLAGS + _ROW_FLAGS:
             name = getattr(options, flag)

@@ -1,12 +1,11 @@
 """Telling a file's format, and reading it as far as its limits and layout. Nothing here imports torch."""
 
-from argparse import Namespace
-
 from gradselect._io import delimited, svmlight
 from gradselect._io import excel as workbook
 from gradselect._io.column_roles import some_of
 from gradselect._io.grid import Grid
 from gradselect._io.layout import find_headings
+from gradselect._io.options import ReadOptions
 
 _PARQUET = b"PAR1"
 _ZIP = b"PK\x03\x04"
@@ -15,7 +14,7 @@ _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 Contents = Grid | svmlight.Svmlight | None  # None stands for Parquet, which is read as the library reads it
 
 
-def examine(options: Namespace) -> Contents:
+def examine(options: ReadOptions) -> Contents:
     """Read the file that the options name, whose first bytes tell its format."""
     path = options.file
     if path.is_dir():
@@ -37,7 +36,7 @@ def examine(options: Namespace) -> Contents:
     return _examine_text(options)
 
 
-def _examine_text(options: Namespace) -> Grid:
+def _examine_text(options: ReadOptions) -> Grid:
     """The delimiter is the one that gives the header most cells."""
     encoding = delimited.encoding_of(options.file, options.encoding)
     files = {
@@ -49,7 +48,7 @@ def _examine_text(options: Namespace) -> Grid:
     return Grid(files[delimiter], headings[delimiter], options)
 
 
-def _examine_workbook(options: Namespace) -> Grid:
+def _examine_workbook(options: ReadOptions) -> Grid:
     """The sheet is the one that was asked for, or the one that has the target."""
     names = workbook.sheet_names(options.file)
     if options.sheet is not None and options.sheet not in names:

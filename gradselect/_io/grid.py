@@ -6,7 +6,6 @@ Nothing here imports torch, so a file that is refused is refused at once.
 import pickle
 import tempfile
 import weakref
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,13 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradselect._dataset.frames import refuse_repeated
-from gradselect._dataset.text_cells import AFFIXED, CODE, DASHES, DATE, MISSING, NUMBER, SHORT_YEAR, TEXT, UNIT, trimmed
+from gradselect._dataset.text_cells import DASHES, DATE, MISSING, NUMBER, SHORT_YEAR, TEXT, UNIT, trimmed
 from gradselect._dataset.text_columns import Columns
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
 from gradselect._io.column_roles import MOST_COLUMNS, Roles
 from gradselect._io.delimited import TextFile
 from gradselect._io.excel import Sheet
 from gradselect._io.layout import Body, Heading, Totals
+from gradselect._io.options import ReadOptions
 
 # A temporary file of what was parsed, so that a later pass needn't parse it again.
 
@@ -84,7 +84,7 @@ class Grid:
         notes: What was skipped.
     """
 
-    def __init__(self, file: TextFile | Sheet, heading: Heading, options: Namespace) -> None:
+    def __init__(self, file: TextFile | Sheet, heading: Heading, options: ReadOptions) -> None:
         if len(heading.cells) > MOST_COLUMNS:
             raise ValueError(f"The file has {len(heading.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
         names = [name for name in heading.cells if name]
@@ -114,7 +114,7 @@ class Grid:
             if used[column] not in unnamed:
                 raise ValueError(f"Column {used[column]!r} {doubt.text}. {_ADVICE.get(doubt.about, _OTHER_ADVICE)}")
 
-    def _survey(self, options: Namespace, wordy: np.ndarray) -> Body:
+    def _survey(self, options: ReadOptions, wordy: np.ndarray) -> Body:
         """Parse all rows, and settle each column's kind and convention. ``wordy`` marks those expected to be text."""
         as_text = {*self.roles.find_all(options.text, "--text"), self.roles.groups}
         self._parser = Parser(np.array([self.places[name] for name in self.used]), self._own_gaps)
@@ -124,9 +124,6 @@ class Grid:
         for block in map(self._parse, self._blocks(body)):
             self.columns.observe(block)
             self._spool.add(block)
-        if getattr(options, "as_release_2", False):
-            for trait in (CODE, AFFIXED):
-                self.columns.counts[trait][:] = 0
         point_is_usual = isinstance(self.file, Sheet) or self.file.delimiter != ";"
         self.columns.settle({NUMBER: options.decimal, DATE: options.dates}, point_is_usual)
         return body

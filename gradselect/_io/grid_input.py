@@ -1,6 +1,5 @@
 """A grid of text as an input file: its rows for the fit, and its cells for the output."""
 
-from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -22,6 +21,7 @@ from gradselect._io.excel import Formatted, Sheet
 from gradselect._io.formats import Contents, examine
 from gradselect._io.grid import Grid
 from gradselect._io.input_files import InputFile, ParquetInput, SvmlightInput
+from gradselect._io.options import ReadOptions
 from gradselect._io.parquet import file_identity
 
 # Of each kind of note on single columns, this many are given.
@@ -32,10 +32,9 @@ _KINDS_OF_ROLES = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER,
 class GridInput(InputFile):
     """CSV or the like, or a sheet."""
 
-    def __init__(self, grid: Grid, options: Namespace) -> None:
+    def __init__(self, grid: Grid, options: ReadOptions) -> None:
         super().__init__(grid.roles)
         self._grid = grid
-        self._as_release_2 = getattr(options, "as_release_2", False)
         self._is_checked = False
         self._is_candidate = np.zeros(len(grid.used), dtype=bool)
         self._is_candidate[[grid.used[name] for name in self.roles.candidates]] = True
@@ -56,7 +55,7 @@ class GridInput(InputFile):
         for name in self._with_na_as_label:
             self.notes.append(f"Read NA in column {name!r} as a label. If it marks a missing value, pass --na NA.")
 
-    def _na_is_a_label(self, name: str, options: Namespace) -> bool:
+    def _na_is_a_label(self, name: str, options: ReadOptions) -> bool:
         """Tell whether the target or the groups hold NA as a label, as North America is among EU, SA and AS."""
         if self._grid.kind(name) != TEXT or "na" in map(str.lower, options.na):
             return False
@@ -206,7 +205,7 @@ class GridInput(InputFile):
             for column in np.flatnonzero(self._is_candidate & (columns.kinds != NUMBER)).tolist()
         }
         categorical = columns.kinds[self._is_candidate] == TEXT
-        return Header(self.roles.candidates, categorical, readings=None if self._as_release_2 else readings)
+        return Header(self.roles.candidates, categorical, readings=readings)
 
     def _checked(self, flag: str, extras: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray | None:
         """Return the groups, weights or timestamps of some lines, if the flag was given."""
@@ -295,12 +294,12 @@ def _at_lines(records: Iterator[Any], lines: Iterable[int]) -> Iterator[Any]:
 # Opening a file of any format as a stream of rows.
 
 
-def open_input(options: Namespace) -> InputFile:
+def open_input(options: ReadOptions) -> InputFile:
     """Examine the file that the options name, and open it."""
     return input_from(examine(options), options)
 
 
-def input_from(contents: Contents, options: Namespace) -> InputFile:
+def input_from(contents: Contents, options: ReadOptions) -> InputFile:
     """Open a file that has been examined."""
     if contents is None:
         return ParquetInput(options)

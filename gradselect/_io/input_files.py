@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,9 +15,10 @@ from scipy import sparse
 
 from gradselect._dataset.dataset import Header, Rows
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._dataset.validation import AFRESH, open_rows
+from gradselect._dataset.validation import open_rows
 from gradselect._io.column_roles import Roles
 from gradselect._io.delimited import TextFile
+from gradselect._io.options import ReadOptions
 from gradselect._io.parquet import ParquetStream, file_identity
 from gradselect._io.parquet_files import ParquetFiles
 from gradselect._io.streams import Stream
@@ -70,9 +70,8 @@ def _python_values(column: pa.ChunkedArray) -> list[Any]:
 class ParquetInput(InputFile):
     """It is the library's own stream, less the rows without a target."""
 
-    def __init__(self, options: Namespace) -> None:
-        as_release_2 = getattr(options, "as_release_2", False)
-        self._files = ParquetFiles(options.file, by_number=not as_release_2)
+    def __init__(self, options: ReadOptions) -> None:
+        self._files = ParquetFiles(options.file)
         super().__init__(Roles(self._files.names, options, self._files.index))
         self._as_text = set(self.roles.find_all(options.text, "--text"))
         self._stream = ParquetStream(
@@ -82,7 +81,6 @@ class ParquetInput(InputFile):
             self.roles.groups,
             self.roles.by_flag.get("timestamps"),
             self._prepared,
-            None if as_release_2 else AFRESH,
         )
         self._stream.columns = [*self.roles.candidates, *self.roles.extras]
         for _, table in self._files.tables(self.roles.targets or self.roles.candidates[:1]):
@@ -140,7 +138,7 @@ _MOST_UNUSED = 100_000
 class SvmlightInput(InputFile):
     """It is held in memory, as a sparse matrix."""
 
-    def __init__(self, contents: Svmlight, options: Namespace) -> None:
+    def __init__(self, contents: Svmlight, options: ReadOptions) -> None:
         extras = {"target": contents.labels}
         if len(contents.queries) == len(contents.labels):
             extras = {"qid": contents.queries, **extras}
@@ -152,12 +150,12 @@ class SvmlightInput(InputFile):
         matrix = contents.matrix
         first = int(matrix.indices.min(initial=1) > 0)  # most such files count from 1
         every = range(first, matrix.shape[1])
-        named = [int(word) for word in re.findall(r"\d{1,9}", " ".join(options.keep + options.ignore))]
+        named = [int(word) for word in re.findall(r"\d{1,9}", " ".join([*options.keep, *options.ignore]))]
         used = np.union1d(matrix.indices, np.array([index for index in named if index in every], dtype=int))
         self._indices = used if len(every) - len(used) > _MOST_UNUSED else np.array(every, dtype=int)
 
-        flags = vars(options) | {"target": "target", "ignore": [*options.ignore, *extras]}
-        super().__init__(Roles([*map(str, self._indices), *extras], Namespace(**flags)))
+        options = replace(options, target="target", ignore=[*options.ignore, *extras])
+        super().__init__(Roles([*map(str, self._indices), *extras], options))
         self.roles.extras = list(extras)
         self.n_unlisted = len(every) - len(self._indices)
         if self.n_unlisted:

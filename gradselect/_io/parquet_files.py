@@ -28,13 +28,13 @@ _LOGS = {
 }
 
 
-def files_in(path: str, by_number: bool) -> list[str]:
+def files_in(path: str) -> list[str]:
+    """List the files of a table. In a folder, part.2 comes before part.10."""
     if not Path(path).is_dir():
         return [path]
     for folder in Path(path).parents:  # a partition, or Iceberg's folder of data
         _refuse_logs(folder)
-    files = [str(file) for file in _walk(Path(path))]
-    return files if by_number else sorted(files)
+    return [str(file) for file in _walk(Path(path))]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -79,8 +79,7 @@ _KEY_TYPES = (
 class ParquetFiles:
     """A file, a folder (with any ``key=value`` subfolders as columns), or a list of files."""
 
-    def __init__(self, paths: Any, by_number: bool = True) -> None:
-        """With ``by_number``, a folder's part.2 comes before its part.10."""
+    def __init__(self, paths: Any) -> None:
         listed = [_local(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
         self._label = ", ".join(listed[:3])
         self._schemas: list[pa.Schema] = []  # those that differ
@@ -89,7 +88,7 @@ class ParquetFiles:
         with self._explained():
             self.paths = listed  # a list keeps its order, which y may follow
             if len(listed) == 1:
-                self.paths = files_in(listed[0], by_number)
+                self.paths = files_in(listed[0])
             for path in self.paths:
                 self._add(path)
         if not self.paths:
@@ -105,14 +104,12 @@ class ParquetFiles:
         }
         self.names: list[str] = [*stored, *self._keys]
         self.index = [name for name in self._schemas[0].names if name not in stored]  # which may serve in a role
-        self._folder = listed[0] if len(listed) == 1 and Path(listed[0]).is_dir() else None
+        self._is_folder = len(listed) == 1 and Path(listed[0]).is_dir()
 
     @property
     def is_order_in_doubt(self) -> bool:
         """Whether readers differ on the order of the files: pandas reads part.10 before part.2, and Dask after it."""
-        if self._folder is None:
-            return False
-        return files_in(self._folder, by_number=True) != files_in(self._folder, by_number=False)
+        return self._is_folder and self.paths != sorted(self.paths)
 
     def _add(self, path: str) -> None:
         file = self._open(path)

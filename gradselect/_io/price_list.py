@@ -1,6 +1,5 @@
 """A file of names and prices."""
 
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,10 @@ from gradselect._dataset.text_parsing import Record
 from gradselect._io import delimited
 from gradselect._io import excel as workbook
 from gradselect._io.column_roles import Roles
+from gradselect._io.options import ReadOptions
 
 
-def read_price_list(path: Path, roles: Roles, options: Namespace) -> dict[str, float]:
+def read_price_list(path: Path, roles: Roles, options: ReadOptions) -> dict[str, float]:
     """Each line has a column's name and then its price; a header may come first. The target and the ignored columns may
     be listed too, and cost nothing."""
     records = _records(path, options)
@@ -38,7 +38,7 @@ def read_price_list(path: Path, roles: Roles, options: Namespace) -> dict[str, f
     return prices
 
 
-def _records(path: Path, options: Namespace) -> list[Record]:
+def _records(path: Path, options: ReadOptions) -> list[Record]:
     """The lines that aren't blank, parted at the first mark that gives each of them two cells."""
     if not path.is_file():
         raise ValueError(f"--costs names {path}, but there is no such file.")

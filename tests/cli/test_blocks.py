@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from gradselect._cli.main import _parser
+from gradselect._cli.select import read_options
 from gradselect._dataset import text_parsing as parsing
 from gradselect._io import delimited, grid
 from gradselect._io import grid as spool
@@ -23,7 +24,7 @@ def _small_blocks(monkeypatch):
 
 
 def opened(path, *arguments):
-    return open_input(_parser().parse_args(["select", str(path), "--target", "price", *arguments]))
+    return open_input(read_options(_parser().parse_args(["select", str(path), "--target", "price", *arguments])))
 
 
 def frame_of(source):

@@ -12,6 +12,7 @@ import pytest
 
 from gradselect import GradientFeatureSelector, load
 from gradselect._cli.main import _parser
+from gradselect._cli.select import read_options
 from gradselect._dataset.dataset import stack
 from gradselect._dataset.readings import CATEGORY, Reading
 from gradselect._dataset.text_arrays import numbers_in
@@ -45,7 +46,7 @@ def read_rows(request, tmp_path):
     def from_file(cells):
         path = tmp_path / "t.csv"
         pd.DataFrame({"c": list(cells), "y": np.arange(len(cells)) % 7}).to_csv(path, index=False)
-        source = open_input(_parser().parse_args(["select", str(path), "--target", "y"]))
+        source = open_input(read_options(_parser().parse_args(["select", str(path), "--target", "y"])))
         rows = stack(list(source.chunks()))
         notes = tuple(note for note in source.notes if note.startswith("Read column"))
         return replace(rows, header=replace(rows.header, notes=notes))
