@@ -28,7 +28,7 @@ from gradselect import GradientFeatureSelector
 SMALL_ROWS, GRADED_ROWS = 500, 1500
 FIXED_COUNTS = (5, 10, 20, 50, 100)
 DEFAULT_CALL, BEST_FIXED, ONE_FIT = "gradselect, auto", "gradselect, best fixed count", "one LightGBM fit"
-MOST_FIT_SECONDS = 10
+MAX_FIT_SECONDS = 10
 
 
 def points(split: list[np.ndarray], columns: np.ndarray, classes: bool) -> float:
@@ -57,7 +57,7 @@ def timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 
 def fit_lightgbm(X: np.ndarray, y: np.ndarray, classes: bool) -> None:
     """With its defaults. On many classes that takes minutes, so it is cut short."""
-    deadline = time.process_time() + MOST_FIT_SECONDS
+    deadline = time.process_time() + MAX_FIT_SECONDS
 
     def stop(state: Any) -> None:
         if time.process_time() > deadline:
@@ -69,29 +69,29 @@ def fit_lightgbm(X: np.ndarray, y: np.ndarray, classes: bool) -> None:
         )
 
 
-def sizes_of(table: Table) -> list[int]:
+def sizes_of(training: Table) -> list[int]:
     """The two largest counts that leave a real choice."""
-    return [size for size in (5, 10, 50) if size <= table.X.shape[1] / 2][-2:] or [1]
+    return [size for size in (5, 10, 50) if size <= training.X.shape[1] / 2][-2:] or [1]
 
 
-def splits_of(table: Table) -> Iterator[list[np.ndarray]]:
+def splits_of(training: Table) -> Iterator[list[np.ndarray]]:
     """Small tables are noisy and cheap, so they are split more often."""
-    strata = table.y if table.task == "classification" else None
-    for seed in range(5 if len(table.X) < SMALL_ROWS else 2):
-        yield train_test_split(table.X, table.y, test_size=0.3, stratify=strata, random_state=seed)
+    strata = training.y if training.task == "classification" else None
+    for seed in range(5 if len(training.X) < SMALL_ROWS else 2):
+        yield train_test_split(training.X, training.y, test_size=0.3, stratify=strata, random_state=seed)
 
 
-def trials(table: Table, names: list[str]) -> Iterator[tuple[str, float, float, float]]:
+def trials(training: Table, names: list[str]) -> Iterator[tuple[str, float, float, float]]:
     """For each split: who, points, CPU seconds and columns."""
-    classes = table.task == "classification"
-    sizes = sizes_of(table)
-    for seed, split in enumerate(splits_of(table)):
+    classes = training.task == "classification"
+    sizes = sizes_of(training)
+    for seed, split in enumerate(splits_of(training)):
         X, y = split[0], split[2]
         for name in names:
             order, seconds = timed(SELECTORS[name], X, y, classes, sizes[-1], seed)
             yield name, np.mean([points(split, order[:size], classes) for size in sizes]), seconds, np.nan
         if "gradselect" in names and seed < 2:
-            fitted, seconds = timed(GradientFeatureSelector(task=table.task, random_state=seed).fit, X, y)
+            fitted, seconds = timed(GradientFeatureSelector(task=training.task, random_state=seed).fit, X, y)
             order = np.argsort(fitted.ranking_)
             yield DEFAULT_CALL, points(split, order[: fitted.n_features_], classes), seconds, fitted.n_features_
             yield from (
@@ -101,14 +101,14 @@ def trials(table: Table, names: list[str]) -> Iterator[tuple[str, float, float, 
                 yield ONE_FIT, np.nan, timed(fit_lightgbm, X, y, classes)[1], np.nan
 
 
-def measure(table: Table, names: list[str]) -> pd.DataFrame:
-    found = pd.DataFrame(trials(table, names), columns=["who", "points", "seconds", "columns"])
+def measure(training: Table, names: list[str]) -> pd.DataFrame:
+    found = pd.DataFrame(trials(training, names), columns=["who", "points", "seconds", "columns"])
     means = found.groupby("who", sort=False).mean()
     fixed = means.filter(regex=r"^\d+ columns", axis=0)
     if len(fixed):
         means.loc[BEST_FIXED] = fixed.loc[fixed.points.idxmax()]
-    kind = f"{table.task}, {'small' if len(table.X) < SMALL_ROWS else 'large'}"
-    return means.drop(fixed.index).reset_index().assign(table=table.name, kind=kind)
+    kind = f"{training.task}, {'small' if len(training.X) < SMALL_ROWS else 'large'}"
+    return means.drop(fixed.index).reset_index().assign(table=training.name, kind=kind)
 
 
 def summarise(results: pd.DataFrame) -> str:

@@ -30,13 +30,15 @@ def count_warnings(tables: list[Table]) -> None:
         print(f"{category.__name__}, of {len(tables)} tables:", [name for name in raised if category in raised[name]])
 
 
-def without_target(table: Table) -> None:
-    train, test = train_test_split(table.X.astype(float), test_size=0.3, random_state=0)
+def without_target(training: Table) -> None:
+    train, test = train_test_split(training.X.astype(float), test_size=0.3, random_state=0)
     train, test = map(StandardScaler().fit(train).transform, (train, test))
     ours = GradientFeatureSelector(10, task="unsupervised", random_state=0).fit(train).get_support(indices=True)
     for name, kept in (("gradselect", ours), ("pivoted QR", linalg.qr(train, mode="r", pivoting=True)[1][:10])):
         left = test - LinearRegression().fit(train[:, kept], train).predict(test[:, kept])
-        print(f"{table.name}, {name}: {1 - np.square(left).sum() / np.square(test).sum():.0%} of the held-out variance")
+        print(
+            f"{training.name}, {name}: {1 - np.square(left).sum() / np.square(test).sum():.0%} of the held-out variance"
+        )
 
 
 if __name__ == "__main__":

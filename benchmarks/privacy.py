@@ -11,7 +11,7 @@ from gradselect import GradientFeatureSelector, Privacy
 from gradselect._gates.batches import Batch
 from gradselect._gates.networks import MLPModel
 from gradselect._gates.rowwise import Clipping, LinearModel
-from gradselect._preprocessing.splines import Curves
+from gradselect._preprocessing.splines import SplineBasis
 
 EPSILONS, SEEDS = (0.03, 0.06, 0.125, 0.25, 0.5, 1, 2, 4), range(5)
 
@@ -38,7 +38,7 @@ def step_seconds(kind: str, clipping: Clipping | None) -> float:
     rng, inputs, cpu = np.random.default_rng(0), np.arange(200), torch.device("cpu")
     batch = Batch(inputs, *(rng.random(shape, dtype=np.float32) for shape in ((2048, 200), (2048, 1), 2048)))
     lows, highs = np.float32([[0, 0, 0.3, 0.7], [1, 0.3, 0.7, 1]])[..., None].repeat(200, axis=2)
-    curves, gates = Curves(inputs, lows, highs, np.sort(batch.values.T)), np.full(200, 0.005)
+    curves, gates = SplineBasis(inputs, lows, highs, np.sort(batch.values.T)), np.full(200, 0.005)
     model = (
         LinearModel(curves, 1, 0.01, cpu, clipping) if kind == "linear" else MLPModel(inputs, 1, 0.01, 0, cpu, clipping)
     )

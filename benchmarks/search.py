@@ -19,8 +19,8 @@ from gradselect import GradientFeatureSelectorCV
 from gradselect.tuning import OptunaReporter, run_trial, search_space
 
 
-def search(table: Table, cache: str | None) -> tuple[float, list[float]]:
-    space = search_space(table.X.shape[1]) | {"alpha": {"_type": "loguniform", "_value": [0.01, 100]}}
+def search(training: Table, cache: str | None) -> tuple[float, list[float]]:
+    space = search_space(training.X.shape[1]) | {"alpha": {"_type": "loguniform", "_value": [0.01, 100]}}
     del space["selector__model"]
     study, start = (
         optuna.create_study(direction="maximize", sampler=optuna.samplers.RandomSampler(0)),
@@ -28,19 +28,21 @@ def search(table: Table, cache: str | None) -> tuple[float, list[float]]:
     )
     model = RidgeClassifier()
     study.optimize(
-        lambda t: run_trial(model, table.X, table.y, reporter=OptunaReporter(t, space), cv=3, cache=cache), 30
+        lambda t: run_trial(model, training.X, training.y, reporter=OptunaReporter(t, space), cv=3, cache=cache), 30
     )
     return time.perf_counter() - start, [trial.value for trial in study.trials]
 
 
-def against_rfecv(table: Table, seed: int) -> None:
-    X, X_test, y, y_test = train_test_split(table.X, table.y, test_size=0.3, stratify=table.y, random_state=seed)
+def against_rfecv(training: Table, seed: int) -> None:
+    X, X_test, y, y_test = train_test_split(
+        training.X, training.y, test_size=0.3, stratify=training.y, random_state=seed
+    )
     forest = RandomForestClassifier(random_state=0)
     for chooser in (GradientFeatureSelectorCV(forest, random_state=0), RFECV(forest, step=0.1)):
         start = time.perf_counter()
         chooser.fit(X, y)
         seconds, score = time.perf_counter() - start, chooser.score(X_test, y_test)
-        print(f"{table.name}, {type(chooser).__name__}: {seconds:.1f} s, {chooser.n_features_} columns, {score:.1%}")
+        print(f"{training.name}, {type(chooser).__name__}: {seconds:.1f} s, {chooser.n_features_} columns, {score:.1%}")
 
 
 if __name__ == "__main__":

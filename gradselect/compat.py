@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.transform import kept_columns, output_choice, restored_columns
+from gradselect._selectors.wrapper import WrapperMixin
 from gradselect.exceptions import GradSelectWarning
 
 __all__ = ["FeatureGradientSelector"]
@@ -26,11 +25,13 @@ _WITHOUT_MEANING = (
     "preprocess",
     "soft_grouping",
 )
-_MOST_EFFORT = 4.0
+_MAX_EFFORT = 4.0
 
 
-class FeatureGradientSelector(SelectorMixin, BaseEstimator):
+class FeatureGradientSelector(WrapperMixin, BaseEstimator):
     """NNI's arguments and methods, on a ``GradientFeatureSelector``, which is in ``selector_`` after a fit."""
+
+    _ADOPTED = ("scores_",)
 
     scores_: Any = None
 
@@ -76,14 +77,14 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> "FeatureGradientSelector":
         """``groups`` has a label for each column. Columns with one label stay or go together."""
-        return self._adopt(self._new_selector(X, groups).fit(X, y))
+        return self._adopt_within_limit(self._new_selector(X, groups).fit(X, y))
 
     def partial_fit(
         self, X: Any, y: Any, n_classes: int | None = None, groups: Any = None
     ) -> "FeatureGradientSelector":
         """``n_classes`` isn't needed, and only the first call's ``groups`` counts."""
         selector = getattr(self, "selector_", None) or self._new_selector(X, groups)
-        return self._adopt(selector.set_params(n_features=self.n_features or "auto").partial_fit(X, y))
+        return self._adopt_within_limit(selector.set_params(n_features=self.n_features or "auto").partial_fit(X, y))
 
     def get_selected_features(self) -> np.ndarray:
         check_is_fitted(self)
@@ -104,16 +105,9 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
             raise ValueError(f"percentile must be a share from 0 to 1, but is {percentile!r}.")
         return self.set_n_features(max(int(self.n_features_in_ * percentile), 1), groups)
 
-    def transform(self, X: Any) -> Any:
+    def _output_for(self, X: Any) -> str:
         """As in NNI, a pandas frame stays one."""
-        check_is_fitted(self)
-        return kept_columns(
-            self.selector_, X, "pandas" if hasattr(X, "iloc") else output_choice(self), self.get_support()
-        )
-
-    def inverse_transform(self, X: Any) -> Any:
-        """Return the kept columns of ``X`` in their places among all columns, with zeros in the others."""
-        return restored_columns(self, X)
+        return "pandas" if hasattr(X, "iloc") else super()._output_for(X)
 
     def _new_selector(self, X: Any, groups: Any) -> GradientFeatureSelector:
         if self.n_features is not None and self.max_features is not None:
@@ -132,7 +126,7 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
             task="classification" if classes else "regression",
             feature_groups=members,
             class_weight="balanced" if classes and self.balanced else None,
-            effort=min(math.sqrt(max(self.n_epochs, 1)), _MOST_EFFORT),
+            effort=min(math.sqrt(max(self.n_epochs, 1)), _MAX_EFFORT),
             learning_rate="auto" if self.learning_rate == 0.1 else min(self.learning_rate, 1),
             max_time=None if self.max_time == math.inf else self.max_time,
             verbose=int(bool(self.verbose)),
@@ -150,23 +144,13 @@ class FeatureGradientSelector(SelectorMixin, BaseEstimator):
                 warned.add(name)
                 warnings.warn(f"{name} has no meaning in gradselect, and is ignored.", GradSelectWarning, stacklevel=4)
 
-    def _adopt(self, selector: GradientFeatureSelector) -> "FeatureGradientSelector":
+    def _adopt_within_limit(self, selector: GradientFeatureSelector) -> "FeatureGradientSelector":
         if self.max_features is not None and selector.n_features_ > self.max_features:
             selector.set_n_features(self.max_features)
-        self.selector_, self.scores_, self.selected_features_ = selector, selector.scores_, selector.get_support(True)
+        self._adopt(selector)
+        self.selected_features_ = selector.get_support(indices=True)
         return self
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.selector_.n_features_in_
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        return self.selector_.feature_names_in_
 
     def _get_support_mask(self) -> np.ndarray:
         check_is_fitted(self)
         return np.isin(np.arange(self.n_features_in_), self.selected_features_)
-
-    def __sklearn_tags__(self) -> Any:
-        return GradientFeatureSelector().__sklearn_tags__()

@@ -13,7 +13,7 @@ from gradselect._evaluation.rivals import ALL, SELECTED
 from gradselect._evaluation.stability import Stability
 from gradselect._regression.costs import cost_of
 from gradselect._selectors.fdr_selector import tested_sets
-from gradselect._selectors.summary import column_names
+from gradselect._selectors.result import Result
 from gradselect._utils.display import shortened
 from gradselect._utils.optional import require
 
@@ -22,7 +22,7 @@ __all__ = ["count_curve", "discoveries", "frontier", "gates", "ranking", "stabil
 _KEPT, _DROPPED = "#1f6fb2", "#b5bcc4"
 _OWN_MARKS = (("*", _KEPT, 14), ("s", "#55606b", 6))  # the selection and all columns
 _RIVALS_MARKS = (("^", "#d9822b", 7), ("D", "#2e9e6b", 7), ("v", "#8f5bbf", 7), ("o", "#b23a48", 7))
-_NAME_LETTERS, _LEAST_Q = 32, 1e-12
+_NAME_LETTERS, _MIN_Q = 32, 1e-12
 _AS_TEXT = {"parse_math": False, "usetex": False}  # or a name with two dollar signs would become a formula
 
 
@@ -31,9 +31,9 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     ``keep`` forced are hatched."""
     selector = _fitted(selector)
     best = np.argsort(selector.ranking_, kind="stable")[:top]
-    forced, has_losses = selector.ranking_[best] <= selector._n_always_kept, not np.isnan(selector.losses_).all()
+    forced, has_losses = Result.of(selector).is_forced[best], not np.isnan(selector.losses_).all()
     values = selector.losses_[best] if has_losses else selector.scores_[best] * ~forced
-    ax = _bars(ax, column_names(selector)[best], np.nan_to_num(values), selector.support_[best])
+    ax = _bars(ax, Result.of(selector).column_names[best], np.nan_to_num(values), selector.support_[best])
     for bar, value, is_forced in zip(ax.containers[-1], values, forced, strict=True):
         label = _percentage(value) if has_losses else ""
         if is_forced:
@@ -54,18 +54,20 @@ def discoveries(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     check_is_fitted(selector)
     if not hasattr(selector, "qvalues_"):
         raise ValueError("There are q-values only in a GradientFeatureSelectorFDR.")
-    sets, qvalues = tested_sets(selector._tests)[:top], selector._tests["qvalues"][:top]
-    names = column_names(selector.selector_)
+    tested = tested_sets(selector)
+    sets = tested.columns[:top]
+    qvalues = tested.qvalues[:top]
+    names = Result.of(selector.selector_).column_names
     labels = [
         shortened(names[columns[0]], _NAME_LETTERS - 6) + f" +{len(columns) - 1}" * (len(columns) > 1)
         for columns in sets
     ]
-    ax = _bars(ax, labels, -np.log10(qvalues.clip(_LEAST_Q)), np.arange(len(sets)) < len(selector.discoveries_))
-    ax.axvline(-np.log10(selector._level), color="black", linestyle="--", linewidth=1)
+    ax = _bars(ax, labels, -np.log10(qvalues.clip(_MIN_Q)), np.arange(len(sets)) < len(selector.discoveries_))
+    ax.axvline(-np.log10(tested.level), color="black", linestyle="--", linewidth=1)
     powers = np.arange(0, max(ax.get_xlim()[1], 2), 1 + int(ax.get_xlim()[1] // 7))
     ax.set_xticks(powers, [f"{10.0**-power:.0g}" for power in powers])
     ax.set_xlabel("q-value (a longer bar is surer; +n counts the stand-ins)")
-    ax.set_title(f"{len(selector.discoveries_):,} found (blue) at a false discovery rate of {selector._level:g}")
+    ax.set_title(f"{len(selector.discoveries_):,} found (blue) at a false discovery rate of {tested.level:g}")
     return ax
 
 
@@ -107,20 +109,22 @@ def frontier(selector_or_evaluation: Any, *, ax: Any = None) -> Any:
         counts, scores, metric = selector.count_curve_["counts"], 1 - selector.count_curve_["errors"], "R²"
     else:
         raise ValueError("There are held-out scores only from evaluate, the CV selector, or n_features='auto'.")
-    sizes, kept, is_priced = counts, ranker.n_features_, hasattr(ranker, "cost_")
-    if is_priced:
+    sizes = counts
+    kept = ranker.n_features_
+    cost_model = Result.of(ranker).cost_model
+    if cost_model is not None:
         choices = (copy(ranker).set_n_features(int(count)).support_ for count in counts)
         supports = choices if hasattr(selector, "cv_results_") else (ranker.ranking_ <= count for count in counts)
-        sizes, kept = [cost_of(one, ranker._offer["prices"], ranker.ranking_) for one in supports], ranker.cost_
+        sizes, kept = [cost_of(one, cost_model.prices, ranker.ranking_) for one in supports], ranker.cost_
     ax = _axes(ax, 4)
     ax.plot(sizes, scores, marker="o", markersize=3, color=_KEPT)
     ax.axvline(kept, color="black", linestyle="--", linewidth=1, label="selected")
     ax.legend(frameon=False)
-    return _as_frontier(ax, np.array([*sizes, kept]), metric, is_priced)
+    return _as_frontier(ax, np.array([*sizes, kept]), metric, is_priced=cost_model is not None)
 
 
 def _frontier_of_comparison(comparison: Comparison, ax: Any) -> Any:
-    entries, is_priced = comparison.entries, comparison.problem.roles.prices is not None
+    entries, is_priced = comparison.entries, comparison.setup.roles.prices is not None
     level, curve = entries[ALL].scores.mean(), []
     for entry in (*comparison.frontier, *entries.values()):
         gap = comparison.difference(entry, entries[ALL])
@@ -159,10 +163,11 @@ def _as_frontier(ax: Any, sizes: np.ndarray, metric: str, is_priced: bool) -> An
 def gates(selector: Any, *, top: int = 8, ax: Any = None) -> Any:
     """The best 30 columns' gates at each step, ``top`` of them named. A line ends where its column was dropped."""
     selector = _fitted(selector)
-    if not selector.history_:
+    trace = Result.of(selector).gate_trace
+    if trace is None or not selector.history_:
         raise ValueError("This fit took no training step, so there are no gates to draw.")
-    trace, ax = selector._gate_trace, _axes(ax, 4)
-    names = column_names(selector)[trace["columns"][:top]]
+    ax = _axes(ax, 4)
+    names = Result.of(selector).column_names[trace["columns"][:top]]
     if trace["widths"].shape[1] > top:
         ax.plot(trace["widths"][:, top:], color=_DROPPED, linewidth=0.6)
     lines = ax.plot(trace["widths"][:, :top], linewidth=1.6)

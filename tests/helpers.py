@@ -5,11 +5,13 @@ import pytest
 import torch
 
 from gradselect import GradientFeatureSelector
-from gradselect._io.loading import take_in
-from gradselect._preprocessing.encoded import encode
-from gradselect._preprocessing.training_rows import build_table
-from gradselect._selectors.fitting import Fitting
-from gradselect._utils.processes import ALONE
+from gradselect._dataset.raw import RawData
+from gradselect._io.loading import read_dataset
+from gradselect._preprocessing.encoding import fit_encoding
+from gradselect._preprocessing.training_rows import build_training_rows
+from gradselect._selectors.arguments import make_settings
+from gradselect._selectors.fitting import find_dependence, load_dataset
+from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.workers import Workers
 
 
@@ -23,19 +25,24 @@ CPU = torch.device("cpu")
 nearly_exact = pytest.mark.filterwarnings("ignore::gradselect.exceptions.LeakWarning")
 
 
-def table_of(X, y, weights=None, groups=None, peers=ALONE):
-    intake = take_in(X, y, weights, groups, Workers(), peers)
-    return build_table(intake, "auto", None, peers)
+def dataset_of(X, y=None, weights=None, groups=None, processes=SINGLE_PROCESS, num_workers=0):
+    return read_dataset(RawData.of(X, y, weights, groups), Workers(num_workers), processes)
+
+
+def table_of(X, y, weights=None, groups=None, processes=SINGLE_PROCESS):
+    return build_training_rows(dataset_of(X, y, weights, groups, processes), "auto", None, processes)
 
 
 def settled(X, y, groups=None, timestamps=None, **arguments):
     """The rows as a fit takes them in, with their dependence settled."""
-    return Fitting(GradientFeatureSelector(**arguments)).take_in(X, y, None, groups, timestamps).rows
+    arguments = GradientFeatureSelector(**arguments).get_params(deep=False)
+    data = load_dataset(RawData.of(X, y, None, groups, timestamps), arguments, make_settings(arguments))
+    return find_dependence(data, arguments, SINGLE_PROCESS)
 
 
-def encoded_of(X, y, weights=None, groups=None, peers=ALONE):
-    intake = take_in(X, y, weights, groups, Workers(), peers)
-    return encode(build_table(intake, "auto", None, peers), intake.rows.header, CPU, peers)
+def encoded_of(X, y, weights=None, groups=None, processes=SINGLE_PROCESS):
+    data = dataset_of(X, y, weights, groups, processes)
+    return fit_encoding(build_training_rows(data, "auto", None, processes), data.columns, CPU, processes)
 
 
 def kept(selector):

@@ -11,9 +11,10 @@ from sklearn.base import clone
 
 from gradselect._cli.messages import in_flags
 from gradselect._io.input_files import InputFile
-from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe
+from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
+from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import ALIKE, summary_columns
+from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns
 from gradselect._utils.display import printable
 
 
@@ -47,11 +48,11 @@ class Outcome:
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """Best first."""
-        return summary_columns(self.ranker, self.fitted.support_)
+        return summary_columns(Result.of(self.ranker), self.fitted.support_)
 
     @cached_property
     def discoveries(self) -> list[dict[str, Any]]:
-        return describe(self.fitted) if self.is_tested else []
+        return describe_discoveries(self.fitted) if self.is_tested else []
 
 
 # The command's result on standard output: a table for people, or JSON for programs.
@@ -131,7 +132,7 @@ def _remark(columns: dict[str, np.ndarray], row: int) -> str:
         remark = "given"
     elif columns["kept"][row]:
         remark = "kept"
-    if columns["correlation"][row] >= ALIKE:
+    if columns["correlation"][row] >= SUBSTITUTE_CORRELATION:
         return f"{remark:<6}like {printable(columns['resembles'][row])} (r = {columns['correlation'][row]:.2f})"
     return remark
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from gradselect._cli.messages import in_flags, say
 from gradselect._cli.output import Outcome, as_json, as_table
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.raw import RawData
 from gradselect._evaluation.comparison import Comparison
-from gradselect._evaluation.problem import Problem
 from gradselect._evaluation.report import Page
+from gradselect._evaluation.setup import EvaluationSetup
 from gradselect._io.formats import Contents
 from gradselect._io.grid_input import input_from
 from gradselect._io.input_files import InputFile
@@ -22,7 +23,7 @@ from gradselect._io.outputs import writer_for
 from gradselect._io.price_list import read_price_list
 from gradselect._preprocessing.target_classes import Classes
 from gradselect._selectors.arguments import resolve_count
-from gradselect._selectors.cross_validation import Dataset, Given
+from gradselect._selectors.cross_validation import CVSetup
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils.archive import replacing
@@ -102,7 +103,7 @@ def _fit_arguments(options: Namespace) -> dict[str, bool]:
 # The command shouldn't take much longer with a report than without, so it has few folds.
 _N_FOLDS = 3
 # For the same reason, it evaluates on a sample of at most this many rows.
-_MOST_ROWS = 10_000
+_MAX_ROWS = 10_000
 
 
 def write_report(outcome: Outcome, file_name: str, path: Path) -> None:
@@ -113,9 +114,9 @@ def write_report(outcome: Outcome, file_name: str, path: Path) -> None:
         notes.append(f"{source.n_without_target:,} rows with no target were left out.")
     with warnings.catch_warnings(), usual_defaults():
         warnings.simplefilter("ignore", UserWarning)  # the fit on all rows has given those that matter
-        data = Dataset.read(Given(source, **outcome.fit_arguments), outcome.ranker)
-        problem = Problem.of(outcome.settled, None, Given(_sample(data)))
-        kind = problem.table.kind
+        setup = CVSetup.read(RawData.of(source, **outcome.fit_arguments), outcome.ranker)
+        problem = EvaluationSetup.of(outcome.settled, None, RawData(_sample(setup)))
+        kind = problem.training.target_kind
         scoring = "roc_auc" if isinstance(kind, Classes) and len(kind.labels) == 2 else None
         comparison = None
         error = ""
@@ -129,11 +130,11 @@ def write_report(outcome: Outcome, file_name: str, path: Path) -> None:
         page.write(path)
 
 
-def _sample(data: Dataset) -> Rows:
+def _sample(setup: CVSetup) -> Dataset:
     """Return all rows, or a sample of them. It takes from each stratum in turn, so that a rare class is among them."""
-    if len(data.rows) <= _MOST_ROWS:
-        return data.rows
-    table = data.table
-    by_stratum = np.lexsort([np.random.default_rng(0).random(len(table)), table.strata])
-    chosen = by_stratum[np.linspace(0, len(table) - 1, _MOST_ROWS).astype(int)]
-    return data.rows.take(np.unique(table.rows[chosen]))
+    if len(setup.data) <= _MAX_ROWS:
+        return setup.data
+    training = setup.training
+    by_stratum = np.lexsort([np.random.default_rng(0).random(len(training)), training.strata])
+    chosen = by_stratum[np.linspace(0, len(training) - 1, _MAX_ROWS).astype(int)]
+    return setup.data.take(np.unique(training.rows[chosen]))

@@ -1,7 +1,7 @@
-"""Checked rows in one form, whatever they came from."""
+"""A table as numbers: checked, and in one form whatever it came from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,131 +11,258 @@ from scipy import sparse
 from gradselect._dataset.per_row import PLAIN
 from gradselect._dataset.readings import Reading, Readings
 from gradselect._dataset.text_cells import DATE
-from gradselect._utils.migrations import header_of_1
+from gradselect._utils import migrations
 
 
 @dataclass(frozen=True)
-class Header:
-    """What the columns are."""
+class Columns:
+    """What the candidate columns are, and what the target's container says of the target."""
 
-    names: list[Any] | None
+    names: list[Any] | None  # None for an array
     categorical: np.ndarray  # mask
     consumed: tuple[str, ...] = ()  # the columns that served as target, weights or groups, and aren't among the names
     target_type: str = PLAIN
-    readings: Readings | None = None  # by name, or else by position
-    grades: tuple[Any, ...] = ()  # the target's classes, if they have an order
+    readings: Readings = field(default_factory=dict)  # by name, or else by position
+    ordered_classes: tuple[Any, ...] = ()  # the target's classes, if they have an order
     notes: tuple[str, ...] = ()  # whole sentences on what the text of the columns settled
     # The columns that only name rows or subjects. It is None until the dependence between rows is settled.
     identifiers: tuple[int, ...] | None = None
     target_names: tuple[str, ...] = ()  # of the target's columns, if it has several with names
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(header_of_1(state))  # which leaves a later release's as it is
-
     @cached_property
     def positions(self) -> dict[Any, int]:
+        """Each column's position, by its name."""
         return {name: position for position, name in enumerate(self.names or ())}
 
     @property
     def readings_by_position(self) -> dict[int, Reading]:
-        readings = (self.readings or {}).items()
-        return {name if self.names is None else self.positions[name]: reading for name, reading in readings}
+        """The readings, in the same order, by each column's position."""
+        if self.names is None:
+            return dict(self.readings)
+        return {self.positions[name]: reading for name, reading in self.readings.items()}
 
     @cached_property
     def zones(self) -> dict[int, str]:
-        """For each column of dates."""
+        """The time zone of each column of dates, by ascending position."""
         return {column: one.zone for column, one in sorted(self.readings_by_position.items()) if one.kind == DATE}
 
-    def state(self) -> dict[str, Any]:
-        readings = None if self.readings is None else {name: list(one) for name, one in self.readings.items()}
-        return {part.name: getattr(self, part.name) for part in fields(self)} | {"readings": readings}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Header":
-        stored = state.get("readings")
-        readings = None if stored is None else {name: Reading(*one) for name, one in stored.items()}
-        return replace(cls(**state), readings=readings)
-
     def label(self, column: int) -> str:
+        """Return what messages call this column."""
         return repr(int(column) if self.names is None else self.names[column])
 
-    def difference(self, other: "Header") -> str | None:
-        """How another chunk's or process's columns differ from these."""
+    def difference(self, other: "Columns") -> str | None:
+        """Say how another chunk's or process's columns differ from these, or return None if they don't."""
         if len(other.categorical) != len(self.categorical):
             return f"it has {len(other.categorical)} columns, not {len(self.categorical)}"
         if self.names is not None and other.names is not None and other.names != self.names:
             position = next(i for i, name in enumerate(self.names) if other.names[i] != name)
             return f"its column {position} is {other.label(position)}, not {self.label(position)}"
-        for position in np.flatnonzero(other.categorical != self.categorical)[:1]:
-            found, expected = ("categories", "numbers") if other.categorical[position] else ("numbers", "categories")
-            return f"its column {self.label(position)} holds {found}, not {expected}"
-        return None
+        differing = np.flatnonzero(other.categorical != self.categorical)
+        if not len(differing):
+            return None
+        if other.categorical[differing[0]]:
+            return f"its column {self.label(differing[0])} holds categories, not numbers"
+        return f"its column {self.label(differing[0])} holds numbers, not categories"
+
+    def state(self) -> dict[str, Any]:
+        """Return the columns as plain data, for files and pickles. The keys are part of the file format."""
+        return {
+            "names": self.names,
+            "categorical": self.categorical,
+            "consumed": self.consumed,
+            "target_type": self.target_type,
+            "readings": {name: list(reading) for name, reading in self.readings.items()},
+            "grades": self.ordered_classes,
+            "notes": self.notes,
+            "identifiers": self.identifiers,
+            "target_names": self.target_names,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Columns":
+        """Rebuild the columns from what ``state`` gave."""
+        return cls(
+            names=state["names"],
+            categorical=state["categorical"],
+            consumed=state["consumed"],
+            target_type=state["target_type"],
+            readings={name: Reading(*parts) for name, parts in state["readings"].items()},
+            ordered_classes=state["grades"],
+            notes=state["notes"],
+            identifiers=state["identifiers"],
+            target_names=state["target_names"],
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.from_state(migrations.upgrade_columns(state))))
 
 
 @dataclass(frozen=True)
-class Rows:
-    header: Header
+class DependenceHints:
+    """What the user's arguments and frame say about how the rows depend on each other."""
+
+    find_subjects: bool = True  # False after groups=False
+    find_order: bool = True  # False after timestamps=False
+    # The levels of a frame's index that hold dates (as datetime64) or repeat, each with a value for every row number.
+    index: Sequence[np.ndarray] = ()
+
+
+@dataclass(frozen=True)
+class WholeStream:
+    """A stream that is too large for memory, and the way to read it again."""
+
+    n_rows: int  # of this process
+    chunks: Callable[[], Iterator["Dataset"]]
+
+    def read_again(self) -> Iterator["Dataset"]:
+        """Yield all chunks, and then check that they held as many rows as the first time."""
+        n_rows = 0
+        for chunk in self.chunks():
+            n_rows += len(chunk)
+            yield chunk
+        if n_rows != self.n_rows:
+            raise ValueError(
+                f"X gave {self.n_rows} rows when first read, and {n_rows} when read again. "
+                "Pass a stream that can be read only once to partial_fit, a chunk at a time."
+            )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One process's rows in memory: a whole table, a chunk of a stream, or a sample of one."""
+
+    columns: Columns
     values: Any  # (rows, columns): an array, a memory map or a CSR matrix. NaN is missing, and nothing is infinite.
     target: np.ndarray  # (rows,) or (rows, columns); without a target, no column
     weights: np.ndarray
     groups: np.ndarray | None
-    numbers: np.ndarray  # each row's position in the whole table or stream
+    row_numbers: np.ndarray  # each row's position in the whole table or stream
     times: np.ndarray | None = None
+
+    # These three describe the table as it was loaded. A part, a stack or a stored copy of the rows has none of them.
+    hints: DependenceHints = field(default_factory=DependenceHints)
+    was_streamed: bool = False  # whether it came from a file or a torch data set
+    stream: WholeStream | None = None  # set if the rows are only a sample of that
 
     def __len__(self) -> int:
         return len(self.target)
 
-    def take(self, which: Any) -> "Rows":
-        parts = (getattr(self, part.name) for part in fields(self)[1:])
-        return Rows(self.header, *(None if part is None else part[which] for part in parts))  # type: ignore[arg-type]
+    @property
+    def n_all_rows(self) -> int:
+        """The number of rows, with those of a stream that aren't in its sample."""
+        return len(self) if self.stream is None else self.stream.n_rows
+
+    def without_stream(self) -> "Dataset":
+        """Return the rows that are in memory, as if they were all."""
+        return replace(self, stream=None)
+
+    def take(self, rows: Any) -> "Dataset":
+        """Return some of the rows, given by their positions or by a mask."""
+        return Dataset(
+            self.columns,
+            self.values[rows],
+            self.target[rows],
+            self.weights[rows],
+            None if self.groups is None else self.groups[rows],
+            self.row_numbers[rows],
+            None if self.times is None else self.times[rows],
+        )
 
     def blank_columns(self) -> np.ndarray:
-        """A mask of the columns with no value at all, which a reader may have given any type."""
+        """Return a mask of the columns with no value at all, which a reader may have given any type."""
         if sparse.issparse(self.values):
             return np.full(self.values.shape[1], not len(self))
         blank = np.isnan(self.values[:1]).all(axis=0)
         blank[blank] = np.isnan(self.values[:, blank]).all(axis=0)
         return blank
 
+    def state(self) -> dict[str, Any]:
+        """Return the rows as plain data, for files and pickles. The keys are part of the file format."""
+        return {
+            "header": self.columns.state(),
+            "values": self.values,
+            "target": self.target,
+            "weights": self.weights,
+            "groups": self.groups,
+            "numbers": self.row_numbers,
+            "times": self.times,
+        }
 
-def common_header(parts: Sequence[tuple[Header, np.ndarray]], subject: str) -> Header:
-    """The header of several sets of rows, each given with its blank columns. ``subject`` names one that differs."""
-    header, blank = parts[0]
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Dataset":
+        """Rebuild the rows from what ``state`` gave."""
+        return cls(
+            columns=Columns.from_state(state["header"]),
+            values=state["values"],
+            target=state["target"],
+            weights=state["weights"],
+            groups=state["groups"],
+            row_numbers=state["numbers"],
+            times=state["times"],
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.from_state(migrations.upgrade_rows(state))))
+
+
+def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], subject: str) -> Columns:
+    """Return the columns of several sets of rows, each given with its blank columns.
+
+    ``subject`` is how an error names a set whose columns differ. It may hold ``{}`` for that set's number.
+    """
+    columns, blank = parts[0]
     for number, (other, other_blank) in enumerate(parts[1:], start=1):
         if len(other_blank) == len(blank):
-            header = replace(header, categorical=np.where(blank, other.categorical, header.categorical))
-            other = replace(other, categorical=np.where(other_blank, header.categorical, other.categorical))
-        if (difference := header.difference(other)) is not None:
+            columns = replace(columns, categorical=np.where(blank, other.categorical, columns.categorical))
+            other = replace(other, categorical=np.where(other_blank, columns.categorical, other.categorical))
+        if (difference := columns.difference(other)) is not None:
             raise ValueError(f"{subject.format(number)} has other columns than the first: {difference}.")
-        if header.readings is not None and other.readings is not None:
-            header = replace(header, readings={**_of_filled(other, other_blank), **_of_filled(header, blank)})
-        grades = max(header.grades, other.grades, key=len)
-        notes = tuple(dict.fromkeys([*header.notes, *other.notes]))
-        header = replace(header, grades=grades, notes=notes)
+        columns = replace(
+            columns,
+            readings={**_readings_of_filled(other, other_blank), **_readings_of_filled(columns, blank)},
+            ordered_classes=max(columns.ordered_classes, other.ordered_classes, key=len),
+            notes=tuple(dict.fromkeys([*columns.notes, *other.notes])),
+        )
         blank = blank & other_blank
-    return header
+    return columns
 
 
-def to_follow(header: Header, blank: np.ndarray) -> Readings | None:
-    """How a later chunk is to read its text. A column that held numbers still does, though a "?" has made it text."""
-    if header.readings is None or header.names is None:
-        return header.readings
-    numbers = (name for name, has_none in zip(header.names, blank | header.categorical, strict=True) if not has_none)
-    return {**dict.fromkeys(numbers, Reading()), **_of_filled(header, blank)}
+def readings_to_follow(columns: Columns, blank: np.ndarray) -> Readings:
+    """Return how a later chunk is to read its text. A column of numbers stays one, though a "?" has made it text."""
+    if columns.names is None:
+        return columns.readings
+    holds_numbers = ~(blank | columns.categorical)
+    numbers = (name for name, is_numeric in zip(columns.names, holds_numbers, strict=True) if is_numeric)
+    return {**dict.fromkeys(numbers, Reading()), **_readings_of_filled(columns, blank)}
 
 
-def _of_filled(header: Header, blank: np.ndarray) -> Readings:
-    readings, columns = (header.readings or {}).items(), header.readings_by_position
-    return {name: reading for (name, reading), column in zip(readings, columns, strict=True) if not blank[column]}
+def _readings_of_filled(columns: Columns, blank: np.ndarray) -> Readings:
+    pairs = zip(columns.readings.items(), columns.readings_by_position, strict=True)
+    return {name: reading for (name, reading), column in pairs if not blank[column]}
 
 
-def stack(parts: Sequence[Rows]) -> Rows:
-    def joined(name: str) -> Any:
-        arrays = [getattr(part, name) for part in parts if len(part)] or [getattr(parts[0], name)]
-        if any(sparse.issparse(array) for array in arrays):
-            return sparse.vstack([sparse.csr_matrix(array) for array in arrays], format="csr")
-        mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1
-        return np.concatenate(arrays, dtype=object if mixed else None)
+def stack(parts: Sequence[Dataset]) -> Dataset:
+    """Put the parts' rows one below the other, under the last part's columns."""
+    filled = [part for part in parts if len(part)] or [parts[0]]
+    return Dataset(
+        parts[-1].columns,
+        _concatenate([part.values for part in filled]),
+        _concatenate([part.target for part in filled]),
+        _concatenate([part.weights for part in filled]),
+        None if parts[0].groups is None else _concatenate([part.groups for part in filled]),
+        _concatenate([part.row_numbers for part in filled]),
+        None if parts[0].times is None else _concatenate([part.times for part in filled]),
+    )
 
-    names = [part.name for part in fields(Rows)[1:]]
-    return Rows(parts[-1].header, *(None if getattr(parts[0], name) is None else joined(name) for name in names))  # type: ignore[arg-type]
+
+def _concatenate(arrays: list[Any]) -> Any:
+    if any(sparse.issparse(array) for array in arrays):
+        return sparse.vstack([sparse.csr_matrix(array) for array in arrays], format="csr")
+    is_mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1  # numbers beside text must stay numbers
+    return np.concatenate(arrays, dtype=object if is_mixed else None)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gradselect._utils.codes import scatter
-from gradselect._utils.processes import Peers
+from gradselect._utils.codes import hash_uniform
+from gradselect._utils.processes import Processes
 
 # Moving values between rows and their subjects.
 
@@ -57,7 +57,7 @@ class Members:
 class Band(NamedTuple):
     values: torch.Tensor  # (any, blocks): each block's mean less its parent's, times the root of its rows
     ranks: np.ndarray  # of the blocks' times
-    freedom: int
+    dof: int
     is_tied: bool  # whether it lies among rows of one time
 
     def split(self) -> tuple["Band", "Band"]:
@@ -65,9 +65,9 @@ class Band(NamedTuple):
         ranks, codes, sizes = np.unique(self.ranks, return_inverse=True, return_counts=True)
         places, counts = torch.from_numpy(codes), self.values.new_tensor(sizes)
         totals = self.values.new_zeros(len(self.values), len(ranks)).index_add_(1, places, self.values)
-        freedom = len(ranks) // 2 * (not self.is_tied)
-        own = self._replace(values=self.values - (totals / counts)[:, places], freedom=self.freedom - freedom)
-        return own, Band(totals / counts.sqrt(), ranks, freedom, self.is_tied)
+        dof = len(ranks) // 2 * (not self.is_tied)
+        own = self._replace(values=self.values - (totals / counts)[:, places], dof=self.dof - dof)
+        return own, Band(totals / counts.sqrt(), ranks, dof, self.is_tied)
 
 
 def bands_of(values: torch.Tensor, subjects: np.ndarray, ranks: np.ndarray) -> list[Band]:
@@ -92,13 +92,13 @@ def bands_of(values: torch.Tensor, subjects: np.ndarray, ranks: np.ndarray) -> l
 Fold = tuple[np.ndarray, np.ndarray]  # training and test positions
 # Subjects hardly matter up to the first share. From the second on, the target is fixed for each, as a diagnosis is.
 _NEGLIGIBLE, _FIXED = 0.1, 0.99
-_MOST_PAIRS = 10_000
+_MAX_PAIRS = 10_000
 # In time order, the first fold trains on this share of the rows.
 _FIRST_TRAINING = 0.4
 # Values drift if neighbours in time share this much of their variance, and that many standard errors.
-_LEAST_DRIFT, _SIGNIFICANT = 0.05, 3.0
+_MIN_DRIFT, _SIGNIFICANT = 0.05, 3.0
 # If the noise drifts, time is cut into stretches of about this many rows, but no more than that many.
-_STRETCH_ROWS, _MOST_STRETCHES = 8, 200
+_STRETCH_ROWS, _MAX_STRETCHES = 8, 200
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,9 @@ class Dependence:
         """Each row's fold, whichever chunk of a stream it is in. Subjects take turns, in the order that they come."""
         if self.has_subjects or n_folds == 1:
             return self.keys % n_folds
-        return (n_folds * scatter(self.keys + (seed << 32) + (1 << 31))).astype(np.intp)
+        return (n_folds * hash_uniform(self.keys + (seed << 32) + (1 << 31))).astype(np.intp)
 
-    def dealt(self, strata: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
+    def stratified_folds(self, strata: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
         """Shuffle whole subjects, and deal them out stratum by stratum."""
         _, first, units = np.unique(self.keys, return_index=True, return_inverse=True)
         order = np.random.default_rng(seed).permutation(len(first))
@@ -144,7 +144,7 @@ class Dependence:
     def halves(self, strata: np.ndarray, seed: int) -> Fold:
         """At random. In time order, one is a single stretch, since every gap would put a jump in all slow columns."""
         if self.times is None:
-            return self.dealt(strata, 2, seed)[0]
+            return self.stratified_folds(strata, 2, seed)[0]
         inner = self._cut(np.random.default_rng(seed).random() / 2 + np.array([0, 0.5])) == 1
         return np.flatnonzero(inner), np.flatnonzero(~inner)
 
@@ -159,13 +159,13 @@ class Dependence:
 
     # Subjects
 
-    def measured(self, targets: np.ndarray, weights: np.ndarray, peers: Peers) -> "Dependence":
+    def measured(self, targets: np.ndarray, weights: np.ndarray, processes: Processes) -> "Dependence":
         """With its share: the intraclass correlation of the targets (rows, outputs), which have a variance of 1."""
         if not self.has_subjects:
             return self
-        first, second = (part[:: 1 + len(part) // _MOST_PAIRS] for part in self._pairs(None, True))
+        first, second = (part[:: 1 + len(part) // _MAX_PAIRS] for part in self._pairs(None, True))
         steps = np.square(targets[first] - targets[second]).sum(axis=1) / 2
-        within, total = peers.sum([(weights[first] * steps).sum(), weights[first].sum()])
+        within, total = processes.sum([(weights[first] * steps).sum(), weights[first].sum()])
         return replace(self, share=float(max(1 - within / total, 0.0)) if total else 0.0)
 
     @property
@@ -228,7 +228,7 @@ class Dependence:
         return self._pairs(self.times, self.has_subjects)
 
     def _pairs(self, times: np.ndarray | None, by_subject: bool) -> tuple[np.ndarray, np.ndarray]:
-        ties = scatter(np.arange(len(self)))  # not the file's order, which may be that of the target
+        ties = hash_uniform(np.arange(len(self)))  # not the file's order, which may be that of the target
         order = np.lexsort([ties, *([] if times is None else [times]), *[self.keys] * by_subject])
         linked = np.diff(self.keys[order]) == 0 if by_subject else slice(None)
         return order[:-1][linked], order[1:][linked]
@@ -242,7 +242,7 @@ class Dependence:
             means = Means(self.keys * by_subject, np.ones(len(self)), values)
             near = float((values[:, later] - values[:, earlier]).square().sum()) / 2
             far = float((values - means(values)[:, means.codes]).square().sum())
-            if far > 1e-9 * len(self) and 1 - near / far > max(_LEAST_DRIFT, _SIGNIFICANT / len(later) ** 0.5):
+            if far > 1e-9 * len(self) and 1 - near / far > max(_MIN_DRIFT, _SIGNIFICANT / len(later) ** 0.5):
                 shares.append(1 - near / far)
         return max(shares)
 
@@ -272,7 +272,7 @@ class Dependence:
     def drifting_stretches(self, targets: torch.Tensor) -> np.ndarray | None:
         """If the targets (outputs, rows) drift, each row's stretch of time. Given a level for each, only changes within
         one count, and those of different stretches are independent even for a random walk."""
-        count = int(np.clip(len(self) // _STRETCH_ROWS, 2, _MOST_STRETCHES))
+        count = int(np.clip(len(self) // _STRETCH_ROWS, 2, _MAX_STRETCHES))
         return self.periods(count) if self.drift(targets) else None
 
     def units(self, stretches: np.ndarray | None) -> np.ndarray | None:

@@ -5,25 +5,26 @@ here is written into the rows as if the user had passed it, as ``groups``, ``tim
 """
 
 import warnings
-from dataclasses import dataclass, field, replace
+from collections.abc import Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.lookalikes import find_lookalikes, find_real_rows
 from gradselect._dataset.preview import Preview
 from gradselect._dataset.subject_keys import find_serial_numbers, find_subject_key
 from gradselect._dataset.values import seconds
 from gradselect._utils.codes import codes_by_appearance
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 from gradselect.exceptions import LeakWarning
 
 # Whether rows that came without timestamps are a time series in some order.
 
-_LEAST_ROWS = 50
+_MIN_ROWS = 50
 # So many rows in a row are looked at.
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 # A table that is sorted by a column that matters has a smooth trend, and no drift around it. So a polynomial of this
 # degree in the row's position is taken off first.
 _TREND_DEGREE = 5
@@ -38,8 +39,8 @@ _UNSORTED_SHARE = 0.05
 
 def drifts(everything: Preview, order: np.ndarray) -> bool:
     """Tell whether the target and some column both wander from row to row in this order, and so may seem related."""
-    order = order[:_MOST_ROWS]
-    if len(order) < _LEAST_ROWS:
+    order = order[:_MAX_ROWS]
+    if len(order) < _MIN_ROWS:
         return False
     ascending = np.sort(order)
     start = everything.take(ascending)
@@ -50,7 +51,7 @@ def drifts(everything: Preview, order: np.ndarray) -> bool:
 
     places = places[start.first_copies[places] == places]  # a copy resembles its original, wherever that lies
     target = start.target[places]
-    if len(places) < _LEAST_ROWS or _autocorrelations(target).mean() < least or _is_sorted(target):
+    if len(places) < _MIN_ROWS or _autocorrelations(target).mean() < least or _is_sorted(target):
         return False
     values = start.standardised[places][:, ~start.categorical]
     changes_often = (values[1:] != values[:-1]).mean(axis=0) > 0.5
@@ -79,12 +80,12 @@ def _is_sorted(target: np.ndarray) -> bool:
 
 
 # Fewer rows than this show no dependence.
-_LEAST_ROWS_OF_SETTLE = 20
+_MIN_ROWS_OF_SETTLE = 20
 # A sample of this many times the root of the rows holds about 50 pairs, even if each subject has only two rows.
 _SAMPLE_FACTOR = 10
-_LEAST_SAMPLE_ROWS = 1000
+_MIN_SAMPLE_ROWS = 1000
 # So many columns of dates are tried as the order in time.
-_MOST_DATE_COLUMNS = 2
+_MAX_DATE_COLUMNS = 2
 # A serial number goes with the target if their correlation is this many standard errors.
 _CLEAR_Z_SCORE = 4.0
 
@@ -93,20 +94,9 @@ _OR_UNORDERED = "Pass timestamps to give the times yourself, or timestamps=False
 ORDER_OF_THE_ROWS = f"Took the order of the rows as their order in time, since they drift in it. {_OR_UNORDERED}"
 
 
-@dataclass(frozen=True)
-class Hints:
-    """What the user's arguments and frame say about the rows, beyond their values."""
-
-    find_subjects: bool = True
-    find_order: bool = True
-    has_target: bool = True  # without one, nothing can pass for signal
-    kept_columns: frozenset[int] = frozenset()  # those in ``keep`` are neither identifiers nor subjects
-    index: list[np.ndarray] = field(default_factory=list)  # each level's values; datetime64 for dates
-
-
-def index_of(X: Any) -> list[np.ndarray]:
+def index_levels_of(X: Any) -> list[np.ndarray]:
     """Return the levels of a pandas frame's index that hold dates or repeat."""
-    index = getattr(X, "index", None)
+    index: Any = getattr(X, "index", None)
     if not hasattr(index, "get_level_values"):
         return []
     levels = []
@@ -123,38 +113,44 @@ def index_of(X: Any) -> list[np.ndarray]:
     return levels
 
 
-def settle_dependence(rows: Rows, hints: Hints, peers: Peers) -> Rows:
-    """Return the rows with their identifiers, made-up rows, subjects and order in time settled."""
-    rows = replace(rows, header=replace(rows.header, identifiers=()))
-    if not hints.has_target:
-        return rows
-    search = _Search(rows, hints, peers)
-    if rows.times is None:  # beside timestamps, a serial number is a clock, and the test of trends judges it
+def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, processes: Processes) -> Dataset:
+    """Return the data with its identifiers, made-up rows, subjects and order in time settled.
+
+    The ``kept_columns`` are those in ``keep``, which are neither identifiers nor subjects. Without a target, nothing
+    can pass for signal, so nothing is sought.
+    """
+    data = replace(data, columns=replace(data.columns, identifiers=()))
+    if not has_target:
+        return data
+    search = _Search(data, kept_columns, processes)
+    if data.times is None:  # beside timestamps, a serial number is a clock, and the test of trends judges it
         search.set_serial_numbers_aside()
-    if hints.find_subjects:
+    if data.hints.find_subjects:
         search.merge_made_up_rows()
-    if hints.find_subjects and rows.groups is None:
+    if data.hints.find_subjects and data.groups is None:
         search.find_subjects()
-    if hints.find_order and rows.times is None:
+    if data.hints.find_order and data.times is None:
         search.find_order()
-    return search.rows
+    if search.data.weights is not data.weights:  # a stream's other rows would bring the made-up ones back
+        return search.data.without_stream()
+    return search.data
 
 
 class _Search:
-    """Each step changes ``rows``. Every process looks at its own, and all follow the first that found something."""
+    """Each step changes ``data``. Every process looks at its own, and all follow the first that found something."""
 
-    def __init__(self, rows: Rows, hints: Hints, peers: Peers) -> None:
-        self.rows = rows
-        self._hints = hints
-        self._peers = peers
-        self._index = [level[rows.numbers] for level in hints.index]
+    def __init__(self, data: Dataset, kept_columns: Set[int], processes: Processes) -> None:
+        self.data = data
+        self._kept_columns = kept_columns
+        self._processes = processes
+        self._index = [level[data.row_numbers] for level in data.hints.index]
         self._look_again()
 
     def set_serial_numbers_aside(self) -> None:
         found = find_serial_numbers(self._sample) if self._can_tell else []
-        columns = sorted(set().union(*self._peers.gather(found)) - self._hints.kept_columns)
+        columns = sorted(set().union(*self._processes.gather(found)) - self._kept_columns)
         for column in columns:
-            label = self.rows.header.label(column)
+            label = self.data.columns.label(column)
             self._note(f"Left out column {label}, which numbers the rows. To use it all the same, put it in keep.")
             if self._can_tell and _goes_with_target(self._sample, column):
                 message = (
@@ -172,11 +168,11 @@ class _Search:
         n_made_up = 0
         if real_rows is not None:
             positions = self._everything.positions
-            weights = np.bincount(positions[real_rows], self.rows.weights[positions], len(self.rows))
-            n_made_up = len(positions) - np.count_nonzero(weights)
-            self.rows = replace(self.rows, weights=weights)
+            weights = np.bincount(positions[real_rows], self.data.weights[positions], len(self.data))
+            n_made_up = len(positions) - int(np.count_nonzero(weights))
+            self.data = replace(self.data, weights=weights)
             self._look_again()
-        n_made_up = int(self._peers.sum(n_made_up))
+        n_made_up = int(self._processes.sum(n_made_up))
         if n_made_up:
             self._note(
                 f"Found {n_made_up:,} rows that lie between two others of their class, as SMOTE makes them. They add "
@@ -188,24 +184,24 @@ class _Search:
         index = [codes_by_appearance(level)[0].astype(np.float64) for level in self._index if level.dtype.kind != "M"]
         key = None
         if self._can_tell:
-            exempt = {*self._hints.kept_columns, *(self.rows.header.identifiers or ())}
+            exempt = {*self._kept_columns, *(self.data.columns.identifiers or ())}
             key = find_subject_key(self._everything, self._sample, index, exempt)
-        key = next(filter(None, self._peers.gather(key)), None)
+        key = next(filter(None, self._processes.gather(key)), None)
         is_label = key is not None and key.is_label
 
         lookalikes = None
         if self._can_tell and not is_label:
             lookalikes = find_lookalikes(self._everything, self._sample)
-        if any(self._peers.gather(lookalikes is not None)):
-            subjects = np.full(len(self.rows), np.nan)
+        if any(self._processes.gather(lookalikes is not None)):
+            subjects = np.full(len(self.data), np.nan)
             if lookalikes is not None:
                 subjects[self._everything.positions] = lookalikes
             self._set_subjects(subjects, "sets of rows that repeat or closely resemble each other")
         elif key is not None and key.column is None:
             self._set_subjects(index[key.index_level or 0], "the levels of the index")
         elif key is not None and key.column is not None:
-            values = Preview(self.rows, np.arange(len(self.rows))).read(np.array([key.column]))[:, 0]
-            self._set_subjects(values, f"the values of column {self.rows.header.label(key.column)}")
+            values = Preview(self.data, np.arange(len(self.data))).read(np.array([key.column]))[:, 0]
+            self._set_subjects(values, f"the values of column {self.data.columns.label(key.column)}")
             if is_label:
                 self._add_identifiers([key.column])
 
@@ -214,51 +210,53 @@ class _Search:
         dates = [seconds(level) for level in self._index if level.dtype.kind == "M"]
         is_usable = bool(dates) and self._is_time_index(dates[0])
         if self._all_with_rows(is_usable):
-            self.rows = replace(self.rows, times=dates[0] if dates else np.zeros(0))
+            self.data = replace(self.data, times=dates[0] if dates else np.zeros(0))
             self._note(f"Took the dates of the index as the timestamps. {_OR_UNORDERED}")
             return
-        if self.rows.groups is not None:  # a subject's rows may drift together as they like
+        if self.data.groups is not None:  # a subject's rows may drift together as they like
             return
 
-        everything = Preview(self.rows, np.arange(len(self.rows)))
-        for column in list(self.rows.header.zones)[:_MOST_DATE_COLUMNS]:
+        everything = Preview(self.data, np.arange(len(self.data)))
+        for column in list(self.data.columns.zones)[:_MAX_DATE_COLUMNS]:
             times = everything.read(np.array([column]))[:, 0]
             is_complete = self._all_with_rows(not np.isnan(times).any())
-            if is_complete and any(self._peers.gather(self._drifts_in(times))):
-                self.rows = replace(self.rows, times=times)
-                label = self.rows.header.label(column)
+            if is_complete and any(self._processes.gather(self._drifts_in(times))):
+                self.data = replace(self.data, times=times)
+                label = self.data.columns.label(column)
                 self._note(f"Took column {label} as the timestamps, since the rows drift with it. {_OR_UNORDERED}")
                 return
-        if any(self._peers.gather(self._drifts_in(self.rows.numbers))):
-            self.rows = replace(self.rows, times=self.rows.numbers.astype(np.float64))
+        if any(self._processes.gather(self._drifts_in(self.data.row_numbers))):
+            self.data = replace(self.data, times=self.data.row_numbers.astype(np.float64))
             self._note(ORDER_OF_THE_ROWS)
 
     def _look_again(self) -> None:
-        self._everything = Preview(self.rows, np.flatnonzero(self.rows.weights))
+        self._everything = Preview(self.data, np.flatnonzero(self.data.weights))
         self._sample = self._everything
-        if len(self._everything) >= _LEAST_ROWS_OF_SETTLE:
-            size = max(_LEAST_SAMPLE_ROWS, int(_SAMPLE_FACTOR * len(self._everything) ** 0.5))
+        if len(self._everything) >= _MIN_ROWS_OF_SETTLE:
+            size = max(_MIN_SAMPLE_ROWS, int(_SAMPLE_FACTOR * len(self._everything) ** 0.5))
             self._sample = self._everything.sample(size).distinct()
-        self._can_tell = len(self._sample) >= _LEAST_ROWS_OF_SETTLE
+        self._can_tell = len(self._sample) >= _MIN_ROWS_OF_SETTLE
 
     def _note(self, note: str) -> None:
-        header = self.rows.header
-        self.rows = replace(self.rows, header=replace(header, notes=(*header.notes, note)))
+        columns = self.data.columns
+        self.data = replace(self.data, columns=replace(columns, notes=(*columns.notes, note)))
 
     def _add_identifiers(self, columns: list[int]) -> None:
-        header = self.rows.header
-        self.rows = replace(self.rows, header=replace(header, identifiers=(*(header.identifiers or ()), *columns)))
+        column_info = self.data.columns
+        self.data = replace(
+            self.data, columns=replace(column_info, identifiers=(*(column_info.identifiers or ()), *columns))
+        )
 
     def _all_with_rows(self, holds: bool) -> bool:
         """Tell whether something holds on every process that has rows, of which there must be one."""
-        answers = [answer for answer, n_rows in self._peers.gather((holds, len(self.rows))) if n_rows]
+        answers = [answer for answer, n_rows in self._processes.gather((holds, len(self.data))) if n_rows]
         return bool(answers) and all(answers)
 
     def _set_subjects(self, labels: np.ndarray, origin: str) -> None:
         """A row without a label is a subject of its own."""
         subjects = np.unique(labels, return_inverse=True, equal_nan=False)[1]
-        self.rows = replace(self.rows, groups=subjects)
-        n_subjects = int(self._peers.sum(len(np.unique(subjects[self._everything.positions]))))
+        self.data = replace(self.data, groups=subjects)
+        n_subjects = int(self._processes.sum(len(np.unique(subjects[self._everything.positions]))))
         self._note(
             f"Took {origin} as {n_subjects:,} subjects, since the rows of one are alike in the target and in most "
             f"columns. {_OR_INDEPENDENT}"
@@ -270,7 +268,7 @@ class _Search:
             return False
         steps = np.diff(times)
         is_sorted = (steps >= 0).all() or (steps <= 0).all()
-        return bool(is_sorted or len(self._index) > 1 or self.rows.groups is not None or self._drifts_in(times))
+        return bool(is_sorted or len(self._index) > 1 or self.data.groups is not None or self._drifts_in(times))
 
     def _drifts_in(self, times: np.ndarray) -> bool:
         return self._can_tell and drifts(self._everything, np.argsort(times[self._everything.positions], kind="stable"))

@@ -15,7 +15,7 @@ from gradselect._dataset.readings import CATEGORY, UNREAD, Reading, Readings, re
 from gradselect._dataset.text_arrays import Outcome, TextColumn, read_texts
 from gradselect._dataset.text_cells import DATE, DURATION, NUMBER, tidy_level
 from gradselect._dataset.text_dates import OWN_OFFSETS, with_offsets
-from gradselect._dataset.values import as_number, is_missing, level_codes, offset_of, seconds, wall_clock, zone_of
+from gradselect._dataset.values import as_number, is_missing, level_codes, offset_of, seconds, zone_of
 
 # The columns of a frame that aren't plain numbers: dates become seconds, text what it says, and categories codes.
 
@@ -32,25 +32,28 @@ class Column:
     notes: tuple[str, ...] = ()
 
 
-def read_columns(columns: Sequence[Any], like: Readings | None, start: int) -> list[Column]:
-    """Read narwhals' series, as ``like`` says that earlier chunks were read, or if it is None, by their dtypes alone.
+def read_columns(columns: Sequence[Any], known_readings: Readings, start: int, interpret_text: bool) -> list[Column]:
+    """Read narwhals' series, as ``known_readings`` says that earlier chunks were read.
 
-    Text is read together, since a column that could take either convention follows the rest.
+    Text is read together, since a column that could take either convention follows the rest. Without
+    ``interpret_text`` it stays categories, whatever it says.
     """
-    typed = [_by_dtype(series, by_wall_clock=like is None) for series in columns]
+    typed = [_by_dtype(series, find_zone=interpret_text) for series in columns]
+    if not interpret_text:
+        return [_as_categories(one, Reading(CATEGORY)) if isinstance(one, TextColumn) else one for one in typed]
     texts = {place: column for place, column in enumerate(typed) if isinstance(column, TextColumn)}
-    outcomes = {} if like is None else _read_texts(texts, like, start)
+    outcomes = _read_texts(texts, known_readings, start)
     return [
-        _from_text(column, outcomes.get(place), like) if isinstance(column, TextColumn) else column
+        _from_text(column, outcomes.get(place), known_readings) if isinstance(column, TextColumn) else column
         for place, column in enumerate(typed)
     ]
 
 
-def _read_texts(texts: dict[int, TextColumn], like: Readings, start: int) -> dict[int, Outcome]:
-    tried = {place: text for place, text in texts.items() if _is_worth_trying(text, like.get(text.name))}
+def _read_texts(texts: dict[int, TextColumn], known_readings: Readings, start: int) -> dict[int, Outcome]:
+    tried = {place: text for place, text in texts.items() if _is_worth_trying(text, known_readings.get(text.name))}
     if not tried:
         return {}
-    outcomes = read_texts(list(tried.values()), [like.get(text.name) for text in tried.values()], start)
+    outcomes = read_texts(list(tried.values()), [known_readings.get(text.name) for text in tried.values()], start)
     return dict(zip(tried, outcomes, strict=True))
 
 
@@ -60,7 +63,7 @@ def _is_worth_trying(text: TextColumn, earlier: Reading | None) -> bool:
     return text.may_hold_values()
 
 
-def _from_text(text: TextColumn, outcome: Outcome | None, like: Readings | None) -> Column:
+def _from_text(text: TextColumn, outcome: Outcome | None, known_readings: Readings) -> Column:
     if outcome is not None and outcome.reading is not None:
         return Column(outcome.values, outcome.reading, outcome.notes)
     if outcome is not None and outcome.is_unread:
@@ -70,7 +73,7 @@ def _from_text(text: TextColumn, outcome: Outcome | None, like: Readings | None)
     else:
         reading = reading_of_words(text.levels)
     # A level must get the code that it got in earlier chunks.
-    if like is None or (text.name in like and not like[text.name].is_tidied):
+    if text.name in known_readings and not known_readings[text.name].is_tidied:
         return _as_categories(text, reading)
     levels = [tidy_level(level) if isinstance(level, str) else level for level in text.levels]
     return _as_categories(replace(text, levels=levels), reading._replace(is_tidied=True))
@@ -81,13 +84,13 @@ def _as_categories(text: TextColumn, reading: Reading) -> Column:
     return Column(codes[text.places], reading)
 
 
-def _by_dtype(series: Any, by_wall_clock: bool) -> Column | TextColumn:
+def _by_dtype(series: Any, find_zone: bool) -> Column | TextColumn:
     """Convert a column whose dtype, or whose objects' types, say what it is. Return any other as text."""
     dtype = series.dtype
     if dtype.is_nested():
         raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack or drop it.")
     if dtype == nw.Datetime or dtype == nw.Duration:
-        column = _from_times(series, by_wall_clock)
+        column = _from_times(series)
         if column is not None:
             return column
     try:
@@ -98,16 +101,15 @@ def _by_dtype(series: Any, by_wall_clock: bool) -> Column | TextColumn:
         return _as_categories(text, Reading(CATEGORY))
     if dtype == nw.String:
         return text
-    return _from_objects(text, by_wall_clock)
+    return _from_objects(text, find_zone)
 
 
-def _from_times(series: Any, by_wall_clock: bool) -> Column | None:
+def _from_times(series: Any) -> Column | None:
     """Convert a column of dates or durations, or return None if NumPy has no dtype for it."""
     is_zoned = bool(getattr(series.dtype, "time_zone", None))
     naive = series
     if is_zoned:
-        instants = series if by_wall_clock else series.dt.convert_time_zone("UTC")
-        naive = instants.dt.replace_time_zone(None)
+        naive = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     times = naive.to_numpy()
     if times.dtype.kind not in "mM":
         return None
@@ -116,11 +118,12 @@ def _from_times(series: Any, by_wall_clock: bool) -> Column | None:
     return Column(seconds(times), Reading(DATE if series.dtype == nw.Datetime else DURATION, None, zone))
 
 
-def _from_objects(text: TextColumn, by_wall_clock: bool) -> Column | TextColumn:
-    """Convert a column of Python's numbers, dates or durations. If it holds anything else, it stays text."""
+def _from_objects(text: TextColumn, find_zone: bool) -> Column | TextColumn:
+    """Convert a column of Python's numbers, dates or durations. If it holds anything else, it stays text.
+
+    With ``find_zone``, dates whose zones differ each keep their own offset.
+    """
     levels = [None if is_missing(level) else level for level in text.levels]
-    if by_wall_clock:
-        levels = list(map(wall_clock, levels))
     numbers = [np.nan if level is None else as_number(level, text.name) for level in levels]
     if None in numbers:
         return replace(text, levels=levels)
@@ -129,7 +132,7 @@ def _from_objects(text: TextColumn, by_wall_clock: bool) -> Column | TextColumn:
     present = [level for level in levels if level is not None]
     first = present[0] if present else None
     if isinstance(first, datetime.date | np.datetime64):
-        reading = Reading(DATE, None, _common_zone(present))
+        reading = Reading(DATE, None, _common_zone(present) if find_zone else "")
         if reading.zone == OWN_OFFSETS:
             values = with_offsets(values, np.array([*map(offset_of, levels), np.nan]))
     elif isinstance(first, datetime.time | datetime.timedelta):
@@ -204,7 +207,7 @@ def refuse_repeated(names: Iterable[Any]) -> None:
 
 
 def read_frame(
-    frame: nw.DataFrame, like: Readings | None, start: int = 0
+    frame: nw.DataFrame, known_readings: Readings, start: int = 0, interpret_text: bool = True
 ) -> tuple[np.ndarray, dict[int, Reading], tuple[str, ...]]:
     """Return the values (rows, columns); by position, how those were read that aren't plain numbers; and notes on what
     their text settled.
@@ -230,7 +233,11 @@ def read_frame(
             others += positions
     if len(blocks) == 1 and not others:
         return blocks[0][1].T, {}, ()
-    columns = read_columns(list(_columns(frame, others).iter_columns()), like, start) if others else []
+    columns = (
+        read_columns(list(_columns(frame, others).iter_columns()), known_readings, start, interpret_text)
+        if others
+        else []
+    )
     blocks += [([position], column.values) for position, column in zip(others, columns, strict=True)]
     values = np.empty(frame.shape, np.result_type(np.float32, *{block.dtype for _, block in blocks}), order="F")
     for positions, block in blocks:

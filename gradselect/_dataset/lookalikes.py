@@ -13,25 +13,25 @@ from scipy.spatial import KDTree
 from gradselect._dataset.preview import Preview, hashed
 from gradselect._dataset.source import spans
 from gradselect._dataset.subject_keys import (
-    LEAST_SHARE_WITH_PARTNER,
-    LEAST_SUBJECTS,
-    LEAST_TARGET_CORRELATION,
+    MIN_SHARE_WITH_PARTNER,
+    MIN_SUBJECTS,
+    MIN_TARGET_CORRELATION,
     SUBJECTS_PER_CLASS,
 )
 from gradselect._utils.codes import codes_by_appearance
 
 # Every row is compared with every other, so the table must not be taller than this. A key has no such limit.
-_MOST_ROWS = 20_000
+_MAX_ROWS = 20_000
 # In fewer columns than this, rows bunch by chance.
-_LEAST_COLUMNS = 6
+_MIN_COLUMNS = 6
 # So many rows are compared with the others first, which settles it for nearly every table.
 _PROBES = 48
 # A subject has at most this many other rows, its partners.
-_MOST_PARTNERS = 30
+_MAX_PARTNERS = 30
 # If partners always have the same target, as noisy copies do, only this share of the rows need have one.
-_LEAST_SHARE_OF_COPIES = 0.25
+_MIN_SHARE_OF_COPIES = 0.25
 # The nearest stranger must be this many times as far as the farthest partner, in squared distance.
-_LEAST_JUMP = 1.4
+_MIN_JUMP = 1.4
 # Rows are partners within this share of the usual squared distance to the nearest stranger.
 _RADIUS = 0.65
 # Each value gets this many random signs, which only an equal value shares for certain.
@@ -42,7 +42,7 @@ _BLOCK_DISTANCES = 1 << 22
 
 def find_lookalikes(everything: Preview, sample: Preview) -> np.ndarray | None:
     """Return a subject's number for each row, or ``None`` if the rows don't fall into small tight sets."""
-    if len(sample) < _PROBES or len(sample.columns) < _LEAST_COLUMNS or len(everything) > _MOST_ROWS:
+    if len(sample) < _PROBES or len(sample.columns) < _MIN_COLUMNS or len(everything) > _MAX_ROWS:
         return None
     sampled_share = len(sample) / len(everything)
     for as_points in (_by_equal_values, _by_nearness):
@@ -95,21 +95,21 @@ def _radius(points: torch.Tensor, target: np.ndarray, sampled_share: float) -> f
     growth over the rows after it. In a sample, a row's partner is present with a chance of at least its share.
     """
     probes = np.random.default_rng(0).choice(len(points), _PROBES, replace=False)
-    counts = np.arange(1, min(_MOST_PARTNERS, len(points) // LEAST_SUBJECTS) + 1)
+    counts = np.arange(1, min(_MAX_PARTNERS, len(points) // MIN_SUBJECTS) + 1)
     nearest = _distances(points, probes).topk(3 * counts[-1] + 6, largest=False)
     distances = nearest.values.numpy().clip(min=1e-5)
     jumps = distances[:, counts] / distances[:, counts - 1]
     growth = distances[:, 3 * counts + 5] / distances[:, counts]
     # Of several jumps the last counts, since some of a subject's rows may be more alike than others.
-    n_partners = (((jumps > _LEAST_JUMP) & (jumps > growth**2)) * counts).max(axis=1)
+    n_partners = (((jumps > _MIN_JUMP) & (jumps > growth**2)) * counts).max(axis=1)
     jumping = np.flatnonzero(n_partners)
-    if len(jumping) < max(0.6 * _LEAST_SHARE_OF_COPIES * sampled_share * _PROBES, 2):
+    if len(jumping) < max(0.6 * _MIN_SHARE_OF_COPIES * sampled_share * _PROBES, 2):
         return None
 
     radius = _RADIUS * float(np.median(distances[jumping, n_partners[jumping]]))
     places, ranks = np.nonzero(distances < radius)
     n_within = np.bincount(places, minlength=_PROBES)
-    if not len(places) or np.mean(n_within > _MOST_PARTNERS) > 0.1 or len(jumping) < np.count_nonzero(n_within) / 3:
+    if not len(places) or np.mean(n_within > _MAX_PARTNERS) > 0.1 or len(jumping) < np.count_nonzero(n_within) / 3:
         return None
     share = np.mean(n_within > 0) / sampled_share
     pairs = np.stack([probes[places], nearest.indices.numpy()[places, ranks]])
@@ -128,7 +128,7 @@ def _linked_sets(points: torch.Tensor, target: np.ndarray, radius: float) -> np.
     n_subjects, subjects = connected_components(links, directed=False)
 
     sizes = np.bincount(subjects)
-    if sizes.max() > n_rows / LEAST_SUBJECTS or n_subjects < SUBJECTS_PER_CLASS * target.shape[1]:
+    if sizes.max() > n_rows / MIN_SUBJECTS or n_subjects < SUBJECTS_PER_CLASS * target.shape[1]:
         return None
     return subjects if _are_subjects(target, pairs, sizes[sizes > 1].sum() / n_rows) else None
 
@@ -138,8 +138,8 @@ def _are_subjects(target: np.ndarray, pairs: np.ndarray, share_with_partner: flo
     within = np.square(target[pairs[0]] - target[pairs[1]]).mean() / 2
     correlation = 1 - (within + 1e-18) / (np.square(target).mean() + 1e-18)
     if correlation > 0.99:
-        return share_with_partner >= _LEAST_SHARE_OF_COPIES
-    return share_with_partner >= LEAST_SHARE_WITH_PARTNER and correlation >= LEAST_TARGET_CORRELATION
+        return share_with_partner >= _MIN_SHARE_OF_COPIES
+    return share_with_partner >= MIN_SHARE_WITH_PARTNER and correlation >= MIN_TARGET_CORRELATION
 
 
 # Finding the rows that SMOTE made up (Chawla, Bowyer, Hall and Kegelmeyer, 2002).
@@ -147,12 +147,12 @@ def _are_subjects(target: np.ndarray, pairs: np.ndarray, share_with_partner: flo
 # Such a row lies on the straight line between two real rows of its class. In four columns or more, no real row does.
 
 # In fewer columns than this, rows fall in line by chance. More than that many add nothing.
-_LEAST_COLUMNS_OF_SMOTE = 4
-_MOST_COLUMNS = 12
+_MIN_COLUMNS_OF_SMOTE = 4
+_MAX_COLUMNS = 12
 # Only columns in which this share of the values differ are used, since whole numbers and flags get rounded.
 _DISTINCT_SHARE = 0.2
-_MOST_CLASSES = 30
-_LEAST_CLASS_ROWS = 12
+_MAX_CLASSES = 30
+_MIN_CLASS_ROWS = 12
 # So many rows of each class are tried first, among at most that many others.
 _PROBES_OF_SMOTE = 16
 _PROBED_ROWS = 2000
@@ -172,16 +172,16 @@ _BLOCK_DISTANCES_OF_SMOTE = 1 << 20
 
 def find_real_rows(everything: Preview, sample: Preview) -> np.ndarray | None:
     """For each row, return itself or, if it was made up, the nearest real row. Return ``None`` if all are real."""
-    if everything.rows.target.ndim > 1 or not 1 < sample.target.shape[1] <= _MOST_CLASSES:
+    if everything.data.target.ndim > 1 or not 1 < sample.target.shape[1] <= _MAX_CLASSES:
         return None
     columns = _continuous_columns(sample)
-    if len(columns) < _LEAST_COLUMNS_OF_SMOTE:
+    if len(columns) < _MIN_COLUMNS_OF_SMOTE:
         return None
-    classes, labels = codes_by_appearance(everything.rows.target[everything.positions])
-    if len(labels) > _MOST_CLASSES:
+    classes, labels = codes_by_appearance(everything.data.target[everything.positions])
+    if len(labels) > _MAX_CLASSES:
         return None
     members = [np.flatnonzero(classes == code) for code in range(len(labels))]
-    members = [rows for rows in members if len(rows) >= _LEAST_CLASS_ROWS]
+    members = [rows for rows in members if len(rows) >= _MIN_CLASS_ROWS]
     shares = [_share_between(everything.take(rows).sample(_PROBED_ROWS), columns) for rows in members]
     if not shares or max(shares) < _FILLED_SHARE or min(shares) > 0:
         return None
@@ -197,7 +197,7 @@ def _continuous_columns(sample: Preview) -> np.ndarray:
     ordered = np.sort(sample.values[:1000], axis=0)
     distinct_shares = (ordered[1:] > ordered[:-1]).mean(axis=0)
     is_whole = (ordered == np.round(ordered)).all(axis=0)
-    return sample.columns[(distinct_shares > _DISTINCT_SHARE) & ~is_whole & ~sample.categorical][:_MOST_COLUMNS]
+    return sample.columns[(distinct_shares > _DISTINCT_SHARE) & ~is_whole & ~sample.categorical][:_MAX_COLUMNS]
 
 
 def _points(rows: Preview, columns: np.ndarray) -> torch.Tensor:
@@ -225,8 +225,8 @@ def _nearest_real_rows(points: torch.Tensor) -> np.ndarray:
             left = points[real]
             real = real[~np.concatenate([_lie_between(left, block, n_neighbours) for block in blocks])]
     real = real[~_nearly_repeat(points[real])]
-    blocks = spans(len(points), _BLOCK_DISTANCES_OF_SMOTE // len(real))
-    return real[np.concatenate([torch.cdist(points[block], points[real]).argmin(dim=1).numpy() for block in blocks])]
+    parts = spans(len(points), _BLOCK_DISTANCES_OF_SMOTE // len(real))
+    return real[np.concatenate([torch.cdist(points[part], points[real]).argmin(dim=1).numpy() for part in parts])]
 
 
 def _nearly_repeat(points: torch.Tensor) -> np.ndarray:
@@ -248,5 +248,5 @@ def _lie_between(points: torch.Tensor, rows: np.ndarray, n_neighbours: int) -> n
         onwards = step / step.norm(dim=1, keepdim=True).clamp(min=1e-12)
         cosines = (onwards @ points.T).sub_((onwards * own).sum(dim=1, keepdim=True)).div_(distances)
         in_line = cosines.amax(dim=1) > (1 - _TOLERANCE**2) ** 0.5
-        found |= in_line & ((step != 0).sum(dim=1) >= _LEAST_COLUMNS_OF_SMOTE)
+        found |= in_line & ((step != 0).sum(dim=1) >= _MIN_COLUMNS_OF_SMOTE)
     return found.numpy()

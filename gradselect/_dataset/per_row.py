@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gradselect._dataset.frames import as_frame
 from gradselect._dataset.text_arrays import numbers_in
-from gradselect._dataset.values import as_number, gaps_in, seconds
+from gradselect._dataset.values import as_number, missing_mask, seconds
 
 PLAIN, CATEGORICAL, RECORDS = "plain", "categorical", "records"
 FIELDS = "fields"  # of a structured array that isn't scikit-survival's usual one
@@ -59,7 +59,7 @@ def target_names(y: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def grades_of(y: Any) -> tuple[Any, ...]:
+def ordered_classes_of(y: Any) -> tuple[Any, ...]:
     """The levels of an ordered categorical, lowest first."""
     frame = as_frame(y)
     y = next(frame.iter_columns()).to_native() if frame is not None and frame.shape[1] == 1 else y
@@ -84,10 +84,10 @@ def read_target(y: Any, n_rows: int, start: int) -> np.ndarray:
     else:
         return _as_floats(read_values(y.toarray() if sparse.issparse(y) else y, "y", n_rows, start, several=True))
     gaps = len(columns) > 1
-    return side_by_side([_as_floats(read_values(column, "y", n_rows, start, gaps=gaps)) for column in columns])
+    return stack_columns([_as_floats(read_values(column, "y", n_rows, start, gaps=gaps)) for column in columns])
 
 
-def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
+def stack_columns(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Numbers stay numbers, also beside text."""
     if any(column.dtype.kind not in "biuf" for column in columns):
         columns = [column.astype(object) for column in columns]
@@ -128,7 +128,7 @@ def read_values(
         raise ValueError(f"X has {n_rows} rows but {name} has {len(array)}: inconsistent numbers of samples.")
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
-    missing = gaps_in(array)
+    missing = missing_mask(array)
     if isinstance(values, np.ma.MaskedArray):
         missing = missing | np.ma.getmaskarray(values).reshape(array.shape)
     if not gaps and array.ndim == 1:

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.source import source_of
 from gradselect._utils.codes import codes_by_appearance
 
 # Rows are compared in at most this many columns. More would cost time and say the same.
 _COMPARED_COLUMNS = 64
 # A target with at most this many values is compared as classes.
-_MOST_CLASSES = 20
+_MAX_CLASSES = 20
 # A standardised value ends this many mean deviations from its column's mean, so that no outlier decides a distance.
 _REACH = 4.0
 # Of several targets, so many are compared.
@@ -23,7 +23,7 @@ _COMPARED_TARGETS = 4
 class Preview:
     """Some rows that have weight, in the table's order."""
 
-    rows: Rows
+    data: Dataset
     positions: np.ndarray
 
     def __len__(self) -> int:
@@ -31,7 +31,7 @@ class Preview:
 
     def take(self, which: np.ndarray) -> "Preview":
         """Return a view of some of these rows, given by ascending positions."""
-        return Preview(self.rows, self.positions[which])
+        return Preview(self.data, self.positions[which])
 
     def sample(self, size: int) -> "Preview":
         """Return at most ``size`` rows, drawn at random but always the same."""
@@ -41,13 +41,13 @@ class Preview:
 
     def read(self, columns: np.ndarray) -> np.ndarray:
         """Return the values (rows, columns) of ascending columns, as float64."""
-        return source_of(self.rows.values).read(self.positions, columns).astype(np.float64)
+        return source_of(self.data.values).read(self.positions, columns).astype(np.float64)
 
     @cached_property
     def columns(self) -> np.ndarray:
         """The columns in which rows are compared: a fixed random choice among those that aren't identifiers."""
-        header = self.rows.header
-        columns = np.delete(np.arange(len(header.categorical)), list(header.identifiers or ()))
+        column_info = self.data.columns
+        columns = np.delete(np.arange(len(column_info.categorical)), list(column_info.identifiers or ()))
         if len(columns) > _COMPARED_COLUMNS:
             columns = np.sort(np.random.default_rng(0).choice(columns, _COMPARED_COLUMNS, replace=False))
         return columns
@@ -55,7 +55,7 @@ class Preview:
     @cached_property
     def categorical(self) -> np.ndarray:
         """A mask of the compared columns that hold categories."""
-        return self.rows.header.categorical[self.columns]
+        return self.data.columns.categorical[self.columns]
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -75,7 +75,7 @@ class Preview:
     @cached_property
     def target(self) -> np.ndarray:
         """The target as centred numbers (rows, outputs): a quantity's ranks, or an indicator for each class."""
-        target = self.rows.target[self.positions].reshape(len(self), -1)
+        target = self.data.target[self.positions].reshape(len(self), -1)
         outputs = np.hstack([_as_numbers(column) for column in target.T[:_COMPARED_TARGETS]])
         return outputs - outputs.mean(axis=0)
 
@@ -100,7 +100,7 @@ def hashed(values: np.ndarray) -> np.ndarray:
     return hash_values(values, salts)
 
 
-def hash_values(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
+def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> np.ndarray:
     """Mix each value's bits with its salt. A zero hashes to zero, so a sparse matrix's stored zeros change nothing."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
     bits ^= bits >> np.uint64(32)
@@ -112,9 +112,9 @@ def hash_values(values: np.ndarray, salts: np.ndarray) -> np.ndarray:
 def _as_numbers(target: np.ndarray) -> np.ndarray:
     if target.dtype.kind in "biuf":
         _, codes, counts = np.unique(np.nan_to_num(target), return_inverse=True, return_counts=True)
-        if len(counts) > _MOST_CLASSES:
+        if len(counts) > _MAX_CLASSES:
             ranks = np.cumsum(counts) - counts / 2
             return (ranks / len(target))[codes, None]
     codes, labels = codes_by_appearance(target)
-    n_indicators = min(len(labels), _MOST_CLASSES)
+    n_indicators = min(len(labels), _MAX_CLASSES)
     return np.eye(n_indicators)[codes % n_indicators]

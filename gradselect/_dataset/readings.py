@@ -1,8 +1,9 @@
-"""How a column was read. Later chunks follow it, and it is stored with them, so its fields are part of the file
-format. A field that an older file lacks gets its default."""
+"""How a column was read. Later chunks follow it, and it is stored with them, so the order of its fields is part of
+the file format. A field that an older file lacks gets its default."""
 
 import re
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from gradselect._dataset.text_cells import NUMBER
@@ -30,10 +31,10 @@ class Reading(NamedTuple):
         return self.kind if self.convention is None else f"{self.kind} from text"
 
 
-# By the columns' names; a column of plain numbers needs none. Where there may be None instead, that stands for reading
-# by dtype alone, as release 2 did and as a private fit must: all text is categories, and a date is a number on the wall
-# clock.
+# By the columns' names. A column of plain numbers needs none.
 Readings = Mapping[Any, Reading]
+# What is known of the columns when no earlier chunk or other process has read them.
+NO_READINGS: Readings = MappingProxyType({})
 
 
 # What a column that stays text looks like: names, sentences, or values that we can't read.

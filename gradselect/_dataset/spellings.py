@@ -11,10 +11,10 @@ from gradselect._dataset.text_cells import MISSING, plain_name
 _LONGEST_ABBREVIATION = 5
 _ANSWERS = frozenset({"yes", "no", "true", "false"})
 # Once more single letters than this come in both cases, the labels are an alphabet, and not grades typed carelessly.
-_MOST_LETTERS = 10
+_MAX_LETTERS = 10
 
 
-def gap_words_among(labels: Collection[Any]) -> list[Any]:
+def missing_words_among(labels: Collection[Any]) -> list[Any]:
     """Return the labels that stand for a missing one, such as "?". They are classes if no two others are left."""
     gaps = [label for label in labels if isinstance(label, str) and plain_name(label) in MISSING]
     if not gaps:
@@ -57,7 +57,7 @@ def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:
     for label in labels:
         spellings[label_key(label)].add(_without_spacing(label))
     n_letters = sum(len(key) == 1 and len(cases) > 1 for key, cases in spellings.items())
-    if len(spellings) < 2 or n_letters > _MOST_LETTERS:
+    if len(spellings) < 2 or n_letters > _MAX_LETTERS:
         return _without_spacing
     return label_key
 

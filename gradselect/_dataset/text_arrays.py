@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gradselect._dataset.readings import UNREAD, Reading, holds_digit
 from gradselect._dataset.text_cells import AFFIXED, DASH, DATE, GAP, NUMBER, SHORT_YEAR, TEXT, UNIT, interpret
-from gradselect._dataset.text_columns import Columns
+from gradselect._dataset.text_columns import ColumnKinds
 from gradselect._dataset.text_dates import OWN_OFFSETS, instants_in
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
 from gradselect._dataset.text_tally import FEW_LEVELS, FEW_WORDS, STRAY_SHARE
@@ -97,10 +97,10 @@ def read_texts(texts: Sequence[TextColumn], known: Sequence[Reading | None], sta
 
 def _survey(
     texts: Sequence[TextColumn], known: Sequence[Reading | None], wordy: np.ndarray, start: int
-) -> tuple[Columns, list[Parsed]]:
+) -> tuple[ColumnKinds, list[Parsed]]:
     width = len(texts)
     n_rows = len(texts[0].places)
-    columns = Columns(np.zeros(width, dtype=bool), wordy, "row")
+    columns = ColumnKinds(np.zeros(width, dtype=bool), wordy, "row")
     parser = Parser(np.arange(width), [])
     cells = pa.concat_arrays([text.cells() for text in texts])
     blocks = []
@@ -114,7 +114,9 @@ def _survey(
     return columns, blocks
 
 
-def _outcome(columns: Columns, column: int, text: TextColumn, values: np.ndarray, earlier: Reading | None) -> Outcome:
+def _outcome(
+    columns: ColumnKinds, column: int, text: TextColumn, values: np.ndarray, earlier: Reading | None
+) -> Outcome:
     reading = columns.reading(column)
     if reading.is_category:
         return Outcome(None, values, is_unread=reading.kind == UNREAD)

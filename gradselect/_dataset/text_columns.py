@@ -57,7 +57,7 @@ class Doubt:
     about: str = ""  # UNIT or SHORT_YEAR; or NUMBER or DATE, for a convention that the user could name
 
 
-class Columns:
+class ColumnKinds:
     """Shown every block, and then settled. Each array has an entry for each column."""
 
     def __init__(self, as_text: np.ndarray, wordy: np.ndarray, place: str = "line") -> None:

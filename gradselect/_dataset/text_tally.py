@@ -29,9 +29,9 @@ from gradselect._dataset.text_parsing import Parsed
 
 # These bound what is kept of one column: distinct cells of each kind, units, and changes of the day from row to row.
 # A sorted century has 36,525 such changes.
-_MOST_LEVELS = 1000
-_MOST_UNITS = 200
-_MOST_DAYS = 100_000
+_MAX_LEVELS = 1000
+_MAX_UNITS = 200
+_MAX_DAYS = 100_000
 
 
 class Tally:
@@ -110,7 +110,7 @@ class Tally:
         for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
             column, unit = divmod(pair, len(names))
             known = self.units[column]
-            if len(known) < _MOST_UNITS or names[unit] in known:
+            if len(known) < _MAX_UNITS or names[unit] in known:
                 known[names[unit]] += count
 
     def _collect_days(self, block: Parsed, trait: Any) -> None:
@@ -122,7 +122,7 @@ class Tally:
         for place in np.flatnonzero(has_trait[block.codes].any(axis=0)).tolist():
             column = int(block.others[place])
             known = self.days(trait, column)
-            if known.shape[1] >= _MOST_DAYS:
+            if known.shape[1] >= _MAX_DAYS:
                 continue
             codes = block.codes[:, place]
             new = (readings[:, codes[has_trait[codes]]] // SECONDS_PER_DAY).astype(np.int32)
@@ -141,9 +141,9 @@ class Tally:
             if not has_trait.any():
                 continue
             found = self.levels[trait]
-            has_room = np.array([len(found[column]) < _MOST_LEVELS for column in block.others[places].tolist()])
+            has_room = np.array([len(found[column]) < _MAX_LEVELS for column in block.others[places].tolist()])
             is_level = is_first & has_trait[ordered] & has_room[:, None]
-            is_level &= is_level.cumsum(axis=1) <= _MOST_LEVELS
+            is_level &= is_level.cumsum(axis=1) <= _MAX_LEVELS
             columns = block.others[places][is_level.nonzero()[0]]
             for column, level in zip(columns.tolist(), block.texts(ordered[is_level]), strict=True):
                 found[column].add(level)
@@ -152,11 +152,11 @@ class Tally:
 # What a column's dates show together that none shows alone: whether the day comes first, and the century.
 
 # So many distinct days, or years, are rarely in order by chance.
-_LEAST_IN_ORDER = 8
+_MIN_IN_ORDER = 8
 # So many first days of months show monthly data, and so many days in a row show daily data.
-_LEAST_REGULAR = 3
+_MIN_REGULAR = 3
 # In days.
-_MOST_OF_A_MONTH = 25
+_MAX_OF_A_MONTH = 25
 # A stretch of this many years without a date, within the years below, is where the dates end and begin.
 _LONG_GAP = 10
 # Between the recent past and 2069, where the usual reading of a two-digit year turns back to 1969.
@@ -180,7 +180,7 @@ def day_order(days: np.ndarray, has_times: bool) -> int | None:
         np.ptp(days, axis=1) <= n_distinct
     )  # The day that equals its month has one reading, and isn't among them.
     is_sorted = (steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)
-    for fits, least in ((is_monthly, _LEAST_REGULAR), (is_daily, _LEAST_REGULAR), (is_sorted, _LEAST_IN_ORDER)):
+    for fits, least in ((is_monthly, _MIN_REGULAR), (is_daily, _MIN_REGULAR), (is_sorted, _MIN_IN_ORDER)):
         if n_distinct >= least and fits.sum() == 1:
             return int(fits.argmax())
     return None
@@ -192,8 +192,8 @@ def seem_year_first(days: np.ndarray) -> bool:
     Their "days" then take few values, and their "years" nearly all from 01 to 31, and no others.
     """
     years = np.unique(_years_of(days) % 100)
-    are_days = years[0] >= 1 and 30 <= years[-1] <= 31 and len(years) >= _MOST_OF_A_MONTH
-    return bool(are_days and len(np.unique(_days_of_month(days))) < _MOST_OF_A_MONTH)
+    are_days = years[0] >= 1 and 30 <= years[-1] <= 31 and len(years) >= _MAX_OF_A_MONTH
+    return bool(are_days and len(np.unique(_days_of_month(days))) < _MAX_OF_A_MONTH)
 
 
 def first_year(days: np.ndarray) -> int | None:
@@ -245,7 +245,7 @@ def _after_longest_gap(years: np.ndarray) -> int | None:
 
 def _start_of_sorted(years: np.ndarray) -> int | None:
     """Return the earliest of years from 0 to 99, if the rows run through them in order within a century."""
-    if len(np.unique(years)) < _LEAST_IN_ORDER:
+    if len(np.unique(years)) < _MIN_IN_ORDER:
         return None
     for forwards in (years, years[::-1]):
         if (np.diff(forwards) % 100).sum() < 100:
@@ -266,7 +266,7 @@ _LABEL_SHARE = 0.005
 # Words such as "not measured" may even outnumber the values, if the words are few and the values are many.
 FEW_WORDS = 10
 _MANY_VALUES = 10
-_LEAST_VALUE_SHARE = 0.2
+_MIN_VALUE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -346,7 +346,7 @@ class Mixture:
             return True
         if self.n_distinct_values <= _MANY_VALUES or self.n_distinct_words > FEW_WORDS:
             return False
-        return self.n_distinct_words == 1 or self.n_values >= _LEAST_VALUE_SHARE * (self.n_values + self.n_words)
+        return self.n_distinct_words == 1 or self.n_values >= _MIN_VALUE_SHARE * (self.n_values + self.n_words)
 
 
 def main_unit(tally: Tally, column: int) -> str:

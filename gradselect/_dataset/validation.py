@@ -1,7 +1,6 @@
-"""The door: what the user passes as rows is checked here, once, and put in one form."""
+"""What the user passes as rows is checked here, once, and put in one form."""
 
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,14 +8,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from gradselect._dataset.dataset import Header, Rows
+from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.frames import as_frame, frame_index, read_frame
 from gradselect._dataset.per_row import (
-    FIELDS,
-    PLAIN,
     as_numpy,
-    grades_of,
     names_in,
+    ordered_classes_of,
     read_target,
     read_times,
     read_values,
@@ -24,10 +21,10 @@ from gradselect._dataset.per_row import (
     target_names,
     target_type,
 )
-from gradselect._dataset.readings import Reading, Readings
+from gradselect._dataset.readings import NO_READINGS, Reading, Readings
 from gradselect._dataset.source import tiles
 from gradselect._dataset.text_cells import DATE, tidy_level
-from gradselect._dataset.values import level_codes, seconds, wall_clock
+from gradselect._dataset.values import level_codes, seconds
 from gradselect._utils.codes import codes_by_appearance
 
 # Refusing a frame that still holds the target, as in ``fit(frame, frame["y"])``.
@@ -36,25 +33,25 @@ from gradselect._utils.codes import codes_by_appearance
 # wherever all columns are scored. Arrays are left alone: nothing there says that a column is the target's own.
 
 # With fewer rows, or fewer off the most frequent target, some column of a wide table could match by chance.
-_LEAST_ROWS = 30
-_LEAST_UNUSUAL = 10
+_MIN_ROWS = 30
+_MIN_UNUSUAL = 10
 # Only columns that match in this many first rows are compared in all.
 _FIRST_ROWS = 32
 # A mapping of values to labels shows only if each has this many rows on average.
 _ROWS_PER_VALUE = 3
 
 
-def refuse_copy_of_target(rows: Rows, y: Any) -> None:
+def refuse_copy_of_target(data: Dataset, y: Any) -> None:
     """Refuse if a column equals the target, or if the target was made from the column whose name it still has."""
-    targets = [rows.target] if rows.target.ndim == 1 else list(rows.target.T)
+    targets = [data.target] if data.target.ndim == 1 else list(data.target.T)
     for target, name in zip(targets, _names_of(y, len(targets)), strict=True):
-        namesake = rows.header.positions.get(name)
-        if namesake is not None and _is_made_from(target, _column(rows, namesake)):
-            raise _error(rows, namesake)
-        for position in _matching_at_first(rows, target):
-            is_equal = _are_equal(_column(rows, position)[:, None], target).all()
+        namesake = data.columns.positions.get(name)
+        if namesake is not None and _is_made_from(target, _column(data, namesake)):
+            raise _error(data, namesake)
+        for position in _matching_at_first(data, target):
+            is_equal = _are_equal(_column(data, position)[:, None], target).all()
             if is_equal and (_is_beyond_chance(target) or (position == namesake and len(set(target.tolist())) > 1)):
-                raise _error(rows, position)
+                raise _error(data, position)
 
 
 def _names_of(y: Any, n_targets: int) -> list[Any]:
@@ -64,18 +61,18 @@ def _names_of(y: Any, n_targets: int) -> list[Any]:
     return [getattr(y, "name", None)] * n_targets
 
 
-def _column(rows: Rows, position: int) -> np.ndarray:
-    column = rows.values[:, [position]]
+def _column(data: Dataset, position: int) -> np.ndarray:
+    column = data.values[:, [position]]
     return (column.toarray() if sparse.issparse(column) else column)[:, 0]
 
 
-def _matching_at_first(rows: Rows, target: np.ndarray) -> list[int]:
+def _matching_at_first(data: Dataset, target: np.ndarray) -> list[int]:
     """A rare class matches many sparse columns in the first rows, so some of its own rows are compared too."""
     unlike_first = np.flatnonzero(target != target[:1])
     if not len(unlike_first):
         return []
     some = np.union1d(np.arange(min(len(target), _FIRST_ROWS)), unlike_first[:_FIRST_ROWS])
-    values = rows.values[some]
+    values = data.values[some]
     values = values.toarray() if sparse.issparse(values) else values
     return np.flatnonzero(_are_equal(values, target[some])).tolist()
 
@@ -94,7 +91,7 @@ def _are_equal(values: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def _is_beyond_chance(target: np.ndarray) -> bool:
     counts = np.bincount(codes_by_appearance(target)[0], minlength=1)
-    return len(target) >= _LEAST_ROWS and len(target) - counts.max() >= _LEAST_UNUSUAL
+    return len(target) >= _MIN_ROWS and len(target) - counts.max() >= _MIN_UNUSUAL
 
 
 def _is_made_from(target: np.ndarray, column: np.ndarray) -> bool:
@@ -118,57 +115,54 @@ def _is_made_from(target: np.ndarray, column: np.ndarray) -> bool:
     return bool((steps >= 0).all() or (steps <= 0).all())
 
 
-def _error(rows: Rows, position: int) -> ValueError:
-    label = rows.header.label(position)
+def _error(data: Dataset, position: int) -> ValueError:
+    label = data.columns.label(position)
     return ValueError(
         f"Column {label} of X is the target itself, or y was made from it, so no other column would be kept. "
         f"Drop it from X. If it is the target as it stands, you can pass y={label} instead, which leaves it out."
     )
 
 
-AFRESH: Readings = MappingProxyType({})
-
-
-def open_rows(
+def check_dataset(
     X: Any,
     y: Any,
     sample_weight: Any = None,
     groups: Any = None,
     timestamps: Any = None,
     start: int = 0,
-    like: Readings | None = AFRESH,
-) -> Rows:
+    known_readings: Readings = NO_READINGS,
+    interpret_text: bool = True,
+) -> Dataset:
     """Check the arguments of a fit, and return them as rows. Those after ``X`` may name its columns.
 
-    If these are a chunk of a stream, ``start`` is the number of the first row, and ``like`` says how the earlier chunks
-    were read. With ``like=None``, each column is read by its type alone.
+    If these are a chunk of a stream, ``start`` is the number of the first row, and ``known_readings`` says how the
+    earlier chunks were read. Without ``interpret_text``, all text is categories, and no cell has a say in how another
+    is read. A private fit needs that.
     """
     arguments = [y, sample_weight, groups, timestamps]
     frame = as_frame(X)
     if frame is None:
-        values, header = _open_array(X, arguments)
+        values, columns = _open_array(X, arguments)
         may_hold_target = False
     else:
         named = [names_in(argument, frame.columns, len(frame)) for argument in arguments]
-        values, header = _open_frame(frame, named, like, start)
+        values, columns = _open_frame(frame, named, known_readings, start, interpret_text)
         y, sample_weight, groups, timestamps = (
             _named_columns(frame, names) if names else argument
             for argument, names in zip(arguments, named, strict=True)
         )
         may_hold_target = not named[0]
-    _refuse_infinity(values, header, start)
+    _refuse_infinity(values, columns, start)
 
-    header = replace(header, target_type=target_type(y), target_names=target_names(y))
-    if like is None:
-        header = _by_types_alone(header)
-        if timestamps is not None and np.asarray(timestamps).dtype == object:
-            timestamps = np.vectorize(wall_clock, otypes=[object])(timestamps)
-    else:
-        header = replace(header, grades=grades_of(y))
+    columns = replace(columns, target_type=target_type(y), target_names=target_names(y))
+    if interpret_text:
+        columns = replace(columns, ordered_classes=ordered_classes_of(y))
+    else:  # Readings are found from the rows, so none may be passed on.
+        columns = replace(columns, readings={})
 
     n_rows = values.shape[0]
-    rows = Rows(
-        header,
+    data = Dataset(
+        columns,
         values,
         read_target(y, n_rows, start),
         read_weights(sample_weight, n_rows, start),
@@ -177,11 +171,11 @@ def open_rows(
         None if timestamps is None else read_times(timestamps, n_rows, start),
     )
     if may_hold_target:
-        refuse_copy_of_target(rows, y)
-    return rows
+        refuse_copy_of_target(data, y)
+    return data
 
 
-def _open_array(X: Any, arguments: list[Any]) -> tuple[Any, Header]:
+def _open_array(X: Any, arguments: list[Any]) -> tuple[Any, Columns]:
     for argument in arguments:
         if isinstance(argument, str):
             raise ValueError(f"{argument!r} names a column, but X isn't a frame or a file with named columns.")
@@ -190,10 +184,12 @@ def _open_array(X: Any, arguments: list[Any]) -> tuple[Any, Header]:
     readings: dict[Any, Reading] = {}
     if isinstance(X, np.ndarray) and X.dtype.kind == "M":
         readings = dict.fromkeys(range(n_columns), Reading(DATE))
-    return values, Header(None, np.zeros(n_columns, dtype=bool), readings=readings)
+    return values, Columns(None, np.zeros(n_columns, dtype=bool), readings=readings)
 
 
-def _open_frame(frame: nw.DataFrame, named: list[list[str]], like: Readings | None, start: int) -> tuple[Any, Header]:
+def _open_frame(
+    frame: nw.DataFrame, named: list[list[str]], known_readings: Readings, start: int, interpret_text: bool
+) -> tuple[Any, Columns]:
     """Read the columns that the other arguments haven't ``named``."""
     consumed = tuple(dict.fromkeys(name for names in named for name in names))
     for name in consumed:
@@ -204,22 +200,16 @@ def _open_frame(frame: nw.DataFrame, named: list[list[str]], like: Readings | No
         frame = frame.drop(*left_out)
 
     names = frame.columns
-    values, by_position, notes = read_frame(frame, like, start)
+    values, by_position, notes = read_frame(frame, known_readings, start, interpret_text)
     categorical = np.zeros(len(names), dtype=bool)
     categorical[[position for position, reading in by_position.items() if reading.is_category]] = True
     readings = {names[position]: reading for position, reading in by_position.items()}
-    return _numbers(values), Header(names, categorical, consumed, readings=readings, notes=notes)
+    return _numbers(values), Columns(names, categorical, consumed, readings=readings, notes=notes)
 
 
 def _named_columns(frame: nw.DataFrame, names: list[str]) -> Any:
     columns = frame[names] if len(names) > 1 else frame.get_column(names[0])
     return columns.to_native()
-
-
-def _by_types_alone(header: Header) -> Header:
-    """A checkpoint's digest of such a header takes a structured target for a plain one."""
-    container = PLAIN if header.target_type == FIELDS else header.target_type
-    return replace(header, readings=None, target_type=container)
 
 
 def _numbers(X: Any) -> Any:
@@ -245,12 +235,12 @@ def _numbers(X: Any) -> Any:
     return values
 
 
-def _refuse_infinity(values: Any, header: Header, start: int) -> None:
+def _refuse_infinity(values: Any, columns: Columns, start: int) -> None:
     place = _first_infinity(values)
     if place is not None:
         row, column = place
         raise ValueError(
-            f"Column {header.label(column)} has an infinite value in row {start + row}. "
+            f"Column {columns.label(column)} has an infinite value in row {start + row}. "
             "Replace it with NaN to treat it as missing."
         )
 

@@ -22,7 +22,7 @@ def is_missing(value: Any) -> bool:
     return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
-def gaps_in(array: np.ndarray) -> np.ndarray:
+def missing_mask(array: np.ndarray) -> np.ndarray:
     return np.vectorize(is_missing, otypes=[bool])(array) if array.dtype == object else array != array
 
 
@@ -52,10 +52,6 @@ def as_number(value: Any, name: Any) -> float | None:
     if isinstance(value, complex):
         raise ValueError(f"Complex data not supported in column {name!r}.")
     return float(value.ordinal) if hasattr(value, "ordinal") else None  # pandas' periods
-
-
-def wall_clock(value: Any) -> Any:
-    return value.replace(tzinfo=None) if isinstance(value, datetime.datetime) else value
 
 
 def zone_of(moment: Any) -> str:

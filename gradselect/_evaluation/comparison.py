@@ -10,10 +10,10 @@ import numpy as np
 from scipy import stats
 
 from gradselect._dataset.dependence import Fold
-from gradselect._evaluation.default_model import MOST_COLUMNS
+from gradselect._evaluation.default_model import MAX_COLUMNS
 from gradselect._evaluation.fold_scorer import FoldScorer
-from gradselect._evaluation.problem import Choice, Problem
-from gradselect._evaluation.rivals import ALL, SELECTED, Match, Rival, evidence_alone
+from gradselect._evaluation.rivals import ALL, SELECTED, Match, Rival, univariate_z_squared
+from gradselect._evaluation.setup import Choice, EvaluationSetup
 from gradselect._selectors.cross_validation import over_folds
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
@@ -89,10 +89,10 @@ class Entry:
     costs: np.ndarray  # NaN without prices
 
     @classmethod
-    def of(cls, problem: Problem, by_fold: list[ScoredColumns]) -> "Entry":
+    def of(cls, setup: EvaluationSetup, by_fold: list[ScoredColumns]) -> "Entry":
         scores = np.array([one.score for one in by_fold])
         counts = np.array([one.support.sum() for one in by_fold], dtype=np.float64)
-        costs = np.array([problem.cost(one.support) for one in by_fold])
+        costs = np.array([setup.cost(one.support) for one in by_fold])
         return cls(scores, counts, costs)
 
 
@@ -104,7 +104,7 @@ class _FoldOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    problem: Problem
+    setup: EvaluationSetup
     scorer: FoldScorer
     folds: list[Fold]
     choices: list[Choice]  # the selector's, in each fold
@@ -112,15 +112,17 @@ class Comparison:
     n_jobs: int | None
 
     @classmethod
-    def of(cls, problem: Problem, scoring: Any, cv: Any, rivals: dict[str, Rival], n_jobs: int | None) -> "Comparison":
-        scorer = FoldScorer(problem, scoring)
-        job = partial(_compare_in_fold, problem, scorer, rivals)
-        outcomes = _with_scores(over_folds(job, problem.data.folds(cv), n_jobs, progress="Evaluating"))
+    def of(
+        cls, setup: EvaluationSetup, scoring: Any, cv: Any, rivals: dict[str, Rival], n_jobs: int | None
+    ) -> "Comparison":
+        scorer = FoldScorer(setup, scoring)
+        job = partial(_compare_in_fold, setup, scorer, rivals)
+        outcomes = _with_scores(over_folds(job, setup.folds(cv), n_jobs, progress="Evaluating"))
         entries = {
-            name: Entry.of(problem, [outcome.by_name[name] for outcome in outcomes]) for name in outcomes[0].by_name
+            name: Entry.of(setup, [outcome.by_name[name] for outcome in outcomes]) for name in outcomes[0].by_name
         }
         folds = [outcome.fold for outcome in outcomes]
-        return cls(problem, scorer, folds, [outcome.choice for outcome in outcomes], entries, n_jobs)
+        return cls(setup, scorer, folds, [outcome.choice for outcome in outcomes], entries, n_jobs)
 
     @property
     def metric(self) -> str:
@@ -135,7 +137,7 @@ class Comparison:
     @property
     def is_forward(self) -> bool:
         """Whether each fold tests on later rows than it trains on."""
-        times = self.problem.rows.times
+        times = self.setup.data.times
         return times is not None and all(times[train].max() < times[test].min() for train, test in self.folds)
 
     def difference(self, entry: Entry, other: Entry) -> Difference:
@@ -160,9 +162,9 @@ class Comparison:
     @property
     def all_in_words(self) -> str:
         count = round(self.entries[ALL].counts.mean())
-        if count == len(self.problem.names):
+        if count == len(self.setup.names):
             return f"all {count:,} columns"
-        if count == self.problem.data.is_candidate.sum():
+        if count == self.setup.is_candidate.sum():
             return f"all {count:,} columns that aren't identifiers"
         return f"the best {count:,} columns"
 
@@ -179,17 +181,17 @@ class Comparison:
     @cached_property
     def frontier(self) -> list[Entry]:
         """The selector's choices for other counts, or with prices for other budgets. Each takes more model fits."""
-        if any(choice.merits is None for choice in self.choices):
+        if any(choice.importances is None for choice in self.choices):
             return []
-        job = partial(_frontier_in_fold, self.problem, self.scorer, self._limits())
+        job = partial(_frontier_in_fold, self.setup, self.scorer, self._limits())
         items = list(zip(self.folds, self.choices, strict=True))
         by_fold = over_folds(job, items, self.n_jobs, progress="Tracing the frontier")
-        entries = [Entry.of(self.problem, list(at_limit)) for at_limit in zip(*by_fold, strict=True)]
+        entries = [Entry.of(self.setup, list(at_limit)) for at_limit in zip(*by_fold, strict=True)]
         return [entry for entry in entries if entry.counts.all()]
 
     def _limits(self) -> list[tuple[int, float]]:
         """Return the count and the budget at each point of the frontier."""
-        roles = self.problem.roles
+        roles = self.setup.roles
         selected = self.entries[SELECTED]
         everything = self.entries[ALL]
         if roles.prices is not None and everything.costs.mean() > 0:
@@ -221,35 +223,35 @@ def _with_scores(outcomes: list[_FoldOutcome]) -> list[_FoldOutcome]:
     return scored
 
 
-def _compare_in_fold(problem: Problem, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
+def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
     """Let the selector and each rival choose on the training rows, and score their choices on the test rows."""
-    choice = Choice.of(problem.fitted(problem.selector, fold[0]), problem)
+    choice = Choice.of(setup.fitted(setup.selector, fold[0]), setup)
     with usual_defaults():
-        everything = _all_columns(problem, fold, choice)
-        match = Match(problem, scorer, fold, choice.support, everything, scorer.scored(fold, everything))
+        everything = _all_columns(setup, fold, choice)
+        match = Match(setup, scorer, fold, choice.support, everything, scorer.scored(fold, everything))
         supports = {SELECTED: choice.support, ALL: everything} | {name: rival(match) for name, rival in rivals.items()}
     known = {everything.tobytes(): match.with_everything.score}
     scored = _score_each(scorer, fold, list(supports.values()), known)
     return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))
 
 
-def _all_columns(problem: Problem, fold: Fold, choice: Choice) -> np.ndarray:
+def _all_columns(setup: EvaluationSetup, fold: Fold, choice: Choice) -> np.ndarray:
     """Return the mask of the columns that count as all. Identifiers don't, since a model could leak through them.
 
     Of a very wide table, the default model takes only the best.
     """
-    is_candidate = problem.data.is_candidate
-    if problem.estimator is not None or len(choice.support) <= MOST_COLUMNS:
+    is_candidate = setup.is_candidate
+    if setup.estimator is not None or len(choice.support) <= MAX_COLUMNS:
         return is_candidate
-    merits = evidence_alone(problem, fold[0]) if choice.merits is None else choice.merits
-    return is_candidate & (choice.support | (np.argsort(-merits, kind="stable").argsort() < MOST_COLUMNS))
+    merits = univariate_z_squared(setup, fold[0]) if choice.importances is None else choice.importances
+    return is_candidate & (choice.support | (np.argsort(-merits, kind="stable").argsort() < MAX_COLUMNS))
 
 
 def _frontier_in_fold(
-    problem: Problem, scorer: FoldScorer, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
+    setup: EvaluationSetup, scorer: FoldScorer, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
 ) -> list[ScoredColumns]:
     fold, choice = item
-    return _score_each(scorer, fold, [choice.within(problem.roles, *limit) for limit in limits], {})
+    return _score_each(scorer, fold, [choice.within(setup.roles, *limit) for limit in limits], {})
 
 
 def _score_each(

@@ -8,27 +8,27 @@ from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifie
 from sklearn.metrics import r2_score
 from sklearn.multioutput import MultiOutputClassifier
 
-from gradselect._dataset.dataset import Rows
-from gradselect._dataset.validation import open_rows
-from gradselect._dataset.values import gaps_in
+from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.validation import check_dataset
+from gradselect._dataset.values import missing_mask
 from gradselect._preprocessing.levels import calendar_of, tally
 from gradselect._preprocessing.target import Target
 from gradselect._preprocessing.target_classes import Classes, Labels
 from gradselect._preprocessing.target_survival import Survival
 from gradselect._preprocessing.target_unsupervised import Unsupervised
-from gradselect._preprocessing.training_rows import Table
+from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.scoring import survival_concordance
 
 # Of a wider table, the trees get this many of the best columns.
-MOST_COLUMNS = 5000
+MAX_COLUMNS = 5000
 # The most values, beside the gap, that scikit-learn's trees tell apart in a column.
-MOST_BINS = 255
+MAX_BINS = 255
 # A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
 _FEWEST_BINS = 63
 # No split can leave fewer rows than this in a leaf, so there is no use in smaller bins. It is scikit-learn's default.
 _LEAF_ROWS = 20
 # Without a target, the trees predict this many of the table's leading components.
-_MOST_COMPONENTS = 5
+_MAX_COMPONENTS = 5
 # Boosting grows a tree for each class or target in each round. Beyond this many, it takes fewer and longer steps, or
 # for classes gives way to a forest.
 _MANY_OUTPUTS = 10
@@ -36,16 +36,16 @@ _MANY_OUTPUTS = 10
 _FEW_ROWS = 500
 
 
-def target_for_trees(kind: Target, rows: Rows) -> np.ndarray:
+def target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
     """Return the settled target of all rows, in the form that ``trees_for`` takes."""
     if isinstance(kind, Survival):
-        return kind.records(rows)
+        return kind.records(data)
     if isinstance(kind, Unsupervised):
-        return kind.read(rows)[0][:, :_MOST_COMPONENTS]
-    target = kind.cleaned(rows)
+        return kind.read(data)[0][:, :_MAX_COMPONENTS]
+    target = kind.cleaned(data)
     if isinstance(kind, Labels):
-        if not kind.has_only_classes or gaps_in(target).any():
-            return kind.read(rows)[0]
+        if not kind.has_only_classes or missing_mask(target).any():
+            return kind.read(data)[0]
         return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in target.T])
     if isinstance(kind, Classes):
         is_whole = target.dtype.kind == "f" and not (np.nan_to_num(target) % 1).any()
@@ -65,7 +65,7 @@ def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int
     settings = {
         "categorical_features": is_categorical if is_categorical.any() else None,
         "min_samples_leaf": leaf_rows,
-        "max_bins": MOST_BINS,
+        "max_bins": MAX_BINS,
         "early_stopping": False,
         "max_iter": round(n_rounds / stride),
         "learning_rate": 0.1 * stride,
@@ -87,7 +87,7 @@ def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> t
 
     The trees' own binning takes minutes on thousands of columns. A gap stays a gap.
     """
-    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MOST_BINS))
+    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MAX_BINS))
     values = np.vstack([train, test]).T.astype(np.float64, order="C")
     for column, is_category in zip(values, is_categorical, strict=True):
         is_known = ~np.isnan(column)
@@ -95,7 +95,7 @@ def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> t
         if not len(known):
             column[:] = 0
         elif is_category:
-            column[:] = _level_numbers(column, tally(known)[0][:MOST_BINS])
+            column[:] = _level_numbers(column, tally(known)[0][:MAX_BINS])
         else:
             column[is_known] = np.searchsorted(_bin_starts(known, n_bins), column[is_known], side="right")
     return values.T[: len(train)], values.T[len(train) :]
@@ -156,9 +156,9 @@ class _Risks(BaseEstimator):
         self.regressor = regressor
 
     def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> "_Risks":
-        rows = open_rows(np.zeros((len(y), 1)), y, sample_weight)
-        values, factors = Survival.of(rows).read(rows)
-        self.fit_ = clone(self.regressor).fit(X, values[:, 0], rows.weights * factors)
+        data = check_dataset(np.zeros((len(y), 1)), y, sample_weight)
+        values, factors = Survival.of(data).read(data)
+        self.fit_ = clone(self.regressor).fit(X, values[:, 0], data.weights * factors)
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -175,7 +175,7 @@ _N_FOLDS = 10
 # A level's mean is shrunk as if it had this many more rows at the overall mean.
 _PRIOR_ROWS = 2.0
 # With several classes or targets, levels are described by this many of them.
-_MOST_OUTPUTS = 3
+_MAX_OUTPUTS = 3
 
 
 class TreeInputs(NamedTuple):
@@ -184,16 +184,18 @@ class TreeInputs(NamedTuple):
     owners: np.ndarray  # for each input, the position of its column among those that were given
 
 
-def inputs_for_trees(table: Table, rows: Rows, train: np.ndarray, test: np.ndarray, columns: np.ndarray) -> TreeInputs:
+def inputs_for_trees(
+    training: TrainingRows, data: Dataset, train: np.ndarray, test: np.ndarray, columns: np.ndarray
+) -> TreeInputs:
     """Return the columns, each date's calendar, and the mean target of the levels that the trees can't tell apart."""
-    values = np.vstack([table.source.read(train, columns), table.source.read(test, columns)])
-    is_categorical = rows.header.categorical[columns]
+    values = np.vstack([training.source.read(train, columns), training.source.read(test, columns)])
+    is_categorical = data.columns.categorical[columns]
     extras = {}
     for place, column in enumerate(columns.tolist()):
-        if column in rows.header.zones:
-            extras[place] = calendar_of(values[:, place], rows.header.zones[column]).T
-        elif is_categorical[place] and len(np.unique(values[: len(train), place])) > MOST_BINS:
-            extras[place] = _level_means(values[:, place], _outputs(table, rows, train))
+        if column in data.columns.zones:
+            extras[place] = calendar_of(values[:, place], data.columns.zones[column]).T
+        elif is_categorical[place] and len(np.unique(values[: len(train), place])) > MAX_BINS:
+            extras[place] = _level_means(values[:, place], _outputs(training, data, train))
     extra_owners = [place for place, block in extras.items() for _ in range(block.shape[1])]
     return TreeInputs(
         np.hstack([values, *extras.values()]),
@@ -202,10 +204,10 @@ def inputs_for_trees(table: Table, rows: Rows, train: np.ndarray, test: np.ndarr
     )
 
 
-def _outputs(table: Table, rows: Rows, train: np.ndarray) -> np.ndarray:
+def _outputs(training: TrainingRows, data: Dataset, train: np.ndarray) -> np.ndarray:
     """Return the training rows' target as centred numbers (rows, outputs)."""
-    target = table.kind.read(rows)[0][train]
-    outputs = table.kind.coder(target, rows.weights[train])(target)[:, :_MOST_OUTPUTS]
+    target = training.target_kind.read(data)[0][train]
+    outputs = training.target_kind.target_transform(target, data.weights[train])(target)[:, :_MAX_OUTPUTS]
     return outputs - outputs.mean(axis=0)
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gradselect._dataset.raw import RawData
 from gradselect._evaluation.comparison import Comparison
-from gradselect._evaluation.problem import Problem, is_selector, takes_rows
 from gradselect._evaluation.report import Page
 from gradselect._evaluation.rivals import SELECTED, as_rival, named_rivals
+from gradselect._evaluation.setup import EvaluationSetup, is_selector, takes_dataset
 from gradselect._evaluation.sign_changes import sign_changes
-from gradselect._selectors.cross_validation import Given, distinct, noticing
+from gradselect._selectors.cross_validation import catch_notices, distinct_notices
 from gradselect._selectors.routing import WEIGHTS, warn_of_lost_weights
 from gradselect._utils.archive import PathLike
 from gradselect._utils.display import printable
@@ -66,12 +67,14 @@ def evaluate(
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
     named = named_rivals(rivals)
-    problem = Problem.of(selector, estimator, Given(X, y, sample_weight, groups, timestamps), random_state, scoring)
-    foreign = [one for one in (selector, *named.values()) if is_selector(one) and not takes_rows(one)]
+    setup = EvaluationSetup.of(
+        selector, estimator, RawData.of(X, y, sample_weight, groups, timestamps), random_state, scoring
+    )
+    foreign = [one for one in (selector, *named.values()) if is_selector(one) and not takes_dataset(one)]
     if foreign:
-        warn_of_lost_weights(problem.data.part.metadata.get(WEIGHTS), foreign)
-    ready = {name: as_rival(rival, name, problem) for name, rival in named.items()}
-    return Evaluation(Comparison.of(problem, scoring, cv, ready, n_jobs))
+        warn_of_lost_weights(setup.for_models.metadata.get(WEIGHTS), foreign)
+    ready = {name: as_rival(rival, name, setup) for name, rival in named.items()}
+    return Evaluation(Comparison.of(setup, scoring, cv, ready, n_jobs))
 
 
 class Evaluation:
@@ -92,10 +95,10 @@ class Evaluation:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        self.names = comparison.problem.names
+        self.names = comparison.setup.names
         self.frequency = comparison.frequency
         self.verdicts = comparison.verdicts()
-        self.notes = comparison.problem.data.notes
+        self.notes = comparison.setup.notes
 
     def summary(self) -> Any:
         """A pandas frame with the rows "selected", "all" and each rival. It holds means over the folds: ``score``;
@@ -105,7 +108,7 @@ class Evaluation:
     @cached_property
     def sign_changes(self) -> list[dict[str, Any]]:
         best = np.argsort(-self.frequency, kind="stable")
-        return sign_changes(self._comparison.problem, best[self.frequency[best] >= 0.5])
+        return sign_changes(self._comparison.setup, best[self.frequency[best] >= 0.5])
 
     def to_html(self, path: PathLike) -> None:
         """Write the report: one page, which needs no other file. It lists the columns of a fit on all rows."""
@@ -117,9 +120,9 @@ class Evaluation:
     @cached_property
     def _page(self) -> Page:
         require("matplotlib", "plot")
-        problem = self._comparison.problem
-        fitted, notices = noticing(problem.fitted, problem.selector)
-        return Page(problem, fitted, self._comparison, warnings=[text for _, text in distinct(notices)])
+        setup = self._comparison.setup
+        fitted, notices = catch_notices(setup.fitted, setup.selector)
+        return Page(setup, fitted, self._comparison, warnings=[text for _, text in distinct_notices(notices)])
 
     def __repr__(self) -> str:
         comparison = self._comparison

@@ -12,11 +12,12 @@ from sklearn.pipeline import Pipeline
 
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.frames import as_frame
+from gradselect._dataset.raw import RawData
 from gradselect._evaluation import default_model as trees
 from gradselect._evaluation.default_model import inputs_for_trees
-from gradselect._evaluation.problem import Problem
+from gradselect._evaluation.setup import EvaluationSetup
 from gradselect._selectors.narrowing import on_columns
-from gradselect._selectors.routing import WEIGHTS, Part, last_step, score_on, warn_of_lost_weights
+from gradselect._selectors.routing import WEIGHTS, last_step, score_on, warn_of_lost_weights
 from gradselect._selectors.scoring import SCORE, fit_and_score, make_scorers, metric_name, refuse_several_metrics
 
 # Importances by permutation are measured on at most this many rows.
@@ -30,7 +31,7 @@ class ScoredModel:
     """A model that was fitted on some columns."""
 
     model: Any
-    train: Part
+    train: RawData
     score: float  # on the test rows
     owners: np.ndarray  # for each of the model's inputs, the position of its column among those that were given
 
@@ -38,31 +39,31 @@ class ScoredModel:
 class FoldScorer:
     """Scores sets of columns with the user's estimator, or else with the default trees."""
 
-    def __init__(self, problem: Problem, scoring: Any) -> None:
+    def __init__(self, setup: EvaluationSetup, scoring: Any) -> None:
         refuse_several_metrics(scoring)
-        self._problem = problem
-        if problem.estimator is None:
-            self._everything = _targets_for_trees(problem)
-            model = trees.trees_for(problem.table.kind, self._everything.y, np.zeros(1, dtype=bool), 0)
+        self._setup = setup
+        if setup.estimator is None:
+            self._everything = _targets_for_trees(setup)
+            model = trees.trees_for(setup.training.target_kind, self._everything.y, np.zeros(1, dtype=bool), 0)
         else:
-            self._everything = problem.data.part
-            model = problem.estimator
-        targets = problem.data.scored_rows(self._everything)
+            self._everything = setup.for_models
+            model = setup.estimator
+        targets = setup.scored_rows(self._everything)
         self.metric = metric_name(model, scoring, targets)
         self._scorers = make_scorers(model, scoring, targets)
         warn_of_lost_weights(self._everything.metadata.get(WEIGHTS), [model], self._scorers.values())
 
     def scored(self, fold: Fold, support: np.ndarray) -> ScoredModel:
         """Fit a model on the fold's training rows and these columns, and score it on the test rows."""
-        problem = self._problem
+        setup = self._setup
         owners = np.arange(support.sum())
         if not support.any():
             model, (train, test) = self._guessing(fold)
-        elif problem.estimator is None:
+        elif setup.estimator is None:
             model, (train, test), owners = self._with_trees(fold, support)
         else:
             parts = [self._everything.take(rows) for rows in fold]
-            model, (train, test) = on_columns(problem.estimator, problem.data.columns, support, *parts)
+            model, (train, test) = on_columns(setup.estimator, setup.unfitted_result, support, *parts)
         scores = fit_and_score(model, train, test, self._scorers)
         if len(scores) > 1:
             raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
@@ -84,7 +85,7 @@ class FoldScorer:
 
     def permuted_importances(self, scored: ScoredModel) -> np.ndarray:
         """Return importances by permutation. They use training rows, since the test rows must not help to choose."""
-        seed = self._problem.data.settings.seed
+        seed = self._setup.settings.seed
         sample = np.random.default_rng(seed).permutation(len(scored.train.y))[:_PERMUTED_ROWS]
         part = scored.train.take(np.sort(sample))
         X = part.X.toarray() if sparse.issparse(part.X) else part.X
@@ -99,32 +100,32 @@ class FoldScorer:
         )
         return np.bincount(scored.owners, found.importances_mean)
 
-    def _guessing(self, fold: Fold) -> tuple[Any, list[Part]]:
+    def _guessing(self, fold: Fold) -> tuple[Any, list[RawData]]:
         """Return a model and parts for a selection without any column. A constant one stands in."""
-        problem = self._problem
-        constant = self._everything.with_table(np.zeros((len(problem.rows), 1)))
+        setup = self._setup
+        constant = self._everything.with_table(np.zeros((len(setup.data), 1)))
         parts = [constant.take(rows) for rows in fold]
-        if problem.estimator is None or constant.y.dtype.names:
-            return trees.trees_for(problem.table.kind, parts[0].y, np.zeros(1, dtype=bool), 0), parts
-        if is_classifier(problem.estimator):
+        if setup.estimator is None or constant.y.dtype.names:
+            return trees.trees_for(setup.training.target_kind, parts[0].y, np.zeros(1, dtype=bool), 0), parts
+        if is_classifier(setup.estimator):
             return DummyClassifier(), parts
         return DummyRegressor(), parts
 
-    def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[Part], np.ndarray]:
+    def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[RawData], np.ndarray]:
         """Return the default model, the fold's parts with these columns as it reads them, and its inputs' owners."""
-        problem = self._problem
+        setup = self._setup
         train, test = (np.sort(rows) for rows in fold)
-        inputs = inputs_for_trees(problem.table, problem.rows, train, test, np.flatnonzero(support))
+        inputs = inputs_for_trees(setup.training, setup.data, train, test, np.flatnonzero(support))
         known, new = trees.binned(inputs.values[: len(train)], inputs.values[len(train) :], inputs.is_categorical)
         parts = [self._everything.take(train).with_table(known), self._everything.take(test).with_table(new)]
-        model = trees.trees_for(problem.table.kind, parts[0].y, inputs.is_categorical, problem.data.settings.seed)
+        model = trees.trees_for(setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed)
         return model, parts, inputs.owners
 
 
-def _targets_for_trees(problem: Problem) -> Part:
+def _targets_for_trees(setup: EvaluationSetup) -> RawData:
     """Return all rows' targets and weights for the default model, with no column yet."""
-    weights = problem.rows.weights
-    part = Part(np.zeros((len(weights), 0)), trees.target_for_trees(problem.table.kind, problem.rows))
+    weights = setup.data.weights
+    part = RawData(np.zeros((len(weights), 0)), trees.target_for_trees(setup.training.target_kind, setup.data))
     if not np.ptp(weights):
         return part
     return replace(part, metadata={WEIGHTS: weights / weights.mean()})

@@ -15,16 +15,18 @@ import jinja2
 import numpy as np
 
 from gradselect import plot
-from gradselect._dataset.dataset import Header
+from gradselect._dataset.dataset import Columns
 from gradselect._evaluation import sketches
 from gradselect._evaluation.comparison import Comparison
-from gradselect._evaluation.problem import Choice, Problem
+from gradselect._evaluation.setup import Choice, EvaluationSetup
 from gradselect._evaluation.sign_changes import sign_changes
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.training_rows import Table
-from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe
+from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
+from gradselect._selectors.result import Result
 from gradselect._selectors.routing import last_step
-from gradselect._selectors.summary import ALIKE, summary_columns
+from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns
 from gradselect._utils.archive import replacing
 from gradselect._utils.display import printable
 from gradselect._utils.optional import require
@@ -79,7 +81,7 @@ _LISTED_COLUMNS = 10
 
 
 @dataclass(frozen=True)
-class Gate:
+class RemarkFilter:
     """Knows each column by the label that messages give it."""
 
     kept: frozenset[str]
@@ -87,11 +89,11 @@ class Gate:
     in_other_roles: frozenset[str]  # the target, weights, groups and timestamps
 
     @classmethod
-    def of(cls, header: Header, support: np.ndarray) -> "Gate":
+    def of(cls, columns: Columns, support: np.ndarray) -> "RemarkFilter":
         return cls(
-            kept=frozenset(map(header.label, np.flatnonzero(support).tolist())),
-            dropped=frozenset(map(header.label, np.flatnonzero(~support).tolist())),
-            in_other_roles=frozenset(map(repr, header.consumed)),
+            kept=frozenset(map(columns.label, np.flatnonzero(support).tolist())),
+            dropped=frozenset(map(columns.label, np.flatnonzero(~support).tolist())),
+            in_other_roles=frozenset(map(repr, columns.consumed)),
         )
 
     def screened(self, remarks: Iterable[str]) -> list[str]:
@@ -143,9 +145,9 @@ _LISTED_TWINS = 5
 
 @dataclass(frozen=True)
 class Page:
-    """All that the page shows. Its warnings, error and notes may quote cells: ``remarks.Gate`` screens them."""
+    """All that the page shows. Its warnings, error and notes may quote cells: ``RemarkFilter`` screens them."""
 
-    problem: Problem
+    setup: EvaluationSetup
     fitted: Any  # the selector, on all rows
     comparison: Comparison | None
     warnings: Sequence[str] = ()
@@ -161,13 +163,13 @@ class Page:
 
     @cached_property
     def html(self) -> str:
-        problem = self.problem
+        setup = self.setup
         comparison = self.comparison
-        support = Choice.of(self.fitted, problem).support
+        support = Choice.of(self.fitted, setup).support
         is_tested = isinstance(self.fitted, GradientFeatureSelectorFDR)
         columns = self._columns(support)
-        kept = self._kept(columns, describe(self.fitted) if is_tested else [])
-        gate = Gate.of(problem.rows.header, support)
+        kept = self._kept(columns, describe_discoveries(self.fitted) if is_tested else [])
+        gate = RemarkFilter.of(setup.data.columns, support)
         # A fit's own notes are written to be saved, and so hold no cell outside quotes.
         own_notes = getattr(self.fitted, "notes_", [])
         other_notes = [note for note in self.notes if note not in own_notes]
@@ -179,30 +181,30 @@ class Page:
             score=score,
             difference=difference,
             page=self,
-            problem=problem,
+            setup=setup,
             comparison=comparison,
-            model="an ensemble of trees" if problem.estimator is None else type(last_step(problem.estimator)).__name__,
+            model="an ensemble of trees" if setup.estimator is None else type(last_step(setup.estimator)).__name__,
             is_tested=is_tested,
             kept=kept,
-            cost=problem.cost(support),
+            cost=setup.cost(support),
             dropped=[column for column in columns if not column["kept"]][:_DROPPED_COLUMNS],
-            changes=sign_changes(problem, np.array([column["position"] for column in kept], dtype=np.intp)),
-            meaning=_meaning_of_up(problem.table),
+            changes=sign_changes(setup, np.array([column["position"] for column in kept], dtype=np.intp)),
+            meaning=_meaning_of_up(setup.training),
             frontier=comparison and _picture(plot.frontier, comparison, 3.6),
             discoveries=is_tested and _picture(plot.discoveries, self.fitted, 5),
             size=sketches,
-            alike=ALIKE,
+            alike=SUBSTITUTE_CORRELATION,
         )
 
     def _columns(self, support: np.ndarray) -> list[dict[str, Any]]:
         """Best first. Another library's selector notes nothing about them."""
         ranker, names, prices = (
             getattr(self.fitted, "selector_", self.fitted),
-            self.problem.names,
-            self.problem.roles.prices,
+            self.setup.names,
+            self.setup.roles.prices,
         )
-        if hasattr(ranker, "_n_always_kept"):
-            table = summary_columns(ranker, support)
+        if isinstance(ranker, GradientFeatureSelector):
+            table = summary_columns(Result.of(ranker), support)
             columns = [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]
         else:
             unknown = {"correlation": 0, "direction": "", "forced": False, "rank": ""}
@@ -219,17 +221,18 @@ class Page:
         kept, by_name = [column for column in columns if column["kept"]], {one["name"]: one for one in discoveries}
         twins: dict[str, list[str]] = {column["name"]: [] for column in kept}
         for column in sorted(
-            (one for one in columns if one["correlation"] >= ALIKE), key=lambda one: -one["correlation"]
+            (one for one in columns if one["correlation"] >= SUBSTITUTE_CORRELATION),
+            key=lambda one: -one["correlation"],
         ):
             twins[column["resembles"]].append(column["name"])
         drawn = sketches.sketches(
-            self.problem.table.thinned(_SKETCHED_ROWS),
+            self.setup.training.subsample(_SKETCHED_ROWS),
             [column["position"] for column in kept[:_SKETCHED_COLUMNS]],
-            self.problem.rows.header.categorical,
+            self.setup.data.columns.categorical,
         )
         for number, column in enumerate(kept):
             found = by_name.get(column["name"], {"columns": [], "direction": column["direction"], "q_value": None})
-            own = [column["resembles"]] if column["correlation"] >= ALIKE else []
+            own = [column["resembles"]] if column["correlation"] >= SUBSTITUTE_CORRELATION else []
             names = list(dict.fromkeys([*found["columns"][1:], *own, *twins[column["name"]]]))
             column |= {
                 "direction": found["direction"],
@@ -253,14 +256,14 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
-def _meaning_of_up(table: Table) -> str:
-    kind = table.kind
+def _meaning_of_up(training: TrainingRows) -> str:
+    kind = training.target_kind
     if kind.is_ordered:
         return "Higher means a higher grade." if isinstance(kind, Classes) else "Higher means a greater target."
     if isinstance(kind, Classes) and len(kind.labels) == 2:
         label = kind.labels[0 if kind.sign > 0 else 1]
         return f"Higher means that the target is more often “{f'{label:g}' if isinstance(label, float) else label}”."
-    if kind.coder(table.target, table.weights).n_outputs > 1:
+    if kind.target_transform(training.target_values, training.weights).n_outputs > 1:
         return "Each colour is one of the first classes or targets."
     return f"Higher means {'a sooner event' if kind.task == 'survival' else 'a greater target'}."
 

@@ -12,19 +12,21 @@ from sklearn.feature_selection import SelectFromModel
 
 from gradselect._dataset.dependence import Fold
 from gradselect._evaluation.fold_scorer import FoldScorer, ScoredModel
-from gradselect._evaluation.problem import Choice, Problem, best_within, is_selector
-from gradselect._io.loading import Intake
+from gradselect._evaluation.setup import Choice, EvaluationSetup, best_within, is_selector
+from gradselect._gates.context import FitContext
+from gradselect._gates.preparation import encode
+from gradselect._gates.trainer import Trainer
 from gradselect._preprocessing.roles import find_columns
-from gradselect._preprocessing.training_rows import build_table
-from gradselect._regression.preparation import prepare
+from gradselect._preprocessing.training_rows import build_training_rows
+from gradselect._regression.prescreening import prescreen
 from gradselect._selectors.routing import last_step, refuse_private
-from gradselect._utils.processes import ALONE
+from gradselect._utils.processes import SINGLE_PROCESS
 
 # The names of the summary's first two rows.
 SELECTED = "selected"
 ALL = "all"
 # Permuting takes a prediction for each column, so only this many take part: those that test best alone.
-_MOST_PERMUTED = 300
+_MAX_PERMUTED = 300
 # What selectors call the number of columns to keep.
 _COUNT_ARGUMENTS = ("k", "n_features_to_select", "max_features", "n_features")
 
@@ -33,7 +35,7 @@ _COUNT_ARGUMENTS = ("k", "n_features_to_select", "max_features", "n_features")
 class Match:
     """One fold, as a rival meets it."""
 
-    problem: Problem
+    setup: EvaluationSetup
     scorer: FoldScorer
     fold: Fold
     selected: np.ndarray
@@ -43,16 +45,16 @@ class Match:
     @property
     def limits(self) -> tuple[int, float]:
         """The count and the budget to which a rival is held."""
-        if self.problem.roles.prices is None:
+        if self.setup.roles.prices is None:
             return int(self.selected.sum()), np.inf
-        return len(self.selected), self.problem.cost(self.selected)
+        return len(self.selected), self.setup.cost(self.selected)
 
     def best_for_the_price(self, merits: np.ndarray) -> np.ndarray:
-        return best_within(merits / self.problem.roles.divisors, self.problem.roles, *self.limits)
+        return best_within(merits / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
 
     @cached_property
-    def evidence(self) -> np.ndarray:
-        return evidence_alone(self.problem, self.fold[0])
+    def z_squared(self) -> np.ndarray:
+        return univariate_z_squared(self.setup, self.fold[0])
 
 
 Rival = Callable[[Match], np.ndarray]
@@ -88,28 +90,29 @@ def _named_by_kind(rivals: Any) -> dict[str, Any]:
     return named
 
 
-def as_rival(given: Any, name: str, problem: Problem) -> Rival:
+def as_rival(given: Any, name: str, setup: EvaluationSetup) -> Rival:
     """Return the function that makes this rival's choice in a fold."""
     if is_selector(given):
         return partial(_by_selector, given)
     if callable(given):
         return given
-    support = np.zeros(len(problem.names), dtype=bool)
+    support = np.zeros(len(setup.names), dtype=bool)
     if np.asarray(given).dtype == bool and len(given) == len(support):
         support[np.asarray(given)] = True
     else:
-        support[find_columns(problem.rows.header, given, f"The rival {name!r}")] = True
+        support[find_columns(setup.data.columns, given, f"The rival {name!r}")] = True
     return partial(_as_it_is, support)
 
 
-def evidence_alone(problem: Problem, positions: np.ndarray) -> np.ndarray:
-    """Return each column's squared z-score on these rows: that of its slope and bend, or of its best level."""
-    rows = problem.rows.take(positions)
-    table = build_table(Intake(rows, len(rows)), problem.table.kind.refit_task, None, ALONE, placeholders=[])
-    prepared = prepare(table, rows.header, problem.roles, problem.data.settings, ALONE)
-    evidence = np.zeros(rows.values.shape[1])
-    np.maximum.at(evidence, prepared.rows.schema.expansion.columns, prepared.signals.evidence)
-    return evidence
+def univariate_z_squared(setup: EvaluationSetup, rows: np.ndarray) -> np.ndarray:
+    """Return each column's squared z-score on these rows: that of its slope and square, or of its best level."""
+    data = setup.data.take(rows)
+    training = build_training_rows(data, setup.training.target_kind.refit_task, None, SINGLE_PROCESS, placeholders=[])
+    encoded = encode(training, data.columns, setup.settings)
+    scores = prescreen(encoded, FitContext(setup.roles, setup.settings, Trainer())).scores
+    z_squared = np.zeros(data.values.shape[1])
+    np.maximum.at(z_squared, encoded.encoder.input_columns, scores.z_squared)
+    return z_squared
 
 
 def _as_it_is(support: np.ndarray, match: Match) -> np.ndarray:
@@ -117,7 +120,7 @@ def _as_it_is(support: np.ndarray, match: Match) -> np.ndarray:
 
 
 def _by_single_columns(match: Match) -> np.ndarray:
-    return match.best_for_the_price(match.evidence)
+    return match.best_for_the_price(match.z_squared)
 
 
 def _by_importances(match: Match) -> np.ndarray:
@@ -126,9 +129,9 @@ def _by_importances(match: Match) -> np.ndarray:
     support = match.everything
     importances = match.scorer.own_importances(scored)
     if importances is None:
-        most = max(_MOST_PERMUTED, 2 * match.selected.sum())
+        most = max(_MAX_PERMUTED, 2 * match.selected.sum())
         if support.sum() > most:
-            support = np.argsort(-match.evidence, kind="stable").argsort() < most
+            support = np.argsort(-match.z_squared, kind="stable").argsort() < most
             scored = match.scorer.scored(match.fold, support)
         importances = match.scorer.permuted_importances(scored)
     merits = np.full(len(support), -np.inf)
@@ -146,5 +149,5 @@ def _by_selector(selector: Any, match: Match) -> np.ndarray:
     step.set_params(**{name: count for name in _COUNT_ARGUMENTS if name in step.get_params(deep=False)})
     if isinstance(step, SelectFromModel):
         step.set_params(threshold=-np.inf)
-    problem = match.problem
-    return Choice.of(problem.fitted(selector, match.fold[0]), problem).within(problem.roles, *match.limits)
+    setup = match.setup
+    return Choice.of(setup.fitted(selector, match.fold[0]), setup).within(setup.roles, *match.limits)

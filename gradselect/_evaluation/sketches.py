@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradselect._preprocessing.levels import tally
-from gradselect._preprocessing.training_rows import Table
+from gradselect._preprocessing.training_rows import TrainingRows
 
 WIDTH, HEIGHT, _MARGIN = 120, 40, 4
-_MOST_PARTS, _ROWS_PER_PART, _MOST_LINES = 10, 15, 4
+_MAX_PARTS, _ROWS_PER_PART, _MAX_LINES = 10, 15, 4
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Sketch:
     gap: list[tuple[float, float]]  # for the rows that lack a value
 
 
-def sketches(table: Table, columns: list[int], categorical: np.ndarray) -> list[Sketch]:
+def sketches(training: TrainingRows, columns: list[int], categorical: np.ndarray) -> list[Sketch]:
     """All on one scale, so that a steeper picture is a stronger effect."""
-    targets = table.kind.coder(table.target, table.weights)(table.target)[
-        :, : 1 if table.kind.is_ordered else _MOST_LINES
+    targets = training.target_kind.target_transform(training.target_values, training.weights)(training.target_values)[
+        :, : 1 if training.target_kind.is_ordered else _MAX_LINES
     ]
-    targets = targets * (table.kind.sign if targets.shape[1] == 1 else 1)
-    found = [_means(table.column(column), targets, table.weights, categorical[column]) for column in columns]
+    targets = targets * (training.target_kind.sign if targets.shape[1] == 1 else 1)
+    found = [_means(training.read_column(column), targets, training.weights, categorical[column]) for column in columns]
     reach = max((np.abs(part).max(initial=0) for pair in found for part in pair), default=0) or 1.0
 
     def points(means: np.ndarray, left: float, right: float) -> list[tuple[float, float]]:
@@ -49,7 +49,7 @@ def sketches(table: Table, columns: list[int], categorical: np.ndarray) -> list[
 def _means(
     values: np.ndarray, targets: np.ndarray, weights: np.ndarray, is_category: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    known, n_parts = ~np.isnan(values), int(np.clip(len(values) // _ROWS_PER_PART, 2, _MOST_PARTS))
+    known, n_parts = ~np.isnan(values), int(np.clip(len(values) // _ROWS_PER_PART, 2, _MAX_PARTS))
     if is_category:
         masks = [values == level for level in tally(values[known])[0][:n_parts]]
     else:

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gradselect._dataset.dataset import Rows
-from gradselect._io.loading import Intake
+from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.raw import RawData
 from gradselect._preprocessing.folds import make_halves
-from gradselect._selectors.cross_validation import OF_THE_TABLE, Dataset, Given, over_folds
-from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.cross_validation import TABLE_WARNINGS, CVSetup, over_folds
+from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import column_names
 
 # A 95% interval reaches this many standard errors to each side.
 _NORMAL_QUANTILE = 1.96
@@ -61,24 +60,24 @@ def stability(
     template = clone(selector).set_params(checkpoint=None, verbose=0)
     if random_state is not None:
         template.random_state = random_state
-    data = Dataset.read(Given(X, y, sample_weight, groups, timestamps), template)
-    data.pin_task(template)
+    setup = CVSetup.read(RawData.of(X, y, sample_weight, groups, timestamps), template)
+    setup.pin_task(template)
     template.set_params(num_workers=0)
-    roles = Fitting(template).roles(Intake(data.rows, len(data.rows)))
+    roles = roles_of(setup.data.columns, template.get_params(deep=False))
 
-    seed = data.settings.seed
-    seeded_halves = list(enumerate(make_halves(data.table, n_subsamples, seed), start=seed))
-    refit = partial(_refit, template, data.rows)
-    kept = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=OF_THE_TABLE))
+    seed = setup.settings.seed
+    seeded_halves = list(enumerate(make_halves(setup.training, n_subsamples, seed), start=seed))
+    refit = partial(_refit, template, setup.data)
+    kept = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=TABLE_WARNINGS))
     is_free = ~np.isin(roles.gates, roles.kept)
     index, interval = stability_index(kept[:, is_free])
-    return Stability(column_names(data.columns), kept.mean(axis=0), index, interval)
+    return Stability(setup.unfitted_result.column_names, kept.mean(axis=0), index, interval)
 
 
-def _refit(template: GradientFeatureSelector, rows: Rows, seeded_half: tuple[int, np.ndarray]) -> np.ndarray:
+def _refit(template: GradientFeatureSelector, data: Dataset, seeded_half: tuple[int, np.ndarray]) -> np.ndarray:
     """Return the mask of the columns that a fit on this half keeps."""
     seed, half = seeded_half
-    return clone(template).set_params(random_state=seed).fit(rows.take(half)).support_
+    return clone(template).set_params(random_state=seed).fit(data.take(half)).support_
 
 
 def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:

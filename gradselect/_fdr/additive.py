@@ -10,8 +10,8 @@ import torch
 from scipy import special, stats
 
 from gradselect._fdr.features import Features, curves_of, direction, features_of
-from gradselect._fdr.study import Study, whitening
-from gradselect._regression.terms import RAMP, Terms
+from gradselect._fdr.study import StudyDesign, whitening
+from gradselect._regression.terms import HINGE, Terms
 
 # The ranking's best gates take part, as far as their features fit in this many values.
 _MOST_VALUES = 200_000_000
@@ -57,7 +57,7 @@ class Term:
 
 
 class AdditiveModel:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: StudyDesign) -> None:
         self.study = study
         alike: dict[tuple[int, bool], list[Features]] = {}
         for features in features_of(study, study.order[: _MOST_VALUES // (3 * len(study))]):
@@ -85,8 +85,10 @@ class AdditiveModel:
         if term not in self._bases:
             study, vectors = self.study, self.tested(term)
             if term.partner is None and self.features[term.gate][1]:
-                curves = study.additive.curves(np.array([term.gate]))
-                raw = Terms([curves.take((curves.kinds != RAMP) | (len(study) >= _SPLINE_ROWS))]).read(study.rows)[1:]
+                curves = study.additive.spline_terms(np.array([term.gate]))
+                raw = Terms([curves.take((curves.kinds != HINGE) | (len(study) >= _SPLINE_ROWS))]).read(study.encoded)[
+                    1:
+                ]
                 raw = study.covariates.without(study.decorrelated(raw))
                 if len(study) >= _CURVED_ROWS:
                     vectors = torch.cat([self.features[term.gate][0], raw, self._hinges(term.gate)])
@@ -174,7 +176,7 @@ def _joined(parts: list[Features]) -> list[Features]:
 _LEADERS = 3
 
 
-class Comparison:
+class ModelComparison:
     """All gates compete for one more place in a model: alone, or each times the same partner."""
 
     def __init__(self, model: AdditiveModel, terms: Sequence[Term], partner: int | None) -> None:

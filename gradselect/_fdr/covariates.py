@@ -14,12 +14,12 @@ import torch
 from scipy import special
 
 from gradselect._fdr.features import normal_scores
-from gradselect._fdr.study import Basis, Study
+from gradselect._fdr.study import Basis, StudyDesign
 from gradselect._preprocessing.encoder import EFFECT, VALUE
-from gradselect._preprocessing.splines import Curves, clipped
-from gradselect._regression.terms import CurveTerms, Terms, n_ramps_for
+from gradselect._preprocessing.splines import SplineBasis, clipped
+from gradselect._regression.terms import SplineTerms, Terms, n_hinges_for
 from gradselect._utils.linalg import leading_directions
-from gradselect._utils.processes import ALONE
+from gradselect._utils.processes import SINGLE_PROCESS
 
 # Columns in ``keep`` that name batches, and so are adjusted for level by level.
 #
@@ -43,22 +43,22 @@ _USUAL_RESPONSES = 5
 _LEAST_ROBUST_Z = 1.5
 
 
-def batch_codes(study: Study, column: int) -> np.ndarray:
+def batch_codes(study: StudyDesign, column: int) -> np.ndarray:
     """Return each row's level, numbered from 0. Gaps are one level."""
-    return np.unique(study.rows.table.column(column), return_inverse=True)[1]
+    return np.unique(study.encoded.read_column(column), return_inverse=True)[1]
 
 
-def has_few_levels(study: Study, column: int) -> bool:
+def has_few_levels(study: StudyDesign, column: int) -> bool:
     """Return whether a column is a category, or whole numbers with many rows for each."""
     if study.categorical[column]:
         return True
-    values = np.unique(study.rows.table.column(column))
+    values = np.unique(study.encoded.read_column(column))
     return _are_whole(values) and len(values) <= min(len(study) // _ROWS_PER_VALUE, _MOST_VALUES)
 
 
-def shows_batches(study: Study, column: int, responses: np.ndarray) -> bool:
+def shows_batches(study: StudyDesign, column: int, responses: np.ndarray) -> bool:
     """Return whether rows with the same number agree in any response (any, rows), by an analysis of variance."""
-    values, codes, sizes = np.unique(study.rows.table.column(column), return_inverse=True, return_counts=True)
+    values, codes, sizes = np.unique(study.encoded.read_column(column), return_inverse=True, return_counts=True)
     shared = sizes[codes] > 1
     n_batches = int((sizes > 1).sum())
     if n_batches < 2:
@@ -88,7 +88,7 @@ def shows_batches(study: Study, column: int, responses: np.ndarray) -> bool:
     return False
 
 
-def rows_with_company(study: Study, columns: list[int]) -> np.ndarray:
+def rows_with_company(study: StudyDesign, columns: list[int]) -> np.ndarray:
     """Return the positions of rows that share their batch in each column. Dropping one may leave another alone."""
     codes = [batch_codes(study, column) for column in columns]
     positions = np.arange(len(study))
@@ -138,22 +138,22 @@ _SKEWED = 0.98
 _MOST_SHARE = 0.95
 
 
-def adjusted(study: Study) -> Study:
+def adjust_for_covariates(study: StudyDesign) -> StudyDesign:
     """Return the study with its adjustments, and without the rows that they would fit exactly."""
     if len(study.roles.kept) and len(study.order):
         study = _with_covariates(study)
     return _with_random_effects(study)
 
 
-def sizes_of(study: Study, residuals: torch.Tensor, basis: Basis | None = None) -> torch.Tensor:
+def sizes_of(study: StudyDesign, residuals: torch.Tensor, basis: Basis | None = None) -> torch.Tensor:
     """Return how large each residual is, for quantities. Uneven weights may stand for that, so they give none."""
-    is_quantity = study.first_output_only or math.isfinite(study.rows.table.kind.reach)
+    is_quantity = study.first_output_only or study.encoded.target_kind.is_numeric
     if not is_quantity or study.weights.max() > study.weights.min():
         return residuals[:0]
     return (basis or study.covariates).without(torch.from_numpy(normal_scores(residuals.abs().numpy())))
 
 
-def _with_covariates(study: Study) -> Study:
+def _with_covariates(study: StudyDesign) -> StudyDesign:
     """Start again whenever a column of numbers turns out to name batches, since that changes the rows."""
     batches = [column for column in study.kept_columns.tolist() if has_few_levels(study, column)]
     while True:
@@ -165,13 +165,13 @@ def _with_covariates(study: Study) -> Study:
         batches.append(column)
 
 
-def _with_batches(study: Study, columns: list[int]) -> Study:
+def _with_batches(study: StudyDesign, columns: list[int]) -> StudyDesign:
     """Leave out the rows that are alone in a batch. The batch columns are noted with the most levels first."""
     positions = rows_with_company(study, columns)
     if len(positions) <= _LEAST_SPARE:
         raise _too_many("nearly every row is alone in its batch, and can be compared with no other")
     if len(positions) < len(study):
-        study = replace(study, rows=study.rows.take(positions))
+        study = replace(study, encoded=study.encoded.take(positions))
 
     n_levels = {column: int(batch_codes(study, column).max()) + 1 for column in columns}
     ordered = sorted(columns, key=n_levels.__getitem__, reverse=True)
@@ -180,21 +180,21 @@ def _with_batches(study: Study, columns: list[int]) -> Study:
     return replace(study, batch_columns=ordered)
 
 
-def _with_random_effects(study: Study) -> Study:
+def _with_random_effects(study: StudyDesign) -> StudyDesign:
     """With subjects, measure the share of the noise that lies between them. That gains power, and isn't needed."""
-    table = study.rows.table
-    if not table.dependence.has_subjects or table.kind.is_refinable:
+    table = study.encoded
+    if not table.dependence.has_subjects or table.target_kind.is_refinable:
         return study
     if study.stretches is not None or study.absorbed is not None:
         return study
     left = study.residuals(study.covariates)[0].T.numpy()
-    measured = table.dependence.measured(left * math.sqrt(len(left) / left.shape[1]), table.weights, ALONE)
+    measured = table.dependence.measured(left * math.sqrt(len(left) / left.shape[1]), table.weights, SINGLE_PROCESS)
     if measured.is_fixed or not measured.subjects_matter:
         return study
-    if table.dependence.measured(study.rows.targets, table.weights, ALONE).is_fixed:
+    if table.dependence.measured(study.encoded.targets, table.weights, SINGLE_PROCESS).is_fixed:
         return study
     table = replace(table, dependence=replace(measured, share=min(measured.share, _MOST_SHARE)))
-    return replace(study, rows=replace(study.rows, table=table))
+    return replace(study, encoded=table)
 
 
 def _too_many(reason: str) -> ValueError:
@@ -206,21 +206,25 @@ def _too_many(reason: str) -> ValueError:
 class _Search:
     """A growing basis of what the covariates may do."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: StudyDesign) -> None:
         self._study = study
         self._basis = study.covariates
         self._terms = [torch.zeros(0, len(study), dtype=torch.float32)]
 
-        rows = study.rows
-        expansion = rows.schema.expansion
-        is_usable = (rows.schema.variance > 0) & (expansion.kinds != EFFECT)  # effects are made from the target
-        self._inputs = np.flatnonzero(np.isin(expansion.columns, study.kept_columns) & is_usable)
-        lines = rows.read(self._inputs).T
-        scores = torch.from_numpy(normal_scores(rows.read(self._inputs, capped=False).T.numpy()))
+        rows = study.encoded
+        expansion = rows.encoder
+        is_usable = (rows.encoder.variance > 0) & (expansion.input_kinds != EFFECT)  # effects are made from the target
+        self._inputs = np.flatnonzero(np.isin(expansion.input_columns, study.kept_columns) & is_usable)
+        lines = rows.read_inputs(self._inputs).T
+        scores = torch.from_numpy(normal_scores(rows.read_inputs(self._inputs, clip=False).T.numpy()))
         is_skewed = torch.cosine_similarity(lines, scores).numpy() < _SKEWED
-        self._scores = scores[is_skewed & (expansion.kinds[self._inputs] == VALUE) & rows.schema.can_bend[self._inputs]]
+        self._scores = scores[
+            is_skewed & (expansion.input_kinds[self._inputs] == VALUE) & rows.encoder.has_quadratic[self._inputs]
+        ]
         self._factors = torch.cat([lines, self._scores])[:_MOST_FACTORS]
-        self._markers = rows.read(np.flatnonzero(np.isin(expansion.columns, study.order[:_MARKERS]))[:_MARKERS]).T
+        self._markers = rows.read_inputs(
+            np.flatnonzero(np.isin(expansion.input_columns, study.order[:_MARKERS]))[:_MARKERS]
+        ).T
 
     @property
     def _n_spare(self) -> int:
@@ -244,7 +248,7 @@ class _Search:
                 return column
         return None
 
-    def finished(self) -> Study:
+    def finished(self) -> StudyDesign:
         """Add whatever else the covariates show, and return the study with all adjustments."""
         self._add_curves_of_fit()
         n_before = len(self._basis)
@@ -292,11 +296,11 @@ class _Search:
 
     def _curves(self) -> torch.Tensor:
         """Return the lines and ramps (terms, rows) of the covariates that aren't batches."""
-        rows = self._study.rows
-        columns = rows.schema.expansion.columns
+        rows = self._study.encoded
+        columns = rows.encoder.input_columns
         inputs = self._inputs[~np.isin(columns[self._inputs], self._study.batch_columns)]
-        curves = Curves.of(rows, inputs, n_ramps_for(len(rows)), ALONE, capped=False)
-        return Terms().plus(CurveTerms.of(curves, columns[inputs], rows)).read(rows)[1:]
+        curves = SplineBasis.of(rows, inputs, n_hinges_for(len(rows)), SINGLE_PROCESS, clip=False)
+        return Terms().plus(SplineTerms.of(curves, columns[inputs], rows)).read(rows)[1:]
 
     def _of_target(self) -> torch.Tensor:
         """Return what is left of the target, and of its noise's size, with unit norm."""
@@ -317,7 +321,7 @@ class _Search:
         fits = self._study.residuals(self._basis)[1]
         fits = torch.from_numpy(leading_directions((fits @ fits.T).numpy(), _MOST_FITS)).T @ fits
         fits = _standardized(fits)
-        shares = special.ndtr(np.linspace(-2, 2, 1 + n_ramps_for(len(self._study))))
+        shares = special.ndtr(np.linspace(-2, 2, 1 + n_hinges_for(len(self._study))))
         knots = torch.from_numpy(np.quantile(fits.numpy(), shares, axis=1)).float()[..., None]
         if knots.numel() < _FIT_CURVES_SHARE * self._n_spare:
             self._add(clipped(fits, knots[:-1], knots[1:]).flatten(0, 1))

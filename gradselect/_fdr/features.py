@@ -8,7 +8,7 @@ import torch
 from scipy.special import ndtri
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._fdr.study import Basis, Study
+from gradselect._fdr.study import Basis, StudyDesign
 from gradselect._preprocessing.levels import PERIODS, calendar_of, tally
 from gradselect._preprocessing.scaling import working_dtype
 from gradselect._preprocessing.splines import clipped
@@ -43,9 +43,9 @@ class Features:
         return Features(self.gates[positions], self.values[positions], self.has_line)
 
 
-def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
+def features_of(study: StudyDesign, gates: np.ndarray) -> Iterator[Features]:
     """In blocks. A gate that the covariates explain, or that is constant, is in none."""
-    zones = study.rows.schema.expansion.zones
+    zones = study.encoded.encoder.zones
     is_plain = (study.roles.n_columns(gates) == 1) & ~study.categorical[gates] & ~np.isin(gates, list(zones))
     plain = np.sort(gates[is_plain])
     for span in spans(len(plain), 4 * BLOCK_VALUES // len(study)):
@@ -67,29 +67,29 @@ def features_of(study: Study, gates: np.ndarray) -> Iterator[Features]:
             yield Features(np.array([gate]), axes[None], False)
 
 
-def curves_of(study: Study, columns: np.ndarray) -> torch.Tensor:
+def curves_of(study: StudyDesign, columns: np.ndarray) -> torch.Tensor:
     """(columns, features, rows): curves of the normal scores, and a flag for gaps if any column has some."""
-    values = study.rows.table.read(columns)
+    values = study.encoded.read_columns(columns)
     values = np.array(values.T, dtype=working_dtype(values), order="C")
-    missing = study.rows.schema.expansion.is_missing(values, columns[:, None])
+    missing = study.encoded.encoder.is_missing(values, columns[:, None])
     scores = torch.from_numpy(normal_scores(np.where(missing, np.nan, values) if missing.any() else values))
     curves = clipped(scores[:, None], *scores.new_tensor([_LOWS, _HIGHS])[..., None])
     return torch.cat([curves, torch.from_numpy(missing)[:, None]], dim=1) if missing.any() else curves
 
 
-def _calendar(study: Study, column: int, zone: str) -> torch.Tensor:
+def _calendar(study: StudyDesign, column: int, zone: str) -> torch.Tensor:
     """(features, rows): a wave over the year, the week, the day and half of it, and the weekend."""
-    parts = calendar_of(study.rows.table.column(column), zone)
+    parts = calendar_of(study.encoded.read_column(column), zone)
     angles = 2 * np.pi * parts / PERIODS[:, None]
     features = np.nan_to_num(np.vstack([np.sin(angles), np.cos(angles), parts[1] >= 5]))
     return torch.from_numpy(features[np.ptp(features, axis=1) > 0]).float()
 
 
-def direction(study: Study, gate: int, slope: float | None, is_curved: bool, basis: Basis) -> str:
+def direction(study: StudyDesign, gate: int, slope: float | None, is_curved: bool, basis: Basis) -> str:
     """``slope`` is the link of the gate's line, if it has one. A curve that never clearly turns has a direction too."""
-    if slope is None or not has_direction(study.rows):
+    if slope is None or not has_direction(study.encoded):
         return DIFFERS
-    if study.rows.table.kind.is_ordered and not study.first_output_only:  # the test's own residuals mix the outputs
+    if study.encoded.target_kind.is_ordered and not study.first_output_only:  # the test's own residuals mix the outputs
         left = basis.without(study.targets[:1])
         left /= (left.square() @ study.weights).sqrt()
         slope = float(left[0] * study.weights @ study.decorrelated(curves_of(study, np.array([gate]))[0, :1])[0])
@@ -104,7 +104,7 @@ def direction(study: Study, gate: int, slope: float | None, is_curved: bool, bas
         if (z_scores.max() > _TURN) == (z_scores.min() < -_TURN):
             return CURVED
         slope = z_scores[np.abs(z_scores).argmax()]
-    return RISING if slope * study.rows.table.kind.sign > 0 else FALLING
+    return RISING if slope * study.encoded.target_kind.sign > 0 else FALLING
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
@@ -125,14 +125,14 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
     return scores
 
 
-def _indicators(study: Study, column: int) -> torch.Tensor:
-    values = study.rows.table.column(column)
+def _indicators(study: StudyDesign, column: int) -> torch.Tensor:
+    values = study.encoded.read_column(column)
     levels, counts = tally(values)
     levels = levels[counts > 1][: min(_MOST_LEVELS, max(len(study) // _ROWS_PER_LEVEL, 2))]
     return torch.from_numpy(np.nan_to_num(values, nan=-1) == levels[:, None]).float()
 
 
-def _orthonormal(curves: torch.Tensor, study: Study) -> tuple[torch.Tensor, torch.Tensor]:
+def _orthonormal(curves: torch.Tensor, study: StudyDesign) -> tuple[torch.Tensor, torch.Tensor]:
     """Gram-Schmidt for all columns at once. Also a mask (columns, features) of those that add something."""
     sizes = (curves - curves[..., :1]).square() @ study.weights
     values, present = study.covariates.without(curves), torch.zeros(curves.shape[:2], dtype=torch.bool)

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from scipy import special
 
-from gradselect._fdr.additive import AdditiveModel, Comparison, Term
+from gradselect._fdr.additive import AdditiveModel, ModelComparison, Term
 from gradselect._fdr.credible_sets import CredibleSet, credible_sets
 from gradselect._fdr.rivals import rival_models
-from gradselect._fdr.study import Finding, Study, with_qvalues
-from gradselect._regression.residual import discoveries
+from gradselect._fdr.study import Finding, StudyDesign, with_qvalues
+from gradselect._regression.residual import benjamini_hochberg
 from gradselect._utils.linalg import LeastSquares
 from gradselect.exceptions import GradSelectWarning
 
@@ -31,7 +31,7 @@ _LEVEL_AHEAD = 0.1
 _MOST_ROUNDS = 4
 # A model has at most one term for so many rows, and that many in all.
 _ROWS_PER_TERM = 3
-MOST_TERMS = 100
+MAX_TERMS = 100
 # All columns' lines are fitted if they take at most this share of the rows, and that many multiplications.
 _FULL_SHARE = 0.8
 _FULL_BUDGET = 2e10
@@ -43,14 +43,14 @@ class Search:
     def __init__(self, model: AdditiveModel, rate: float) -> None:
         self._model = model
         self._rate = rate
-        self._recent: dict[tuple[frozenset[Term], int | None], Comparison] = {}
+        self._recent: dict[tuple[frozenset[Term], int | None], ModelComparison] = {}
 
         study = model.study
         self._level = rate / len(study.order)
         n_rows: float = study.n_units
-        if study.dependence.share:
-            n_rows += (len(study) - study.n_units) * (1 - study.dependence.share)
-        self._most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, MOST_TERMS)
+        if study.encoded.dependence.share:
+            n_rows += (len(study) - study.n_units) * (1 - study.encoded.dependence.share)
+        self._most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, MAX_TERMS)
 
     def run(self) -> list[Term]:
         """Return the model's terms."""
@@ -62,13 +62,13 @@ class Search:
                 break
         return terms
 
-    def comparison(self, terms: list[Term], partner: int | None = None) -> Comparison:
+    def comparison(self, terms: list[Term], partner: int | None = None) -> ModelComparison:
         """Return the comparison of all gates for one more place beside these terms, alone or times a partner."""
         key = (frozenset(terms), partner)
         if key not in self._recent:
             for old in list(self._recent)[: -2 * len(terms) - 8]:  # a search returns only to recent ones
                 del self._recent[old]
-            self._recent[key] = Comparison(self._model, terms, partner)
+            self._recent[key] = ModelComparison(self._model, terms, partner)
         return self._recent[key]
 
     def _lines_beside_all_others(self) -> list[Term]:
@@ -91,7 +91,7 @@ class Search:
         noise = max(len(outputs) - (slopes * xty).sum(), 1e-6) / dof
         ratios = np.square(slopes).sum(axis=1) / solver.inverse.diagonal() / noise
         pvalues = special.fdtrc(len(outputs), dof * len(outputs), ratios)
-        significant = discoveries(-special.ndtri(pvalues), self._rate)
+        significant = benjamini_hochberg(-special.ndtri(pvalues), self._rate)
         return [Term(gates[place]) for place in significant[: self._most_terms]]
 
     def _grown(self, terms: list[Term]) -> list[Term]:
@@ -152,13 +152,13 @@ _SURE_LIKENESS = 0.6
 _COPY = 0.99999
 
 
-def necessary(study: Study, fdr: float, seed: int) -> list[Finding]:
+def find_necessary(study: StudyDesign, fdr: float, seed: int) -> list[Finding]:
     """Return the discoveries, strongest first."""
     model = AdditiveModel(study)
     search = Search(model, _NOISE_SHARE * fdr)
     terms = search.run()
-    if len(terms) == MOST_TERMS:
-        message = f"The search stops at {MOST_TERMS} terms, so there may be more."
+    if len(terms) == MAX_TERMS:
+        message = f"The search stops at {MAX_TERMS} terms, so there may be more."
         warnings.warn(message, GradSelectWarning, stacklevel=5)
 
     comparisons = {}
@@ -182,7 +182,7 @@ def _with_stand_ins(
     findings: list[Finding],
     model: AdditiveModel,
     terms: Sequence[Term],
-    comparisons: dict[Term, Comparison],
+    comparisons: dict[Term, ModelComparison],
     fdr: float,
     seed: int,
 ) -> list[Finding]:
@@ -221,7 +221,7 @@ def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: 
     if first != lead and finding.partner is None:
         replaced = {lead, *found.gates.tolist()}
         others = [term for term in terms if term.partner is not None or term.gate not in replaced]
-        comparison = Comparison(model, others, None)
+        comparison = ModelComparison(model, others, None)
         finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
     copies = [_copies(model.likeness(gate)) for gate in found.gates.tolist()]
     gates = dict.fromkeys([*found.gates.tolist(), *(gate for own in copies for gate in own)])

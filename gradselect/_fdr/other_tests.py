@@ -9,16 +9,16 @@ from scipy import special
 
 from gradselect._fdr.additive import poisson_deviance
 from gradselect._fdr.features import features_of
-from gradselect._fdr.study import Finding, Study, with_qvalues
+from gradselect._fdr.study import Finding, StudyDesign, with_qvalues
 from gradselect._preprocessing.target_classes import NumberedClasses
-from gradselect._regression.trends import judge
-from gradselect._utils.processes import ALONE
+from gradselect._regression.trends import trend_tests
+from gradselect._utils.processes import SINGLE_PROCESS
 
 _PAIRED_GATES, _PAIR_BUDGET, _MOST_PAIRS, _MOST_OUTPUTS = 100, 2e8, 40, 4
 _TIMED_GATES = 200
 
 
-def pair_chances(study: Study) -> dict[int, tuple[float, int]]:
+def pair_chances(study: StudyDesign) -> dict[int, tuple[float, int]]:
     """For gates in the best products of two lines: the p-value, times the number of gates, and the other gate."""
     count = int(np.clip(math.sqrt(_PAIR_BUDGET / len(study)), 24, _PAIRED_GATES))
     blocks = [block for block in features_of(study, study.order[:count]) if block.has_line]
@@ -47,15 +47,19 @@ def pair_chances(study: Study) -> dict[int, tuple[float, int]]:
     return found
 
 
-def trend_chances(study: Study) -> dict[int, float]:
+def trend_chances(study: StudyDesign) -> dict[int, float]:
     """If stretches of time have levels of their own, those hide a slow cause. The best gates' bands may show it."""
     if study.stretches is None:
         return {}
-    untimed = replace(study.rows.table, dependence=replace(study.dependence, times=None))
-    levels = replace(study, rows=replace(study.rows, table=untimed))
+    untimed = replace(study.encoded, dependence=replace(study.encoded.dependence, times=None))
+    levels = replace(study, encoded=untimed)
     gates, left = study.order[:_TIMED_GATES], levels.residuals(levels.covariates)[0] * len(study) ** 0.5
     return dict(
-        zip(gates.tolist(), judge(study.rows, left, gates, study.additive, ALONE).pvalues.tolist(), strict=True)
+        zip(
+            gates.tolist(),
+            trend_tests(study.encoded, left, gates, study.additive, SINGLE_PROCESS).pvalues.tolist(),
+            strict=True,
+        )
     )
 
 
@@ -68,10 +72,10 @@ def trend_chances(study: Study) -> dict[int, float]:
 _MAIN_SHARE = 0.8
 
 
-def readings_of(study: Study) -> list[tuple[Study, float]]:
+def readings_of(study: StudyDesign) -> list[tuple[StudyDesign, float]]:
     """Return the study under each reading of its target, likelier first, each with its share of the rate."""
-    kind = study.rows.table.kind
-    if study.rows.coder.n_outputs == 1:
+    kind = study.encoded.target_kind
+    if study.encoded.target_transform.n_outputs == 1:
         return [(study, 1.0)]
     as_quantity = replace(study, first_output_only=True)
     if kind.is_ordered:

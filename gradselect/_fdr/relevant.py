@@ -17,7 +17,7 @@ from gradselect._dataset.source import spans
 from gradselect._fdr.covariates import sizes_of
 from gradselect._fdr.features import Features, direction, features_of
 from gradselect._fdr.other_tests import pair_chances, trend_chances
-from gradselect._fdr.study import Finding, Study
+from gradselect._fdr.study import Finding, StudyDesign
 
 _MOST_PARTNERS, _CANDIDATES = 6, 16
 # A partner must be so plainly related that the best of all columns, or of all pairs, would be with this chance.
@@ -44,7 +44,7 @@ class _Probes:
     priors: torch.Tensor  # for each probe
 
     @classmethod
-    def of(cls, study: Study, partners: dict[int, tuple[torch.Tensor, torch.Tensor]]) -> "_Probes":
+    def of(cls, study: StudyDesign, partners: dict[int, tuple[torch.Tensor, torch.Tensor]]) -> "_Probes":
         """Each partner has its features, and the one of them that multiplies."""
         alone, _ = study.residuals(study.covariates)
         probes, factors, priors, left = [alone], [torch.ones_like(study.weights)], [1.0], alone
@@ -64,14 +64,14 @@ class _Probes:
         return cls(scores, spreads, list(partners), torch.tensor(priors, dtype=torch.float32))
 
 
-def _noise(study: Study, residuals: torch.Tensor) -> torch.Tensor:
+def _noise(study: StudyDesign, residuals: torch.Tensor) -> torch.Tensor:
     """Each row's variance, as far as the covariates and its weight tell it."""
     squares, logs = residuals.square().mean(dim=0), study.weights.log()
     by_weight = study.orthonormal(study.covariates.without(torch.stack([logs, logs.square()])))
     return (squares - study.covariates.extended(by_weight).without(squares)).clamp(min=0.05 * squares.mean())
 
 
-def relevant(study: Study, seed: int) -> list[Finding]:
+def find_relevant(study: StudyDesign, seed: int) -> list[Finding]:
     """Return a finding for each gate that can be tested, as yet without its q-value."""
     partners = _partners(study)
     probes = _Probes.of(study, partners)
@@ -115,7 +115,7 @@ def tail_chances(observed: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
     )
 
 
-def _partners(study: Study) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
+def _partners(study: StudyDesign) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
     """The ranking's best gates that are related beyond doubt, alone or in a pair.
 
     The ranking has seen these rows. Were its best taken as they are, a pair of noise that it liked would pass the test.
@@ -151,7 +151,7 @@ def _partners(study: Study) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
     return {gate: (best[gate], factors[owners == gate][proof[owners == gate].argmax()]) for gate in proven}
 
 
-def _gathered(study: Study) -> Iterator[Features]:
+def _gathered(study: StudyDesign) -> Iterator[Features]:
     """Blocks of up to about 64 MB, since each needs all shuffles made again."""
     waiting: dict[tuple[int, bool], list[Features]] = defaultdict(list)
     for features in features_of(study, study.order):
@@ -185,7 +185,7 @@ def _evidence(squares: torch.Tensor, probes: _Probes, has_line: bool) -> tuple[t
     return torch.logaddexp(line + math.log(0.7), whole + math.log(0.3)) + probes.priors.log(), whole > line
 
 
-def _observe(study: Study, features: Features, probes: _Probes) -> list[tuple[float, str, int | None]]:
+def _observe(study: StudyDesign, features: Features, probes: _Probes) -> list[tuple[float, str, int | None]]:
     """Each gate's evidence, direction and partner."""
     values = features.values
     if study.units is None:
@@ -214,7 +214,7 @@ def _observe(study: Study, features: Features, probes: _Probes) -> list[tuple[fl
     return found
 
 
-def _by_subject(study: Study, features: Features, probes: _Probes) -> Iterator[torch.Tensor]:
+def _by_subject(study: StudyDesign, features: Features, probes: _Probes) -> Iterator[torch.Tensor]:
     """Blocks (gates, features, probes, outputs, subjects) of each subject's part in a z-score."""
     between = (
         study.by_unit(probes.scores).square().sum(dim=2) / study.by_unit(torch.ones_like(study.weights)).square().sum()
@@ -234,7 +234,7 @@ def _by_subject(study: Study, features: Features, probes: _Probes) -> Iterator[t
 class _Shuffles:
     """The rows in random orders; or with subjects, each one's part with a random sign."""
 
-    study: Study
+    study: StudyDesign
     probes: _Probes
     count: int
     seed: int

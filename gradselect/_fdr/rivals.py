@@ -14,9 +14,9 @@ import torch
 from scipy import sparse
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._fdr.additive import AdditiveModel, Comparison, Term
+from gradselect._fdr.additive import AdditiveModel, ModelComparison, Term
 from gradselect._fdr.features import curves_of
-from gradselect._fdr.study import Study
+from gradselect._fdr.study import StudyDesign
 
 # Draws from the posterior of sparse linear models, by Gibbs sampling on the predictors' Gram matrix.
 #
@@ -225,7 +225,7 @@ class _Predictor:
 def rival_models(
     model: AdditiveModel,
     terms: Sequence[Term],
-    comparisons: dict[Term, Comparison],
+    comparisons: dict[Term, ModelComparison],
     likeness: dict[int, float],
     seed: int,
 ) -> Posterior:
@@ -272,7 +272,7 @@ def rival_models(
 class _FoundModel:
     """The search's model, with one vector for each term. It tells which other predictors are worth sampling."""
 
-    def __init__(self, study: Study, terms: Sequence[Term], values: torch.Tensor) -> None:
+    def __init__(self, study: StudyDesign, terms: Sequence[Term], values: torch.Tensor) -> None:
         self.terms = terms
         self.outputs = study.residuals(study.covariates)[0]
         self.dof = len(study) - len(study.covariates)
@@ -329,8 +329,8 @@ class _FoundModel:
 def _lines(model: AdditiveModel, gates: np.ndarray, squared_z: float) -> Iterator[_Predictor]:
     """Yield each gate's normal scores, and its own values too if so strong an effect could tell them apart."""
     study = model.study
-    inputs = np.searchsorted(study.rows.schema.expansion.columns, gates)
-    raw_lines = _standardized(study, study.decorrelated(study.rows.read(inputs, capped=False).T))
+    inputs = np.searchsorted(study.encoded.encoder.input_columns, gates)
+    raw_lines = _standardized(study, study.decorrelated(study.encoded.read_inputs(inputs, clip=False).T))
     for gate, raw_line in zip(gates.tolist(), raw_lines, strict=True):
         line = model.tested(Term(gate))[0]
         correlation = float((line * raw_line) @ study.weights)
@@ -341,7 +341,7 @@ def _lines(model: AdditiveModel, gates: np.ndarray, squared_z: float) -> Iterato
             yield _Predictor(Term(gate), raw_line, -math.log(2))
 
 
-def _curves(study: Study, gates: np.ndarray) -> Iterator[list[_Predictor]]:
+def _curves(study: StudyDesign, gates: np.ndarray) -> Iterator[list[_Predictor]]:
     """Yield blocks of fixed shapes of the gates' normal scores: hinges, V's, steps, waves, and the flag for gaps."""
     for span in spans(len(gates), max(4 * BLOCK_VALUES // (_N_SHAPES * len(study)), 1)):
         features = curves_of(study, gates[span])
@@ -358,7 +358,7 @@ def _curves(study: Study, gates: np.ndarray) -> Iterator[list[_Predictor]]:
 
 
 def _categories(
-    model: AdditiveModel, terms: Sequence[Term], comparisons: dict[Term, Comparison]
+    model: AdditiveModel, terms: Sequence[Term], comparisons: dict[Term, ModelComparison]
 ) -> Iterator[_Predictor]:
     """Yield the best gates that have no line, each as its best fit in a term's place. That pays for its features."""
     study = model.study
@@ -376,7 +376,7 @@ def _categories(
 
 
 def _products(
-    model: AdditiveModel, found: _FoundModel, comparisons: dict[Term, Comparison]
+    model: AdditiveModel, found: _FoundModel, comparisons: dict[Term, ModelComparison]
 ) -> Iterator[list[_Predictor]]:
     """Yield blocks of the products that are most like what the model leaves, with each term but its lines left out."""
     study = model.study
@@ -398,7 +398,7 @@ def _products(
         ]
 
 
-def _standardized(study: Study, vectors: torch.Tensor) -> torch.Tensor:
+def _standardized(study: StudyDesign, vectors: torch.Tensor) -> torch.Tensor:
     """Return what the covariates leave of the vectors, with unit norm. One that they explain becomes zero."""
     left = study.covariates.without(vectors)
     squares = left.square() @ study.weights
@@ -406,7 +406,7 @@ def _standardized(study: Study, vectors: torch.Tensor) -> torch.Tensor:
     return left * (is_new / squares.clamp(min=1e-30).sqrt())[..., None]
 
 
-def _sums(study: Study, vectors: list[torch.Tensor], outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _sums(study: StudyDesign, vectors: list[torch.Tensor], outputs: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Return the vectors' weighted products with each other and with the outputs, in float64."""
     vectors = [*vectors, *outputs]
     sums = torch.zeros(len(vectors), len(vectors), dtype=torch.float64)

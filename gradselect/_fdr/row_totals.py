@@ -11,7 +11,7 @@ import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._fdr.features import normal_scores
-from gradselect._fdr.study import Study
+from gradselect._fdr.study import StudyDesign
 
 # A table of counts has at least this many columns of them.
 _LEAST_COLUMNS = 10
@@ -32,7 +32,7 @@ class RowTotalEffect:
     n_explained: int
 
 
-def row_total_effect(study: Study, discovered: np.ndarray) -> RowTotalEffect | None:
+def row_total_effect(study: StudyDesign, discovered: np.ndarray) -> RowTotalEffect | None:
     """Return ``None`` unless most discovered columns of counts follow the target only as their row's total does."""
     if len(discovered) < _LEAST_EXPLAINED:
         return None
@@ -50,7 +50,7 @@ def row_total_effect(study: Study, discovered: np.ndarray) -> RowTotalEffect | N
 
     n_explained = 0
     for span in spans(len(discovered), max(BLOCK_VALUES // len(study), 1)):
-        values = np.array(study.rows.table.read(discovered[span]).T, dtype=np.float64, order="C")
+        values = np.array(study.encoded.read_columns(discovered[span]).T, dtype=np.float64, order="C")
         scores = study.decorrelated(torch.from_numpy(normal_scores(values)))
         before = _links(study, study.covariates.without(scores), target)
         after = _links(study, with_total.without(scores), target_given_total)
@@ -62,15 +62,15 @@ def row_total_effect(study: Study, discovered: np.ndarray) -> RowTotalEffect | N
     return RowTotalEffect(len(columns), n_explained)
 
 
-def _counts(study: Study) -> tuple[np.ndarray, np.ndarray]:
+def _counts(study: StudyDesign) -> tuple[np.ndarray, np.ndarray]:
     """Return the tested columns that hold counts, and each row's sum of them."""
     candidates = np.flatnonzero(np.isin(study.roles.gates, study.order) & ~study.categorical)
-    candidates = np.setdiff1d(candidates, list(study.rows.schema.expansion.zones)).astype(np.intp)
+    candidates = np.setdiff1d(candidates, list(study.encoded.encoder.zones)).astype(np.intp)
     columns = []
     maxima = []
     totals = np.zeros(len(study))
     for span in spans(len(candidates), max(BLOCK_VALUES // len(study), 1)):
-        values = np.nan_to_num(study.rows.table.read(candidates[span]))
+        values = np.nan_to_num(study.encoded.read_columns(candidates[span]))
         are_counts = ((values >= 0) & (values % 1 == 0)).all(axis=0) & values.any(axis=0)
         columns += candidates[span][are_counts].tolist()
         maxima += values[:, are_counts].max(axis=0).tolist()
@@ -82,7 +82,7 @@ def _counts(study: Study) -> tuple[np.ndarray, np.ndarray]:
     return np.array(columns), totals
 
 
-def _links(study: Study, vectors: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+def _links(study: StudyDesign, vectors: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """Return rough z-scores (vectors, outputs) of the vectors' correlations with the target's residuals."""
     norms = torch.outer(vectors.square() @ study.weights, target.square() @ study.weights).sqrt().clamp(min=1e-6)
     return (vectors * study.weights) @ target.T / norms * len(study) ** 0.5

@@ -7,11 +7,10 @@ from functools import cached_property, reduce
 import numpy as np
 import torch
 
-from gradselect._dataset.dependence import Dependence
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.roles import Roles
-from gradselect._regression.terms import Additive
-from gradselect._utils.processes import ALONE
+from gradselect._regression.terms import AdditiveBasis
+from gradselect._utils.processes import SINGLE_PROCESS
 
 # Orthonormal bases of vectors over the rows, which tests project out of columns and targets.
 
@@ -126,10 +125,13 @@ def with_qvalues(findings: list[Finding], n_tests: float) -> list[Finding]:
 
 
 @dataclass(frozen=True)
-class Study:
-    """The rows of the tests. Vectors over them have the shape (any, rows), in float32 on the CPU."""
+class StudyDesign:
+    """What the tests add to the encoded rows: their covariates, and their units of evidence.
 
-    rows: EncodedTable
+    Vectors over the rows have the shape (any, rows), in float32 on the CPU.
+    """
+
+    encoded: EncodedData
     roles: Roles
     categorical: np.ndarray
     order: np.ndarray  # the gates to test, as the selector ranked them
@@ -140,37 +142,33 @@ class Study:
     absorbed: np.ndarray | None = None  # each row's level in the first batch column, if those are fixed effects
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.encoded)
 
     @cached_property
     def weights(self) -> torch.Tensor:
         """The rows' weights, with a mean of 1."""
-        return torch.from_numpy(self.rows.table.weights / self.rows.table.weights.mean()).float()
+        return torch.from_numpy(self.encoded.weights / self.encoded.weights.mean()).float()
 
     @cached_property
     def kept_columns(self) -> np.ndarray:
         """The covariates' columns."""
         return np.flatnonzero(np.isin(self.roles.gates, self.roles.kept))
 
-    @property
-    def dependence(self) -> Dependence:
-        return self.rows.table.dependence
-
     def decorrelated(self, vectors: torch.Tensor, undo: bool = False) -> torch.Tensor:
         """Remove part of each subject's mean. Every vector that is tested, or adjusted for, goes through this once."""
-        if not self.dependence.share:
+        if not self.encoded.dependence.share:
             return vectors
-        transform = self.dependence.restored if undo else self.dependence.decorrelated
-        return transform(self.rows.table.weights, vectors.reshape(-1, len(self)))[0][0].reshape(vectors.shape)
+        transform = self.encoded.dependence.restored if undo else self.encoded.dependence.decorrelated
+        return transform(self.encoded.weights, vectors.reshape(-1, len(self)))[0][0].reshape(vectors.shape)
 
     @cached_property
     def targets(self) -> torch.Tensor:
         """The target's outputs (outputs, rows), with wild values capped."""
-        targets = self.rows.targets
+        targets = self.encoded.targets
         if self.of_means and len(self) > 2 * _MOST_CAPPED:
-            ends = np.sort(self.rows.uncapped_targets, axis=0)[[_MOST_CAPPED, -1 - _MOST_CAPPED]]
+            ends = np.sort(self.encoded.unclipped_targets, axis=0)[[_MOST_CAPPED, -1 - _MOST_CAPPED]]
             ends = np.vstack([ends, targets])
-            targets = self.rows.uncapped_targets.clip(ends.min(axis=0), ends.max(axis=0))
+            targets = self.encoded.unclipped_targets.clip(ends.min(axis=0), ends.max(axis=0))
         if self.first_output_only:
             targets = targets[:, :1]
         return self.decorrelated(torch.from_numpy(targets.T))
@@ -178,12 +176,12 @@ class Study:
     @cached_property
     def stretches(self) -> np.ndarray | None:
         """Each row's stretch of time, if the target drifts."""
-        return self.dependence.drifting_stretches(torch.from_numpy(self.rows.targets.T))
+        return self.encoded.dependence.drifting_stretches(torch.from_numpy(self.encoded.targets.T))
 
     @cached_property
     def units(self) -> torch.Tensor | None:
         """Each row's unit of evidence: its subject, or else its stretch. ``None`` if that is the row itself."""
-        codes = self.dependence.units(self.stretches)
+        codes = self.encoded.dependence.units(self.stretches)
         return None if codes is None else torch.from_numpy(codes)
 
     @cached_property
@@ -205,8 +203,10 @@ class Study:
         return vectors.new_zeros(*vectors.shape[:-1], self.n_units).index_add_(-1, self.units, vectors)
 
     @cached_property
-    def additive(self) -> Additive:
-        return Additive(self.rows, self.roles, np.zeros(len(self.rows.schema.mean)), len(self), ALONE)
+    def additive(self) -> AdditiveBasis:
+        return AdditiveBasis(
+            self.encoded, self.roles, np.zeros(self.encoded.encoder.n_inputs), len(self), SINGLE_PROCESS
+        )
 
     @cached_property
     def covariates(self) -> Basis:
@@ -240,12 +240,14 @@ class Study:
         The residuals are orthonormal too. Times the weights they are the scores, which for survival are a Cox model's
         martingale residuals.
         """
-        table = self.rows.table
+        table = self.encoded
         fitted = basis.fitted(self.targets)
         left = self.targets - fitted
         refined = None
-        if table.kind.is_refinable:
-            refined = table.kind.given(table.target, table.weights, lambda: basis.axes().T.numpy() * len(self) ** 0.5)
+        if table.target_kind.is_refinable:
+            refined = table.target_kind.refined(
+                table.target_values, table.weights, lambda: basis.axes().T.numpy() * len(self) ** 0.5
+            )
         if refined is not None:
             response = torch.from_numpy(refined[0][:, :1].T).float()
             weights = torch.from_numpy(refined[1]).float()

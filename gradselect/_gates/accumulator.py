@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from gradselect._gates.model import LOSS, Contribution
-from gradselect._utils.processes import ALONE, Peers
+from gradselect._gates.model import LOSS, BatchSums
+from gradselect._utils.processes import SINGLE_PROCESS, Processes
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Noise:
 class GradientAccumulator:
     """Sums travel with their weights, so uneven batches, row weights and empty batches are all one case."""
 
-    def __init__(self, peers: Peers = ALONE, noise: Noise | None = None) -> None:
-        self._peers, self._noise = peers, noise
+    def __init__(self, processes: Processes = SINGLE_PROCESS, noise: Noise | None = None) -> None:
+        self._processes, self._noise = processes, noise
         self._clip_norm: float | None = None
         self.n_rows = 0  # of the last step, over all processes; under privacy, the number expected
         self._step: int | None = None
@@ -34,29 +34,29 @@ class GradientAccumulator:
     def begin(self, step: int) -> None:
         self._step, self._sums, self._names, self.weight, self.n_rows = step, {}, None, 0.0, 0
 
-    def add(self, contribution: Contribution, n_rows: int = 0) -> None:
+    def add(self, batch_sums: BatchSums, n_rows: int = 0) -> None:
         self._require_step("add")
-        if not (math.isfinite(contribution.weight) and contribution.weight >= 0):
-            raise ValueError(f"A batch of step {self._step} has weight {contribution.weight}; it must be 0 or more.")
-        names = frozenset(contribution.sums)
+        if not (math.isfinite(batch_sums.weight) and batch_sums.weight >= 0):
+            raise ValueError(f"A batch of step {self._step} has weight {batch_sums.weight}; it must be 0 or more.")
+        names = frozenset(batch_sums.sums)
         if self._names is not None and names != self._names:
             raise ValueError(
                 f"A batch of step {self._step} has {len(names)} parameters, but its first had {len(self._names)}; "
                 f"they differ in {sorted(names ^ self._names)}."
             )
-        present = {name: value.detach() for name, value in contribution.sums.items() if value is not None}
+        present = {name: value.detach() for name, value in batch_sums.sums.items() if value is not None}
         for name in present.keys() & self._sums.keys():
             self._check_alike(name, self._sums[name], present[name])
         for name, value in present.items():
             self._sums[name] = self._sums[name] + value if name in self._sums else value
-        self._names, self._clip_norm = names, contribution.clip_norm
+        self._names, self._clip_norm = names, batch_sums.clip_norm
         self.n_rows += n_rows
-        self.weight += contribution.weight
+        self.weight += batch_sums.weight
 
     def finish(self) -> dict[str, torch.Tensor] | None:
         """Sum across processes, add any noise, and divide. ``None`` if the step has no weight and is to be skipped."""
         self._require_step("finish")
-        if self._peers.size > 1:
+        if self._processes.size > 1:
             self._pool()
         if self._noise is not None:
             self._blur(self._noise)
@@ -72,7 +72,7 @@ class GradientAccumulator:
         """One message holds all sums. Models give the same names for an empty batch, so it fits on every process."""
         names = sorted(self._sums)
         parts = [self._sums[name].reshape(-1) for name in names]
-        pooled = self._peers.sum_tensor(torch.cat([*parts, parts[0].new_tensor([self.weight, self.n_rows])]))
+        pooled = self._processes.sum_tensor(torch.cat([*parts, parts[0].new_tensor([self.weight, self.n_rows])]))
         *parts, counts = pooled.split([*map(len, parts), 2])
         self._sums = {name: part.view(self._sums[name].shape) for name, part in zip(names, parts, strict=True)}
         self.weight, self.n_rows = float(counts[0]), int(counts[1])

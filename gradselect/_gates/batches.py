@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.dependence import Dependence
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._preprocessing.training_rows import Table
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.torch_state import CPU
 
 Sampler = Callable[[int], tuple[np.ndarray, np.ndarray]]
@@ -24,9 +24,10 @@ class Batch:
     dependence: Dependence = field(default_factory=lambda: Dependence(np.arange(0)))
 
     @classmethod
-    def of(cls, rows: EncodedTable, inputs: np.ndarray) -> "Batch":
-        table = rows.table
-        return cls(inputs, rows.read(inputs), rows.targets, table.weights.astype(np.float32), table.dependence)
+    def of(cls, encoded: EncodedData, inputs: np.ndarray) -> "Batch":
+        return cls(
+            inputs, encoded.read_inputs(inputs), encoded.targets, encoded.weights.astype(np.float32), encoded.dependence
+        )
 
     def narrowed(self, live_inputs: np.ndarray) -> "Batch":
         """Without the inputs that were dropped since a worker made the batch."""
@@ -40,7 +41,7 @@ class Batch:
 class BatchMaker:
     """A map-style torch data set whose keys are a batch's number and the inputs that it should hold."""
 
-    rows: EncodedTable
+    encoded: EncodedData
     sampler: Sampler
     in_worker: bool = False
 
@@ -48,25 +49,29 @@ class BatchMaker:
         number, inputs = key
         positions, weights = self.sampler(number)
         if self.in_worker:
-            batch = Batch.of(self.rows.take(positions, weights), inputs)
+            batch = Batch.of(self.encoded.take(positions, weights), inputs)
             return replace(batch, values=batch.values.numpy())
         # Encoding all rows at once pays if the coming batches would read about as many.
-        if self.rows.held is not None or len(self.rows) <= _BATCHES_AHEAD * len(positions):
-            self.rows = self.rows.holding(inputs)
-        if self.rows.held is None:
-            return Batch.of(self.rows.take(positions, weights), inputs)
-        table = self.rows.table  # at every step, so it builds no table of its own
-        values = self.rows.held.select(table.rows[positions], inputs)
+        if self.encoded.cache is not None or len(self.encoded) <= _BATCHES_AHEAD * len(positions):
+            self.encoded = self.encoded.with_cache(inputs)
+        if self.encoded.cache is None:
+            return Batch.of(self.encoded.take(positions, weights), inputs)
+        # This runs at every step, so it builds no EncodedData of its own.
+        values = self.encoded.cache.select(self.encoded.rows[positions], inputs)
         return Batch(
-            inputs, values, self.rows.targets[positions], weights.astype(np.float32), table.dependence.take(positions)
+            inputs,
+            values,
+            self.encoded.targets[positions],
+            weights.astype(np.float32),
+            self.encoded.dependence.take(positions),
         )
 
     def for_workers(self) -> "BatchMaker":
         """They read the source themselves, on the CPU, and send arrays."""
-        return BatchMaker(replace(self.rows, device=CPU, held=None), self.sampler, in_worker=True)
+        return BatchMaker(replace(self.encoded, device=CPU, cache=None), self.sampler, in_worker=True)
 
 
-def as_evidence(weights: np.ndarray) -> np.ndarray:
+def kish_weights(weights: np.ndarray) -> np.ndarray:
     """Scale weights to add up to Kish's effective sample size: they say what matters, and add no evidence."""
     if not len(weights):
         return weights
@@ -77,10 +82,10 @@ def as_evidence(weights: np.ndarray) -> np.ndarray:
 # Which rows make up each batch.
 
 
-def strata_tally(table: Table) -> np.ndarray:
+def strata_tally(training: TrainingRows) -> np.ndarray:
     """The rows and the weight of each outcome, if a rare one may be raised."""
-    n_outcomes = table.kind.n_outcomes
-    tallies = [np.bincount(table.strata, weights, n_outcomes)[:n_outcomes] for weights in (None, table.weights)]
+    n_outcomes = training.target_kind.n_outcomes
+    tallies = [np.bincount(training.strata, weights, n_outcomes)[:n_outcomes] for weights in (None, training.weights)]
     return np.array(tallies, dtype=np.float64)
 
 
@@ -96,16 +101,16 @@ def rare_outcome_factors(tally: np.ndarray, batch_size: int) -> np.ndarray:
     return np.maximum(wanted / np.maximum(natural, 1e-300), 1)
 
 
-def draw(rows: EncodedTable, size: int, seed: int) -> EncodedTable:
+def weighted_sample(encoded: EncodedData, size: int, seed: int) -> EncodedData:
     """At most this many rows, weighted so as to stand for all."""
-    return rows if len(rows) <= size else rows.take(*drawn(rows.table, size, seed))
+    return encoded if len(encoded) <= size else encoded.take(*sample_positions(encoded, size, seed))
 
 
-def drawn(table: Table, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def sample_positions(training: TrainingRows, size: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Their positions and weights. Rare outcomes are drawn more often, and weigh less for it."""
-    raised = table.raised()
+    raised = training.oversampled()
     positions, weights = BatchSampler(raised, size, seed)(0)
-    return positions, weights * table.weights[positions] / raised.weights[positions]
+    return positions, weights * training.weights[positions] / raised.weights[positions]
 
 
 class BatchSampler:
@@ -114,12 +119,12 @@ class BatchSampler:
     A batch depends on the seed and its number alone, so any worker can make any batch.
     """
 
-    def __init__(self, table: Table, batch_size: int, seed: int) -> None:
-        self._strata = table.strata.astype(np.min_scalar_type(table.strata.max(initial=0)))  # which sorts faster
-        self._chances = _inclusion_chances(table.weights, batch_size)
-        self._weights = table.weights / self._chances
-        self._size = min(batch_size, len(table))
-        self._per_epoch = max(len(table) // batch_size, 1)
+    def __init__(self, training: TrainingRows, batch_size: int, seed: int) -> None:
+        self._strata = training.strata.astype(np.min_scalar_type(training.strata.max(initial=0)))  # which sorts faster
+        self._chances = _inclusion_chances(training.weights, batch_size)
+        self._weights = training.weights / self._chances
+        self._size = min(batch_size, len(training))
+        self._per_epoch = max(len(training) // batch_size, 1)
         self._seed, self._epoch = seed, -1
 
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -146,8 +151,8 @@ class BatchSampler:
 class PoissonSampler:
     """Takes each row independently with one chance, as the privacy accountant assumes. A batch may be empty."""
 
-    def __init__(self, table: Table, chance: float, seed: int, process: int = 0) -> None:
-        self._n_rows, self._chance, self._seed = len(table), chance, [seed, process]
+    def __init__(self, training: TrainingRows, chance: float, seed: int, process: int = 0) -> None:
+        self._n_rows, self._chance, self._seed = len(training), chance, [seed, process]
 
     def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng([*self._seed, number])

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gradselect._gates.run import Record, Run, following
-from gradselect._gates.sweep import Sweep
+from gradselect._gates.full_pass import FullPass
+from gradselect._gates.run import Record, Run, cumulative_record
 from gradselect._utils.display import progress_bar
 
-Stage = Run | Sweep
+Stage = Run | FullPass
 
 
 class Callback:
@@ -31,8 +31,8 @@ class Callback:
 class TimeLimit(Callback):
     minds_order = False
 
-    def __init__(self, seconds: float | None) -> None:
-        self._deadline = float("inf") if seconds is None else time.monotonic() + seconds
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline  # by time.monotonic
         self.cut_short = False
 
     def wants_stop(self) -> bool:
@@ -62,10 +62,10 @@ class Listeners(Callback):
 
     def on_start(self, run: Stage) -> None:
         for record in run.records:  # steps from before a resume
-            self._total = following(self._total, record)
+            self._total = cumulative_record(self._total, record)
 
     def on_step(self, run: Stage) -> None:
-        self._total = following(self._total, run.records[-1])
+        self._total = cumulative_record(self._total, run.records[-1])
         for function in self._functions:
             answer = function(dict(self._total))
             self._stop |= answer is True or answer is np.True_

@@ -4,15 +4,13 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from gradselect._gates.callbacks import Callback, Stage
 from gradselect._gates.run import RANKING, Run
 from gradselect._utils import archive
-from gradselect._utils.migrations import BY_DTYPE
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 from gradselect.exceptions import GradSelectWarning
 
 _KIND = "checkpoint"
@@ -31,32 +29,46 @@ class Owner(Protocol):
     def difference(self, stored: Mapping[str, str]) -> str | None: ...
 
 
-def reads_by_dtype(path: archive.PathLike | None) -> bool:
-    """Whether a stored fit began in a release that took all text for categories, and so has to go on that way."""
-    with suppress(ValueError, OSError, LookupError, TypeError):  # the checkpoint itself names any fault
-        return path is not None and bool(archive.read(path, _KIND)["notes"].get(BY_DTYPE))
-    return False
-
-
 class Checkpoint(Callback):
     """The first process reads and writes for all. Without a path, it keeps nothing."""
 
-    def __init__(self, path: archive.PathLike | None, owner: Owner, peers: Peers, every_step: bool) -> None:
-        self._path = Path(path) if path is not None and peers.rank == 0 else None
-        self.minds_order, self._has_warned = path is not None, False
-        self._every_step, self._due, self._started = every_step, 0.0, Counter[str]()
+    def __init__(self) -> None:
+        self.minds_order = False
+        self._path: Path | None = None
+        self._every_step = False
+        self._has_warned = False
+        self._due = 0.0  # when the next write is, by time.monotonic
+        self._started = Counter[str]()  # how many runs of each stage have begun
         self._content: dict[str, Any] = {"owners": [], "method": METHOD, "notes": {}, "runs": {}}
         self._of_older_method: dict[tuple[str, int], Any] = {}
-        if not any(peers.gather(path is not None)):
-            return
-        with peers.together():
+
+    @classmethod
+    def open(cls, path: archive.PathLike | None, owner: Owner, processes: Processes, every_step: bool) -> "Checkpoint":
+        """Take up the file at this path, if there is one, or refuse if it belongs to another fit.
+
+        With ``every_step``, each step is stored before any callback sees it, and a failed write is an error.
+        """
+        checkpoint = cls()
+        checkpoint.minds_order = path is not None
+        checkpoint._every_step = every_step
+        if path is not None and processes.rank == 0:
+            checkpoint._path = Path(path)
+        if any(processes.gather(path is not None)):
+            checkpoint._resume(path, owner, processes)
+        return checkpoint
+
+    def _resume(self, path: archive.PathLike | None, owner: Owner, processes: Processes) -> None:
+        with processes.together():
             stored = self._read()
-        stored, self._content["owners"] = peers.gather(stored)[0], peers.gather(owner.marks)
+        stored = processes.gather(stored)[0]
+        self._content["owners"] = processes.gather(owner.marks)
         if stored is None:
             return
-        with peers.together():
-            alike = len(stored["owners"]) == peers.size
-            if difference := owner.difference(stored["owners"][peers.rank]) if alike else "other processes":
+        with processes.together():
+            difference: str | None = "other processes"
+            if len(stored["owners"]) == processes.size:
+                difference = owner.difference(stored["owners"][processes.rank])
+            if difference:
                 raise ValueError(
                     f"The checkpoint {path} belongs to a fit with {difference}. Delete it, or choose another path."
                 )
@@ -81,7 +93,8 @@ class Checkpoint(Callback):
 
     def write_now(self) -> None:
         """Store what has been recalled so far, without waiting for a step."""
-        if self._path is not None:
+        # An older method's run isn't in the content until it starts. A write now would lose steps that were paid for.
+        if self._path is not None and not self._of_older_method:
             self._write(self._path)
 
     def on_start(self, run: Stage) -> None:
@@ -90,7 +103,7 @@ class Checkpoint(Callback):
         if self._key in self._content["runs"]:
             run.restore(self._content["runs"][self._key])
         elif self._key in self._of_older_method and isinstance(run, Run):
-            run.carry_on(self._of_older_method[self._key])
+            run.warm_start(self._of_older_method[self._key])
             self._content["runs"][self._key] = run.state()
 
     def on_step(self, run: Stage) -> None:

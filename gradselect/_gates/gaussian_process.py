@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._gates.batches import Batch, as_evidence
-from gradselect._gates.model import GATES, LOSS, Contribution, Gradients
-from gradselect._gates.signals import Signals, with_extra
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._preprocessing.encoder import beyond_chance
+from gradselect._gates.batches import Batch, kish_weights
+from gradselect._gates.model import GATES, LOSS, BatchSums, Gradients
+from gradselect._gates.univariate import UnivariateScores, with_extra
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.encoder import excess_over_chance
 
 # The weight of the straight-line kernel beside the Gaussian one, which alone extrapolates badly.
 LINEAR = 0.3
 # How much more than a row's own values its subject's averages count, when the target varies only between subjects.
 BETWEEN_SUBJECTS = 20.0
 # 2^-40 is as good as zero, and smaller numbers turn denormal, which is slow.
-_LEAST_EXPONENT = -40.0
+_MIN_EXPONENT = -40.0
 _DIAL_STEP = 0.5
 
 
@@ -39,7 +39,7 @@ def _exponent(gram: torch.Tensor, sharpness: float) -> torch.Tensor:
     """−γD² in base 2, whose powers torch computes three times as fast as those of e."""
     scaled = gram.diagonal() * (-sharpness / math.log(2))
     exponent = torch.add(scaled[:, None], gram, alpha=2 * sharpness / math.log(2)).add_(scaled)
-    return exponent.clamp_(_LEAST_EXPONENT, 0)
+    return exponent.clamp_(_MIN_EXPONENT, 0)
 
 
 def kernel_of(gram: torch.Tensor, sharpness: float) -> torch.Tensor:
@@ -69,14 +69,14 @@ class KernelModel:
             dial.turn(float(means[name]))
         return Gradients(means[GATES], means[GATES])
 
-    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+    def gradients(self, batch: Batch, gates: np.ndarray) -> BatchSums:
         """Within the batch its weights count as evidence; against other batches, as they are."""
         if not batch.weights.any():
             return self.likelihood(batch, gates)
-        evidence = as_evidence(batch.weights)
+        evidence = kish_weights(batch.weights)
         return self.likelihood(replace(batch, weights=evidence), gates, float(batch.weights.sum() / evidence.sum()))
 
-    def likelihood(self, batch: Batch, gates: np.ndarray, scale: float = 1.0) -> Contribution:
+    def likelihood(self, batch: Batch, gates: np.ndarray, scale: float = 1.0) -> BatchSums:
         """Gradients in the gates themselves, and in the logarithms of the dials. A weight of 2 is a row twice.
 
         The sums leave the device in one piece, which is the only time that a batch waits for it.
@@ -125,48 +125,48 @@ class KernelModel:
         sums = torch.cat([torch.stack([loss, d_noise, d_sharpness, d_subjects]), d_gates])
         return self._contribution(sums.mul_(scale), scale * weight)
 
-    def _contribution(self, sums: torch.Tensor, weight: float) -> Contribution:
+    def _contribution(self, sums: torch.Tensor, weight: float) -> BatchSums:
         scalars, gates = sums.cpu().tensor_split([1 + len(self.dials)])
-        return Contribution(dict(zip([LOSS, *self.dials], scalars, strict=True)) | {GATES: gates}, weight)
+        return BatchSums(dict(zip([LOSS, *self.dials], scalars, strict=True)) | {GATES: gates}, weight)
 
 
 # Cleaned targets. On few noisy rows the gates would pick columns that fit the noise, so they are trained to reproduce
 # the fit of a reference model that may use all inputs (Paul, Bair, Hastie and Tibshirani's preconditioning).
 
 # With more rows than this, the gates find the signal themselves.
-MOST_ROWS = 500
+MAX_ROWS = 500
 # The reference weighs an input by its evidence to this power. It grows only in proportion beyond the second number,
 # or a strong input would silence one that is weaker but just as sure.
 _POWER, _SURE = 3, 30.0
-_SHARPNESS, _MOST_INPUTS = 0.25, 2000
+_SHARPNESS, _MAX_INPUTS = 0.25, 2000
 # A quantity may be all but exact. Labels and events are always a noisy view of any smooth function.
 _NOISES, _NOISES_OF_QUANTITIES = [0.3, 0.55, 1, 2, 5, 15], [0.03, 0.1]
 
 
-def cleaned_targets(rows: EncodedTable, inputs: np.ndarray, signals: Signals) -> np.ndarray:
+def denoised_targets(encoded: EncodedData, inputs: np.ndarray, scores: UnivariateScores) -> np.ndarray:
     """If inputs prove to have a slope in what the reference leaves, their gates open and it is fitted again."""
-    if not len(rows):
-        return rows.targets
-    Z, evidence = rows.read(inputs), signals.evidence[inputs]
+    if not len(encoded):
+        return encoded.targets
+    Z, evidence = encoded.read_inputs(inputs), scores.z_squared[inputs]
     gates = (1 + evidence) ** _POWER / (1 + evidence / _SURE) ** (_POWER - 1)
-    fitted = _fit(rows, Z, gates := gates / gates.sum())
+    fitted = _fit(encoded, Z, gates := gates / gates.sum())
 
-    left = Z.new_tensor((rows.targets - fitted) * rows.table.weights[:, None])
+    left = Z.new_tensor((encoded.targets - fitted) * encoded.weights[:, None])
     slopes = (left.T @ Z).square().sum(dim=0) / (left.square().sum(dim=1) @ Z.square() + 1e-30)
-    missed = beyond_chance(slopes.cpu().numpy(), len(gates)) / signals.n_rows
-    return _fit(rows, Z, with_extra(gates, missed)) if missed.any() else fitted
+    missed = excess_over_chance(slopes.cpu().numpy(), len(gates)) / scores.n_rows
+    return _fit(encoded, Z, with_extra(gates, missed)) if missed.any() else fitted
 
 
-def _fit(rows: EncodedTable, Z: torch.Tensor, gates: np.ndarray) -> np.ndarray:
+def _fit(encoded: EncodedData, Z: torch.Tensor, gates: np.ndarray) -> np.ndarray:
     """A Gaussian process, with the noise that has the best marginal likelihood."""
-    if len(gates) > _MOST_INPUTS:
-        widest = np.sort(np.argsort(-gates, kind="stable")[:_MOST_INPUTS])
+    if len(gates) > _MAX_INPUTS:
+        widest = np.sort(np.argsort(-gates, kind="stable")[:_MAX_INPUTS])
         Z, gates = Z[:, widest], gates[widest]
-    Z, T = Z * Z.new_tensor(np.sqrt(gates / gates.sum())), Z.new_tensor(rows.targets)
+    Z, T = Z * Z.new_tensor(np.sqrt(gates / gates.sum())), Z.new_tensor(encoded.targets)
     gram, fits, losses = Z @ Z.T, [], []
     kernel = kernel_of(gram, _SHARPNESS)
-    tried = np.array(_NOISES + _NOISES_OF_QUANTITIES * bool(np.isfinite(rows.table.kind.reach)))
-    for noises in Z.new_tensor(tried[:, None] / as_evidence(rows.table.weights).clip(1e-12)):
+    tried = np.array(_NOISES + _NOISES_OF_QUANTITIES * encoded.target_kind.is_numeric)
+    for noises in Z.new_tensor(tried[:, None] / kish_weights(encoded.weights).clip(1e-12)):
         system = kernel.clone()
         system.diagonal().add_(noises)
         factor = torch.linalg.cholesky_ex(system).L

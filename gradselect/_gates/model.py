@@ -13,7 +13,7 @@ GATES, LOSS = "gates", "loss"
 
 
 @dataclass(frozen=True)
-class Contribution:
+class BatchSums:
     """Named sums over a batch, each a gradient or the loss times ``weight``. ``None`` stands for no gradient."""
 
     sums: Mapping[str, torch.Tensor | None]
@@ -30,7 +30,7 @@ class Gradients:
 
 
 class Model(Protocol):
-    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+    def gradients(self, batch: Batch, gates: np.ndarray) -> BatchSums:
         """The loss and its gradients. ``gates`` has one value for each of the batch's inputs."""
 
     def update(self, means: Mapping[str, torch.Tensor], inputs: np.ndarray, gates: np.ndarray) -> Gradients:

@@ -10,13 +10,13 @@ import torch
 from torch.func import functional_call, grad, vmap
 
 from gradselect._gates.batches import Batch
-from gradselect._gates.model import Contribution, Gradients
+from gradselect._gates.model import BatchSums, Gradients
 from gradselect._gates.rowwise import Clipping, RowWiseModel, Tensors, gate_gradient, shrink, squares
 from gradselect._utils.torch_state import borrowed_generators
 
 HIDDEN = 48
 # What each input's weights lose in a step, in units of the sampling noise: the fewer the rows, the more.
-_PULL, _MOST_PULL = 0.5, 0.025
+_PULL, _MAX_PULL = 0.5, 0.025
 _DECAY = 0.01
 
 
@@ -31,7 +31,7 @@ class MLPModel(RowWiseModel):
         clipping: Clipping | None = None,
     ) -> None:
         super().__init__(inputs, device, clipping)
-        self._pull = min(_PULL * noise, _MOST_PULL)
+        self._pull = min(_PULL * noise, _MAX_PULL)
         normal = np.random.default_rng(seed).standard_normal
         self.tensors = {
             "first": self.tensor(normal((len(inputs), HIDDEN)) * 0.5 / math.sqrt(max(len(inputs), 1))),
@@ -40,7 +40,7 @@ class MLPModel(RowWiseModel):
             "second bias": self.tensor(np.zeros(n_outputs)),
         }
 
-    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+    def gradients(self, batch: Batch, gates: np.ndarray) -> BatchSums:
         held, values = self.tensors, self.tensor(batch.values)
         hidden = torch.addmm(held["first bias"], values, held["first"][self.live(batch.inputs)]).relu_()
         errors = torch.addmm(held["second bias"], hidden, held["second"]) - self.tensor(batch.targets)
@@ -116,7 +116,7 @@ class ModuleModel(RowWiseModel):
         self._names = list(self.tensors)
         self._trained = [f"module.{name}" for name, tensor in named if tensor.requires_grad]
 
-    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+    def gradients(self, batch: Batch, gates: np.ndarray) -> BatchSums:
         sums = {name: torch.zeros_like(self.tensors[name]) for name in self._trained}
         sums[_RELIANCE] = self.tensor(np.zeros(len(batch.inputs)))
         bound = None if self.clipping is None else self.clipping.bound(len(batch.inputs))

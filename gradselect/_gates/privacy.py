@@ -47,6 +47,17 @@ class Privacy:
         if not (isinstance(self.delta, Real) and 0 < self.delta < 1):
             raise ValueError(f"delta must be between 0 and 1, but is {self.delta!r}.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the arguments by name, as files and pickles hold them. The keys are part of the file format."""
+        return {
+            "epsilon": self.epsilon,
+            "delta": self.delta,
+            "bounds": self.bounds,
+            "classes": self.classes,
+            "target_bounds": self.target_bounds,
+            "levels": self.levels,
+        }
+
 
 # The budget, kept by Opacus's Rényi accountant.
 
@@ -57,7 +68,7 @@ _MOMENTS_SHARE = 0.15
 _ORDERS = [1.25, 1.5, 2.5, *np.unique(np.geomspace(2, 1000, 40).round()).tolist()]
 
 
-def spent(releases: Sequence[Release], delta: float) -> float:
+def epsilon_spent(releases: Sequence[Release], delta: float) -> float:
     accountant = require("opacus.accountants", "privacy").RDPAccountant()
     accountant.history = [tuple(release) for release in releases if release[2]]
     with warnings.catch_warnings():
@@ -65,7 +76,7 @@ def spent(releases: Sequence[Release], delta: float) -> float:
         return float(accountant.get_epsilon(delta, alphas=_ORDERS))
 
 
-def plan(epsilon: float, delta: float, chance: float, n_steps: int) -> tuple[Release, Release]:
+def plan_releases(epsilon: float, delta: float, chance: float, n_steps: int) -> tuple[Release, Release]:
     """The least noise for the columns' moments and for the steps that stays within the budget."""
 
     def releases(scale: float) -> tuple[Release, Release]:
@@ -73,9 +84,9 @@ def plan(epsilon: float, delta: float, chance: float, n_steps: int) -> tuple[Rel
         return (scale / math.sqrt(_MOMENTS_SHARE), 1.0, 1), (steps, chance, n_steps)
 
     low, high = 0.1, 1e4
-    if not spent(releases(high), delta) <= epsilon:
+    if not epsilon_spent(releases(high), delta) <= epsilon:
         raise ValueError(f"epsilon={epsilon:g} is too small for the accountant to certify at delta={delta:g}.")
     while high > 1.005 * low:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if spent(releases(middle), delta) <= epsilon else (middle, high)
+        low, high = (low, middle) if epsilon_spent(releases(middle), delta) <= epsilon else (middle, high)
     return releases(high)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from gradselect._gates.batches import Batch
-from gradselect._gates.model import LOSS, Contribution, Gradients
-from gradselect._preprocessing.splines import Curves
+from gradselect._gates.model import LOSS, BatchSums, Gradients
+from gradselect._preprocessing.splines import SplineBasis
 
 Tensors = dict[str, torch.Tensor]
 _TINY = 1e-12
@@ -55,9 +55,9 @@ class RowWiseModel:
         bound = self.clipping.bound(n_features)
         return weights * (bound / (squared_norms().sqrt()[:, None] + 1e-6)).clamp_(max=1), bound
 
-    def contribution(self, batch: Batch, errors: torch.Tensor, sums: Tensors, bound: float | None) -> Contribution:
+    def contribution(self, batch: Batch, errors: torch.Tensor, sums: Tensors, bound: float | None) -> BatchSums:
         loss = self.tensor(batch.weights) @ squares(errors) / 2
-        return Contribution(sums | {LOSS: loss}, float(batch.weights.sum(dtype=np.float64)), bound)
+        return BatchSums(sums | {LOSS: loss}, float(batch.weights.sum(dtype=np.float64)), bound)
 
     def adam_moves(self, name: str, gradient: torch.Tensor, rows: Any = ...) -> torch.Tensor:
         """Adam's step for some rows of a parameter; torch's own can't take rows. Call ``count_step`` first."""
@@ -95,14 +95,14 @@ def gate_gradient(reliance: torch.Tensor, gates: torch.Tensor, strength: Any) ->
 
 # The linear model: a sum of each input's curves. It finds no interactions.
 
-_LEAST_STIFFNESS, _FIRST_STIFFNESS = 1.0, 4.0
+_MIN_STIFFNESS, _FIRST_STIFFNESS = 1.0, 4.0
 
 
 class LinearModel(RowWiseModel):
     """Gradients are those of a plain linear layer on the terms; steps are taken on the whitened ``coefficients``."""
 
     def __init__(
-        self, curves: Curves, n_outputs: int, noise: float, device: torch.device, clipping: Clipping | None = None
+        self, curves: SplineBasis, n_outputs: int, noise: float, device: torch.device, clipping: Clipping | None = None
     ) -> None:
         super().__init__(curves.inputs, device, clipping)
         self._curves, self._mean, self._whiten = curves, self.tensor(curves.moments[0]), self.tensor(curves.whitening)
@@ -117,7 +117,7 @@ class LinearModel(RowWiseModel):
         weights = (self._whiten[live][..., None] * self.tensors["coefficients"][live][:, :, None]).sum(dim=1)
         return weights.transpose(0, 1).contiguous(), -(self._mean[live][..., None] * weights).sum(dim=(0, 1))
 
-    def gradients(self, batch: Batch, gates: np.ndarray) -> Contribution:
+    def gradients(self, batch: Batch, gates: np.ndarray) -> BatchSums:
         if self._layer is None or self._layer[0].shape[1] != len(batch.inputs):
             self._layer = self.layer(batch.inputs)
         if len(batch.inputs) < len(self._curves.inputs):
@@ -141,7 +141,7 @@ class LinearModel(RowWiseModel):
         # Barzilai and Borwein's step. Where noise rules the gradient, it shortens into a running mean by itself.
         move = held["last move"][live]
         measured = (move * (gradient - held["last gradient"][live])).sum() / (move.square().sum() + 1e-30)
-        held["stiffness"] = torch.maximum(measured, held["stiffness"] / 2).clamp_(min=_LEAST_STIFFNESS)
+        held["stiffness"] = torch.maximum(measured, held["stiffness"] / 2).clamp_(min=_MIN_STIFFNESS)
         rate = 1 / float(held["stiffness"])
         new, gate_gradient = shrink((old - rate * gradient).flatten(1), self.tensor(gates), rate * self._noise)
         held["coefficients"][live] = new = new.view_as(old)

@@ -1,10 +1,13 @@
 """The selector's arguments, checked and resolved."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import torch
 
 from gradselect._gates.networks import Factory
+from gradselect._utils.processes import SINGLE_PROCESS, Processes
+from gradselect._utils.workers import Workers
 
 KERNEL_BATCH_ROWS = 320
 
@@ -21,10 +24,14 @@ class Settings:
     batch_size: int | None = None
     accumulation_steps: int | None = None
     clip_norm: float | None = None
+    curvature: bool = False
+    processes: Processes = SINGLE_PROCESS  # those that share the fit
+    workers: Workers = field(default_factory=Workers)  # those that load this process's batches
+    deadline: float = math.inf  # when training must stop, by time.monotonic
     is_fold: bool = False  # whose ranking only serves the count, and so may be rougher
 
     @property
-    def root_effort(self) -> float:
+    def sqrt_effort(self) -> float:
         """What multiplies the steps, and again the rows of each, so that time grows as the effort does."""
         return self.effort**0.5
 
@@ -33,7 +40,7 @@ class Settings:
         return self.model in ("auto", "kernel")
 
     @property
-    def reorders(self) -> bool:
+    def regression_reorders(self) -> bool:
         """Whether the regression on all rows puts the candidates in order. If not, it only measures them."""
         return self.model in ("auto", "kernel", "linear") and self.clip_norm is None
 

@@ -8,12 +8,12 @@ from itertools import combinations
 from gradselect._dataset.text_cells import plain_name
 from gradselect._io.options import ReadOptions
 
-MOST_COLUMNS = 2_000_000
+MAX_COLUMNS = 2_000_000
 _TARGET_FLAGS = ("target", "event")
 _ROW_FLAGS = ("groups", "weights", "timestamps")
 
 
-class Roles:
+class FileRoles:
     """The role of each column. A flag's name matches in any case and spacing, unless two columns fit.
 
     ``index`` lists the columns that name the rows. They are no candidates, but a flag may give them a role.

@@ -23,9 +23,9 @@ import pyarrow.csv
 from gradselect._dataset.text_parsing import Block, Record
 
 DELIMITERS = (",", ";", "\t", "|")
-MOST_LINE_BYTES = 64 << 20
+MAX_LINE_BYTES = 64 << 20
 # A gzipped file may unpack to this many times its own size. Real tables stay far below.
-MOST_PACKING = 600
+MAX_PACKING = 600
 # Below this unpacked size, any packing is harmless.
 _UNCHECKED_BYTES = 256 << 20
 
@@ -37,10 +37,10 @@ _ENCODINGS = (
 _ASCII = bytes(range(128))
 
 # Text is split this many characters at a time.
-_LEAST_BLOCK = 4 << 20
+_MIN_BLOCK = 4 << 20
 # A wide file gets larger blocks, so that each has a few dozen rows.
 _BLOCK_PER_COLUMN = 256
-_MOST_BLOCK = 16 << 20
+_MAX_BLOCK = 16 << 20
 
 _FIGURE = re.compile(r"\s*(?:[-+]?\d[\d.,:/eE+-]*|NA)?\s*")
 _LINE_END = b"\x1e"  # ASCII's record separator
@@ -58,7 +58,7 @@ def unpacked(path: Path) -> Iterator[Any]:
 
 def check_size(path: Path) -> int:
     """Enforce the limits on size, and return the number of ASCII bytes before the first other one, or 0 if none."""
-    most_bytes = max(_UNCHECKED_BYTES, MOST_PACKING * path.stat().st_size)
+    most_bytes = max(_UNCHECKED_BYTES, MAX_PACKING * path.stat().st_size)
     n_bytes = 0
     line_bytes = 0
     n_ascii = None
@@ -67,10 +67,10 @@ def check_size(path: Path) -> int:
             n_bytes += len(block)
             line_end = max(block.rfind(b"\n"), block.rfind(b"\r"))
             line_bytes = line_bytes + len(block) if line_end < 0 else len(block) - line_end
-            if line_bytes > MOST_LINE_BYTES:
-                raise ValueError(f"{path} has a line of more than {MOST_LINE_BYTES >> 20} MiB, which is the limit.")
+            if line_bytes > MAX_LINE_BYTES:
+                raise ValueError(f"{path} has a line of more than {MAX_LINE_BYTES >> 20} MiB, which is the limit.")
             if n_bytes > most_bytes:
-                raise ValueError(f"{path} unpacks to more than {MOST_PACKING} times its size, which is the limit.")
+                raise ValueError(f"{path} unpacks to more than {MAX_PACKING} times its size, which is the limit.")
             if n_ascii is None and not block.isascii():
                 n_ascii = n_bytes - len(block.lstrip(_ASCII))
     if not n_bytes:
@@ -148,7 +148,7 @@ class TextFile:
 
     def pieces(self, width: int, n_first: int) -> Iterator[Block | Iterator[Record]]:
         """Yield the first lines as records. Then yield a block wherever each line is a row, and records elsewhere."""
-        size = int(np.clip(_BLOCK_PER_COLUMN * width, _LEAST_BLOCK, _MOST_BLOCK))
+        size = int(np.clip(_BLOCK_PER_COLUMN * width, _MIN_BLOCK, _MAX_BLOCK))
         with self._opened() as file:
             text = "".join(islice(file, n_first))
             n_read = 0

@@ -14,7 +14,7 @@ CURRENCY = b"currency"  # the key in a field's metadata for the sign that all it
 # A float holds whole numbers exactly below this.
 _EXACT_BELOW = 1e15
 # A column with more different numbers than this is no list of codes.
-_MOST_CODES = 100_000
+_MAX_CODES = 100_000
 
 _PLAIN_NUMBER = r"^[-+−(\d.,'’\s\pZ\p{Sc}]*\d[.,]?(?:[eE][-+]?\d+)?[-%)\s\pZ\p{Sc}]*$"
 _LEADING_ZERO = r"^[-+]?0\d"
@@ -81,7 +81,7 @@ class Numbers(Text):
 
     def _merges_codes(self, cells: pa.Array, values: np.ndarray) -> bool:
         """Tell whether one value is written with different decimals, as the codes 250.1 and 250.10 are."""
-        if len(self._n_decimals) > _MOST_CODES:
+        if len(self._n_decimals) > _MAX_CODES:
             return False
         decimals = pc.extract_regex(cells, r"^\d+(?:[.,](?P<decimals>\d\d?))?$")  # three could be thousands
         is_code = np.asarray(decimals.is_valid()) & (values != 0)

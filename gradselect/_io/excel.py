@@ -14,7 +14,7 @@ from typing import Any
 from gradselect._dataset.text_parsing import Block, Record
 from gradselect._utils.optional import require
 
-MOST_UNPACKED_BYTES = 2 << 30
+MAX_UNPACKED_BYTES = 2 << 30
 # This is how Office Open XML writes control characters, and an underscore that would start such an escape.
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
@@ -24,8 +24,8 @@ def _opened(path: Path, computed: bool = False) -> Iterator[Any]:
     load = partial(require("openpyxl", "excel").load_workbook, read_only=True, data_only=computed)
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > MOST_UNPACKED_BYTES:
-                raise ValueError(f"{path} unpacks to more than {MOST_UNPACKED_BYTES >> 30} GiB, which is the limit.")
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"{path} unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB, which is the limit.")
             if "_rels/.rels" in archive.namelist() and b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
                 raise ValueError(f"{path} is a Strict Open XML workbook. Save it as an ordinary Excel workbook (xlsx).")
         with path.open("rb") as file, closing(load(file)) as book:

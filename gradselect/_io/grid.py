@@ -17,9 +17,9 @@ import pyarrow.compute as pc
 
 from gradselect._dataset.frames import refuse_repeated
 from gradselect._dataset.text_cells import DASHES, DATE, MISSING, NUMBER, SHORT_YEAR, TEXT, UNIT, trimmed
-from gradselect._dataset.text_columns import Columns
+from gradselect._dataset.text_columns import ColumnKinds
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
-from gradselect._io.column_roles import MOST_COLUMNS, Roles
+from gradselect._io.column_roles import MAX_COLUMNS, FileRoles
 from gradselect._io.delimited import TextFile
 from gradselect._io.excel import Sheet
 from gradselect._io.layout import Body, Heading, Totals
@@ -27,7 +27,7 @@ from gradselect._io.options import ReadOptions
 
 # A temporary file of what was parsed, so that a later pass needn't parse it again.
 
-MOST_BYTES = 1 << 30  # the folder for temporary files may be held in memory
+MAX_BYTES = 1 << 30  # the folder for temporary files may be held in memory
 
 
 class Spool:
@@ -48,7 +48,7 @@ class Spool:
             pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
             self._ends.append(self._file.tell())
-            self.is_whole = self._ends[-1] <= MOST_BYTES
+            self.is_whole = self._ends[-1] <= MAX_BYTES
         if not self.is_whole:
             with suppress(OSError):  # closing tries the failed write again
                 self._close()
@@ -61,7 +61,7 @@ class Spool:
 
 # This many cells are read slowly at first, and show which columns the quick conversions may suit.
 _FIRST_CELLS = 1 << 14
-_LEAST_FIRST_ROWS = 8
+_MIN_FIRST_ROWS = 8
 # What settles a column that can't be read, by what the doubt is about.
 _ADVICE = {
     NUMBER: "Pass --decimal . or --decimal ,",
@@ -85,13 +85,13 @@ class Grid:
     """
 
     def __init__(self, file: TextFile | Sheet, heading: Heading, options: ReadOptions) -> None:
-        if len(heading.cells) > MOST_COLUMNS:
-            raise ValueError(f"The file has {len(heading.cells):,} columns, and the limit is {MOST_COLUMNS:,}.")
+        if len(heading.cells) > MAX_COLUMNS:
+            raise ValueError(f"The file has {len(heading.cells):,} columns, and the limit is {MAX_COLUMNS:,}.")
         names = [name for name in heading.cells if name]
         refuse_repeated(names)
         self.file = file
         self.heading = heading
-        self.roles = Roles(names, options)
+        self.roles = FileRoles(names, options)
         self._own_gaps = [word.strip().lower() for word in options.na]
 
         unnamed = [f"{ROW_NAMES}{place}__" for place in range(heading.cells.index(names[0]))]
@@ -118,7 +118,7 @@ class Grid:
         """Parse all rows, and settle each column's kind and convention. ``wordy`` marks those expected to be text."""
         as_text = {*self.roles.find_all(options.text, "--text"), self.roles.groups}
         self._parser = Parser(np.array([self.places[name] for name in self.used]), self._own_gaps)
-        self.columns = Columns(np.array([name in as_text for name in self.used]), wordy)
+        self.columns = ColumnKinds(np.array([name in as_text for name in self.used]), wordy)
         self._spool = Spool()
         body = self._new_body()
         for block in map(self._parse, self._blocks(body)):
@@ -179,7 +179,7 @@ class Grid:
 
     def _blocks(self, body: Body) -> Iterator[Block]:
         width = len(self.heading.cells)
-        n_first = self.heading.line + max(_FIRST_CELLS // width, _LEAST_FIRST_ROWS)
+        n_first = self.heading.line + max(_FIRST_CELLS // width, _MIN_FIRST_ROWS)
         return _ahead(body.blocks(self.file.pieces(width, n_first)))
 
     def _parse(self, block: Block) -> Parsed:

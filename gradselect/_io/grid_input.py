@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradselect._dataset.dataset import Header, Rows
-from gradselect._dataset.per_row import side_by_side
-from gradselect._dataset.spellings import gap_words_among
+from gradselect._dataset.dataset import Columns, Dataset
+from gradselect._dataset.per_row import stack_columns
+from gradselect._dataset.spellings import missing_words_among
 from gradselect._dataset.text_cells import CODE, DATE, DURATION, NUMBER, TEXT
 from gradselect._dataset.text_parsing import Parsed
 from gradselect._io import exact_types as exact
@@ -25,7 +25,7 @@ from gradselect._io.options import ReadOptions
 from gradselect._io.parquet import file_identity
 
 # Of each kind of note on single columns, this many are given.
-_MOST_NOTES = 10
+_MAX_NOTES = 10
 _KINDS_OF_ROLES = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}
 
 
@@ -66,7 +66,7 @@ class GridInput(InputFile):
             has_na = has_na or bool(self._says_na(name, block).any())
         if not has_na or options.target_placeholders == []:
             return has_na
-        if gap_words_among({*labels, "NA"} - {None}):
+        if missing_words_among({*labels, "NA"} - {None}):
             return False
         if name == self.roles.target and self._has_na_among_numbers():
             raise ValueError(
@@ -89,8 +89,8 @@ class GridInput(InputFile):
         notes = []
         for name in (*self.roles.extras, *self.roles.candidates):
             notes += self._grid.columns.notes(self._grid.used[name], name, "name it with --text")
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"There are such notes on {len(notes) - _MOST_NOTES:,} more columns."]
+        if len(notes) > _MAX_NOTES:
+            notes[_MAX_NOTES:] = [f"There are such notes on {len(notes) - _MAX_NOTES:,} more columns."]
         return notes
 
     def _notes_on_kinds(self) -> list[str]:
@@ -114,15 +114,15 @@ class GridInput(InputFile):
             for column, levels in self._grid.columns.lookalikes()
             if self._is_candidate[column]
         ]
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"So do levels in {len(notes) - _MOST_NOTES:,} more columns."]
+        if len(notes) > _MAX_NOTES:
+            notes[_MAX_NOTES:] = [f"So do levels in {len(notes) - _MAX_NOTES:,} more columns."]
         return notes
 
     def identity(self) -> Any:
         return file_identity([self._grid.file.path])
 
-    def chunks(self) -> Iterator[Rows]:
-        header = self._header()
+    def chunks(self) -> Iterator[Dataset]:
+        columns = self._header()
         totals = self._grid.new_totals()
         n_rows = 0
         n_dropped = 0
@@ -137,10 +137,10 @@ class GridInput(InputFile):
                 totals.add(lines, values)
             targets = [extras[name] for name in self.roles.targets]
             weights = self._checked("weights", extras, lines)
-            yield Rows(
-                header,
+            yield Dataset(
+                columns,
                 values.compress(self._is_candidate, axis=1),
-                side_by_side(targets) if targets else np.zeros((len(lines), 0)),
+                stack_columns(targets) if targets else np.zeros((len(lines), 0)),
                 np.ones(len(lines)) if weights is None else weights,
                 self._checked("groups", extras, lines),
                 n_rows + np.arange(len(lines)),
@@ -197,7 +197,7 @@ class GridInput(InputFile):
             words[self._says_na(name, block)] = "NA"
         return words
 
-    def _header(self) -> Header:
+    def _header(self) -> Columns:
         columns = self._grid.columns
         names = list(self._grid.used)
         readings = {
@@ -205,7 +205,7 @@ class GridInput(InputFile):
             for column in np.flatnonzero(self._is_candidate & (columns.kinds != NUMBER)).tolist()
         }
         categorical = columns.kinds[self._is_candidate] == TEXT
-        return Header(self.roles.candidates, categorical, readings=readings)
+        return Columns(self.roles.candidates, categorical, readings=readings)
 
     def _checked(self, flag: str, extras: dict[str, np.ndarray], lines: np.ndarray) -> np.ndarray | None:
         """Return the groups, weights or timestamps of some lines, if the flag was given."""

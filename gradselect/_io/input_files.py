@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gradselect._dataset.dataset import Header, Rows
+from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._dataset.validation import open_rows
-from gradselect._io.column_roles import Roles
+from gradselect._dataset.validation import check_dataset
+from gradselect._io.column_roles import FileRoles
 from gradselect._io.delimited import TextFile
 from gradselect._io.options import ReadOptions
 from gradselect._io.parquet import ParquetStream, file_identity
@@ -31,7 +31,7 @@ class InputFile(Stream):
     text: TextFile | None = None  # set if the file is CSV or the like
     n_unlisted = 0  # empty columns that aren't among the names
 
-    def __init__(self, roles: Roles) -> None:
+    def __init__(self, roles: FileRoles) -> None:
         self.roles = roles
         self.names = roles.names
         self.aim = roles.aim
@@ -72,7 +72,7 @@ class ParquetInput(InputFile):
 
     def __init__(self, options: ReadOptions) -> None:
         self._files = ParquetFiles(options.file)
-        super().__init__(Roles(self._files.names, options, self._files.index))
+        super().__init__(FileRoles(self._files.names, options, self._files.index))
         self._as_text = set(self.roles.find_all(options.text, "--text"))
         self._stream = ParquetStream(
             self._files,
@@ -116,10 +116,10 @@ class ParquetInput(InputFile):
             table = table.set_column(table.column_names.index(name), name, categories)
         return self._with_target(table)
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[Dataset]:
         return self._stream.chunks()
 
-    def share(self, rank: int, size: int) -> Iterator[Rows]:
+    def share(self, rank: int, size: int) -> Iterator[Dataset]:
         return self._stream.share(rank, size)
 
     def identity(self) -> Any:
@@ -132,7 +132,7 @@ class ParquetInput(InputFile):
 # An svmlight file as an input file. Its columns are named by their indices, and its target is named ``target``.
 
 # If more indices than this never occur, as with hashed features, those aren't ranked: they'd take most of the time.
-_MOST_UNUSED = 100_000
+_MAX_UNUSED = 100_000
 
 
 class SvmlightInput(InputFile):
@@ -152,10 +152,10 @@ class SvmlightInput(InputFile):
         every = range(first, matrix.shape[1])
         named = [int(word) for word in re.findall(r"\d{1,9}", " ".join([*options.keep, *options.ignore]))]
         used = np.union1d(matrix.indices, np.array([index for index in named if index in every], dtype=int))
-        self._indices = used if len(every) - len(used) > _MOST_UNUSED else np.array(every, dtype=int)
+        self._indices = used if len(every) - len(used) > _MAX_UNUSED else np.array(every, dtype=int)
 
         options = replace(options, target="target", ignore=[*options.ignore, *extras])
-        super().__init__(Roles([*map(str, self._indices), *extras], options))
+        super().__init__(FileRoles([*map(str, self._indices), *extras], options))
         self.roles.extras = list(extras)
         self.n_unlisted = len(every) - len(self._indices)
         if self.n_unlisted:
@@ -172,10 +172,10 @@ class SvmlightInput(InputFile):
     def _columns(self, names: Sequence[str]) -> sparse.csr_matrix:
         return self._matrix[:, np.searchsorted(self._indices, np.array(names, dtype=int))]
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[Dataset]:
         groups = None if self.roles.groups is None else self._extras[self.roles.groups]
-        rows = open_rows(self._columns(self.roles.candidates), self._extras["target"], groups=groups)
-        yield replace(rows, header=Header(self.roles.candidates, rows.header.categorical))
+        data = check_dataset(self._columns(self.roles.candidates), self._extras["target"], groups=groups)
+        yield replace(data, columns=Columns(self.roles.candidates, data.columns.categorical))
 
     def identity(self) -> Any:
         return file_identity([self._contents.path])

@@ -20,7 +20,7 @@ _HEADER_WITHIN = 100
 _SNIFFED_CELLS = 1 << 20
 # Rows that are read one by one are joined into blocks of about this many cells.
 _BLOCK_CELLS = 1 << 19
-_LEAST_BLOCK_ROWS = 32
+_MIN_BLOCK_ROWS = 32
 
 _TOTALS = ["total", "totals", "grand total", "subtotal", "sum", "average", "mean"]
 _BESIDE_TOTALS = ["avg", "median", "min", "minimum", "max", "maximum", "count", "n", "sd", "std", "stdev", "std dev"]
@@ -159,7 +159,7 @@ class Body:
             yield piece
             return
         records = self._data(piece.records(len(self._header)) if isinstance(piece, Block) else piece)
-        while block := list(islice(records, max(_BLOCK_CELLS // len(self._header), _LEAST_BLOCK_ROWS))):
+        while block := list(islice(records, max(_BLOCK_CELLS // len(self._header), _MIN_BLOCK_ROWS))):
             lines, rows = zip(*block, strict=True)
             yield Block(np.array(lines), pa.array(chain.from_iterable(rows), pa.string()))
 
@@ -238,13 +238,13 @@ class _Foot:
 # So many of the last rows are looked at.
 _LAST_ROWS = 6
 # A column says nothing unless it has this many numbers above the row.
-_LEAST_ABOVE = 4
+_MIN_ABOVE = 4
 # Half of a row's numbers must fit, and the chance of that in a row of data must be below this.
-_MOST_CHANCE = 1e-5
+_MAX_CHANCE = 1e-5
 # A sum that is this many times the greatest number above needs no other to fit.
 _OUTSIZED = 4.0
 # A sample of this many columns is enough to tell.
-_MOST_COLUMNS = 24
+_MAX_COLUMNS = 24
 
 
 class Total(NamedTuple):
@@ -259,7 +259,7 @@ class Totals:
 
     def __init__(self, columns: np.ndarray, targets: list[int]) -> None:
         """Of the columns of numbers it takes some, and the targets, since only a row that has one is learned from."""
-        some = columns[np.linspace(0, len(columns) - 1, min(len(columns), _MOST_COLUMNS)).astype(int)]
+        some = columns[np.linspace(0, len(columns) - 1, min(len(columns), _MAX_COLUMNS)).astype(int)]
         self._columns = np.union1d(some, np.intersect1d(columns, targets)).astype(np.intp)
         width = len(self._columns)
         self._last_lines = np.zeros(0, dtype=int)
@@ -296,7 +296,7 @@ class Totals:
 
     def _kind_of(self, row: np.ndarray) -> str | None:
         spreads = self._high / 4 - self._low / 4
-        telling = (self._counts >= _LEAST_ABOVE) & (spreads > 0) & ~np.isnan(row) & (row != 0)
+        telling = (self._counts >= _MIN_ABOVE) & (spreads > 0) & ~np.isnan(row) & (row != 0)
         if not telling.any():
             return None
         row = row[telling]
@@ -316,7 +316,7 @@ class Totals:
         fits = is_sum | is_mean
         chances = np.minimum(np.maximum(2 * slack * is_sum, steps) / spreads[telling], 1)
         most_fit = 2 * fits.sum() > len(row) and fits.sum() > 1
-        if is_outsized.any() or (most_fit and chances[fits].prod() < _MOST_CHANCE):
+        if is_outsized.any() or (most_fit and chances[fits].prod() < _MAX_CHANCE):
             return "sums" if is_sum.any() else "averages"
         return None
 

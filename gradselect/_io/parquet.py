@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.frames import as_frame, read_frame
-from gradselect._dataset.per_row import as_numpy, grades_of, names_in
-from gradselect._dataset.readings import Readings
-from gradselect._dataset.validation import AFRESH, open_rows
+from gradselect._dataset.per_row import as_numpy, names_in, ordered_classes_of
+from gradselect._dataset.readings import NO_READINGS, Readings
+from gradselect._dataset.validation import check_dataset
 from gradselect._io.parquet_files import ParquetFiles
 from gradselect._io.streams import Stream
 
@@ -33,10 +33,10 @@ class ParquetStream(Stream):
         groups: Any,
         timestamps: Any,
         prepare: Callable = lambda table: table,
-        like: Readings | None = AFRESH,
+        known_readings: Readings = NO_READINGS,
     ) -> None:
         self.files, self.columns, self._prepare = files, files.names, prepare
-        self._sizes, self._like = files.row_groups, like
+        self._sizes, self._known_readings = files.row_groups, known_readings
         self._arguments = [y, sample_weight, groups, timestamps]
         for position, name in enumerate(("y", "sample_weight", "groups", "timestamps")):
             given = self._arguments[position]
@@ -54,9 +54,9 @@ class ParquetStream(Stream):
                         f"files: some take 2 before 10, and pandas takes 10 first. Name its column in the files, as "
                         f"in {name}='column'; or pass X as a list of the files, in the order that {name} follows."
                     )
-        self._grades = grades_of(y)
+        self._grades = ordered_classes_of(y)
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[Dataset]:
         return self.share(0, 1)
 
     def identity(self) -> Any:
@@ -73,7 +73,7 @@ class ParquetStream(Stream):
                     levels.append(values)
         return levels
 
-    def share(self, rank: int, size: int) -> Iterator[Rows]:
+    def share(self, rank: int, size: int) -> Iterator[Dataset]:
         if size > 1 and (len(self._sizes) < size or self._arguments[2] is not None):  # few row groups, or subjects
             yield from super().share(rank, size)
             return
@@ -81,29 +81,31 @@ class ParquetStream(Stream):
         for start, table in self.files.tables(self.columns, rank, size):
             yield self._open_chunk(start, table)
 
-    def _open_chunk(self, start: int, table: Any) -> Rows:
+    def _open_chunk(self, start: int, table: Any) -> Dataset:
         arguments = [
             given[start : start + len(table)] if getattr(given, "ndim", 0) else given for given in self._arguments
         ]
         y, weights, groups, times = arguments
-        rows = open_rows(self._prepare(table), y, weights, groups, times, start, self._readings)
-        return replace(rows, header=replace(rows.header, grades=rows.header.grades or self._grades))
+        data = check_dataset(self._prepare(table), y, weights, groups, times, start, self._readings)
+        return replace(
+            data, columns=replace(data.columns, ordered_classes=data.columns.ordered_classes or self._grades)
+        )
 
     @cached_property
-    def _readings(self) -> Readings | None:
+    def _readings(self) -> Readings:
         """From row groups all over the table, as a sorted column may have one value in each. Processes agree on it."""
         taken = [name for given in self._arguments if isinstance(given, str | list) for name in np.ravel(given)]
         texts = [
             one.name for one in self.files.schema(self.columns) if one.name not in taken and "string" in str(one.type)
         ]
-        if self._like is not AFRESH or not texts or not sum(self._sizes):
-            return self._like
+        if self._known_readings is not NO_READINGS or not texts or not sum(self._sizes):
+            return self._known_readings
         wanted = {*texts, *taken}
         sample = as_frame(
             self._prepare(self.files.sample([name for name in self.columns if name in wanted])).select(texts)
         )
         assert sample is not None
-        return {texts[position]: reading for position, reading in read_frame(sample, AFRESH)[1].items()}
+        return {texts[position]: reading for position, reading in read_frame(sample, NO_READINGS)[1].items()}
 
 
 def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:

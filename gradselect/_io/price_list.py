@@ -9,11 +9,11 @@ from gradselect._dataset.text_cells import CONVENTIONS, NUMBER, TEXT, interpret
 from gradselect._dataset.text_parsing import Record
 from gradselect._io import delimited
 from gradselect._io import excel as workbook
-from gradselect._io.column_roles import Roles
+from gradselect._io.column_roles import FileRoles
 from gradselect._io.options import ReadOptions
 
 
-def read_price_list(path: Path, roles: Roles, options: ReadOptions) -> dict[str, float]:
+def read_price_list(path: Path, roles: FileRoles, options: ReadOptions) -> dict[str, float]:
     """Each line has a column's name and then its price; a header may come first. The target and the ignored columns may
     be listed too, and cost nothing."""
     records = _records(path, options)

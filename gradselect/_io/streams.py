@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, default_collate
+from torch.utils.data import Dataset as TorchDataset
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import as_numpy
 from gradselect._dataset.source import spans
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._dataset.values import level_codes
 from gradselect._utils.torch_state import drawing_apart
 from gradselect._utils.workers import Loader, Workers
@@ -24,7 +25,7 @@ _CHUNK_ROWS = 256
 
 class Stream(ABC):
     @abstractmethod
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[Dataset]:
         """All rows, each once."""
 
     def identity(self) -> Any:
@@ -36,11 +37,11 @@ class Stream(ABC):
         """What was a frame's index: each level that holds dates or repeats, with a value for every row's number."""
         return []
 
-    def share(self, rank: int, size: int) -> Iterator[Rows]:
+    def share(self, rank: int, size: int) -> Iterator[Dataset]:
         """Every ``size``-th row, or subject."""
-        for rows in self.chunks():
-            turns = rows.numbers if rows.groups is None else level_codes(rows.groups.tolist())
-            yield rows.take(np.flatnonzero(turns % size == rank))
+        for data in self.chunks():
+            turns = data.row_numbers if data.groups is None else level_codes(data.groups.tolist())
+            yield data.take(np.flatnonzero(turns % size == rank))
 
 
 def is_path(X: Any) -> bool:
@@ -52,19 +53,19 @@ class TorchStream(Stream):
     """A ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``, ``(x, y, weight)`` or ``x``, as rows or
     batches."""
 
-    def __init__(self, data: Dataset | DataLoader, workers: Workers) -> None:
+    def __init__(self, data: TorchDataset | DataLoader, workers: Workers) -> None:
         if isinstance(data, DataLoader) and _drops_rows(data):
             raise ValueError(
                 "This DataLoader or its sampler has drop_last=True, which would lose rows. Pass its dataset."
             )
         self._data, self._workers = data, workers
 
-    def chunks(self) -> Iterator[Rows]:
+    def chunks(self) -> Iterator[Dataset]:
         start = 0
         for fields in self._blocks():
             X, y, weights = [*fields, None, None][:3]
-            yield (rows := open_rows(X, y, weights, start=start))
-            start += len(rows)
+            yield (data := check_dataset(X, y, weights, start=start))
+            start += len(data)
 
     def _blocks(self) -> Iterator[list[np.ndarray]]:
         data: Any = self._data

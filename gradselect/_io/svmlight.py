@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._io.column_roles import MOST_COLUMNS
+from gradselect._io.column_roles import MAX_COLUMNS
 from gradselect._io.delimited import check_size, unpacked
 
 SUFFIXES = (".svm", ".svmlight", ".libsvm")
 FIRST_LINE = re.compile(rb"(?:#.*\n)*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\d]")
-MOST_INDICES = 10 * MOST_COLUMNS
+MAX_INDICES = 10 * MAX_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ def read_svmlight(path: Path) -> Svmlight:
         with unpacked(path) as file:
             matrix, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
     except OverflowError as error:
-        raise ValueError(f"{path} has an index beyond the limit, which is {MOST_INDICES:,}.") from error
+        raise ValueError(f"{path} has an index beyond the limit, which is {MAX_INDICES:,}.") from error
     except ValueError as error:
         raise ValueError(f"{path} can't be read as svmlight: {error}") from error
-    if matrix.shape[1] > MOST_INDICES:
-        raise ValueError(f"The file has {matrix.shape[1]:,} columns, and the limit is {MOST_INDICES:,}.")
+    if matrix.shape[1] > MAX_INDICES:
+        raise ValueError(f"The file has {matrix.shape[1]:,} columns, and the limit is {MAX_INDICES:,}.")
     return Svmlight(path, matrix, labels, queries)

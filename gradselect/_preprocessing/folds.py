@@ -13,10 +13,10 @@ import numpy as np
 from sklearn.model_selection import PredefinedSplit, TimeSeriesSplit, check_cv
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
-from gradselect._preprocessing.training_rows import Table
-from gradselect._utils.processes import Peers
+from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._utils.processes import Processes
 
 # What cv=None stands for, as in scikit-learn.
 _DEFAULT_N_FOLDS = 5
@@ -26,19 +26,19 @@ _LEFT_OUT = -1
 _SORTING_COLUMNS = 8
 
 
-def make_folds(table: Table, cv: Any, seed: int, rows: Rows, peers: Peers) -> list[Fold]:
+def make_folds(training: TrainingRows, cv: Any, seed: int, data: Dataset, processes: Processes) -> list[Fold]:
     """Return the folds of the automatic count, as training and test positions in ``table``.
 
     They are shuffled even if the rows have times, since trends are tested after the count is chosen.
     """
     if isinstance(cv, Integral):
-        folds = table.dependence.dealt(table.strata, int(cv), seed)
+        folds = training.dependence.stratified_folds(training.strata, int(cv), seed)
     else:
-        splits = _from_splitter(table, cv, seed, rows, rows.values, rows.target, {})
-        folds = [(_in_table(table, train), _in_table(table, test)) for train, test in splits]
-    if len(set(peers.gather(len(folds)))) > 1:
+        splits = _from_splitter(training, cv, seed, data, data.values, data.target, {})
+        folds = [(_in_table(training, train), _in_table(training, test)) for train, test in splits]
+    if len(set(processes.gather(len(folds)))) > 1:
         raise ValueError("cv gives the processes different numbers of folds.")
-    folds = [(train, test) for train, test in folds if min(peers.sum([len(train), len(test)]))]
+    folds = [(train, test) for train, test in folds if min(processes.sum([len(train), len(test)]))]
     if not folds:
         raise ValueError(
             "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
@@ -48,7 +48,7 @@ def make_folds(table: Table, cv: Any, seed: int, rows: Rows, peers: Peers) -> li
 
 
 def make_outer_folds(
-    table: Table, cv: Any, seed: int, rows: Rows, X: Any, y: Any, metadata: Mapping[str, Any]
+    training: TrainingRows, cv: Any, seed: int, data: Dataset, X: Any, y: Any, metadata: Mapping[str, Any]
 ) -> list[Fold]:
     """Return the folds in which a model is scored, as training and test positions among the user's rows.
 
@@ -58,36 +58,39 @@ def make_outer_folds(
     if cv is None:
         cv = _DEFAULT_N_FOLDS
     if isinstance(cv, Integral):
-        folds = [(_in_source(table, train), _in_source(table, test)) for train, test in _numbered(table, int(cv), seed)]
+        folds = [
+            (_in_source(training, train), _in_source(training, test))
+            for train, test in _numbered(training, int(cv), seed)
+        ]
     else:
-        folds = _from_splitter(table, cv, seed, rows, X, y, metadata)
+        folds = _from_splitter(training, cv, seed, data, X, y, metadata)
     folds = [(train, test) for train, test in folds if len(train) and len(test)]
     if not folds:
         raise ValueError("No fold has both training and test rows. Check cv, and that groups or timestamps vary.")
     return folds
 
 
-def make_halves(table: Table, n_halves: int, seed: int) -> list[np.ndarray]:
+def make_halves(training: TrainingRows, n_halves: int, seed: int) -> list[np.ndarray]:
     """Return random halves, as positions among the user's rows. Each second one is the complement of the one before."""
     halves = []
     for pair in range((n_halves + 1) // 2):
-        halves += [_in_source(table, half) for half in table.dependence.halves(table.strata, seed + pair)]
+        halves += [_in_source(training, half) for half in training.dependence.halves(training.strata, seed + pair)]
     if not all(len(half) for half in halves):
         raise ValueError("stability needs at least two groups or times, to leave some out.")
     return halves[:n_halves]
 
 
-def _numbered(table: Table, n_folds: int, seed: int) -> list[Fold]:
+def _numbered(training: TrainingRows, n_folds: int, seed: int) -> list[Fold]:
     """Return so many folds, as positions in the table."""
     if n_folds < 2:
         raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits, but is {n_folds!r}.")
-    if table.dependence.times is not None:
-        return table.dependence.forward(n_folds)
-    return table.dependence.dealt(table.strata, n_folds, seed)
+    if training.dependence.times is not None:
+        return training.dependence.forward(n_folds)
+    return training.dependence.stratified_folds(training.strata, n_folds, seed)
 
 
 def _from_splitter(
-    table: Table, cv: Any, seed: int, rows: Rows, X: Any, y: Any, metadata: Mapping[str, Any]
+    training: TrainingRows, cv: Any, seed: int, data: Dataset, X: Any, y: Any, metadata: Mapping[str, Any]
 ) -> list[Fold]:
     """Return the user's own splits, less the rows that aren't in the table and those that would leak."""
     splitter = check_cv(cv)
@@ -95,9 +98,9 @@ def _from_splitter(
         splitter = copy(splitter)
         splitter.random_state = seed
     ignores_groups = _ignores_groups(splitter)
-    groups = None if ignores_groups else rows.groups
-    is_in_table = _originals(table) != _LEFT_OUT
-    everything = np.arange(len(rows))
+    groups = None if ignores_groups else data.groups
+    is_in_table = _originals(training) != _LEFT_OUT
+    everything = np.arange(len(data))
     folds = []
     for split in splitter.split(X, y, **{"groups": groups, **metadata}):
         train, test = (everything[side] for side in split)
@@ -106,10 +109,10 @@ def _from_splitter(
     # Splits by time, and those that the user spelled out, may mean to test on subjects that are known.
     is_spelled_out = not hasattr(cv, "split")
     is_deliberate = is_spelled_out or isinstance(splitter, PredefinedSplit | TimeSeriesSplit)
-    if table.dependence.has_subjects and ignores_groups and not is_deliberate:
-        return _separated(folds, _first_of_subjects(table), table, rows.weights, seed)
-    if table.dependence.originals is not None:
-        return _separated(folds, _originals(table), table, rows.weights, seed)
+    if training.dependence.has_subjects and ignores_groups and not is_deliberate:
+        return _separated(folds, _first_of_subjects(training), training, data.weights, seed)
+    if training.dependence.originals is not None:
+        return _separated(folds, _originals(training), training, data.weights, seed)
     return folds
 
 
@@ -119,16 +122,18 @@ def _ignores_groups(splitter: Any) -> bool:
     return is_from_sklearn and not get_routing_for_object(splitter).consumes("split", ["groups"])
 
 
-def _separated(folds: list[Fold], units: np.ndarray, table: Table, weights: np.ndarray, seed: int) -> list[Fold]:
+def _separated(
+    folds: list[Fold], units: np.ndarray, training: TrainingRows, weights: np.ndarray, seed: int
+) -> list[Fold]:
     """Where a unit's rows lie on both sides of a fold, keep only those on one side.
 
     A unit is a set of copies or a subject, and ``units`` gives each row the number of the first row of its unit. The
     side is drawn in proportion to its share of the unit's weight: always dropping the training rows would leave none,
     in a table that was stacked five times. The draws are the same whether rows are repeated or weighted.
     """
-    leading_columns = table.read(np.arange(min(table.source.shape[1], _SORTING_COLUMNS)))
+    leading_columns = training.read_columns(np.arange(min(training.source.shape[1], _SORTING_COLUMNS)))
     draws = np.zeros(len(units))
-    draws[table.rows[np.lexsort(leading_columns.T)]] = np.random.default_rng(seed).random(len(table))
+    draws[training.rows[np.lexsort(leading_columns.T)]] = np.random.default_rng(seed).random(len(training))
     separated = []
     for train, test in folds:
         in_train = np.bincount(units[train], weights[train], len(units))
@@ -140,28 +145,28 @@ def _separated(folds: list[Fold], units: np.ndarray, table: Table, weights: np.n
     return separated
 
 
-def _first_of_subjects(table: Table) -> np.ndarray:
+def _first_of_subjects(training: TrainingRows) -> np.ndarray:
     """Return, for each of the user's rows that takes part, the first row of its subject."""
-    _, firsts, subjects = np.unique(table.dependence.keys, return_index=True, return_inverse=True)
-    first_rows = np.full(table.source.shape[0], _LEFT_OUT)
-    first_rows[table.rows] = table.rows[firsts[subjects]]
-    return first_rows[_originals(table)]
+    _, firsts, subjects = np.unique(training.dependence.keys, return_index=True, return_inverse=True)
+    first_rows = np.full(training.source.shape[0], _LEFT_OUT)
+    first_rows[training.rows] = training.rows[firsts[subjects]]
+    return first_rows[_originals(training)]
 
 
-def _originals(table: Table) -> np.ndarray:
+def _originals(training: TrainingRows) -> np.ndarray:
     """Return, for each of the user's rows, the row that stands for it in the table."""
-    if table.dependence.originals is not None:
-        return table.dependence.originals
-    originals = np.full(table.source.shape[0], _LEFT_OUT)
-    originals[table.rows] = table.rows
+    if training.dependence.originals is not None:
+        return training.dependence.originals
+    originals = np.full(training.source.shape[0], _LEFT_OUT)
+    originals[training.rows] = training.rows
     return originals
 
 
-def _in_source(table: Table, positions: np.ndarray) -> np.ndarray:
+def _in_source(training: TrainingRows, positions: np.ndarray) -> np.ndarray:
     """Return the user's rows for which these positions in the table stand."""
-    return table.dependence.with_copies(table.rows[positions])
+    return training.dependence.with_copies(training.rows[positions])
 
 
-def _in_table(table: Table, source_rows: np.ndarray) -> np.ndarray:
+def _in_table(training: TrainingRows, source_rows: np.ndarray) -> np.ndarray:
     """Return the positions in the table that stand for these rows of the user's."""
-    return np.flatnonzero(np.isin(table.rows, _originals(table)[source_rows]))
+    return np.flatnonzero(np.isin(training.rows, _originals(training)[source_rows]))

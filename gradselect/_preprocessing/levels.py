@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradselect._dataset.text_dates import OWN_OFFSETS, instants_in, local_times_in
-from gradselect._utils.codes import scatter
+from gradselect._utils.codes import hash_uniform
 from gradselect._utils.linalg import leading_directions, product
 
-MOST_LEVELS = 10_000  # beyond these most frequent ones, a level counts as unknown
+MAX_LEVELS = 10_000  # beyond these most frequent ones, a level counts as unknown
 # What is learned from the target and then read as an input comes, for each row, from the other folds' rows.
 N_FOLDS = 5
-_OWN_INPUT_LEVELS, _MOST_EFFECTS = 12, 3
+_OWN_INPUT_LEVELS, _MAX_EFFECTS = 12, 3
 # A level's effect is shrunk as if it had this many more rows, at the target's mean.
 _PRIOR_ROWS = 5.0
 _MISSING_LEVEL = -1.0
@@ -66,19 +66,19 @@ class Levels:
         others = sums.sum(axis=0) - sums
         effects = others[..., 1:] / (others[..., :1] + _PRIOR_ROWS)
         weighted = (effects * np.sqrt(sums[..., :1])).reshape(-1, effects.shape[2])
-        return replace(self, effects=product(effects, leading_directions(product(weighted.T, weighted), _MOST_EFFECTS)))
+        return replace(self, effects=product(effects, leading_directions(product(weighted.T, weighted), _MAX_EFFECTS)))
 
 
 def tally(values: np.ndarray, counts: np.ndarray | None = None) -> Tally:
     """Ties go by first appearance, so that the levels' names don't matter."""
     found = pa.array(_with_missing(values)).dictionary_encode()
     totals = np.bincount(found.indices.to_numpy(), counts).astype(np.float64)
-    order = np.argsort(-totals, kind="stable")[:MOST_LEVELS]
+    order = np.argsort(-totals, kind="stable")[:MAX_LEVELS]
     return found.dictionary.to_numpy()[order], totals[order]
 
 
 def folds_of(keys: np.ndarray) -> np.ndarray:
-    return (N_FOLDS * scatter(~keys)).astype(np.intp)  # ~ makes it independent of the reservoir's draw
+    return (N_FOLDS * hash_uniform(~keys)).astype(np.intp)  # ~ makes it independent of the reservoir's draw
 
 
 def _with_missing(values: np.ndarray) -> np.ndarray:

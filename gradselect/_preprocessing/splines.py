@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._preprocessing.encoded import FAR, EncodedTable
+from gradselect._preprocessing.encoded import FAR, EncodedData
 from gradselect._preprocessing.encoder import CALENDAR, VALUE
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 
 # Quantiles come from a sample of this many values, within these numbers of rows.
-_SAMPLE_VALUES, _LEAST_ROWS, _MOST_ROWS = 1 << 19, 100, 2000
+_SAMPLE_VALUES, _MIN_ROWS, _MAX_ROWS = 1 << 19, 100, 2000
 # The outer knots leave this share of the sample beyond them; the long line goes on to that multiple of their distance.
 _TAIL, _LONG = 0.004, 4.0
 # A term that adds less than this share of its variance to the earlier ones is left out of the whitened ones. So
 # little rests on a few rows of the sample, and would seem significant in any table.
-_LEAST_NEW = 0.1
+_MIN_NEW = 0.1
 
 
 @dataclass(frozen=True)
-class Curves:
+class SplineBasis:
     """Arrays are (terms, inputs), in the units of standardised inputs. The terms are the capped line, the ramps, and
     if the inputs are read uncapped, a long line that follows their tails. An empty interval stands for no term."""
 
@@ -31,15 +31,15 @@ class Curves:
     sample: np.ndarray  # (inputs, any), each sorted
 
     @classmethod
-    def of(cls, rows: EncodedTable, inputs: np.ndarray, n_ramps: int, peers: Peers, capped: bool = True) -> "Curves":
-        schema, sample = rows.schema, sorted_sample(rows, inputs, peers, capped)
-        low, centre, high = (schema.standardised(np.float32(end), inputs) for end in (-1, 0, 1))
-        knots = knots_of(sample, n_ramps)
-        bends = np.isin(schema.expansion.kinds[inputs], (VALUE, CALENDAR)) & (
-            (np.diff(knots, axis=0) > 0).sum(axis=0) > 1
-        )
+    def of(
+        cls, encoded: EncodedData, inputs: np.ndarray, n_hinges: int, processes: Processes, clip: bool = True
+    ) -> "SplineBasis":
+        encoder, sample = encoded.encoder, sorted_sample(encoded, inputs, processes, clip)
+        low, centre, high = (encoder.standardised(np.float32(end), inputs) for end in (-1, 0, 1))
+        knots = knots_of(sample, n_hinges)
+        bends = np.isin(encoder.input_kinds[inputs], (VALUE, CALENDAR)) & ((np.diff(knots, axis=0) > 0).sum(axis=0) > 1)
         lows, highs = np.vstack([low, knots[:-1] * bends]), np.vstack([high, knots[1:] * bends])
-        if not capped:
+        if not clip:
             far = centre + _LONG * (knots[[0, -1]] - centre)
             has_tails = (sample[:, 0] < low - 1e-3) | (sample[:, -1] > high + 1e-3)
             lows = np.vstack([lows, np.minimum(far[0], low) * has_tails])
@@ -47,14 +47,14 @@ class Curves:
         return cls(inputs, lows, highs, sample)
 
     @classmethod
-    def straight(cls, inputs: np.ndarray) -> "Curves":
+    def straight(cls, inputs: np.ndarray) -> "SplineBasis":
         """Lines alone, which takes no look at the rows."""
         ends = np.full((1, len(inputs)), FAR, dtype=np.float32)
         return cls(inputs, -ends, ends, np.zeros((len(inputs), 1), dtype=np.float32))
 
-    def of_inputs(self, inputs: np.ndarray) -> "Curves":
+    def of_inputs(self, inputs: np.ndarray) -> "SplineBasis":
         places = np.searchsorted(self.inputs, inputs)
-        return Curves(inputs, self.lows.take(places, axis=1), self.highs.take(places, axis=1), self.sample[places])
+        return SplineBasis(inputs, self.lows.take(places, axis=1), self.highs.take(places, axis=1), self.sample[places])
 
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
         """(terms, rows, inputs), from (rows, inputs)."""
@@ -84,7 +84,7 @@ class Curves:
             overlaps, own = np.einsum("ikm,im->ik", whitening, covariance[:, term]), covariance[:, term, term]
             direction = np.eye(n_terms)[term] - np.einsum("ik,ikm->im", overlaps, whitening)
             variance = own - (overlaps**2).sum(axis=1)
-            is_new = variance > _LEAST_NEW * own + 1e-9
+            is_new = variance > _MIN_NEW * own + 1e-9
             whitening[:, term] = direction * (is_new / np.sqrt(variance.clip(1e-12)))[:, None]
         return whitening
 
@@ -95,11 +95,11 @@ def clipped(values: torch.Tensor, lows: torch.Tensor, highs: torch.Tensor, out: 
     return torch.minimum(out, highs, out=out)
 
 
-def sorted_sample(rows: EncodedTable, inputs: np.ndarray, peers: Peers, capped: bool) -> np.ndarray:
+def sorted_sample(encoded: EncodedData, inputs: np.ndarray, processes: Processes, clip: bool) -> np.ndarray:
     """(inputs, any): quantiles over all processes. Each input is sorted before it is sent, so no row is."""
-    most = int(np.clip(_SAMPLE_VALUES // max(len(inputs), 1), _LEAST_ROWS, _MOST_ROWS))
-    values = rows.thinned(max(most // peers.size, 1)).read(inputs, capped).cpu().numpy().T
-    parts = peers.gather(np.sort(np.ascontiguousarray(values), axis=1))
+    most = int(np.clip(_SAMPLE_VALUES // max(len(inputs), 1), _MIN_ROWS, _MAX_ROWS))
+    values = encoded.subsample(max(most // processes.size, 1)).read_inputs(inputs, clip).cpu().numpy().T
+    parts = processes.gather(np.sort(np.ascontiguousarray(values), axis=1))
     return parts[0] if len(parts) == 1 else np.sort(np.hstack(parts), axis=1)
 
 

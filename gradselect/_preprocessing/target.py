@@ -12,28 +12,28 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._preprocessing.scaling import Spread, sorted_columns
 from gradselect._preprocessing.target_cleaning import Cleaning, only_target
 
 # Targets as the models see them: centred, with a mean square of 1 over all outputs together.
 
 
-class Coder(Protocol):
+class TargetTransform(Protocol):
     @property
     def n_outputs(self) -> int: ...
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Some rows' targets as float64 (rows, outputs)."""
 
-    def uncapped(self, values: np.ndarray) -> np.ndarray:
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
         """The same, but with outliers as they are."""
 
-    def merged(self, others: Sequence[Any]) -> "Coder":
+    def merged(self, others: Sequence[Any]) -> "TargetTransform":
         """With those that the other processes fitted."""
 
 
-def pooled(coders: Sequence[Coder]) -> Coder:
+def merge_transforms(coders: Sequence[TargetTransform]) -> TargetTransform:
     return coders[0].merged(coders[1:])
 
 
@@ -54,7 +54,7 @@ class OneHot:
         shares = self.shares[classes]
         return ((values[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
 
-    def uncapped(self, values: np.ndarray) -> np.ndarray:
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
         return self(values)
 
     def merged(self, others: Sequence["OneHot"]) -> "OneHot":
@@ -100,7 +100,7 @@ class Standardised:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return self._scaled(values, 1.0)
 
-    def uncapped(self, values: np.ndarray) -> np.ndarray:
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
         return self._scaled(values, 1e12)
 
     def _scaled(self, values: np.ndarray, cap: float) -> np.ndarray:
@@ -136,7 +136,7 @@ class Target(ABC):
     reach: ClassVar[float] = np.inf
     # Whether it holds noise that no column explains, which is worth cleaning off.
     is_noisy: ClassVar[bool] = True
-    # Whether ``given`` can improve on its values.
+    # Whether ``refined`` can improve on its values.
     is_refinable: ClassVar[bool] = False
     # Whether its first output rises with it, although it has several.
     is_ordered: ClassVar[bool] = False
@@ -147,37 +147,42 @@ class Target(ABC):
     notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether it is a continuous number, which may have outliers, rather than labels or events."""
+        return bool(np.isfinite(self.reach))
+
+    @property
     def refit_task(self) -> str:
         """The ``task`` under which a fit on some of the rows reads the target as this one does."""
         return self.task
 
-    def cleaned(self, rows: Rows) -> np.ndarray:
+    def cleaned(self, data: Dataset) -> np.ndarray:
         """Return these rows' target as the user's own estimators should get it, in the shape of ``rows.target``.
 
         Each class has one spelling, numbers in text are floats, and a placeholder is a gap.
         """
-        return self.cleaning.apply(rows.target)
+        return self.cleaning.apply(data.target)
 
-    def has_target(self, rows: Rows) -> np.ndarray:
+    def has_target(self, data: Dataset) -> np.ndarray:
         """Return a mask of the rows that have a target. The others take no part in any fit or score."""
-        return self.cleaning.has_target(self.cleaned(rows))
+        return self.cleaning.has_target(self.cleaned(data))
 
-    def read(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's values, and the factor of its weight, which is 0 for a row without a target."""
-        target = self.cleaned(rows)
+        target = self.cleaned(data)
         known = self.cleaning.has_target(target)
         if known.all():
-            return self.values_of(replace(rows, target=target))
-        known_values, known_factors = self.values_of(only_target(rows, target).take(known))
-        values = np.zeros((len(rows), *known_values.shape[1:]), dtype=known_values.dtype)
+            return self.values_of(replace(data, target=target))
+        known_values, known_factors = self.values_of(only_target(data, target).take(known))
+        values = np.zeros((len(data), *known_values.shape[1:]), dtype=known_values.dtype)
         values[known] = known_values
-        factors = np.zeros(len(rows))
+        factors = np.zeros(len(data))
         factors[known] = known_factors
         return values, factors
 
     @classmethod
     @abstractmethod
-    def summarise(cls, rows: Rows) -> Any:
+    def summarise(cls, data: Dataset) -> Any:
         """Check one process's rows, of which there may be none, and tell the others what they need of them."""
 
     @classmethod
@@ -186,18 +191,18 @@ class Target(ABC):
         """Make one object from all processes' summaries, or raise ``NothingToLearn`` if the rows are all alike."""
 
     @abstractmethod
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Return cleaned rows' values, in a form that only this kind knows, and the factors of their weights."""
 
     @abstractmethod
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Coder:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> TargetTransform:
         """Return what turns these values into the numbers that a model fits."""
 
     @abstractmethod
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Return a whole number for each row, which folds and batches should hold evenly."""
 
-    def given(
+    def refined(
         self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return better values and weights, if the inputs that plainly matter (rows, inputs) can give them."""

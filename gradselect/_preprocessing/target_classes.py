@@ -9,12 +9,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import plain_labels
-from gradselect._dataset.values import gaps_in
-from gradselect._preprocessing.target import Coder, NothingToLearn, OneHot, Standardised, Target, pooled
+from gradselect._dataset.values import missing_mask
+from gradselect._preprocessing.target import (
+    NothingToLearn,
+    OneHot,
+    Standardised,
+    Target,
+    TargetTransform,
+    merge_transforms,
+)
 from gradselect._preprocessing.target_cleaning import only_target
-from gradselect._preprocessing.target_quantities import Quantities, are_quantities
+from gradselect._preprocessing.target_quantities import NumericTarget, are_quantities
 from gradselect._utils.codes import codes_by_appearance, recoded
 
 
@@ -28,13 +35,13 @@ class Classes(Target):
     factors: np.ndarray  # what multiplies each class's weights
 
     @classmethod
-    def summarise(cls, rows: Rows) -> dict[Any, float]:
+    def summarise(cls, data: Dataset) -> dict[Any, float]:
         """Each label's weight."""
-        target = rows.target[rows.weights > 0]
+        target = data.target[data.weights > 0]
         codes, labels = codes_by_appearance(target)
         if target.dtype.kind == "f" and len(labels) > len(target) / 2 > 1 and np.any(target != np.round(target)):
             raise ValueError(f"y is continuous ({len(labels)} different values), not classes. Use task='regression'.")
-        return dict(zip(labels, np.bincount(codes, rows.weights[rows.weights > 0]), strict=True))
+        return dict(zip(labels, np.bincount(codes, data.weights[data.weights > 0]), strict=True))
 
     @classmethod
     def merge(cls, summaries: Sequence[dict[Any, float]], class_weight: Any) -> "Classes":
@@ -58,12 +65,12 @@ class Classes(Target):
             )
         return cls(labels, np.array([factors[label] for label in labels]) / max(factors.values()))
 
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         positions = {label: position for position, label in enumerate(self.labels)}
-        values = recoded(rows.target, lambda label: positions.get(label, -1))
+        values = recoded(data.target, lambda label: positions.get(label, -1))
         return values, np.append(self.factors, 0)[values]
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> OneHot:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> OneHot:
         return OneHot(np.bincount(values, weights, minlength=len(self.labels)).astype(np.float64))
 
     def strata(self, values: np.ndarray) -> np.ndarray:
@@ -83,7 +90,7 @@ class Classes(Target):
 
 # Classes that have an order, such as poor, fair and good.
 
-_MOST_OUTPUTS = 4
+_MAX_OUTPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class Thresholds(OneHot):
 
     @property
     def n_outputs(self) -> int:
-        return min(len(self.totals) - 1, _MOST_OUTPUTS)
+        return min(len(self.totals) - 1, _MAX_OUTPUTS)
 
     @cached_property
     def _outputs(self) -> np.ndarray:
@@ -117,8 +124,8 @@ class Grades(Classes):
     is_ordered: ClassVar[bool] = True
 
     @classmethod
-    def summarise(cls, rows: Rows) -> dict[Any, float]:
-        return dict.fromkeys(rows.header.grades, 0.0) | super().summarise(rows)
+    def summarise(cls, data: Dataset) -> dict[Any, float]:
+        return dict.fromkeys(data.columns.ordered_classes, 0.0) | super().summarise(data)
 
     @classmethod
     def merge(cls, summaries: Sequence[dict[Any, float]], class_weight: Any) -> "Grades":
@@ -128,8 +135,8 @@ class Grades(Classes):
         order = np.argsort([places[label] for label in classes.labels])
         return cls([classes.labels[one] for one in order], classes.factors[order])
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Thresholds:
-        return Thresholds(super().coder(values, weights).totals)
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Thresholds:
+        return Thresholds(super().target_transform(values, weights).totals)
 
     @property
     def sign(self) -> int:
@@ -148,15 +155,15 @@ class Labels(Target):
         "several columns of classes, as it takes one list of labels. Pass yes/no labels with target_bounds=(0, 1)"
     )
 
-    columns: dict[int, tuple[Target, Coder]]  # for each that varies, its kind and coder
+    columns: dict[int, tuple[Target, TargetTransform]]  # for each that varies, its kind and coder
 
     @classmethod
-    def summarise(cls, rows: Rows) -> list[dict[Any, float] | Standardised]:
+    def summarise(cls, data: Dataset) -> list[dict[Any, float] | Standardised]:
         summaries: list[Any] = []
-        for position in range(rows.target.shape[1]):
-            own = _known(rows, position)[1]
-            if rows.target.dtype.kind in "OU" and are_quantities(own.target):
-                summaries.append(Quantities().coder(Quantities().read(own)[0], own.weights))
+        for position in range(data.target.shape[1]):
+            own = _known(data, position)[1]
+            if data.target.dtype.kind in "OU" and are_quantities(own.target):
+                summaries.append(NumericTarget().target_transform(NumericTarget().read(own)[0], own.weights))
             else:
                 summaries.append(Classes.summarise(own))
         return summaries
@@ -165,52 +172,53 @@ class Labels(Target):
     def merge(cls, summaries: Sequence[list[Any]], class_weight: Any) -> "Labels":
         if class_weight is not None:
             raise ValueError("class_weight needs one column of classes, but y has several. Use sample_weight.")
-        columns: dict[int, tuple[Target, Coder]] = {}
+        columns: dict[int, tuple[Target, TargetTransform]] = {}
         for position, parts in enumerate(zip(*summaries, strict=True)):
             if coders := [part for part in parts if isinstance(part, Standardised)]:
-                columns[position] = Quantities(), pooled(coders)
+                columns[position] = NumericTarget(), merge_transforms(coders)
             elif len(set().union(*parts)) > 1:
                 classes = Classes.merge(parts, None)
                 totals = np.array([sum(tally.get(label, 0) for tally in parts) for label in classes.labels])
-                columns[position] = classes, classes.coder(np.arange(len(totals)), totals)
+                columns[position] = classes, classes.target_transform(np.arange(len(totals)), totals)
         if not columns:
             raise NothingToLearn("Each column of y has one class in all rows that have weight.")
         return cls(columns)
 
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        parts, has_any = [], np.zeros(len(rows))
-        for position, (kind, coder) in self.columns.items():
-            known, own = _known(rows, position)
-            parts.append(np.zeros((len(rows), coder.n_outputs)))
-            parts[-1][known], has_any[known] = coder(kind.read(own)[0]), 1
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        parts, has_any = [], np.zeros(len(data))
+        for position, (kind, target_transform) in self.columns.items():
+            known, own = _known(data, position)
+            parts.append(np.zeros((len(data), target_transform.n_outputs)))
+            parts[-1][known], has_any[known] = target_transform(kind.read(own)[0]), 1
         return np.hstack(parts), has_any
 
     @property
     def has_only_classes(self) -> bool:
         return all(isinstance(kind, Classes) for kind, _ in self.columns.values())
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         return Standardised.of(values, weights, self.reach, equal=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
-        return Quantities().strata(values)
+        return NumericTarget().strata(values)
 
     @property
     def n_outcomes(self) -> int:
-        return Quantities().n_outcomes
+        return NumericTarget().n_outcomes
 
 
-def _known(rows: Rows, position: int) -> tuple[np.ndarray, Rows]:
+def _known(data: Dataset, position: int) -> tuple[np.ndarray, Dataset]:
     """The rows that have this target, without their columns."""
-    column = rows.target[:, position]
-    known = np.flatnonzero(~gaps_in(column))
-    return known, only_target(rows, column).take(known)
+    column = data.target[:, position]
+    known = np.flatnonzero(~missing_mask(column))
+    return known, only_target(data, column).take(known)
 
 
 # A few whole numbers, which may name classes or measure a quantity. They are ranked as both at once.
 #
-# The outputs span the classes' indicators, so a column counts however it tells the classes apart. The direction in which
-# the numbers rise gets more weight than the others, so a column that goes with the quantity isn't lost in their noise.
+# The outputs span the classes' indicators, so a column counts however it tells the classes apart. The direction in
+# which the numbers rise gets more weight than the others, so a column that goes with the quantity isn't lost in their
+# noise.
 
 # The variance of the number's output, over that of the greatest other one. With 2, faint columns of a count were left
 # out; with 8, those of classes fell behind noise.
@@ -264,8 +272,8 @@ class NumberedClasses(Classes):
     def refit_task(self) -> str:
         return "auto"
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> NumbersAndClasses:
-        totals = super().coder(values, weights).totals
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> NumbersAndClasses:
+        totals = super().target_transform(values, weights).totals
         return NumbersAndClasses(totals, np.array(self.labels, dtype=np.float64))
 
 
@@ -282,7 +290,7 @@ class _ByNumber:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         return self.classes(_places(self.classes.numbers, values))
 
-    def uncapped(self, values: np.ndarray) -> np.ndarray:
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
         return self(values)
 
     def merged(self, others: Sequence["_ByNumber"]) -> "_ByNumber":
@@ -290,7 +298,7 @@ class _ByNumber:
 
 
 @dataclass(frozen=True)
-class WholeQuantity(Quantities):
+class WholeQuantity(NumericTarget):
     """Whole numbers that look more like a quantity, as which the user's own models get them."""
 
     reach: ClassVar[float] = np.inf
@@ -299,8 +307,8 @@ class WholeQuantity(Quantities):
     numbers: np.ndarray  # all that occur, ascending
 
     @classmethod
-    def summarise(cls, rows: Rows) -> Any:
-        return np.unique(rows.target[rows.weights > 0].astype(np.float64))
+    def summarise(cls, data: Dataset) -> Any:
+        return np.unique(data.target[data.weights > 0].astype(np.float64))
 
     @classmethod
     def merge(cls, summaries: Sequence[Any], class_weight: Any) -> "WholeQuantity":
@@ -310,7 +318,7 @@ class WholeQuantity(Quantities):
     def refit_task(self) -> str:
         return "auto"
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> _ByNumber:  # type: ignore[override]
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> _ByNumber:  # type: ignore[override]
         totals = np.bincount(_places(self.numbers, values), weights, len(self.numbers)).astype(np.float64)
         return _ByNumber(NumbersAndClasses(totals, self.numbers))
 

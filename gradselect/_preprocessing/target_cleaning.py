@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
-from gradselect._dataset.per_row import side_by_side
+from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.per_row import stack_columns
 from gradselect._dataset.text_arrays import numbers_in
-from gradselect._dataset.values import gaps_in
+from gradselect._dataset.values import missing_mask
 from gradselect._utils.codes import codes_by_appearance
 
 
@@ -57,13 +57,13 @@ class Cleaning:
         if self.changes_nothing:
             return target
         pairs = zip(self.columns, columns_of(target), strict=True)
-        return side_by_side([cleaning.apply(cells) for cleaning, cells in pairs])
+        return stack_columns([cleaning.apply(cells) for cleaning, cells in pairs])
 
     def has_target(self, cleaned: np.ndarray) -> np.ndarray:
         """Return a mask of the rows that have any target."""
         if not self.columns or (self.changes_nothing and cleaned.ndim == 1):  # the door refuses a gap in one column
             return np.ones(len(cleaned), dtype=bool)
-        gaps = gaps_in(cleaned)
+        gaps = missing_mask(cleaned)
         return np.asarray(~gaps if gaps.ndim == 1 else ~gaps.all(axis=1))
 
 
@@ -72,6 +72,6 @@ def columns_of(target: np.ndarray) -> list[np.ndarray]:
     return [target] if target.ndim == 1 else list(target.T)
 
 
-def only_target(rows: Rows, target: np.ndarray) -> Rows:
+def only_target(data: Dataset, target: np.ndarray) -> Dataset:
     """Return the rows with this target and without their columns, so that taking some of them copies little."""
-    return replace(rows, values=np.zeros((len(rows), 0)), target=target)
+    return replace(data, values=np.zeros((len(data), 0)), target=target)

@@ -14,23 +14,23 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.per_row import plain_labels
-from gradselect._dataset.spellings import gap_words_among, label_key, respellings_of
+from gradselect._dataset.spellings import label_key, missing_words_among, respellings_of
 from gradselect._dataset.text_cells import MISSING
 from gradselect._dataset.values import is_missing
 from gradselect._preprocessing.target_cleaning import Cleaning, ColumnCleaning, columns_of
 from gradselect._preprocessing.target_quantities import are_quantities
 from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.display import shortened
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 
 # Each process tells the others of about this many values, among them that many at each end.
-_MOST_VALUES = 1000
+_MAX_VALUES = 1000
 _VALUES_AT_AN_END = 20
 # Surveys use up to this many codes side by side, such as -9, -8 and -7.
-_MOST_CODES = 5
+_MAX_CODES = 5
 # The codes at one end fill at least this many rows, and leave at least that share of the rows to true values.
-_LEAST_ROWS = 3
-_LEAST_TRUE_SHARE = 0.02
+_MIN_ROWS = 3
+_MIN_TRUE_SHARE = 0.02
 # With no more different values than this, a target may hold classes, whose numbers can lie anywhere.
 _FEW_VALUES = 10
 # Distances in ranges of the other values. Beyond the first, any negative number with few decimals is a code. Beyond
@@ -42,10 +42,10 @@ _TAIL_SHARE = 0.1
 # A positive code also lies this many ranges away.
 _BEYOND_THE_GREATEST = 0.5
 # From this size up, it may be the top code of a skewed amount, which stands for all above; unless it is that far away.
-_LEAST_TOP_CODE = 10_000
+_MIN_TOP_CODE = 10_000
 _BEYOND_A_TOP_CODE = 2.0
 # Under this size, chance gives such digits often, so it must lie that many widths beyond the tail.
-_LEAST_LONG_CODE = 100
+_MIN_LONG_CODE = 100
 _TAIL_WIDTHS_OF_SHORT_CODE = 4.0
 # The only negative value lies this many usual steps below the next one, or is more frequent by that z-score.
 _STEPS_APART = 5.0
@@ -55,12 +55,12 @@ _BEYOND_A_SCALE = 5.0
 # A code from this size up, such as 997, is unmistakable if it is very far.
 _LARGE_CODE = 900.0
 # A near negative number in more than this share of the rows could as well be a lost stake.
-_MOST_SHARE_OF_NEAR_CODE = 0.3
+_MAX_SHARE_OF_NEAR_CODE = 0.3
 # A far zero in less than this share of the rows could as well be a failed reading.
-_MOST_SHARE_OF_FAILED_ZEROS = 0.1
+_MAX_SHARE_OF_FAILED_ZEROS = 0.1
 _CODE_DIGITS = re.compile(r"9+[6-9]|88+|77+|255|32767|32768|65535|2147483647|2147483648")
 # Scientific formats fill gaps with numbers from here up.
-_LEAST_FILL_VALUE = 1e20
+_MIN_FILL_VALUE = 1e20
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class ValueCounts:
         values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
         places = np.arange(len(values))
         at_an_end = np.minimum(places, places[::-1]) < _VALUES_AT_AN_END
-        kept = at_an_end | (places % (len(values) // _MOST_VALUES + 1) == 0)
+        kept = at_an_end | (places % (len(values) // _MAX_VALUES + 1) == 0)
         return cls(values[kept], counts[kept], int(counts.sum()))
 
     @classmethod
@@ -107,18 +107,18 @@ def find_placeholders(column: ValueCounts, name: str) -> list[float]:
 
 def _n_codes_at_start(column: ValueCounts, name: str) -> int:
     """The values run from one end inwards, so they may ascend or descend."""
-    for n_codes in range(min(_MOST_CODES, len(column.values) - 2), 0, -1):
+    for n_codes in range(min(_MAX_CODES, len(column.values) - 2), 0, -1):
         codes = column.take(slice(n_codes))
         rest = column.take(slice(n_codes, None))
         share = codes.counts.sum() / column.n_rows
-        if share > 1 - _LEAST_TRUE_SHARE:
+        if share > 1 - _MIN_TRUE_SHARE:
             continue
         if _are_codes(codes, rest):
             is_near = _distance_in_ranges(codes, rest) < _FAR
-            if is_near and share > _MOST_SHARE_OF_NEAR_CODE and not _has_code_digits(codes.values[-1]):
+            if is_near and share > _MAX_SHARE_OF_NEAR_CODE and not _has_code_digits(codes.values[-1]):
                 raise _doubt(codes, share, name)
             return n_codes
-        if _may_be_failed_zeros(codes, rest) and share < _MOST_SHARE_OF_FAILED_ZEROS:
+        if _may_be_failed_zeros(codes, rest) and share < _MAX_SHARE_OF_FAILED_ZEROS:
             raise _doubt(codes, share, name)
     return 0
 
@@ -131,7 +131,7 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
     have_code_digits = np.array([_has_code_digits(value) for value in codes.values])
     if have_code_digits.all() and abs(codes.values[-1]) >= _LARGE_CODE and _distance_in_ranges(codes, rest) > _VERY_FAR:
         return True
-    if codes.counts.sum() < _LEAST_ROWS or not (have_code_digits | (codes.counts > 1)).all():
+    if codes.counts.sum() < _MIN_ROWS or not (have_code_digits | (codes.counts > 1)).all():
         return False
     if not is_low_end and not have_code_digits.all():
         return False
@@ -165,9 +165,9 @@ def _are_positive_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
     code = codes.values[-1]
     if np.mean([f"{value:.7g}".endswith("9") for value in rest.values]) > 0.5:
         return False
-    may_be_top_code = code >= _LEAST_TOP_CODE and _is_skewed_to_start(rest)
+    may_be_top_code = code >= _MIN_TOP_CODE and _is_skewed_to_start(rest)
     least_ranges = _BEYOND_A_TOP_CODE if may_be_top_code else _BEYOND_THE_GREATEST
-    least_tails = 1 if code >= _LEAST_LONG_CODE else _TAIL_WIDTHS_OF_SHORT_CODE
+    least_tails = 1 if code >= _MIN_LONG_CODE else _TAIL_WIDTHS_OF_SHORT_CODE
     return _distance_in_ranges(codes, rest) > least_ranges and _distance_in_tails(codes, rest) > least_tails
 
 
@@ -188,7 +188,7 @@ def _are_the_only_negatives(codes: ValueCounts, rest: ValueCounts) -> bool:
 
 
 def _may_be_failed_zeros(codes: ValueCounts, rest: ValueCounts) -> bool:
-    is_zero = codes.values.tolist() == [0] and codes.counts[0] >= _LEAST_ROWS
+    is_zero = codes.values.tolist() == [0] and codes.counts[0] >= _MIN_ROWS
     return bool(is_zero and len(rest.values) > _FEW_VALUES and _distance_in_ranges(codes, rest) > _FAR)
 
 
@@ -212,7 +212,7 @@ def _has_code_digits(value: float) -> bool:
     """Whether it is written like 999, -99.9, 9998 or 32767."""
     size = abs(value)
     digits = f"{size:.0f}" if size % 1 == 0 else f"{size:.7g}".replace(".", "")  # float32 holds seven
-    return size >= _LEAST_FILL_VALUE or bool(_CODE_DIGITS.fullmatch(digits))
+    return size >= _MIN_FILL_VALUE or bool(_CODE_DIGITS.fullmatch(digits))
 
 
 def _has_few_decimals(value: float) -> bool:
@@ -230,7 +230,7 @@ def _doubt(codes: ValueCounts, share: float, name: str) -> ValueError:
 
 # Finding the cleaning that a target needs, in a way that all processes agree on.
 
-_MOST_QUOTED = 3
+_MAX_QUOTED = 3
 _LONGEST_QUOTE = 40
 _OVERRULE = "To take every value as it is, pass target_placeholders=[]."
 
@@ -255,7 +255,7 @@ def unlisted_labels(labels: np.ndarray, classes: list[Any], placeholders: Any) -
 
 
 def survey_target(
-    target: np.ndarray, task: str, placeholders: list[Any] | None, peers: Peers
+    target: np.ndarray, task: str, placeholders: list[Any] | None, processes: Processes
 ) -> tuple[Cleaning, list[str]]:
     """Return the cleaning of a target, and notes on it. ``task`` is "classification", "regression" or "auto"."""
     columns = columns_of(target)
@@ -263,39 +263,39 @@ def survey_target(
     notes: list[str] = []
     for position, cells in enumerate(columns):
         name = "the target" if len(columns) == 1 else f"the target's column {position}"
-        cleaning, column_notes = _survey_column(cells, name, task, placeholders, peers)
+        cleaning, column_notes = _survey_column(cells, name, task, placeholders, processes)
         cleanings.append(cleaning)
         notes += column_notes
     return Cleaning(tuple(cleanings)), notes
 
 
 def _survey_column(
-    cells: np.ndarray, name: str, task: str, placeholders: list[Any] | None, peers: Peers
+    cells: np.ndarray, name: str, task: str, placeholders: list[Any] | None, processes: Processes
 ) -> tuple[ColumnCleaning, list[str]]:
     is_text = cells.dtype.kind not in "biuf" and not all(isinstance(cell, Real | None) for cell in cells)
-    if not any(peers.gather(is_text)):
+    if not any(processes.gather(is_text)):
         cleaning = ColumnCleaning()
     else:
-        with peers.together():
+        with processes.together():
             holds_numbers = task == "regression" or (task == "auto" and is_text and are_quantities(cells))
-        if not any(peers.gather(holds_numbers)):
-            return _survey_labels(cells, name, placeholders, peers)
+        if not any(processes.gather(holds_numbers)):
+            return _survey_labels(cells, name, placeholders, processes)
         words = [value for value in placeholders or () if isinstance(value, str)]
         cleaning = ColumnCleaning(parses_text=True, respellings=dict.fromkeys(words))
 
-    with peers.together():
+    with processes.together():
         numbers = cleaning.apply(cells).astype(np.float64)
     if placeholders is not None:
         found = _as_stored([value for value in placeholders if not isinstance(value, str)], cells.dtype)
         return replace(cleaning, placeholders=found), []
 
     notes = []
-    n_rows, n_gaps = peers.sum([len(numbers), np.isnan(numbers).sum()])
+    n_rows, n_gaps = processes.sum([len(numbers), np.isnan(numbers).sum()])
     if cleaning.parses_text and n_gaps:
         notes.append(f"Found no number in {name} in {n_gaps:,} of {n_rows:,} rows, and read those as gaps.")
     if task == "classification":  # then every number names a class
         return cleaning, notes
-    column = ValueCounts.merge(peers.gather(ValueCounts.of(numbers)))
+    column = ValueCounts.merge(processes.gather(ValueCounts.of(numbers)))
     found = tuple(find_placeholders(column, name[0].upper() + name[1:]))
     if found:
         listed = " and ".join(f"{value:.7g}" for value in found)
@@ -311,23 +311,23 @@ def _as_stored(numbers: list[float], dtype: np.dtype) -> tuple[float, ...]:
 
 
 def _survey_labels(
-    cells: np.ndarray, name: str, placeholders: list[Any] | None, peers: Peers
+    cells: np.ndarray, name: str, placeholders: list[Any] | None, processes: Processes
 ) -> tuple[ColumnCleaning, list[str]]:
     codes, labels = codes_by_appearance(cells)
     counts = np.bincount(codes).tolist()
     own = {label: count for label, count in zip(labels, counts, strict=True) if not is_missing(label)}
     tally: Counter = Counter()
-    for part in peers.gather(own):
+    for part in processes.gather(own):
         tally.update(part)
 
     notes = []
     if placeholders is None:
-        gaps = gap_words_among(tally)
+        gaps = missing_words_among(tally)
     else:
         keys = set(map(label_key, placeholders))
         gaps = [label for label in tally if label_key(label) in keys]
     if gaps and placeholders is None:
-        listed = " and ".join(map(_quoted, gaps[:_MOST_QUOTED]))
+        listed = " and ".join(map(_quoted, gaps[:_MAX_QUOTED]))
         n_gaps = sum(tally[label] for label in gaps)
         notes.append(f"Read {listed} in {name} as a gap, in {n_gaps:,} of {tally.total():,} rows. {_OVERRULE}")
     for label in gaps:
@@ -336,9 +336,9 @@ def _survey_labels(
     respellings = respellings_of(tally)
     if respellings:
         pairs = [f"{_quoted(label)} as {_quoted(usual)}" for label, usual in respellings.items()]
-        listed = ", ".join(pairs[:_MOST_QUOTED])
-        if len(pairs) > _MOST_QUOTED:
-            listed += f" and {len(pairs) - _MOST_QUOTED:,} more labels likewise"
+        listed = ", ".join(pairs[:_MAX_QUOTED])
+        if len(pairs) > _MAX_QUOTED:
+            listed += f" and {len(pairs) - _MAX_QUOTED:,} more labels likewise"
         notes.append(f"In {name}, read {listed}. To keep such classes apart, give them numbers or other names.")
     return ColumnCleaning(respellings=respellings | dict.fromkeys(gaps)), notes
 

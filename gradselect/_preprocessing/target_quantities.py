@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.text_arrays import TextColumn, numbers_in, read_texts
 from gradselect._preprocessing.scaling import REACH
@@ -28,7 +28,7 @@ def are_quantities(cells: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True)
-class Quantities(Target):
+class NumericTarget(Target):
     """The values are the quantities (rows, targets). Each of several may have gaps."""
 
     task: ClassVar[str] = "regression"
@@ -36,20 +36,20 @@ class Quantities(Target):
     reach: ClassVar[float] = REACH * 4 / 3
 
     @classmethod
-    def summarise(cls, rows: Rows) -> set[tuple[float, ...]]:
+    def summarise(cls, data: Dataset) -> set[tuple[float, ...]]:
         """The least and the greatest of each quantity."""
-        values = cls().read(rows)[0][rows.weights > 0]
+        values = cls().read(data)[0][data.weights > 0]
         ends = (np.nan_to_num(end.reduce(values)) for end in (np.fmin, np.fmax) if len(values))
         return set(map(tuple, ends))
 
     @classmethod
-    def merge(cls, summaries: Sequence[set[tuple[float, ...]]], class_weight: Any) -> "Quantities":
+    def merge(cls, summaries: Sequence[set[tuple[float, ...]]], class_weight: Any) -> "NumericTarget":
         if len(set().union(*summaries)) == 1:
             raise NothingToLearn("y has one value in all rows that have weight, so no column can explain it.")
         return cls()
 
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        target = rows.target if rows.target.ndim > 1 else rows.target[:, None]
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        target = data.target if data.target.ndim > 1 else data.target[:, None]
         try:
             columns = None if target.dtype.kind in "biuf" else [numbers_in(column, "y") for column in target.T]
         except ValueError as error:
@@ -59,7 +59,7 @@ class Quantities(Target):
         refuse_rows(faulty, "y has a missing or infinite value", "Correct it or drop the row.")
         return values, np.where(np.isnan(values).all(axis=1), 0.0, 1.0)
 
-    def given(
+    def refined(
         self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """A gap stands at its target's mean, so a column that tells where the gaps are would seem to matter. Filled
@@ -76,7 +76,7 @@ class Quantities(Target):
                 target[missing] = centre + product(Z[missing], slopes)[:, 0]
         return filled, weights
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         return Standardised.of(values, weights, self.reach)
 
     def strata(self, values: np.ndarray) -> np.ndarray:

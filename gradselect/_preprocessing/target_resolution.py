@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import CATEGORICAL, RECORDS
 from gradselect._dataset.spellings import label_key
-from gradselect._dataset.values import gaps_in
+from gradselect._dataset.values import missing_mask
 from gradselect._preprocessing.target import NothingToLearn, Target
 from gradselect._preprocessing.target_classes import Classes, Grades, Labels, NumberedClasses, WholeQuantity
 from gradselect._preprocessing.target_cleaning import Cleaning, columns_of, only_target
 from gradselect._preprocessing.target_placeholders import read_placeholders, survey_target
-from gradselect._preprocessing.target_quantities import Quantities
+from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_survival import EVENT_WORDS, OF_ENTRY, OF_SEVERAL_EVENTS, Survival
 from gradselect._preprocessing.target_unsupervised import Unsupervised
 from gradselect._utils.codes import codes_by_appearance
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 
 # Telling whether several columns of a target are censored times.
 
-_MOST_CAUSES = 4
+_MAX_CAUSES = 4
 # A column with more different values than this is no event, and the rest of them needn't be counted.
-_MOST_VALUES = 50
+_MAX_VALUES = 50
 _STATUS_WORDS = re.compile(r"dead|died|death|deceased|alive|living|censored|event|relapsed?|churned|failed|[01]:.*")
 # A column of this name may be 1 where nothing happened.
 _NAME_OF_CENSORING = re.compile(r"censor|\b(cens|cnsr|alive|survived|active|retained)\b")
@@ -40,9 +40,9 @@ _LONGEST_MUTE_NAME = 3
 # A time with no more different values than this could as well be a rating or a class.
 _FEW_TIMES = 10
 # Costs are often zero, but few rows end on the day that they start.
-_MOST_SHARE_OF_ZEROS = 0.3
+_MAX_SHARE_OF_ZEROS = 0.3
 # A study that ends for all rows at one time censors at least this many of them then.
-_LEAST_ROWS_AT_THE_END = 5
+_MIN_ROWS_AT_THE_END = 5
 _HOW_TO_CODE = "with 1, True or yes for an event and 0, False or no for none"
 
 
@@ -60,14 +60,14 @@ class ColumnProfile:
 
     @classmethod
     def of(cls, cells: np.ndarray, next_cells: np.ndarray) -> "ColumnProfile":
-        known = ~gaps_in(cells)
+        known = ~missing_mask(cells)
         values = codes_by_appearance(cells[known])[1]
-        keys = frozenset(map(label_key, values[:_MOST_VALUES]))
+        keys = frozenset(map(label_key, values[:_MAX_VALUES]))
         n_gaps = len(cells) - int(known.sum())
         if not all(isinstance(value, Real) and not value < 0 for value in values):
             return cls(keys, len(cells), n_gaps, 0, False, np.inf, Counter())
         greatest = max(values, default=-np.inf)
-        at_greatest = Counter(map(label_key, next_cells[cells == greatest][:_MOST_VALUES]))
+        at_greatest = Counter(map(label_key, next_cells[cells == greatest][:_MAX_VALUES]))
         return cls(keys, len(cells), n_gaps, int(np.count_nonzero(cells == 0)), True, greatest, at_greatest)
 
     @classmethod
@@ -112,7 +112,7 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names: Sequence[str
     *time_places, event_place = np.argsort([-len(column.keys) for column in columns], kind="stable")
     events = columns[event_place]
     is_flag = _is_flag(events.keys)
-    has_causes = len(events.keys) > 2 and "0" in events.keys and events.keys <= set(map(str, range(_MOST_CAUSES + 1)))
+    has_causes = len(events.keys) > 2 and "0" in events.keys and events.keys <= set(map(str, range(_MAX_CAUSES + 1)))
     least_values = 2 * len(events.keys) + 1 if has_causes else 3
     times = [columns[place] for place in time_places]
     if not (is_flag or has_causes) or not all(one.may_be_times and len(one.keys) >= least_values for one in times):
@@ -127,7 +127,7 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names: Sequence[str
         if never_above[first, second] or never_above[second, first]:
             raise ValueError(f"y looks like times of entry and exit, and an event. {OF_ENTRY} {or_else}")
         return False
-    if times[0].n_zeros > _MOST_SHARE_OF_ZEROS * times[0].n_rows:
+    if times[0].n_zeros > _MAX_SHARE_OF_ZEROS * times[0].n_rows:
         return False
     if has_causes:
         raise ValueError(f"y could be a time and one of several events. {OF_SEVERAL_EVENTS} {or_else}")
@@ -141,7 +141,7 @@ def are_censored_times(profiles: Sequence[CensoringProfile], names: Sequence[str
 
 
 def _is_flag(keys: frozenset[str]) -> bool:
-    if not 2 <= len(keys) <= _MOST_CAUSES + 1:
+    if not 2 <= len(keys) <= _MAX_CAUSES + 1:
         return False
     return keys in ({"1", "2"}, {"-1", "1"}) or keys <= EVENT_WORDS.keys() or any(map(_STATUS_WORDS.fullmatch, keys))
 
@@ -159,7 +159,7 @@ def _doubt_of_coding(times: ColumnProfile, events: ColumnProfile, names: Sequenc
             return "the names of its columns don't say so"
         if len(times.keys) <= _FEW_TIMES:
             return f"the time has only {len(times.keys)} different values"
-    is_end_of_study = times.at_greatest.total() >= _LEAST_ROWS_AT_THE_END
+    is_end_of_study = times.at_greatest.total() >= _MIN_ROWS_AT_THE_END
     if is_end_of_study and all(EVENT_WORDS[key] for key in times.at_greatest):
         return "all rows with the longest time have the event, so 1 may mark the censored rows"
     return None
@@ -167,10 +167,10 @@ def _doubt_of_coding(times: ColumnProfile, events: ColumnProfile, names: Sequenc
 
 # Telling the kind of a target, from what the user said or else from its values.
 
-KINDS: dict[str, type[Target]] = {kind.task: kind for kind in (Classes, Quantities, Survival, Unsupervised)}
+KINDS: dict[str, type[Target]] = {kind.task: kind for kind in (Classes, NumericTarget, Survival, Unsupervised)}
 # Up to this many whole numbers may well be class codes, and up to that many if they don't behave like a count.
 _FEW_VALUES = 20
-_MOST_CODES = 64
+_MAX_CODES = 64
 # Processes tell the kind from at most this many of each one's most frequent values.
 _VALUES_TO_TELL = 2000
 # The first rows are enough to show a continuous quantity.
@@ -187,20 +187,20 @@ def needs_target(task: str) -> bool:
     return task != Unsupervised.task
 
 
-def declared_kind(rows: Rows, task: str) -> type[Target] | None:
+def declared_kind(data: Dataset, task: str) -> type[Target] | None:
     """Return the kind that the task or the target's container declares, without a look at any value."""
-    if needs_target(task) and rows.target.shape[1:] == (0,):
+    if needs_target(task) and data.target.shape[1:] == (0,):
         raise ValueError(
             "GradientFeatureSelector requires y to be passed, but the target y is None. A data set must yield (x, y). "
             "To select without a target, pass task='unsupervised'."
         )
     if task == "auto":
-        task = {RECORDS: Survival.task, CATEGORICAL: Classes.task}.get(rows.header.target_type, task)
+        task = {RECORDS: Survival.task, CATEGORICAL: Classes.task}.get(data.columns.target_type, task)
     if task != Classes.task:
         return KINDS.get(task)
-    if rows.target.ndim > 1:
+    if data.target.ndim > 1:
         return Labels
-    return Grades if rows.header.grades else Classes
+    return Grades if data.columns.ordered_classes else Classes
 
 
 @dataclass(frozen=True)
@@ -241,7 +241,7 @@ def guess_kind(samples: Sequence[TargetSample], names: Sequence[str] = ()) -> ty
         profiles = [sample.censoring for sample in samples if sample.censoring is not None]
         if profiles and are_censored_times(profiles, names):
             return Survival
-        return Labels if is_text else Quantities
+        return Labels if is_text else NumericTarget
 
     tally: Counter = sum((sample.tally for sample in samples), Counter())
     kind = Classes if is_text else _kind_of_numbers(tally)
@@ -274,7 +274,7 @@ def _kind_of_numbers(tally: Counter) -> type[Target]:
     if len(values) <= 2:
         return Classes
     if np.any(values != np.round(values)) or counts.mean() < 2:
-        return Quantities
+        return NumericTarget
     is_numbered = bool(values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values))
     if len(values) > _FEW_VALUES:
         return _kind_of_many_numbers(values, counts, is_numbered)
@@ -289,13 +289,13 @@ def _kind_of_many_numbers(values: np.ndarray, counts: np.ndarray, is_numbered: b
     # Many classes come in planned, equal numbers; the frequencies of a count scatter at least like Poisson's.
     if is_numbered and counts.min() >= 3 and counts.var() < 0.5 * counts.mean():
         return Classes
-    if len(values) > _MOST_CODES or np.quantile(counts, 0.25) < 3:
-        return Quantities
+    if len(values) > _MAX_CODES or np.quantile(counts, 0.25) < 3:
+        return NumericTarget
     steps = np.diff(values)
     is_scattered = np.median(steps) > 2 * steps.min() or steps.mean() > 5 * np.median(steps)
     deviations = counts - counts.mean()
     is_smooth = deviations[1:] @ deviations[:-1] > _SMOOTH_FREQUENCIES * (deviations @ deviations)
-    return WholeQuantity if (is_numbered or is_scattered) and not is_smooth else Quantities
+    return WholeQuantity if (is_numbered or is_scattered) and not is_smooth else NumericTarget
 
 
 _NOTE_OF_WHOLE_NUMBERS = (
@@ -312,55 +312,57 @@ _NOTES_OF_GUESSES: dict[type[Target], str] = {
 }
 
 
-def resolve_target(rows: Rows, task: str, class_weight: Any, peers: Peers, placeholders: Any = "auto") -> Target:
+def resolve_target(
+    data: Dataset, task: str, class_weight: Any, processes: Processes, placeholders: Any = "auto"
+) -> Target:
     """Settle what the target is, and return the object that reads it in any rows.
 
     ``task``, ``class_weight`` and ``placeholders`` are the selector's arguments. Every process passes its own rows,
     and all get the same answer. Its ``notes`` say what the values settled.
     """
     placeholders = read_placeholders(placeholders)
-    with peers.together():
-        kind = _declared(rows, task, class_weight)
+    with processes.together():
+        kind = _declared(data, task, class_weight)
     if kind in (Survival, Unsupervised):
-        return _fitted(kind, rows, class_weight, peers)
+        return _fitted(kind, data, class_weight, processes)
 
     declared_task = "auto" if kind is None else kind.task
-    cleaning, notes = survey_target(rows.target[rows.weights > 0], declared_task, placeholders, peers)
-    with peers.together():
-        cleaned = _cleaned(rows, cleaning)
+    cleaning, notes = survey_target(data.target[data.weights > 0], declared_task, placeholders, processes)
+    with processes.together():
+        cleaned = _cleaned(data, cleaning)
     target = cleaned.target[cleaned.weights > 0]
-    n_rows = int(peers.sum(len(target)))
+    n_rows = int(processes.sum(len(target)))
     if not n_rows:
         raise NothingToLearn("y has only placeholders and gaps in the rows that have weight.")
 
     if kind is None:
-        kind = guess_kind(peers.gather(TargetSample.of(target)), peers.gather(rows.header.target_names)[0])
+        kind = guess_kind(processes.gather(TargetSample.of(target)), processes.gather(data.columns.target_names)[0])
         if kind in _NOTES_OF_GUESSES:
             notes.append(_NOTES_OF_GUESSES[kind])
-    resolved = _fitted(kind, cleaned, _respelt(class_weight, cleaning), peers)
+    resolved = _fitted(kind, cleaned, _respelt(class_weight, cleaning), processes)
     if declared_task == Classes.task and isinstance(resolved, Classes) and 2 * len(resolved.labels) > n_rows:
-        refuse_lone_labels(peers.gather(TargetSample.of(target)), n_rows)
+        refuse_lone_labels(processes.gather(TargetSample.of(target)), n_rows)
     return replace(resolved, cleaning=cleaning, notes=tuple(notes))
 
 
-def _declared(rows: Rows, task: str, class_weight: Any) -> type[Target] | None:
+def _declared(data: Dataset, task: str, class_weight: Any) -> type[Target] | None:
     """Weights for classes declare that there are classes."""
-    kind = declared_kind(rows, task)
+    kind = declared_kind(data, task)
     if class_weight is None:
         return kind
     if kind is None:
-        return declared_kind(rows, Classes.task)
+        return declared_kind(data, Classes.task)
     if kind.task != Classes.task:
         raise ValueError(f"class_weight needs classes, but the task is {kind.task}. Use sample_weight.")
     return kind
 
 
-def _cleaned(rows: Rows, cleaning: Cleaning) -> Rows:
+def _cleaned(data: Dataset, cleaning: Cleaning) -> Dataset:
     """Return the rows that have a target, with that cleaned."""
     if cleaning.changes_nothing:
-        return rows
-    target = cleaning.apply(rows.target)
-    return only_target(rows, target).take(cleaning.has_target(target))
+        return data
+    target = cleaning.apply(data.target)
+    return only_target(data, target).take(cleaning.has_target(target))
 
 
 def _respelt(class_weight: Any, cleaning: Cleaning) -> Any:
@@ -372,7 +374,7 @@ def _respelt(class_weight: Any, cleaning: Cleaning) -> Any:
     return {label: weight for label, weight in respelt.items() if label is not None}
 
 
-def _fitted(kind: type[Target], rows: Rows, class_weight: Any, peers: Peers) -> Target:
-    with peers.together():
-        summary = kind.summarise(rows)
-    return kind.merge(peers.gather(summary), class_weight)
+def _fitted(kind: type[Target], data: Dataset, class_weight: Any, processes: Processes) -> Target:
+    with processes.together():
+        summary = kind.summarise(data)
+    return kind.merge(processes.gather(summary), class_weight)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.spellings import label_key
 from gradselect._dataset.text_arrays import numbers_in
@@ -23,8 +23,8 @@ from gradselect._utils.linalg import LeastSquares, product
 # Added to Λ, so that an early event doesn't give a huge number.
 _DAMPING = 0.3
 # The hazard has at most about this many steps from each process.
-_MOST_STEPS = 2000
-_COX_STEPS, _RIDGE, _MOST_RISK = 8, 10.0, 6.0
+_MAX_STEPS = 2000
+_COX_STEPS, _RIDGE, _MAX_RISK = 8, 10.0, 6.0
 EVENT_WORDS = dict.fromkeys(["1", "true", "yes", "t", "y"], 1) | dict.fromkeys(["0", "false", "no", "f", "n"], 0)
 OF_ENTRY = (
     "Delayed entry isn't handled. For survival pass task='survival' with two columns, the time from entry to exit and "
@@ -50,10 +50,10 @@ class Survival(Target):
     hazard: np.ndarray  # cumulative, before the first of the times and at each
 
     @classmethod
-    def summarise(cls, rows: Rows) -> list[Tally | str]:
+    def summarise(cls, data: Dataset) -> list[Tally | str]:
         """For each of the two columns, the tally if that one holds the events, or why it can't."""
-        if rows.target.shape[1:] != (2,):
-            n_columns = rows.target.shape[1] if rows.target.ndim > 1 else 1
+        if data.target.shape[1:] != (2,):
+            n_columns = data.target.shape[1] if data.target.ndim > 1 else 1
             message = (
                 "task='survival' needs two columns for y, a time and an event, or scikit-survival's array; "
                 f"but y has {n_columns}."
@@ -62,11 +62,11 @@ class Survival(Target):
         outcomes: list[Tally | str] = []
         for column in (0, 1):
             try:
-                outcomes.append(_tally(*_times_and_events(rows, column), rows.weights))
+                outcomes.append(_tally(*_times_and_events(data, column), data.weights))
             except ValueError as error:
                 outcomes.append(str(error))
         if all(isinstance(outcome, str) for outcome in outcomes):
-            n_values = [len(set(column.tolist())) for column in rows.target.T]
+            n_values = [len(set(column.tolist())) for column in data.target.T]
             raise ValueError(outcomes[int(n_values[1] <= n_values[0])])
         return outcomes
 
@@ -87,21 +87,21 @@ class Survival(Target):
         return cls(possible[0], times, np.append(0, np.cumsum(np.bincount(steps, events) / at_risk)))
 
     @classmethod
-    def of(cls, rows: Rows) -> "Survival":
-        return cls.merge([cls.summarise(rows)], None)
+    def of(cls, data: Dataset) -> "Survival":
+        return cls.merge([cls.summarise(data)], None)
 
-    def records(self, rows: Rows) -> np.ndarray:
+    def records(self, data: Dataset) -> np.ndarray:
         """As scikit-survival has them."""
-        records = np.empty(len(rows), dtype=[("event", bool), ("time", np.float64)])
-        records["time"], records["event"] = _times_and_events(rows, self.event_column)
+        records = np.empty(len(data), dtype=[("event", bool), ("time", np.float64)])
+        records["time"], records["event"] = _times_and_events(data, self.event_column)
         return records
 
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        times, events = _times_and_events(rows, self.event_column)
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        times, events = _times_and_events(data, self.event_column)
         hazard = self.hazard[np.searchsorted(self.times, times, side="right")]
         return np.column_stack([(events - hazard) / (hazard + _DAMPING), events, hazard]), hazard + _DAMPING
 
-    def given(
+    def refined(
         self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """The working response of a Cox model on the leading inputs. Each process fits its own."""
@@ -111,7 +111,7 @@ class Survival(Target):
         weights, steps = weights / (pooled_hazard + _DAMPING), np.unique(pooled_hazard, return_inverse=True)[1]
         shares, slopes = weights / weights.mean(), np.zeros(Z.shape[1])
         for _ in range(_COX_STEPS):
-            risk = product(Z, slopes).clip(-_MOST_RISK, _MOST_RISK)
+            risk = product(Z, slopes).clip(-_MAX_RISK, _MAX_RISK)
             at_risk = np.cumsum(np.bincount(steps, shares * np.exp(risk))[::-1])[::-1]
             hazard = np.cumsum(np.bincount(steps, shares * events) / at_risk)[steps] * np.exp(risk)
             curvature = product(Z.T * (shares * (hazard + events) / 2), Z)
@@ -120,7 +120,7 @@ class Survival(Target):
         response = risk + (events - hazard) / (hazard + _DAMPING)
         return np.column_stack([response, events, hazard]), weights * (hazard + _DAMPING)
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         return Standardised.of(values[:, :1], weights, self.reach)  # it is bounded, and a cap would cut off rare events
 
     def strata(self, values: np.ndarray) -> np.ndarray:
@@ -131,16 +131,16 @@ class Survival(Target):
         return 0  # more weight on events would favour the columns that drive censoring
 
 
-def _times_and_events(rows: Rows, event_column: int) -> tuple[np.ndarray, np.ndarray]:
-    times, events = rows.target[:, 1 - event_column], rows.target[:, event_column]
+def _times_and_events(data: Dataset, event_column: int) -> tuple[np.ndarray, np.ndarray]:
+    times, events = data.target[:, 1 - event_column], data.target[:, event_column]
     if events.dtype.kind not in "biuf":
         events = recoded(events, lambda cell: EVENT_WORDS.get(label_key(cell), -1))
-    start = int(rows.numbers[0]) if len(rows) else 0
+    start = int(data.row_numbers[0]) if len(data) else 0
     faulty = ~np.isin(events, (0, 1))
     if faulty.any():
-        has_causes = set(rows.target[:, event_column].tolist()) >= {0, 1, 2}
+        has_causes = set(data.target[:, event_column].tolist()) >= {0, 1, 2}
         raise ValueError(
-            f"y's event is {rows.target[faulty, event_column].tolist()[0]!r} in row {rows.numbers[faulty][0]}. "
+            f"y's event is {data.target[faulty, event_column].tolist()[0]!r} in row {data.row_numbers[faulty][0]}. "
             "It must be 1, True or yes if the event happened, and 0, False or no if the time is censored."
             + (f" {OF_SEVERAL_EVENTS}" if has_causes else "")
         )
@@ -156,5 +156,5 @@ def _times_and_events(rows: Rows, event_column: int) -> tuple[np.ndarray, np.nda
 def _tally(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> Tally:
     times, events, weights = (part[weights > 0] for part in (times, events, weights))
     distinct, steps = np.unique(times, return_inverse=True)
-    stride = len(distinct) // _MOST_STEPS + 1
+    stride = len(distinct) // _MAX_STEPS + 1
     return np.stack([distinct[::stride], *(np.bincount(steps // stride, part) for part in (events * weights, weights))])

@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.source import BLOCK_VALUES, source_of, spans
 from gradselect._preprocessing.target import NothingToLearn, Standardised, Target
-from gradselect._utils.codes import scatter
+from gradselect._utils.codes import hash_uniform
 from gradselect._utils.linalg import product
 
 _COMPONENTS = 32
 # The components are found on at most this many rows, and of the columns that are most often filled, that many.
-_MOST_ROWS, _MOST_COLUMNS = 2000, 4000
-_MOST_LEVELS = 12
+_MAX_ROWS, _MAX_COLUMNS = 2000, 4000
+_MAX_LEVELS = 12
 # A standardised value is capped here, so that a few wild ones don't make a component of their own.
 _CAP = 5.0
-_LEAST_SHARED = 0.01
+_MIN_SHARED = 0.01
 # A feature is a column's value, with None for its level; or the indicator of one level of a category.
 Feature = tuple[int, float | None]
 
@@ -50,20 +50,20 @@ class Unsupervised(Target):
     components: np.ndarray  # (features, components)
 
     @classmethod
-    def summarise(cls, rows: Rows) -> _Sketch | None:
-        weighted = np.flatnonzero(rows.weights)
+    def summarise(cls, data: Dataset) -> _Sketch | None:
+        weighted = np.flatnonzero(data.weights)
         if not len(weighted):
             return None
-        sample = np.sort(weighted[np.argsort(scatter(rows.numbers[weighted]))[:_MOST_ROWS]])
-        features = _choose_features(rows, sample)
-        values, shares = _read(rows, sample, features), rows.weights[sample] / rows.weights[sample].sum()
+        sample = np.sort(weighted[np.argsort(hash_uniform(data.row_numbers[weighted]))[:_MAX_ROWS]])
+        features = _choose_features(data, sample)
+        values, shares = _read(data, sample, features), data.weights[sample] / data.weights[sample].sum()
         known = ~np.isnan(values)
         mean = product(shares, np.where(known, values, 0)) / np.maximum(product(shares, known * 1.0), 1e-300)
         values = np.where(known, values - mean, 0)
         variance = product(shares, values**2)
         unit = _units(features, mean, variance)
         axes = _leading_axes(np.clip(values / unit, -_CAP, _CAP) * np.sqrt(shares)[:, None], 2 * _COMPONENTS)
-        return _Sketch(features, rows.weights.sum(), mean, variance, axes * np.where(np.isinf(unit), 0, unit))
+        return _Sketch(features, data.weights.sum(), mean, variance, axes * np.where(np.isinf(unit), 0, unit))
 
     @classmethod
     def merge(cls, summaries: Sequence[_Sketch | None], class_weight: Any) -> "Unsupervised":
@@ -86,17 +86,17 @@ class Unsupervised(Target):
         axes = _leading_axes(np.vstack(parts) / unit, _COMPONENTS)
         variances = np.square(axes).sum(axis=1, keepdims=True)
         # A column's own noise gives any component a variance of up to 1, which says nothing of the other columns.
-        shared = np.sqrt(np.maximum(1 - 1 / variances, _LEAST_SHARED))
+        shared = np.sqrt(np.maximum(1 - 1 / variances, _MIN_SHARED))
         return cls(features, mean, unit, (axes / np.sqrt(variances) * shared).T)
 
-    def values_of(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        scores = np.zeros((len(rows), self.components.shape[1]))
-        for span in spans(len(rows), 4 * BLOCK_VALUES // len(self.features)):
-            values = (_read(rows, np.arange(span.start, span.stop), self.features) - self.mean) / self.unit
+    def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+        scores = np.zeros((len(data), self.components.shape[1]))
+        for span in spans(len(data), 4 * BLOCK_VALUES // len(self.features)):
+            values = (_read(data, np.arange(span.start, span.stop), self.features) - self.mean) / self.unit
             scores[span] = product(np.nan_to_num(values, copy=False).clip(-_CAP, _CAP), self.components)
-        return scores, np.ones(len(rows))
+        return scores, np.ones(len(data))
 
-    def coder(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         return Standardised.of(values, weights, self.reach, equal=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
@@ -107,24 +107,24 @@ class Unsupervised(Target):
         return 0
 
 
-def _choose_features(rows: Rows, sample: np.ndarray) -> list[Feature]:
-    n_columns = rows.values.shape[1]
-    filled = np.bincount(rows.values[sample].indices, minlength=n_columns) if sparse.issparse(rows.values) else 0
-    columns = np.sort(np.argsort(scatter(np.arange(n_columns)) - filled)[:_MOST_COLUMNS])
+def _choose_features(data: Dataset, sample: np.ndarray) -> list[Feature]:
+    n_columns = data.values.shape[1]
+    filled = np.bincount(data.values[sample].indices, minlength=n_columns) if sparse.issparse(data.values) else 0
+    columns = np.sort(np.argsort(hash_uniform(np.arange(n_columns)) - filled)[:_MAX_COLUMNS])
     features: list[Feature] = []
     for column in columns.tolist():
-        if not rows.header.categorical[column]:
+        if not data.columns.categorical[column]:
             features.append((column, None))
             continue
-        levels, counts = np.unique(_read(rows, sample, [(column, None)]), return_counts=True)
-        frequent = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+        levels, counts = np.unique(_read(data, sample, [(column, None)]), return_counts=True)
+        frequent = np.argsort(-counts, kind="stable")[:_MAX_LEVELS]
         features += [(column, float(levels[i])) for i in frequent if counts[i] > 1 and not np.isnan(levels[i])]
     return features
 
 
-def _read(rows: Rows, which: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
+def _read(data: Dataset, which: np.ndarray, features: Sequence[Feature]) -> np.ndarray:
     columns, places = np.unique(np.array([column for column, _ in features], dtype=np.intp), return_inverse=True)
-    values = source_of(rows.values).read(which, columns).astype(np.float64)[:, places]
+    values = source_of(data.values).read(which, columns).astype(np.float64)[:, places]
     levels = np.array([level for _, level in features], dtype=np.float64)
     return np.where(np.isnan(levels), values, values == levels)
 

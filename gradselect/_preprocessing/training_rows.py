@@ -2,36 +2,41 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Dependence
 from gradselect._dataset.preview import hash_values
 from gradselect._dataset.source import BLOCK_VALUES, Source, SparseSource, positions, source_of, spans
-from gradselect._io.loading import Intake
 from gradselect._preprocessing.target import NothingToLearn, Target
 from gradselect._preprocessing.target_resolution import resolve_target
 from gradselect._utils.codes import recoded
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
+
+# What a method returns if it keeps the class of its rows, which may be EncodedData.
+Self = TypeVar("Self", bound="TrainingRows")
 
 
 @dataclass(frozen=True)
-class Table:
-    """One process's rows."""
+class TrainingRows:
+    """One process's rows that take part in a fit, with their target settled and their copies merged.
+
+    Folds are made of these alone. Models need ``EncodedData``, which is these rows with an encoder.
+    """
 
     source: Source
-    kind: Target
+    target_kind: Target
     rows: np.ndarray  # positions in the source, ascending
-    target: np.ndarray  # as ``kind`` read it, or numbers (rows, outputs) that have taken its place
+    target_values: np.ndarray  # as ``target_kind`` read it, or numbers (rows, outputs) that have taken its place
     strata: np.ndarray
     weights: np.ndarray  # positive
     dependence: Dependence
-    emphasis: np.ndarray | None = None  # for each stratum, what raises its weight, if any is a rare outcome
+    oversampling: np.ndarray | None = None  # for each stratum, what raises its weight, if any is a rare outcome
     level_numbers: np.ndarray | None = None  # (categories, the source's rows), once the table is encoded
-    stream: Callable[[], Iterator["Table"]] | None = None  # if these rows are a sample of one: all its chunks
+    stream: Callable[[], Iterator["TrainingRows"]] | None = None  # if these rows are a sample of one: all its chunks
     n_stream_rows: int = 0
 
     def __len__(self) -> int:
@@ -42,20 +47,26 @@ class Table:
         """Also counting those of a stream that aren't in its sample."""
         return len(self) if self.stream is None else self.n_stream_rows
 
-    def take(self, positions: np.ndarray | slice) -> "Table":
-        rows, target, strata, weights = (
-            part[positions] for part in (self.rows, self.target, self.strata, self.weights)
+    def take(self: Self, positions: np.ndarray | slice, weights: np.ndarray | None = None) -> Self:
+        """Return the rows at these positions, with other ``weights`` if any are given. They stand for no stream."""
+        return replace(
+            self,
+            rows=self.rows[positions],
+            target_values=self.target_values[positions],
+            strata=self.strata[positions],
+            weights=self.weights[positions] if weights is None else weights,
+            dependence=self.dependence.take(positions),
+            stream=None,
+            n_stream_rows=0,
         )
-        shared = self.emphasis, self.level_numbers
-        return Table(self.source, self.kind, rows, target, strata, weights, self.dependence.take(positions), *shared)
 
-    def raised(self) -> "Table":
+    def oversampled(self: Self) -> Self:
         """With more weight on rare outcomes, so that a few hundred rows drawn by weight hold some of each."""
-        if self.emphasis is None:
+        if self.oversampling is None:
             return self
-        return replace(self, weights=self.weights * self.emphasis[self.strata], emphasis=None)
+        return replace(self, weights=self.weights * self.oversampling[self.strata], oversampling=None)
 
-    def merged(self, originals: np.ndarray | None) -> "Table":
+    def merged(self, originals: np.ndarray | None) -> "TrainingRows":
         """One row for each set of copies, with their summed weight. ``originals`` has each row's first copy."""
         if originals is None:
             return self
@@ -65,18 +76,18 @@ class Table:
         dependence = replace(self.dependence.take(first), originals=in_source)
         return replace(self.take(first), weights=np.bincount(inverse, self.weights), dependence=dependence)
 
-    def thinned(self, most: int) -> "Table":
+    def subsample(self: Self, most: int) -> Self:
         """At most this many rows: always the same ones, and at random, since files are often sorted or periodic."""
         if len(self) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
-    def read(self, columns: np.ndarray) -> np.ndarray:
+    def read_columns(self, columns: np.ndarray) -> np.ndarray:
         """All rows of the given columns, which ascend."""
         return self.source.read(self.rows, columns)
 
-    def column(self, column: int) -> np.ndarray:
-        return self.read(np.array([column]))[:, 0]
+    def read_column(self, column: int) -> np.ndarray:
+        return self.read_columns(np.array([column]))[:, 0]
 
 
 # Finding rows that were copied. A kernel would otherwise learn each row from its twin, through any columns at all.
@@ -86,30 +97,34 @@ _CHANCE_MARGIN = 3.0
 _SAMPLE_ROWS = 1000
 
 
-def find_originals(table: Table) -> np.ndarray | None:
+def find_originals(training: TrainingRows) -> np.ndarray | None:
     """For each row, the first with the same target, subject and values; ``None`` if no copies.
 
     In a table of a few yes/no columns, equal rows are separate observations, so they are left alone.
     """
-    if len(table) < 2:
+    if len(training) < 2:
         return None
-    labels = np.column_stack([table.target, table.dependence.keys]) if table.dependence.has_subjects else table.target
-    label_hashes = _hash_rows(labels.reshape(len(table), -1), np.random.default_rng(0))
-    sets = _exact_copies(table, label_hashes)
+    labels = (
+        np.column_stack([training.target_values, training.dependence.keys])
+        if training.dependence.has_subjects
+        else training.target_values
+    )
+    label_hashes = _hash_rows(labels.reshape(len(training), -1), np.random.default_rng(0))
+    sets = _exact_copies(training, label_hashes)
     _, first, inverse = np.unique(sets, return_index=True, return_inverse=True)
-    if len(first) == len(table) or _could_be_chance(table.take(np.sort(first)), len(table)):
+    if len(first) == len(training) or _could_be_chance(training.take(np.sort(first)), len(training)):
         return None
     return first[inverse]
 
 
-def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
+def _exact_copies(training: TrainingRows, labels: np.ndarray) -> np.ndarray:
     """A hash for each row that only its copies share."""
-    if isinstance(table.source, SparseSource):
-        return labels + _hash_sparse_rows(table.source.matrix[table.rows])
+    if isinstance(training.source, SparseSource):
+        return labels + _hash_sparse_rows(training.source.matrix[training.rows])
     hashes = labels.copy()
-    suspects = np.arange(len(table))
+    suspects = np.arange(len(training))
     rng = np.random.default_rng(1)
-    start, n_columns = 0, table.source.shape[1]
+    start, n_columns = 0, training.source.shape[1]
     while start < n_columns:  # most tables have no suspects left after a few columns
         _, inverse, counts = np.unique(hashes[suspects], return_inverse=True, return_counts=True)
         suspects = suspects[counts[inverse] > 1]
@@ -118,7 +133,7 @@ def _exact_copies(table: Table, labels: np.ndarray) -> np.ndarray:
         columns = np.arange(start, min(start + min(max(3 * start, 8), BLOCK_VALUES), n_columns))
         seed = rng.integers(2**63)
         for span in spans(len(suspects), BLOCK_VALUES // len(columns)):
-            values = table.source.read(table.rows[suspects[span]], columns)
+            values = training.source.read(training.rows[suspects[span]], columns)
             hashes[suspects[span]] += _hash_rows(values, np.random.default_rng(seed))
         start += len(columns)
     return hashes
@@ -135,16 +150,16 @@ def _hash_sparse_rows(matrix: csr_matrix) -> np.ndarray:
     return np.diff(running[matrix.indptr])
 
 
-def _could_be_chance(distinct: Table, n_rows: int) -> bool:
+def _could_be_chance(distinct: TrainingRows, n_rows: int) -> bool:
     """Whether independent rows with these columns' frequencies would coincide somewhere among ``n_rows``."""
-    sample = distinct.thinned(_SAMPLE_ROWS)
+    sample = distinct.subsample(_SAMPLE_ROWS)
     needed = np.log(n_rows * n_rows / 2) + _CHANCE_MARGIN
-    needed -= _surprise(sample.target.reshape(len(sample), -1))
+    needed -= _surprise(sample.target_values.reshape(len(sample), -1))
     n_columns = sample.source.shape[1]
     for span in spans(n_columns, BLOCK_VALUES // len(sample)):
         if needed < 0:
             break
-        needed -= _surprise(np.nan_to_num(sample.read(positions(span))))
+        needed -= _surprise(np.nan_to_num(sample.read_columns(positions(span))))
     return bool(needed >= 0)
 
 
@@ -158,46 +173,54 @@ def _surprise(values: np.ndarray) -> float:
     return float(-np.log((equal_pairs + 0.5) / (n_rows * (n_rows - 1) / 2 + 0.5)).sum())
 
 
-# From checked rows to a ``Table``, in a way that all chunks and processes agree on.
+# From checked rows to ``TrainingRows``, in a way that all chunks and processes agree on.
 
 
-def build_table(intake: Intake, task: str, class_weight: Any, peers: Peers, placeholders: Any = "auto") -> Table:
-    sizes, heaviest = zip(*peers.gather((len(intake.rows), intake.rows.weights.max(initial=0))), strict=True)
-    if sum(sizes) < 2:
-        raise NothingToLearn(
-            f"X has {sum(sizes)} sample{'s' * (sum(sizes) != 1)}, but selection needs at least 2 rows."
-        )
-    if not max(heaviest):
+def build_training_rows(
+    data: Dataset, task: str, class_weight: Any, processes: Processes, placeholders: Any = "auto"
+) -> TrainingRows:
+    """Settle what the target is, leave out the rows without a target or a weight, and merge the copies."""
+    sizes, max_weights = zip(*processes.gather((len(data), data.weights.max(initial=0))), strict=True)
+    n_rows = sum(sizes)
+    max_weight = max(max_weights)
+    if n_rows < 2:
+        noun = "sample" if n_rows == 1 else "samples"
+        raise NothingToLearn(f"X has {n_rows} {noun}, but selection needs at least 2 rows.")
+    if not max_weight:
         raise NothingToLearn("sample_weight is zero for every row. At least two rows need a non-zero weight.")
 
-    def relative(rows: Rows) -> Rows:
-        return replace(rows, weights=rows.weights / max(heaviest))
+    def with_relative_weights(chunk: Dataset) -> Dataset:
+        return replace(chunk, weights=chunk.weights / max_weight)
 
-    target = resolve_target(relative(intake.rows), task, class_weight, peers, placeholders)
+    target = resolve_target(with_relative_weights(data), task, class_weight, processes, placeholders)
     subjects: dict[Any, int] = {}  # grows as chunks bring new ones
-    table = tabulate(relative(intake.rows), target, subjects)
+    training = to_training_rows(with_relative_weights(data), target, subjects)
+    if data.times is not None:
+        training = replace(training, dependence=replace(training.dependence, times=data.times[training.rows]))
+    training = training.merged(find_originals(training))
 
-    def chunks() -> Iterator[Table]:
-        return (tabulate(relative(rows), target, subjects) for rows in intake.read_again())
+    stream = data.stream
+    if stream is None:
+        return training
 
-    if (times := intake.rows.times) is not None:
-        table = replace(table, dependence=replace(table.dependence, times=times[table.rows]))
-    table = table.merged(find_originals(table))
-    return table if intake.chunks is None else replace(table, stream=chunks, n_stream_rows=intake.n_rows)
+    def chunks() -> Iterator[TrainingRows]:
+        return (to_training_rows(with_relative_weights(chunk), target, subjects) for chunk in stream.read_again())
+
+    return replace(training, stream=chunks, n_stream_rows=stream.n_rows)
 
 
-def tabulate(rows: Rows, target: Target, subjects: dict[Any, int]) -> Table:
+def to_training_rows(data: Dataset, target: Target, subjects: dict[Any, int]) -> TrainingRows:
     """Rows of weight zero are left out."""
-    values, factors = target.read(rows)
-    keys, weights = rows.numbers, rows.weights * factors
-    if rows.groups is not None:
-        keys = recoded(rows.groups, lambda label: subjects.setdefault(label, len(subjects)))
+    values, factors = target.read(data)
+    keys, weights = data.row_numbers, data.weights * factors
+    if data.groups is not None:
+        keys = recoded(data.groups, lambda label: subjects.setdefault(label, len(subjects)))
     kept = np.flatnonzero(weights)
-    values, dependence = values[kept], Dependence(keys[kept], rows.groups is not None)
-    source = source_of(rows.values)
-    if rows.header.identifiers:
-        source = _WithoutIdentifiers(source, rows.header.identifiers)
-    return Table(source, target, kept, values, target.strata(values), weights[kept], dependence)
+    values, dependence = values[kept], Dependence(keys[kept], data.groups is not None)
+    source = source_of(data.values)
+    if data.columns.identifiers:
+        source = _WithoutIdentifiers(source, data.columns.identifiers)
+    return TrainingRows(source, target, kept, values, target.strata(values), weights[kept], dependence)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from itertools import chain, combinations
 import numpy as np
 import torch
 
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.levels import N_FOLDS, folds_of
 from gradselect._preprocessing.splines import knots_of, sorted_sample
-from gradselect._regression.residual import Residual, discoveries
+from gradselect._regression.residual import Residual, benjamini_hochberg
 from gradselect._regression.terms import SPREAD, JointTerms
 
 # A column has at most this many codes in a pair; a number with more values is cut into that many bins, or alone, those.
@@ -19,7 +19,7 @@ _N_CELLS = _CODES * _CODES
 # A cell's mean is shrunk as if it had this many more rows, at zero.
 _PRIOR_ROWS = 10.0
 # Cells are taken at this false discovery rate, up to so many pairs and so many terms for all outputs.
-_RATE, _MOST_PAIRS, _MOST_TERMS = 0.1, 60, 160
+_RATE, _MAX_PAIRS, _MAX_TERMS = 0.1, 60, 160
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class _Bins:
     columns: np.ndarray  # for each way
     cuts: np.ndarray  # (ways, any), padded with infinity
 
-    def codes(self, rows: EncodedTable) -> np.ndarray:
+    def codes(self, encoded: EncodedData) -> np.ndarray:
         """(ways, rows)"""
-        expansion, codes = rows.schema.expansion, np.empty((len(self.columns), len(rows)), dtype=np.intp)
-        is_number = np.array([column not in expansion.levels for column in self.columns.tolist()], dtype=bool)
+        encoder, codes = encoded.encoder, np.empty((len(self.columns), len(encoded)), dtype=np.intp)
+        is_number = np.array([column not in encoder.levels for column in self.columns.tolist()], dtype=bool)
         columns, places = np.unique(self.columns[~is_number], return_inverse=True)
-        codes[~is_number] = np.minimum(expansion.level_numbers(rows.table, columns), _CODES - 1)[places]
+        codes[~is_number] = np.minimum(encoder.level_numbers(encoded, columns), _CODES - 1)[places]
         if is_number.any():
-            inputs = np.flatnonzero(np.isin(expansion.columns, self.columns[is_number]))
-            values = rows.schema.read(rows.table, inputs, np.inf).T
-            firsts = np.searchsorted(expansion.columns[inputs], self.columns)
+            inputs = np.flatnonzero(np.isin(encoder.input_columns, self.columns[is_number]))
+            values = encoded.encoder.transform(encoded, inputs, np.inf).T
+            firsts = np.searchsorted(encoder.input_columns[inputs], self.columns)
             for way in np.flatnonzero(is_number).tolist():
                 cuts = self.cuts[way][np.isfinite(self.cuts[way])]
                 codes[way] = (values[firsts[way]] > cuts[:, None]).sum(axis=0, dtype=np.uint8)
-                if expansion.gappy[self.columns[way]]:
+                if encoder.has_missing[self.columns[way]]:
                     codes[way, values[firsts[way] + 1] > 0] = max(len(cuts) + 1, _CODES - 1)
         return codes
 
@@ -53,8 +53,8 @@ class CellTerms(JointTerms):
     ways: np.ndarray  # (terms, 2), which are the same for one column alone
     means: np.ndarray  # (terms, cells and folds)
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
-        firsts, seconds = _keys(self.bins.codes(rows), rows)
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
+        firsts, seconds = _keys(self.bins.codes(encoded), encoded)
         values = np.empty(out.shape, dtype=np.float32)
         for row, means, (first, second) in zip(values, self.means, self.ways.tolist(), strict=True):
             means.take(seconds[second] if first == second else firsts[first] + seconds[second], out=row, mode="clip")
@@ -65,7 +65,7 @@ def find_cells(residual: Residual, columns: np.ndarray, gates: np.ndarray) -> Ce
     """Among these columns. ``gates`` has every column's."""
     bins, n_columns = _bins(residual, columns), len(columns)
     pairs = [*combinations(range(n_columns), 2), *((way, way) for way in range(n_columns, len(bins.columns)))]
-    own = residual.peers.sum_tensor(_cell_sums(residual, bins, n_columns)).unflatten(2, (_N_CELLS, N_FOLDS))
+    own = residual.processes.sum_tensor(_cell_sums(residual, bins, n_columns)).unflatten(2, (_N_CELLS, N_FOLDS))
     others = own @ (1 - torch.eye(N_FOLDS, dtype=own.dtype))
     means = (others[:, 1:] / (others[:, :1].clamp(min=0) + _PRIOR_ROWS)).flatten(2)  # (pairs, outputs, cells and folds)
     weights, totals = own[:, :1].flatten(2), own[:, 1:].flatten(2)
@@ -73,11 +73,11 @@ def find_cells(residual: Residual, columns: np.ndarray, gates: np.ndarray) -> Ce
     # Every two rows of a cell predict each other, so a link has twice the variance that a fixed prediction's would.
     variances = 2 * (sizes * sizes.new_tensor(_covariance(residual))).sum(dim=(1, 2))
     z_scores = links.diagonal(dim1=1, dim2=2).sum(dim=1) / (variances + 1e-9).sqrt()
-    chosen = discoveries(z_scores.numpy(), _RATE)[:_MOST_PAIRS]
+    chosen = benjamini_hochberg(z_scores.numpy(), _RATE)[:_MAX_PAIRS]
 
     # Of several outputs, a pair brings the directions in which it predicts best.
     gains, directions = torch.linalg.eigh(links[chosen] + links[chosen].mT)
-    best = gains.flatten().argsort(descending=True, stable=True)[: min(int((gains > 0).sum()), _MOST_TERMS)].numpy()
+    best = gains.flatten().argsort(descending=True, stable=True)[: min(int((gains > 0).sum()), _MAX_TERMS)].numpy()
     places, axes = np.divmod(best, gains.shape[1])
     tables = (directions[places, :, axes][:, None] @ means[chosen[places]])[:, 0]
     spreads = ((tables.square() * weights[chosen[places], 0]).sum(dim=1) / weights[:1].sum()).sqrt()
@@ -90,7 +90,7 @@ def find_cells(residual: Residual, columns: np.ndarray, gates: np.ndarray) -> Ce
 
 def _cell_sums(residual: Residual, bins: _Bins, n_columns: int) -> torch.Tensor:
     """(pairs and then fine ways, the weight and then each output, cells and folds)"""
-    firsts, seconds = map(torch.from_numpy, _keys(bins.codes(residual.rows), residual.rows))
+    firsts, seconds = map(torch.from_numpy, _keys(bins.codes(residual.encoded), residual.encoded))
     parts = [residual.weights, *(residual.weights * residual.values.T)]
     # Two are added up at a time as one complex number, which takes no longer than one.
     packed = torch.from_numpy(np.stack([*parts, *parts[: len(parts) % 2]], axis=1).astype(np.float32))
@@ -103,20 +103,22 @@ def _cell_sums(residual: Residual, bins: _Bins, n_columns: int) -> torch.Tensor:
 
 
 def _covariance(residual: Residual) -> np.ndarray:
-    values, weights, peers = residual.values, residual.weights, residual.peers
-    return peers.sum(np.einsum("r,ro,rp->op", weights, values, values)) / peers.sum(weights.sum())
+    values, weights, processes = residual.values, residual.weights, residual.processes
+    return processes.sum(np.einsum("r,ro,rp->op", weights, values, values)) / processes.sum(weights.sum())
 
 
-def _keys(codes: np.ndarray, rows: EncodedTable) -> tuple[np.ndarray, np.ndarray]:
+def _keys(codes: np.ndarray, encoded: EncodedData) -> tuple[np.ndarray, np.ndarray]:
     """What each way adds to a row's place among cells and folds, as the first of a pair and as the second."""
-    return codes * (_CODES * N_FOLDS), codes * N_FOLDS + folds_of(rows.table.dependence.keys)
+    return codes * (_CODES * N_FOLDS), codes * N_FOLDS + folds_of(encoded.dependence.keys)
 
 
 def _bins(residual: Residual, columns: np.ndarray) -> _Bins:
     """A way for each column, and then a fine one for each number with many values."""
-    expansion = residual.rows.schema.expansion
-    numbers = np.sort([column for column in columns.tolist() if column not in expansion.levels]).astype(np.intp)
-    ordered = sorted_sample(residual.rows, np.searchsorted(expansion.columns, numbers), residual.peers, capped=False)
+    encoder = residual.encoded.encoder
+    numbers = np.sort([column for column in columns.tolist() if column not in encoder.levels]).astype(np.intp)
+    ordered = sorted_sample(
+        residual.encoded, np.searchsorted(encoder.input_columns, numbers), residual.processes, clip=False
+    )
     coarse, fine = {}, {}
     knots = (knots_of(ordered, n_bins)[1:-1].T for n_bins in (_BINS, _FINE_BINS))
     for column, values, few, many in zip(numbers.tolist(), ordered, *knots, strict=True):

@@ -1,4 +1,4 @@
-"""Prices in a ranking: cheap candidates that the kernel passes over, and what later budgets need to know."""
+"""Prices: reading them, finding cheap candidates that the kernel passes over, and selecting within a budget."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,57 +8,50 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Header
+from gradselect._dataset.dataset import Columns
 from gradselect._dataset.values import as_number
 from gradselect._gates.ranking import Ranking
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._preprocessing.encoder import beyond_chance
-from gradselect._preprocessing.roles import Roles, find_columns
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.encoder import excess_over_chance
+from gradselect._preprocessing.roles import find_columns
 from gradselect._regression.elimination import gains, losses_of
-from gradselect._regression.preparation import Prepared
+from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import Regression
-from gradselect._regression.terms import Additive
-from gradselect._utils.processes import Peers
+from gradselect._regression.terms import AdditiveBasis
+from gradselect._utils.processes import Processes
 
 # So many cheap gates are sought, also as stand-ins for that many of the kernel's best, on those rows.
 _BARGAINS, _IMITATED, _ROWS = 40, 12, 1000
 
 
-def bargains(prepared: Prepared, proposal: Ranking, additive: Additive) -> np.ndarray:
+def cheap_candidates(prescreening: Prescreening, proposal: Ranking, additive: AdditiveBasis) -> np.ndarray:
     """The gates that promise most for their price: alone, or by resembling one of the best. The kernel drops such a
     gate as soon as it has the better one, whatever that costs."""
-    roles, signals, layout = additive.roles, prepared.signals, proposal.layout
+    roles, scores, layout = additive.roles, prescreening.scores, proposal.layout
     if roles.prices is None:
         return proposal.order[:0]
     best = proposal.active[len(roles.kept) :][:_IMITATED]
     leads, owners = additive.inputs_of(best, 1)
-    shares = beyond_chance(signals.evidence, len(layout.inputs)) / signals.n_rows
+    shares = excess_over_chance(scores.z_squared, len(layout.inputs)) / scores.n_rows
     # A gate that only acts with others shows nothing alone. The kernel's share for it stands in.
     worths = np.maximum(shares[leads], proposal.scores[[np.argmax(proposal.order == gate) for gate in owners]] / 2)
-    likeness = _likeness(prepared.sample.thinned(_ROWS // additive.peers.size), leads, additive.peers)
+    likeness = _likeness(prescreening.sample.subsample(_ROWS // additive.processes.size), leads, additive.processes)
     promise = np.zeros(len(roles.gates))
     shares = np.maximum(shares, (worths[:, None] * likeness).max(axis=0, initial=0))
     np.maximum.at(promise, layout.gates, shares[layout.inputs])
     promise[roles.kept] = 0
-    found = np.argsort(-promise / roles.divisors, kind="stable")[: min(_BARGAINS, np.count_nonzero(promise))]
-    return additive.peers.first(found)
+    found = np.argsort(-promise / roles.positive_prices, kind="stable")[: min(_BARGAINS, np.count_nonzero(promise))]
+    return additive.processes.first(found)
 
 
-def _likeness(rows: EncodedTable, leads: np.ndarray, peers: Peers) -> np.ndarray:
+def _likeness(encoded: EncodedData, leads: np.ndarray, processes: Processes) -> np.ndarray:
     """(leads, inputs): squared correlations, beyond chance."""
-    values = rows.read(leads).cpu().numpy().T
-    firsts, seconds = peers.sum(rows.products(np.vstack([values, np.ones(len(rows))])))
+    values = encoded.read_inputs(leads).cpu().numpy().T
+    firsts, seconds = processes.sum(encoded.products(np.vstack([values, np.ones(len(encoded))])))
     n_rows, totals, squares = firsts[-1, -1], firsts[-1, :-1], seconds[-1, :-1]
     spreads = np.maximum(squares - totals**2 / n_rows, 1e-6)
     links = firsts[:-1, :-1] - np.outer(totals[leads], totals) / n_rows
-    return beyond_chance(n_rows * links**2 / np.outer(spreads[leads], spreads), links.size + 1) / n_rows
-
-
-def offer_of(ranking: Ranking, roles: Roles) -> dict[str, Any] | None:
-    """What any budget needs to know, as plain data. Its keys are part of the file format."""
-    if roles.prices is None:
-        return None
-    return {"prices": roles.prices, "n_useful": int(roles.n_columns(ranking.active).sum()), **ranking.sums}
+    return excess_over_chance(n_rows * links**2 / np.outer(spreads[leads], spreads), links.size + 1) / n_rows
 
 
 # The set of gates that explains most for a budget. Any set's error follows from the sums, so many can be tried.
@@ -70,20 +63,20 @@ _SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Shopping:
+class BudgetSearch:
     """Sets are masks of the regression's gates. A set's worth is the error that it takes off, less its charges."""
 
     fit: Regression
     needs: np.ndarray  # (2, gates): each one's price, and its number of columns
     limits: np.ndarray  # of the sums of both
-    charges: np.ndarray  # what a gate must take off the squared error, beyond chance, to be worth having
+    penalties: np.ndarray  # what a gate must take off the squared error, beyond chance, to be worth having
     given: np.ndarray
     _known: dict[bytes, np.ndarray] = field(default_factory=dict)
 
     def best(self) -> np.ndarray:
         """Start from the ranking, from the best gains for the price, and from the best gains; then swap."""
         ranked = self.given.copy()
-        for gate in np.flatnonzero(self.charges < np.inf):
+        for gate in np.flatnonzero(self.penalties < np.inf):
             ranked[gate] |= self._fitting(ranked)[gate]
         starts = [self._filled(self._pruned(ranked)), self._filled(self.given), self._filled(self.given, False)]
         chosen = max(starts, key=self._worth)
@@ -132,15 +125,15 @@ class Shopping:
 
     def _worth(self, chosen: np.ndarray) -> float:
         part = self.fit.of_gates(chosen)
-        return part.explained(self.fit.noise) - self.charges[chosen & ~self.given].sum()
+        return part.explained(self.fit.noise) - self.penalties[chosen & ~self.given].sum()
 
     def _gains(self, chosen: np.ndarray) -> np.ndarray:
         if (key := chosen.tobytes()) not in self._known:
-            self._known[key] = gains(self.fit, chosen) - self.charges
+            self._known[key] = gains(self.fit, chosen) - self.penalties
         return self._known[key]
 
     def _losses(self, chosen: np.ndarray) -> np.ndarray:
-        return losses_of(self.fit.of_gates(chosen), self.fit.noise) - self.charges
+        return losses_of(self.fit.of_gates(chosen), self.fit.noise) - self.penalties
 
 
 def _with(chosen: np.ndarray, gates: np.ndarray | int, value: bool = True) -> np.ndarray:
@@ -157,7 +150,7 @@ def plain_costs(costs: Any) -> Any:
     return dict(costs.items()) if hasattr(costs, "items") else costs
 
 
-def read_prices(header: Header, gates: np.ndarray, costs: Any, feature_groups: Any) -> np.ndarray:
+def read_prices(columns: Columns, gates: np.ndarray, costs: Any, feature_groups: Any) -> np.ndarray:
     """A group costs what is given under its name, or else what its dearest column does."""
     costs, width = plain_costs(costs), len(gates)
     if not isinstance(costs, Mapping):
@@ -168,13 +161,15 @@ def read_prices(header: Header, gates: np.ndarray, costs: Any, feature_groups: A
     of_columns, of_groups = np.full((2, width), np.nan)
     for name, price in costs.items():
         if name in groups:
-            of_groups[gates[find_columns(header, groups[name], "feature_groups")]] = _price(price, f"group {name!r}")
+            of_groups[gates[find_columns(columns, groups[name], "feature_groups")]] = _price(price, f"group {name!r}")
         else:
-            (column,) = [header.positions[name]] if name in header.positions else find_columns(header, [name], "costs")
-            of_columns[gates[column]] = np.fmax(of_columns[gates[column]], _price(price, header.label(column)))
+            (column,) = (
+                [columns.positions[name]] if name in columns.positions else find_columns(columns, [name], "costs")
+            )
+            of_columns[gates[column]] = np.fmax(of_columns[gates[column]], _price(price, columns.label(column)))
     prices = np.where(np.isnan(of_groups), of_columns, of_groups)[gates]
     for column in np.flatnonzero(np.isnan(prices))[:1]:
-        raise ValueError(f"costs has no price for column {header.label(column)}. Give it one, which may be 0.")
+        raise ValueError(f"costs has no price for column {columns.label(column)}. Give it one, which may be 0.")
     return prices
 
 
@@ -202,7 +197,7 @@ def check_budget(budget: float, cost_of_kept: float) -> None:
         raise ValueError(f"budget={budget:g} is less than the {cost_of_kept:g} that the columns in keep cost.")
 
 
-def down_the_ranking(
+def fill_budget(
     support: np.ndarray, ranks: np.ndarray, offered: np.ndarray, prices: np.ndarray, budget: float, count: int
 ) -> np.ndarray:
     """``support`` and, best first, each of the ``offered`` columns that there is still room for."""
@@ -216,21 +211,79 @@ def down_the_ranking(
     return support | np.isin(ranks, bought)
 
 
-def purchase(
-    offer: dict[str, Any], ranks: np.ndarray, given: np.ndarray, budget: float, count: int, is_auto: bool
-) -> np.ndarray:
-    """The regression picks a set. What is left of the budget goes down the ranking; under "auto", only to columns that
-    the count took in although the regression can't tell if they matter."""
-    prices, support, offered = offer["prices"], given, ranks <= offer["n_useful"]
-    check_budget(budget, cost_of(given, prices, ranks))
-    if is_auto:
-        offered &= ranks <= count
-    if "regression" in offer:
-        fit, gates, clear = Regression.from_state(offer["regression"]), offer["gates"], offer["clear"]
-        charges = offer["charges"] + is_auto * offer["charge_of_auto"]
-        needs, limits = np.stack([prices[gates], np.bincount(ranks)[ranks[gates]]]), [budget * _ROUNDING, count]
-        chosen = Shopping(fit, needs, np.array(limits), charges, given[gates]).best()
-        support = given | np.isin(ranks, ranks[gates[chosen]])
-        offered &= ~(is_auto & np.isin(ranks, ranks[gates[clear]]))
-    support = down_the_ranking(support, ranks, offered, prices, budget, count)
-    return support if support.any() else down_the_ranking(support, ranks, ~support, prices, budget, 1)
+@dataclass(frozen=True)
+class BudgetRegression:
+    """The regression with which a budget is spent. Each array has a value for each of its gates, best first."""
+
+    gates: np.ndarray
+    fit: Regression
+    penalties: np.ndarray  # what a gate must take off the squared error to be worth having
+    auto_penalty: float  # what it must take off besides, under n_features="auto"
+    is_significant: np.ndarray
+
+
+@dataclass(frozen=True)
+class CostModel:
+    """All that a fit with prices leaves behind, so that any budget can be spent without the rows."""
+
+    prices: np.ndarray  # for each column; a feature group's columns each bear the group's
+    n_useful: int  # so many of the first columns in the ranking are neither constants nor spare copies
+    regression: BudgetRegression | None = None  # None if the gates' order stands
+
+    def select_within_budget(
+        self, ranks: np.ndarray, given: np.ndarray, budget: float, count: int, is_auto: bool
+    ) -> np.ndarray:
+        """Return a mask of at most ``count`` columns that the budget buys, with those of the mask ``given``.
+
+        The regression picks a set, and what is left of the budget goes down the ranking. Under "auto", that goes only
+        to columns that the count took in although the regression can't tell if they matter.
+        """
+        check_budget(budget, cost_of(given, self.prices, ranks))
+        support = given
+        eligible = ranks <= self.n_useful
+        if is_auto:
+            eligible &= ranks <= count
+
+        regression = self.regression
+        if regression is not None:
+            gates = regression.gates
+            penalties = regression.penalties
+            if is_auto:
+                penalties = penalties + regression.auto_penalty
+                eligible &= ~np.isin(ranks, ranks[gates[regression.is_significant]])
+            needs = np.stack([self.prices[gates], np.bincount(ranks)[ranks[gates]]])
+            limits = np.array([budget * _ROUNDING, count])
+            chosen = BudgetSearch(regression.fit, needs, limits, penalties, given[gates]).best()
+            support = given | np.isin(ranks, ranks[gates[chosen]])
+
+        support = fill_budget(support, ranks, eligible, self.prices, budget, count)
+        if support.any():
+            return support
+        return fill_budget(support, ranks, ~support, self.prices, budget, 1)
+
+    def state(self) -> dict[str, Any]:
+        """Return the model as plain data. The keys are part of the file format."""
+        state = {"prices": self.prices, "n_useful": self.n_useful}
+        if self.regression is None:
+            return state
+        return state | {
+            "gates": self.regression.gates,
+            "regression": self.regression.fit.state(),
+            "charges": self.regression.penalties,
+            "charge_of_auto": self.regression.auto_penalty,
+            "clear": self.regression.is_significant,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "CostModel":
+        """Rebuild the model from what ``state`` gave."""
+        regression = None
+        if "regression" in state:
+            regression = BudgetRegression(
+                gates=state["gates"],
+                fit=Regression.from_state(state["regression"]),
+                penalties=state["charges"],
+                auto_penalty=state["charge_of_auto"],
+                is_significant=state["clear"],
+            )
+        return cls(state["prices"], state["n_useful"], regression)

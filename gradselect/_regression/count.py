@@ -11,15 +11,18 @@ import numpy as np
 import torch
 
 from gradselect._dataset.dependence import Fold
-from gradselect._preprocessing.training_rows import Table
-from gradselect._regression.candidates import N_CANDIDATES, ordered
-from gradselect._regression.model import MOST_ADMITTED, Refinement
-from gradselect._regression.preparation import Prepared, Ranker
+from gradselect._gates.context import FitContext
+from gradselect._gates.ranking import Ranking
+from gradselect._gates.training import train_gates
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._regression.candidates import N_CANDIDATES, order_gates
+from gradselect._regression.model import MAX_ADMITTED, GateOrder, RegressionModel
 from gradselect._regression.residual import Residual
-from gradselect._regression.ridge import EXACT, Path, Regression
+from gradselect._regression.ridge import EXACT, NestedFits, Regression
 from gradselect._regression.smooths import find_smooths
 from gradselect._regression.sums import SquaredError
-from gradselect._regression.terms import RAMP, Block
+from gradselect._regression.terms import HINGE, Block
 
 # The held-out error of each count, and the one rule that chooses from it.
 
@@ -41,12 +44,14 @@ class ErrorCurve:
     bar: float = SIGNIFICANT**2  # what the best count must explain to beat noise, in rows' error
 
     @classmethod
-    def of(cls, tested: np.ndarray, n_rows: float, luck: float = 0.0) -> "ErrorCurve":
-        """From all folds' ``Path.tested``. Each count's predictions get their best stretch, and each gate is charged
-        ``luck`` rows' error."""
+    def of(cls, tested: np.ndarray, n_rows: float, selection_penalty: float = 0.0) -> "ErrorCurve":
+        """Make the curve from all folds' ``NestedFits.tested``.
+
+        Each count's predictions get their best stretch, and each gate is charged ``selection_penalty`` rows' error.
+        """
         links, squares, _ = tested / max(tested[2, 0], 1e-300)
         errors = np.maximum(1 - np.maximum(links, 0) ** 2 / np.maximum(squares, 1e-300), EXACT)
-        return cls(errors * (1 + luck * np.arange(len(errors)) / n_rows), n_rows)
+        return cls(errors * (1 + selection_penalty * np.arange(len(errors)) / n_rows), n_rows)
 
     @property
     def beats_noise(self) -> bool:
@@ -80,71 +85,87 @@ class CountChoice:
     beats_noise: bool
 
 
-def counts_by_sums(table: Table, cv: Any, ranker: Ranker) -> bool:
+def counts_by_sums(training: TrainingRows, cv: Any, context: FitContext) -> bool:
     """Whether rows are so many that it flatters the candidates little to have been chosen on all of them."""
-    n_rows, last_key = ranker.peers.sum([table.n_all_rows, int(table.dependence.keys.max(initial=0))])
-    many = n_rows >= max(_MANY_ROWS, _ROWS_PER_GATE * len(np.unique(ranker.roles.gates)))
-    return bool(many and last_key and isinstance(cv, Integral) and ranker.settings.reorders)
+    n_rows, last_key = context.processes.sum([training.n_all_rows, int(training.dependence.keys.max(initial=0))])
+    many = n_rows >= max(_MANY_ROWS, _ROWS_PER_GATE * len(np.unique(context.roles.gates)))
+    return bool(many and last_key and isinstance(cv, Integral) and context.settings.regression_reorders)
 
 
-def choose_count(refined: Refinement, prepared: Prepared, folds: Sequence[Fold], ranker: Ranker) -> CountChoice:
-    """Without folds, it goes by those of the sums."""
-    n_given, ranking = len(ranker.roles.kept), refined.ranking
-    if folds or len(refined.folds) < 2:  # or the fit was stopped before them
-        curve = _from_refits(refined, prepared, folds or prepared.halves(), ranker)
+def choose_count(
+    encoded: EncodedData, model: RegressionModel, order: GateOrder, folds: Sequence[Fold], context: FitContext
+) -> CountChoice:
+    """Choose how many gates to keep, by their held-out error. Without ``folds``, it goes by those of the sums."""
+    n_given = len(context.roles.kept)
+    ranking = order.ranking
+    if folds or len(model.folds) < 2:  # or the fit was stopped before them
+        curve = _from_refits(encoded, model, order, folds or _halves(encoded, model.prescreening.sample), context)
     else:
-        curve = _from_sums(refined, prepared, n_given, ranker.roles.divisors_of(refined.gates))
-    count = max(int(ranker.peers.first(n_given + curve.best(len(ranking.order)))), 1)
+        curve = _from_sums(model, ranking, n_given, context.roles.positive_prices_of(model.gates))
+    count = max(int(context.processes.first(n_given + curve.best(len(ranking.order)))), 1)
     explained, counts = ranking.losses[:n_given].sum(), n_given + np.arange(len(curve.errors))
     beats_noise = curve.beats_noise or explained * curve.n_rows > SIGNIFICANT**2 * max(1 - explained, 0)
     shown = slice(int(not n_given and len(counts) > 1), None)
     return CountChoice(count, counts[shown].clip(1), curve.errors[shown] * (1 - explained), bool(beats_noise))
 
 
-def _from_sums(refined: Refinement, prepared: Prepared, n_given: int, prices: np.ndarray | None) -> ErrorCurve:
+def _halves(encoded: EncodedData, sample: EncodedData) -> list[Fold]:
+    """Return one fold, on the sample, for a fit that has no time for more."""
+    positions = np.searchsorted(encoded.rows, sample.rows)
+    train, test = sample.dependence.halves(sample.strata, 0)
+    return [(positions[train], positions[test])]
+
+
+def _from_sums(model: RegressionModel, ranking: Ranking, n_given: int, prices: np.ndarray | None) -> ErrorCurve:
     """A fold's training sums are the total less its own, so no row is read."""
-    fit, tests = refined.fit, []
-    for test in refined.folds:
+    fit, tests = model.fit, []
+    for test in model.folds:
         train = replace(fit, sums=fit.sums - test)
-        order = ordered(train, prepared, n_given, prices, rough=True, with_prior=False)
-        tests.append(Path(train, order).tested(test, n_given))
+        order = order_gates(train, model.prescreening, n_given, prices, rough=True, with_prior=False)
+        tests.append(NestedFits(train, order).tested(test, n_given))
     # A gate that is among the best of many by luck looks about this good, in rows' noise, in every fold.
-    luck = 2 * math.log(max(len(refined.ranking.active) - n_given, 1) / max(len(refined.gates) - n_given, 1))
-    curve = ErrorCurve.of(np.sum(tests, axis=0), fit.sums.n_rows, luck)
-    return replace(curve, bar=curve.bar + 2 * math.log(len(refined.ranking.order)))  # as may one pair, or one curve
+    selection_penalty = 2 * math.log(max(len(ranking.active) - n_given, 1) / max(len(model.gates) - n_given, 1))
+    curve = ErrorCurve.of(np.sum(tests, axis=0), fit.sums.n_rows, selection_penalty)
+    return replace(curve, bar=curve.bar + 2 * math.log(len(ranking.order)))  # as may one pair, or one curve
 
 
-def _from_refits(refined: Refinement, prepared: Prepared, folds: Sequence[Fold], ranker: Ranker) -> ErrorCurve:
+def _from_refits(
+    encoded: EncodedData, model: RegressionModel, gate_order: GateOrder, folds: Sequence[Fold], context: FitContext
+) -> ErrorCurve:
     """The gates train again in each fold, and propose its candidates. Only those beyond doubt join them."""
-    trainer, peers, n_given, found = ranker.trainer, ranker.peers, len(ranker.roles.kept), refined.candidates
+    trainer, processes, n_given, found = context.trainer, context.processes, len(context.roles.kept), model.terms
     for_folds = replace(
-        ranker, settings=replace(ranker.settings, is_fold=True), trainer=replace(trainer, curvature=False)
+        context, settings=replace(context.settings, is_fold=True), trainer=replace(trainer, curvature=False)
     )
-    active = refined.ranking.active
-    sure = active[(np.arange(len(active)) < refined.n_clear) | np.isin(active, found.baseline_gates)]
-    n_gates = max(n_given + N_CANDIDATES, min(len(active) // 4, MOST_ADMITTED), len(sure))
+    active = gate_order.ranking.active
+    sure = active[(np.arange(len(active)) < gate_order.n_significant) | np.isin(active, found.baseline_gates)]
+    n_gates = max(n_given + N_CANDIDATES, min(len(active) // 4, MAX_ADMITTED), len(sure))
     pairs = [block.within(sure) for block in found.pairs]
 
     def test(number: int) -> tuple[np.ndarray, float]:
-        fold = prepared.of_fold(folds[number][0], peers)
-        proposal = for_folds.rank(fold, f"fold {number + 1}")
+        fold_rows = encoded.take(folds[number][0])
+        fold = model.prescreening.of_fold(fold_rows, processes)
+        gate_data = fold.for_gates(fold_rows, for_folds)
+        proposal = train_gates(
+            gate_data, fold.scores, for_folds, denoise=fold.denoises_target, stage=f"fold {number + 1}"
+        )
         is_sure = np.isin(proposal.order, sure)
         gates = proposal.order[is_sure | (np.cumsum(~is_sure) <= min(n_gates, len(active)) - len(sure))]
-        curves = found.additive.curves(gates[~np.isin(gates, found.baseline_gates)])
-        blocks: list[Block] = [curves.take((curves.kinds != RAMP) | np.isin(curves.gates, sure)), *pairs]
+        curves = found.additive.spline_terms(gates[~np.isin(gates, found.baseline_gates)])
+        blocks: list[Block] = [curves.take((curves.kinds != HINGE) | np.isin(curves.gates, sure)), *pairs]
         if len(found.smooths.needs):
-            residual = Residual.of(fold.sample, found.baseline, peers)
+            residual = Residual.of(fold.sample, found.baseline, processes)
             sizes = len(found.baseline_gates), proposal.layout, for_folds.settings.kernel_rows
             blocks.append(find_smooths(residual, gates, *sizes, for_folds.settings.seed))
         loss = SquaredError(found.baseline.terms.plus(*blocks), found.baseline)
-        train, test = loss.sums_of_parts(prepared.rows, folds[number], peers)
-        fit = Regression(train, loss.terms.kinds, loss.terms.needs(gates), refined.fit.ridges)
+        train, test = loss.sums_of_parts(encoded, folds[number], processes)
+        fit = Regression(train, loss.terms.kinds, loss.terms.needs(gates), model.fit.ridges)
         order = np.arange(len(gates))
-        if for_folds.settings.reorders:
-            order = ordered(fit, prepared, n_given, ranker.roles.divisors_of(gates), rough=True)
-        return Path(fit, order).tested(test, n_given), test.n_rows
+        if for_folds.settings.regression_reorders:
+            order = order_gates(fit, model.prescreening, n_given, context.roles.positive_prices_of(gates), rough=True)
+        return NestedFits(fit, order).tested(test, n_given), test.n_rows
 
-    n_threads = min(torch.get_num_threads(), len(folds)) if ranker.can_share_threads else 1
+    n_threads = min(torch.get_num_threads(), len(folds)) if context.can_share_threads else 1
     if n_threads > 1:
         with ThreadPoolExecutor(n_threads) as pool:
             tests = list(pool.map(test, range(len(folds))))
@@ -152,4 +173,4 @@ def _from_refits(refined: Refinement, prepared: Prepared, folds: Sequence[Fold],
         tests = [test(number) for number in range(len(folds)) if not (number and for_folds.trainer.should_stop())]
     trainer.stopped = for_folds.trainer.stopped
     sums, sizes = zip(*tests, strict=True)
-    return ErrorCurve.of(np.sum(sums, axis=0), min(sum(sizes), refined.fit.sums.n_rows))
+    return ErrorCurve.of(np.sum(sums, axis=0), min(sum(sizes), model.fit.sums.n_rows))

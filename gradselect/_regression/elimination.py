@@ -10,14 +10,16 @@ from gradselect._regression.ridge import Regression
 # A round tries to drop up to this share of the gates that are left; or that share, if a rough order will do.
 _SHARE, _ROUGH_SHARE = 0.15, 0.4
 # From some gates' positions and what each loses or gains beyond chance, to what they are ordered by.
-Merit = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Priority = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def _as_it_is(gates: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return losses
 
 
-def eliminate(fit: Regression, n_given: int, merit: Merit = _as_it_is, rough: bool = False) -> np.ndarray:
+def backward_elimination(
+    fit: Regression, n_given: int, priority: Priority = _as_it_is, rough: bool = False
+) -> np.ndarray:
     """Drop the gate whose terms lose least, again and again: Hassibi and Stork's Optimal Brain Surgeon, for groups of
     weights. Returns the gates' positions, best first, of which the first ``n_given`` stay as they are."""
     live = np.arange(n_given, fit.needs.shape[1])
@@ -26,7 +28,7 @@ def eliminate(fit: Regression, n_given: int, merit: Merit = _as_it_is, rough: bo
     while len(live) > 1:
         chances = fit.noise * (1 - ridge * inverse.diagonal().numpy())  # what each term fits of pure noise
         offsets = (needs * chances[:, None]).sum(axis=0)
-        losses = merit(live, _losses(inverse, coefficients, needs) - offsets)
+        losses = priority(live, _losses(inverse, coefficients, needs) - offsets)
         ordered = len(live) - 1 - np.argsort(losses[::-1], kind="stable")  # of equals, the later one goes
         worst = ordered[: max(int((_ROUGH_SHARE if rough else _SHARE) * len(live)), 1)]
 
@@ -37,7 +39,7 @@ def eliminate(fit: Regression, n_given: int, merit: Merit = _as_it_is, rough: bo
         factor = torch.linalg.cholesky_ex(inverse[going][:, going]).L
         steps = torch.linalg.solve_triangular(factor, coefficients[going], upper=False)
         in_turn = np.bincount(firsts[going.numpy()], steps.square().sum(dim=1).numpy(), len(worst))
-        in_turn = merit(live[worst], in_turn - offsets[worst])
+        in_turn = priority(live[worst], in_turn - offsets[worst])
         n_going = 1 + int(np.argmax(np.append(in_turn[1:] > losses[ordered[len(worst)]], True)))
 
         n_terms = np.count_nonzero(firsts < n_going)
@@ -53,11 +55,13 @@ def eliminate(fit: Regression, n_given: int, merit: Merit = _as_it_is, rough: bo
     return np.array([*range(n_given), *live, *dropped[::-1]], dtype=np.intp)
 
 
-def grow(fit: Regression, n_given: int, merit: Merit = _as_it_is, rest: np.ndarray | None = None) -> np.ndarray:
+def forward_selection(
+    fit: Regression, n_given: int, priority: Priority = _as_it_is, rest: np.ndarray | None = None
+) -> np.ndarray:
     """The same from the other end, by adding the gate that gains most. Once none gains, ``rest`` gives the order."""
     order, n_gates = list(range(n_given)), fit.needs.shape[1]
     while len(order) < n_gates:
-        merits = merit(np.arange(n_gates), gains(fit, np.isin(np.arange(n_gates), order)))
+        merits = priority(np.arange(n_gates), gains(fit, np.isin(np.arange(n_gates), order)))
         if rest is not None and merits.max() <= 0:
             return np.append(order, rest[~np.isin(rest, order)]).astype(np.intp)
         order += np.argsort(-merits, kind="stable")[: min(1 + int(_SHARE * len(order)), n_gates - len(order))].tolist()
@@ -72,11 +76,11 @@ def gains(fit: Regression, chosen: np.ndarray) -> np.ndarray:
     if not len(new):
         return np.where(chosen, -np.inf, 0.0)
     known, (index, mask) = fit.of_terms(present), _padded(lacking[new])
-    shared = torch.from_numpy(known.solver.whitened(fit.sums.hessian[present]).T)  # (terms, present)
-    links = torch.from_numpy(fit.sums.links) - shared @ torch.from_numpy(known.solver.whitened(known.sums.links))
+    shared = torch.from_numpy(known.solver.whitened(fit.sums.xtx[present]).T)  # (terms, present)
+    links = torch.from_numpy(fit.sums.xty) - shared @ torch.from_numpy(known.solver.whitened(known.sums.xty))
     index = new[index]
     parts, ridge = shared[index], fit.ridge[index]
-    blocks = _blocks(fit.sums.hessian, index) - (parts @ parts.mT).numpy()
+    blocks = _blocks(fit.sums.xtx, index) - (parts @ parts.mT).numpy()
     diagonals = blocks.reshape(len(blocks), -1)[:, :: index.shape[1] + 1]
     diagonals += ridge
     chances = fit.noise * (mask * (1 - ridge / diagonals.clip(ridge))).sum(axis=1)
@@ -85,7 +89,7 @@ def gains(fit: Regression, chosen: np.ndarray) -> np.ndarray:
 
 def losses_of(fit: Regression, noise: float) -> np.ndarray:
     """What the squared error would gain without each gate, beyond what its terms fit of so much noise by chance."""
-    chances = noise * (fit.freedom[:, None] * fit.needs).sum(axis=0)
+    chances = noise * (fit.dof[:, None] * fit.needs).sum(axis=0)
     return _losses(torch.from_numpy(fit.solver.inverse), torch.from_numpy(fit.coefficients), fit.needs) - chances
 
 

@@ -7,104 +7,160 @@ from operator import add
 
 import numpy as np
 
+from gradselect._gates.context import FitContext
+from gradselect._gates.full_pass import FullPass, PartSums
 from gradselect._gates.ranking import Ranking
 from gradselect._gates.run import Record
-from gradselect._gates.signals import MOST_LIVE_GATES
-from gradselect._gates.sweep import Piece, Sweep
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._preprocessing.splines import Curves
-from gradselect._regression.candidates import Candidates, bar_of, find_candidates, ordered, prior_charges
-from gradselect._regression.preparation import Prepared, Ranker
-from gradselect._regression.ridge import Path, Regression
+from gradselect._gates.univariate import MAX_LIVE_GATES
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.splines import SplineBasis
+from gradselect._regression.candidates import (
+    CandidateTerms,
+    find_terms,
+    order_gates,
+    prior_penalties,
+    significance_threshold,
+)
+from gradselect._regression.costs import BudgetRegression
+from gradselect._regression.prescreening import Prescreening
+from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
 from gradselect._regression.sums import SquaredError, Sums
-from gradselect._regression.terms import n_ramps_for
+from gradselect._regression.terms import n_hinges_for
 from gradselect._utils.fingerprint import digest
 
 # The screen admits a gate for so many rows, and no more than that many.
-_ROWS_PER_ADMITTED, MOST_ADMITTED = 50, 1000
+_ROWS_PER_ADMITTED, MAX_ADMITTED = 50, 1000
 
 
 @dataclass(frozen=True)
-class Refinement:
-    ranking: Ranking
-    candidates: Candidates
+class RegressionModel:
+    """The regression on the candidates, and what it was made from."""
+
+    prescreening: Prescreening
+    candidates: Ranking  # as the gates proposed them
+    terms: CandidateTerms
     fit: Regression
-    gates: np.ndarray  # the fit's
-    folds: list[Sums]  # which add up to the fit's
-    n_clear: int  # of the ranking's first gates, which are beyond doubt
+    gates: np.ndarray  # the fit's, with the kept ones first
+    folds: list[Sums]  # which add up to the fit's sums
+    unfitted: np.ndarray  # gates that the screening admitted, but that the fit had too few rows for
+    records: list[Record]  # of its passes over the rows
+    is_on_sample: bool  # whether the fit was stopped before its pass over all rows
 
 
-def refine(prepared: Prepared, proposal: Ranking, ranker: Ranker, n_folds: int = 1) -> Refinement:
-    """A fit that was stopped keeps the gates' order, and is measured on its sample."""
-    trainer, settings, n_given = ranker.trainer, ranker.settings, len(ranker.roles.kept)
-    chunks, n_rows = _chunks(prepared, ranker)
-    candidates = find_candidates(prepared, proposal, ranker, n_rows)
-    gates, records, admitted = candidates.gates, list[Record](), candidates.gates[:0]
-    if settings.reorders and not trainer.should_stop():
-        admitted, records = _admit(prepared, proposal, candidates, chunks, ranker)
-    extra = admitted[: min(n_rows // _ROWS_PER_ADMITTED, MOST_ADMITTED)]
-    blocks = [candidates.curves, *candidates.pairs, candidates.smooths]
-    terms = candidates.baseline.terms.plus(*blocks, *([candidates.additive.curves(extra)] if len(extra) else []))
-    loss, gates = SquaredError(terms, candidates.baseline), np.concatenate([gates, extra])
+@dataclass(frozen=True)
+class GateOrder:
+    """All gates in their final order."""
 
-    def pieces() -> Iterator[Piece]:
+    ranking: Ranking
+    n_significant: int  # so many of the first gates add more than any would by chance
+    budget_regression: BudgetRegression | None  # with prices, if the regression gave the order
+
+
+def fit_regression(
+    encoded: EncodedData, prescreening: Prescreening, candidates: Ranking, context: FitContext, n_folds: int = 1
+) -> RegressionModel:
+    """Choose the candidates' terms, admit the gates that the kernel missed, and add up the sums over all rows.
+
+    The sums of ``n_folds`` folds are kept apart, for the count. A fit that was stopped takes them from its sample.
+    """
+    trainer = context.trainer
+    chunks, n_rows = _chunks(encoded, context)
+    found = find_terms(prescreening, candidates, context, n_rows)
+
+    admitted = found.gates[:0]
+    records: list[Record] = []
+    if context.settings.regression_reorders and not trainer.should_stop():
+        admitted, records = _admit(prescreening, candidates, found, chunks, context)
+    extra = admitted[: min(n_rows // _ROWS_PER_ADMITTED, MAX_ADMITTED)]
+    gates = np.concatenate([found.gates, extra])
+    terms = found.baseline.terms.plus(found.curves, *found.pairs, found.smooths)
+    if len(extra):
+        terms = terms.plus(found.additive.spline_terms(extra))
+    loss = SquaredError(terms, found.baseline)
+
+    def batch_sums() -> Iterator[PartSums]:
         for chunk in chunks():
-            numbers = chunk.table.dependence.fold_numbers(n_folds, settings.seed)
+            numbers = chunk.dependence.fold_numbers(n_folds, context.settings.seed)
             yield from loss.pieces(chunk, trainer.workers, [np.flatnonzero(numbers == fold) for fold in range(n_folds)])
 
-    if stopped := trainer.should_stop():
-        folds = [loss.sums(prepared.sample, ranker.peers)]
+    is_on_sample = trainer.should_stop()
+    if is_on_sample:
+        folds = [loss.sums(prescreening.sample, context.processes)]
     else:
-        sweep = trainer.sweep(Sweep("all rows", n_folds, n_given + 1, digest(gates, terms.needs(gates))), pieces())
-        folds, records = loss.read(sweep.totals), [*records, *sweep.records]
-    fit = Regression(reduce(add, folds), terms.kinds, terms.needs(gates), candidates.ridges).with_fitted_ridges()
-    order = np.arange(len(gates))
-    if settings.reorders and not stopped:
-        order = ranker.peers.first(ordered(fit, prepared, n_given, ranker.roles.divisors_of(gates)))
-    path = Path(fit, order)
-    ranking = proposal.led_by(np.concatenate([gates[order], admitted[len(extra) :]]), path.losses, records)
-    bar = bar_of(len(proposal.order))
-    n_clear = ranker.peers.first(path.n_clear(n_given, bar))
-    if ranker.roles.prices is not None and settings.reorders:
-        charges = prior_charges(fit, prepared, n_given)[order]
-        sums = {"gates": gates[order], "regression": replace(fit, needs=fit.needs[:, order]).state()}
-        sums |= {"charges": charges, "charge_of_auto": bar * fit.noise, "clear": np.arange(len(gates)) < n_clear}
-        ranking = replace(ranking, sums=ranker.peers.gather(sums)[0])
-    return Refinement(ranking, candidates, fit, gates, folds, n_clear)
+        full_pass = FullPass("all rows", n_folds, len(context.roles.kept) + 1, digest(gates, terms.needs(gates)))
+        trainer.full_pass(full_pass, batch_sums())
+        folds = loss.read(full_pass.totals)
+        records = [*records, *full_pass.records]
+    fit = Regression(reduce(add, folds), terms.kinds, terms.needs(gates), found.ridges).with_fitted_ridges()
+    unfitted = admitted[len(extra) :]
+    return RegressionModel(prescreening, candidates, found, fit, gates, folds, unfitted, records, is_on_sample)
 
 
-def _chunks(prepared: Prepared, ranker: Ranker) -> tuple[Callable[[], Iterator[EncodedTable]], int]:
-    """All rows, and their number. Subjects that matter can't be put together from a stream, so its sample serves."""
-    rows, stream = prepared.rows, prepared.rows.table.stream
-    if rows.table.dependence.subjects_matter:
-        stream = None
+def eliminate(model: RegressionModel, context: FitContext) -> GateOrder:
+    """Order the regression's gates by what their removal costs, and measure what each adds to those before it.
 
-    # A column may have gaps in the stream that it hadn't in the sample.
-    expansion = replace(rows.schema.expansion, may_have_gaps=True)
-    wary = replace(rows, schema=replace(rows.schema, expansion=expansion), held=None)
+    The gates' own order stands if the settings say so, or if the fit was stopped.
+    """
+    fit = model.fit
+    processes = context.processes
+    reorders = context.settings.regression_reorders
+    n_given = len(context.roles.kept)
 
-    def chunks() -> Iterator[EncodedTable]:
-        return iter([rows]) if stream is None else (replace(wary, table=table) for table in stream())
+    slots = np.arange(len(model.gates))
+    if reorders and not model.is_on_sample:
+        prices = context.roles.positive_prices_of(model.gates)
+        slots = processes.first(order_gates(fit, model.prescreening, n_given, prices))
+    gates = model.gates[slots]
+    nested_fits = NestedFits(fit, slots)
+    ranking = model.candidates.with_leaders(np.concatenate([gates, model.unfitted]), nested_fits.losses, model.records)
+    threshold = significance_threshold(len(model.candidates.order))
+    n_significant = processes.first(nested_fits.n_significant(n_given, threshold))
+    if context.roles.prices is None or not reorders:
+        return GateOrder(ranking, n_significant, None)
 
-    return chunks, int(ranker.peers.sum(len(rows) if stream is None else rows.table.n_stream_rows))
+    for_budgets = BudgetRegression(
+        gates=gates,
+        fit=replace(fit, needs=fit.needs[:, slots]),
+        penalties=prior_penalties(fit, model.prescreening, n_given)[slots],
+        auto_penalty=threshold * fit.noise,
+        is_significant=np.arange(len(gates)) < n_significant,
+    )
+    return GateOrder(ranking, n_significant, processes.gather(for_budgets)[0])
+
+
+def _chunks(encoded: EncodedData, context: FitContext) -> tuple[Callable[[], Iterator[EncodedData]], int]:
+    """Return a way to read all rows, and their number.
+
+    Subjects that matter can't be put together from a stream, so its sample serves then.
+    """
+    stream = None if encoded.dependence.subjects_matter else encoded.stream
+    # A column may lack values in the stream that lacked none in the sample.
+    encoder = replace(encoded.encoder, may_have_missing=True)
+
+    def chunks() -> Iterator[EncodedData]:
+        if stream is None:
+            return iter([encoded])
+        return (EncodedData.of(chunk, encoder, encoded.target_transform, encoded.device) for chunk in stream())
+
+    return chunks, int(context.processes.sum(len(encoded) if stream is None else encoded.n_stream_rows))
 
 
 def _admit(
-    prepared: Prepared,
+    prescreening: Prescreening,
     proposal: Ranking,
-    candidates: Candidates,
-    chunks: Callable[[], Iterator[EncodedTable]],
-    ranker: Ranker,
+    candidates: CandidateTerms,
+    chunks: Callable[[], Iterator[EncodedData]],
+    context: FitContext,
 ) -> tuple[np.ndarray, list[Record]]:
-    layout, rows = proposal.layout, prepared.sample
-    behind = layout.of(np.setdiff1d(proposal.active[:MOST_LIVE_GATES], candidates.gates))
+    layout, encoded = proposal.layout, prescreening.sample
+    behind = layout.positions_behind(np.setdiff1d(proposal.active[:MAX_LIVE_GATES], candidates.gates))
     if not len(behind):
         return behind, []
-    inputs, schema = layout.inputs[behind], rows.schema
-    bent = inputs[(schema.can_bend & ~schema.is_rare)[inputs]]
-    curves = Curves.of(rows, bent, n_ramps_for(prepared.n_rows), ranker.peers)
+    inputs, encoder = layout.inputs[behind], encoded.encoder
+    bent = inputs[(encoder.has_quadratic & ~encoder.is_rare)[inputs]]
+    curves = SplineBasis.of(encoded, bent, n_hinges_for(prescreening.n_rows), context.processes)
     screen = Screen(inputs, layout.gates[behind], curves, candidates.baseline)
-    sweep = Sweep("all rows, other columns", 1, len(candidates.gates), digest(inputs, candidates.baseline_gates))
-    ranker.trainer.sweep(sweep, (piece for chunk in chunks() for piece in screen.pieces(chunk)))
-    return ranker.peers.gather(screen.admitted(sweep.totals[0]))[0], sweep.records
+    full_pass = FullPass("all rows, other columns", 1, len(candidates.gates), digest(inputs, candidates.baseline_gates))
+    context.trainer.full_pass(full_pass, (piece for chunk in chunks() for piece in screen.pieces(chunk)))
+    return context.processes.gather(screen.admitted(full_pass.totals[0]))[0], full_pass.records

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._gates.model import LOSS, Contribution
-from gradselect._gates.sweep import Piece, Totals
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._preprocessing.splines import Curves, clipped
-from gradselect._regression.residual import discoveries
+from gradselect._gates.full_pass import PartSums, PassTotals
+from gradselect._gates.model import LOSS, BatchSums
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.splines import SplineBasis, clipped
+from gradselect._regression.residual import benjamini_hochberg
 from gradselect._regression.sums import Baseline
 
 _BATCH_ROWS = 2048
@@ -25,11 +25,11 @@ _RATE = 0.3
 class Screen:
     inputs: np.ndarray  # ascending
     gates: np.ndarray  # for each of them
-    curves: Curves  # of those that can bend
+    curves: SplineBasis  # of those that can bend
     baseline: Baseline
 
     @cached_property
-    def _tiles(self) -> list[tuple[np.ndarray, Curves | None]]:
+    def _tiles(self) -> list[tuple[np.ndarray, SplineBasis | None]]:
         """Few enough inputs at a time that their ramps stay in the processor's cache."""
         width, straight = BLOCK_VALUES // _BATCH_ROWS, np.setdiff1d(self.inputs, self.curves.inputs)
         bent = [self.curves.inputs[span] for span in spans(len(self.curves.inputs), width)]
@@ -38,28 +38,28 @@ class Screen:
             *((straight[span], None) for span in spans(len(straight), 8 * width)),
         ]
 
-    def pieces(self, rows: EncodedTable) -> Iterator[Piece]:
-        for positions in rows.table.dependence.batches(_BATCH_ROWS):
-            yield 0, self.gradients(rows.take(positions)), len(positions)
+    def pieces(self, encoded: EncodedData) -> Iterator[PartSums]:
+        for positions in encoded.dependence.batches(_BATCH_ROWS):
+            yield 0, self.gradients(encoded.take(positions)), len(positions)
 
-    def gradients(self, rows: EncodedTable) -> Contribution:
-        left, weights = rows.table.dependence.scores(rows.table.weights, self.baseline.residuals_of(rows))
+    def gradients(self, encoded: EncodedData) -> BatchSums:
+        left, weights = encoded.dependence.scores(encoded.weights, self.baseline.residuals_of(encoded))
         # A last output of ones gives the terms' exact means. A sample's would be off by more than a faint effect.
         left = torch.nn.functional.pad(left, (0, 0, 0, 1), value=1)
         pulls = left * left.new_tensor(weights)
         links = pulls.new_zeros(len(self.curves.lows), len(pulls), len(self.inputs))
-        for inputs, curves in self._tiles if len(rows) else ():
-            values, places = rows.read(inputs), torch.from_numpy(np.searchsorted(self.inputs, inputs))
+        for inputs, curves in self._tiles if len(encoded) else ():
+            values, places = encoded.read_inputs(inputs), torch.from_numpy(np.searchsorted(self.inputs, inputs))
             links[0][:, places] = pulls @ values
             if curves is not None:
                 ramp = torch.empty_like(values)
                 ends = zip(values.new_tensor(curves.lows[1:]), values.new_tensor(curves.highs[1:]), strict=True)
                 links[1:, :, places] = torch.stack([pulls @ clipped(values, *end, ramp) for end in ends])
-        scatter = (left * left.new_tensor(rows.table.weights)) @ pulls.T
+        scatter = (left * left.new_tensor(encoded.weights)) @ pulls.T
         sums = {"links": links, "mean": pulls.sum(dim=1), "scatter": scatter, LOSS: (pulls * left)[:-1].sum()}
-        return Contribution({name: part.cpu().double() for name, part in sums.items()}, weights.sum())
+        return BatchSums({name: part.cpu().double() for name, part in sums.items()}, weights.sum())
 
-    def admitted(self, totals: Totals) -> np.ndarray:
+    def admitted(self, totals: PassTotals) -> np.ndarray:
         """The gates with a clear line or curve, best first."""
         scatter, bent = totals["scatter"][:-1, :-1], np.searchsorted(self.inputs, self.curves.inputs)
         variance = max(scatter.trace(), 1e-300)
@@ -69,7 +69,7 @@ class Screen:
         z_scores = _z_scores(np.square(links[0]).sum(axis=0) / variance, 1, n_outputs)
         n_shapes = self.curves.whitening.any(axis=2).sum(axis=1)
         z_scores[bent] = np.maximum(z_scores[bent], _z_scores(shapes / variance, n_shapes, n_outputs))
-        found = self.gates[discoveries(z_scores, _RATE / 2)]
+        found = self.gates[benjamini_hochberg(z_scores, _RATE / 2)]
         return found[np.sort(np.unique(found, return_index=True)[1])]
 
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gradselect._gates.batches import as_evidence
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._gates.batches import kish_weights
+from gradselect._gates.layout import GateLayout
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.levels import N_FOLDS, folds_of
-from gradselect._preprocessing.roles import Layout
 from gradselect._regression.residual import Residual
 from gradselect._regression.terms import SPREAD, JointTerms
 
 # A term for each of these numbers of the best gates, as far as they have no more inputs than that.
-_SIZES, _MOST_INPUTS = (3, 5, 9, 16, 32), 256
+_SIZES, _MAX_INPUTS = (3, 5, 9, 16, 32), 256
 # Each is a Gaussian process with this noise. It must predict so many times the rows that it has, by that z-score.
 _NOISE, _TEST_ROWS, _CLEAR = 0.5, 4, 3.0
-_LEAST_EXPONENT, _CACHED_ROWS = -40.0, 768
+_MIN_EXPONENT, _CACHED_ROWS = -40.0, 768
 
 
 @dataclass(frozen=True)
@@ -42,25 +42,29 @@ class SmoothTerms(JointTerms):
     inputs: np.ndarray
     smooths: list[_Smooth]
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
-        values, folds = _read(rows, self.inputs)
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
+        values, folds = _read(encoded, self.inputs)
         torch.cat([smooth(values, folds) for smooth in self.smooths], out=out)
 
 
 def find_smooths(
-    residual: Residual, order: np.ndarray, n_clear: int, layout: Layout, n_rows: int, seed: int
+    residual: Residual, order: np.ndarray, n_significant: int, layout: GateLayout, n_rows: int, seed: int
 ) -> SmoothTerms:
     """``order`` holds the gates, best first. The size nearest to ``n_clear`` moves there, so that a term needs no more
     gates than matter. Each process fits on ``n_rows``."""
     sizes = np.array(_SIZES)
-    sizes[np.abs(np.log(sizes / max(n_clear, 1))).argmin()] = np.clip(n_clear, sizes[0], sizes[-1])
-    behind = {size: layout.of(order[:size]) for size in np.unique(sizes.clip(max=len(order))).tolist() if size > 1}
-    behind = {size: some for size, some in behind.items() if 0 < len(some) <= _MOST_INPUTS}
+    sizes[np.abs(np.log(sizes / max(n_significant, 1))).argmin()] = np.clip(n_significant, sizes[0], sizes[-1])
+    behind = {
+        size: layout.positions_behind(order[:size])
+        for size in np.unique(sizes.clip(max=len(order))).tolist()
+        if size > 1
+    }
+    behind = {size: some for size, some in behind.items() if 0 < len(some) <= _MAX_INPUTS}
     if not behind:
         return SmoothTerms([], order[:0], [])
-    inputs, peers = layout.inputs[behind[max(behind)]], residual.peers
-    known, test = residual.drawn(n_rows * peers.size, seed), residual.drawn(_TEST_ROWS * n_rows, seed + 1)
-    (centres, folds), tested, smooths, needs = _read(known.rows, inputs), _read(test.rows, inputs), [], []
+    inputs, processes = layout.inputs[behind[max(behind)]], residual.processes
+    known, test = residual.drawn(n_rows * processes.size, seed), residual.drawn(_TEST_ROWS * n_rows, seed + 1)
+    (centres, folds), tested, smooths, needs = _read(known.encoded, inputs), _read(test.encoded, inputs), [], []
     for size, some in behind.items():
         places, roots = np.searchsorted(inputs, layout.inputs[some]), np.sqrt(layout.shares[some] / size)
         points = centres[:, places] * centres.new_tensor(roots)
@@ -68,7 +72,7 @@ def find_smooths(
         fits = smooth(*tested).T.cpu().numpy()
         links = test.weights * (fits * test.values).sum(axis=1)
         sums = [links.sum(), np.square(links).sum(), (test.weights[:, None] * fits**2).sum(), test.weights.sum()]
-        link, scatter, square, total = peers.sum(sums)
+        link, scatter, square, total = processes.sum(sums)
         if link > _CLEAR * np.sqrt(scatter):
             smooth.weights[:] *= SPREAD * np.sqrt(total / square)
             smooths.append(smooth)
@@ -79,7 +83,7 @@ def find_smooths(
 def _weights(points: torch.Tensor, folds: torch.Tensor, known: Residual) -> np.ndarray:
     """For each fold, those of the fit without its rows, which follow from the inverse with all rows."""
     system = _kernel(points, points)
-    system.diagonal().add_(points.new_tensor(_NOISE / as_evidence(known.weights).clip(1e-6)))
+    system.diagonal().add_(points.new_tensor(_NOISE / kish_weights(known.weights).clip(1e-6)))
     inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(system).L)
     whole, found = inverse @ points.new_tensor(known.values), []
     for own in (torch.nonzero(folds == fold)[:, 0] for fold in range(N_FOLDS)):
@@ -96,8 +100,8 @@ def _kernel(points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
         return torch.cat([factor * values, extra[place], extra[1 - place]], dim=1)
 
     exponent = extended(points, -2, 0) @ (extended(centres, 1, 1).T / -np.log(2))
-    return exponent.clamp_(min=_LEAST_EXPONENT).exp2_()
+    return exponent.clamp_(min=_MIN_EXPONENT).exp2_()
 
 
-def _read(rows: EncodedTable, inputs: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-    return rows.read(inputs), torch.from_numpy(folds_of(rows.table.dependence.keys)).to(rows.device)
+def _read(encoded: EncodedData, inputs: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    return encoded.read_inputs(inputs), torch.from_numpy(folds_of(encoded.dependence.keys)).to(encoded.device)

@@ -8,15 +8,15 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from gradselect._preprocessing import encoder as expansion
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.encoder import EFFECT as EFFECT_INPUT
 from gradselect._preprocessing.levels import Levels, tally
 from gradselect._preprocessing.roles import Roles
-from gradselect._preprocessing.splines import Curves, clipped
-from gradselect._utils.processes import Peers
+from gradselect._preprocessing.splines import SplineBasis, clipped
+from gradselect._utils.processes import Processes
 
 # The kinds of term. Each has a ridge of its own, and a FREE term next to none.
-FREE, LINE, RAMP, LEVEL, EFFECT, JOINT = range(6)
+FREE, LINE, HINGE, LEVEL, EFFECT, JOINT = range(6)
 # Ramps and indicators rise by 1, and other terms get this standard deviation, so that one ridge suits all at first.
 SPREAD = 0.3
 
@@ -29,7 +29,7 @@ class Block(Protocol):
     @property
     def kinds(self) -> np.ndarray: ...
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
         """Fill ``out`` (terms, rows)."""
 
 
@@ -58,13 +58,13 @@ class Terms:
         mask[terms, [places[gate] for some in needed for gate in some]] = True
         return mask
 
-    def read(self, rows: EncodedTable) -> torch.Tensor:
+    def read(self, encoded: EncodedData) -> torch.Tensor:
         """(terms, rows)"""
-        values = torch.empty(len(self), len(rows), dtype=torch.float32, device=rows.device)
+        values = torch.empty(len(self), len(encoded), dtype=torch.float32, device=encoded.device)
         values[0] = 1
         for block, out in zip(self.blocks, values[1:].split([len(one.needs) for one in self.blocks]), strict=False):
-            if len(rows):
-                block.write(rows, out)
+            if len(encoded):
+                block.write(encoded, out)
         return values
 
 
@@ -78,7 +78,7 @@ class JointTerms:
     def kinds(self) -> np.ndarray:
         return np.full(len(self.needs), JOINT)
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
         raise NotImplementedError
 
     def within(self, gates: np.ndarray) -> "JointTerms":
@@ -88,7 +88,7 @@ class JointTerms:
 
 
 @dataclass(frozen=True)
-class CurveTerms:
+class SplineTerms:
     """Those of some inputs' curves that exist, centred and scaled."""
 
     gates: np.ndarray  # for each term, as are the others
@@ -97,16 +97,16 @@ class CurveTerms:
     numbers: np.ndarray  # (4, terms): low, high, mean and scale
 
     @classmethod
-    def of(cls, curves: Curves, gates: np.ndarray, rows: EncodedTable) -> "CurveTerms":
+    def of(cls, curves: SplineBasis, gates: np.ndarray, encoded: EncodedData) -> "SplineTerms":
         """``curves`` are uncapped, and ``gates`` has each of their inputs'."""
         places, shapes = np.nonzero((curves.highs > curves.lows).T)
         inputs, (means, covariances) = curves.inputs[places], curves.moments
         lows, highs = curves.lows[shapes, places], curves.highs[shapes, places]
-        kinds = np.where((shapes == 0) | (shapes == len(curves.lows) - 1), LINE, RAMP)
-        kinds[rows.schema.expansion.is_indicator[inputs]] = LEVEL
-        kinds[rows.schema.expansion.kinds[inputs] == expansion.EFFECT] = EFFECT
+        kinds = np.where((shapes == 0) | (shapes == len(curves.lows) - 1), LINE, HINGE)
+        kinds[encoded.encoder.is_indicator[inputs]] = LEVEL
+        kinds[encoded.encoder.input_kinds[inputs] == EFFECT_INPUT] = EFFECT
         spreads = np.sqrt(np.maximum(covariances[places, shapes, shapes], 1))
-        scales = np.where((kinds == RAMP) | (kinds == LEVEL), 1 / (highs - lows), SPREAD / spreads)
+        scales = np.where((kinds == HINGE) | (kinds == LEVEL), 1 / (highs - lows), SPREAD / spreads)
         numbers = np.stack([lows, highs, means[places, shapes], scales]).astype(np.float32)
         return cls(gates[places], inputs, kinds, numbers)
 
@@ -114,17 +114,17 @@ class CurveTerms:
     def needs(self) -> list[list[int]]:
         return self.gates[:, None].tolist()
 
-    def take(self, terms: np.ndarray) -> "CurveTerms":
-        return CurveTerms(self.gates[terms], self.inputs[terms], self.kinds[terms], self.numbers[:, terms])
+    def take(self, terms: np.ndarray) -> "SplineTerms":
+        return SplineTerms(self.gates[terms], self.inputs[terms], self.kinds[terms], self.numbers[:, terms])
 
-    def joined(self, other: "CurveTerms") -> "CurveTerms":
+    def joined(self, other: "SplineTerms") -> "SplineTerms":
         pairs = zip(astuple(self), astuple(other), strict=True)
-        return CurveTerms(*(np.concatenate(pair, axis=-1) for pair in pairs))
+        return SplineTerms(*(np.concatenate(pair, axis=-1) for pair in pairs))
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
         inputs, places = np.unique(self.inputs, return_inverse=True)
         lows, highs, means, scales = out.new_tensor(self.numbers)[..., None]
-        values = rows.read(inputs, capped=False).T.contiguous()
+        values = encoded.read_inputs(inputs, clip=False).T.contiguous()
         torch.index_select(values, 0, torch.from_numpy(places).to(out.device), out=out)
         clipped(out, lows, highs, out).sub_(means).mul_(scales)
 
@@ -145,49 +145,49 @@ class LevelTerms:
     def kinds(self) -> np.ndarray:
         return np.full(len(self.levels.codes), FREE)
 
-    def write(self, rows: EncodedTable, out: torch.Tensor) -> None:
-        found = torch.tensor(self.levels.find(rows.table.column(self.column)), device=out.device)
+    def write(self, encoded: EncodedData, out: torch.Tensor) -> None:
+        found = torch.tensor(self.levels.find(encoded.read_column(self.column)), device=out.device)
         out.copy_(found == torch.arange(len(out), device=out.device)[:, None])
 
 
 # Which terms a gate brings on its own.
 
 # A number gets a ramp for so many rows, within these bounds.
-_ROWS_PER_RAMP, _LEAST_RAMPS, _MOST_RAMPS = 150, 2, 6
+_ROWS_PER_RAMP, _MIN_RAMPS, _MAX_RAMPS = 150, 2, 6
 # A feature group brings at most this many inputs. Beyond that many terms, or half the rows, gates bring no ramps.
-_MOST_INPUTS, _MOST_TERMS = 64, 1500
+_MAX_INPUTS, _MAX_TERMS = 64, 1500
 # A kept column of categories or whole numbers, which may be codes, goes level by level given so many rows for each.
-_ROWS_PER_LEVEL, _ROWS_PER_VALUE, MOST_LEVELS = 2, 5, 1000
+_ROWS_PER_LEVEL, _ROWS_PER_VALUE, MAX_LEVELS = 2, 5, 1000
 
 
-def n_ramps_for(n_rows: float) -> int:
-    return int(np.clip(n_rows // _ROWS_PER_RAMP, _LEAST_RAMPS, _MOST_RAMPS))
+def n_hinges_for(n_rows: float) -> int:
+    return int(np.clip(n_rows // _ROWS_PER_RAMP, _MIN_RAMPS, _MAX_RAMPS))
 
 
 @dataclass(frozen=True)
-class Additive:
-    rows: EncodedTable  # a sample, for the knots and levels
+class AdditiveBasis:
+    sample: EncodedData  # a sample, for the knots and levels
     roles: Roles
-    evidence: np.ndarray  # for each input
+    z_squared: np.ndarray  # for each input
     n_rows: int  # over all processes
-    peers: Peers
+    processes: Processes
 
-    def curves(self, gates: np.ndarray) -> CurveTerms:
+    def spline_terms(self, gates: np.ndarray) -> SplineTerms:
         """In the gates' order."""
-        inputs, owners = self.inputs_of(gates, _MOST_INPUTS)
-        curves = Curves.of(self.rows, inputs, n_ramps_for(self.n_rows), self.peers, capped=False)
-        terms, sorter = CurveTerms.of(curves, owners, self.rows), np.argsort(gates)
+        inputs, owners = self.inputs_of(gates, _MAX_INPUTS)
+        curves = SplineBasis.of(self.sample, inputs, n_hinges_for(self.n_rows), self.processes, clip=False)
+        terms, sorter = SplineTerms.of(curves, owners, self.sample), np.argsort(gates)
         order = np.argsort(sorter[np.searchsorted(gates, terms.gates, sorter=sorter)], kind="stable")
         return terms.take(
-            order[(np.arange(len(order)) < min(_MOST_TERMS, self.n_rows / 2)) | (terms.kinds[order] != RAMP)]
+            order[(np.arange(len(order)) < min(_MAX_TERMS, self.n_rows / 2)) | (terms.kinds[order] != HINGE)]
         )
 
     def inputs_of(self, gates: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
         """For each gate, so many of its inputs with the most evidence; ascending, and with their gates."""
-        schema = self.rows.schema
-        owners = self.roles.gates[schema.expansion.columns]
-        inputs = np.flatnonzero(np.isin(owners, gates) & (schema.variance > 0))
-        inputs = inputs[np.lexsort([-self.evidence[inputs], owners[inputs]])]
+        encoder = self.sample.encoder
+        owners = self.roles.gates[encoder.input_columns]
+        inputs = np.flatnonzero(np.isin(owners, gates) & (encoder.variance > 0))
+        inputs = inputs[np.lexsort([-self.z_squared[inputs], owners[inputs]])]
         places = np.arange(len(inputs)) - np.searchsorted(owners[inputs], owners[inputs])
         inputs = np.sort(inputs[places < most])
         return inputs, owners[inputs]
@@ -196,20 +196,24 @@ class Additive:
         """Their lines and levels aren't shrunk, or other columns would get credit for what that leaves."""
         if not len(self.roles.kept):
             return Terms()
-        columns, expansion = np.flatnonzero(np.isin(self.roles.gates, self.roles.kept)), self.rows.schema.expansion
+        columns, encoder = np.flatnonzero(np.isin(self.roles.gates, self.roles.kept)), self.sample.encoder
         by_level = list(filter(None, map(self._by_level, columns.tolist())))
-        inputs, owners = self.inputs_of(self.roles.kept, len(expansion.columns))
-        others = ~np.isin(expansion.columns[inputs], [one.column for one in by_level if one.column in expansion.levels])
-        curves = Curves.of(self.rows, inputs[others], n_ramps_for(self.n_rows), self.peers, capped=False)
-        terms = CurveTerms.of(curves, owners[others], self.rows)
+        inputs, owners = self.inputs_of(self.roles.kept, encoder.n_inputs)
+        others = ~np.isin(
+            encoder.input_columns[inputs], [one.column for one in by_level if one.column in encoder.levels]
+        )
+        curves = SplineBasis.of(self.sample, inputs[others], n_hinges_for(self.n_rows), self.processes, clip=False)
+        terms = SplineTerms.of(curves, owners[others], self.sample)
         if _ROWS_PER_VALUE * len(curves.inputs) <= self.n_rows:
             terms.kinds[np.unique(terms.inputs, return_index=True)[1]] = FREE
         return Terms().plus(*by_level, terms)
 
     def _by_level(self, column: int) -> LevelTerms | None:
-        n_rows, tallies = zip(*self.peers.gather((len(self.rows), tally(self.rows.table.column(column)))), strict=True)
+        n_rows, tallies = zip(
+            *self.processes.gather((len(self.sample), tally(self.sample.read_column(column)))), strict=True
+        )
         levels, n_values = Levels.of_tallies(tallies), len(np.unique(np.concatenate([one[0] for one in tallies])))
-        most = sum(n_rows) // (_ROWS_PER_LEVEL if column in self.rows.schema.expansion.levels else _ROWS_PER_VALUE)
-        if n_values > min(most, MOST_LEVELS) or (levels.codes % 1).any():
+        most = sum(n_rows) // (_ROWS_PER_LEVEL if column in self.sample.encoder.levels else _ROWS_PER_VALUE)
+        if n_values > min(most, MAX_LEVELS) or (levels.codes % 1).any():
             return None
         return LevelTerms(int(self.roles.gates[column]), column, levels)

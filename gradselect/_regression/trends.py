@@ -10,17 +10,16 @@ from scipy import special, stats
 
 from gradselect._dataset.dependence import Band
 from gradselect._dataset.source import spans
-from gradselect._gates.ranking import Ranking
-from gradselect._preprocessing.encoded import EncodedTable
-from gradselect._regression.model import Refinement
-from gradselect._regression.preparation import Prepared, Ranker
-from gradselect._regression.residual import discoveries
-from gradselect._regression.ridge import Path
-from gradselect._regression.terms import Additive, Terms
+from gradselect._gates.context import FitContext
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._regression.model import GateOrder, RegressionModel
+from gradselect._regression.residual import benjamini_hochberg
+from gradselect._regression.ridge import NestedFits
+from gradselect._regression.terms import AdditiveBasis, Terms
 from gradselect._utils.linalg import LeastSquares, leading_directions
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 
-_MOST_TERMS, _MOST_OUTPUTS, _MOST_VALUES = 8, 8, 1 << 22
+_MAX_TERMS, _MAX_OUTPUTS, _MAX_VALUES = 8, 8, 1 << 22
 # A band of the target is capped at this many times its root mean square.
 _CAP = 2.5
 # A gate is slow if its effective number of rows is at most this share of all.
@@ -34,7 +33,7 @@ _ONE_WAY = 0.9
 
 
 @dataclass(frozen=True)
-class Verdict:
+class TrendTests:
     """For each gate, in the order given."""
 
     pvalues: np.ndarray  # of its link with the target
@@ -43,21 +42,25 @@ class Verdict:
     plausible: np.ndarray
 
 
-def judge(rows: EncodedTable, targets: torch.Tensor, gates: np.ndarray, additive: Additive, peers: Peers) -> Verdict:
+def trend_tests(
+    encoded: EncodedData, targets: torch.Tensor, gates: np.ndarray, additive: AdditiveBasis, processes: Processes
+) -> TrendTests:
     """``targets`` are (outputs, rows), and the gates come best first. Processes may share their times, and so their
     luck: their figures are averaged, not added."""
-    dependence, targets = rows.table.dependence, targets.cpu().double()
-    targets = torch.from_numpy(leading_directions(peers.sum((targets @ targets.T).numpy()), _MOST_OUTPUTS)).T @ targets
-    n_rows = peers.sum(len(rows))
-    parts = [gates[span] for span in spans(len(gates), _MOST_VALUES * peers.size // (_MOST_TERMS * n_rows))]
-    of_targets, share = [list(map(_tamed, bands)) for bands in dependence.series(targets)], len(rows) / n_rows
+    dependence, targets = encoded.dependence, targets.cpu().double()
+    targets = (
+        torch.from_numpy(leading_directions(processes.sum((targets @ targets.T).numpy()), _MAX_OUTPUTS)).T @ targets
+    )
+    n_rows = processes.sum(len(encoded))
+    parts = [gates[span] for span in spans(len(gates), _MAX_VALUES * processes.size // (_MAX_TERMS * n_rows))]
+    of_targets, share = [list(map(_winsorize, bands)) for bands in dependence.series(targets)], len(encoded) / n_rows
     found = []
-    for values in (_terms(rows, part, additive) for part in parts):
+    for values in (_terms(encoded, part, additive) for part in parts):
         bands = dependence.changes(values[:, 0])
         spectra = _spectra(bands, len(values))
-        slow = peers.sum(share * _inflation(spectra, spectra, bands)) > 1 / _SLOW
+        slow = processes.sum(share * _inflation(spectra, spectra, bands)) > 1 / _SLOW
         series = zip(dependence.series(values.flatten(0, 1)), of_targets, strict=True)
-        z = peers.sum(share * np.max([_z_scores(*pair, slow) for pair in series], axis=0))
+        z = processes.sum(share * np.max([_z_scores(*pair, slow) for pair in series], axis=0))
         found.append((values[:, 0].numpy().copy(), slow, z))
     lines, slow, z = map(np.concatenate, zip(*found, strict=True))
     line, pvalues = torch.from_numpy(lines), np.minimum(4 * len(targets) * len(of_targets) * special.ndtr(-z), 1)
@@ -65,35 +68,35 @@ def judge(rows: EncodedTable, targets: torch.Tensor, gates: np.ndarray, additive
     def passing(rate: float) -> np.ndarray:
         passed = np.zeros(len(gates), dtype=bool)
         for kind in map(np.flatnonzero, (slow, ~slow)):
-            passed[kind[discoveries(-special.ndtri(pvalues[kind]), rate)]] = True
+            passed[kind[benjamini_hochberg(-special.ndtri(pvalues[kind]), rate)]] = True
         return passed
 
     proven, plausible = passing(_PROVEN), passing(_PLAUSIBLE)
-    known = torch.cat([line.new_ones(1, len(rows)), line[proven]])
-    products, links = (peers.sum((known @ part.T).numpy()) for part in (known, targets))
+    known = torch.cat([line.new_ones(1, len(encoded)), line[proven]])
+    products, links = (processes.sum((known @ part.T).numpy()) for part in (known, targets))
     left = targets - torch.from_numpy(LeastSquares(products, 1e-3).solve(links)).T @ known
     harm = _harm(dependence.changes(line), dependence.changes(left), len(gates))
-    doubted = slow & ~proven & (peers.sum(share * harm) > _HARMFUL)
+    doubted = slow & ~proven & (processes.sum(share * harm) > _HARMFUL)
 
     # A clock can't be proven, but a forecast needs one if the target has a trend.
     earlier, later = dependence.neighbours()
     steps = line[:, later] - line[:, earlier]
     clocks = doubted & (
-        peers.sum(steps.sum(dim=1).abs().numpy()) > _ONE_WAY * peers.sum(steps.abs().sum(dim=1).numpy())
+        processes.sum(steps.sum(dim=1).abs().numpy()) > _ONE_WAY * processes.sum(steps.abs().sum(dim=1).numpy())
     )
     doubted[np.flatnonzero(clocks)[:1]] = False
-    return Verdict(pvalues, proven, doubted, plausible | clocks)
+    return TrendTests(pvalues, proven, doubted, plausible | clocks)
 
 
-def _terms(rows: EncodedTable, gates: np.ndarray, additive: Additive) -> torch.Tensor:
+def _terms(encoded: EncodedData, gates: np.ndarray, additive: AdditiveBasis) -> torch.Tensor:
     """(gates, terms, rows), padded with zeros. The first is the line of the input with the most evidence."""
-    curves, sorter = additive.curves(gates), np.argsort(gates)
+    curves, sorter = additive.spline_terms(gates), np.argsort(gates)
     owners = sorter[np.searchsorted(gates, curves.gates, sorter=sorter)]
-    order = np.lexsort([curves.inputs, -additive.evidence[curves.inputs], owners])
+    order = np.lexsort([curves.inputs, -additive.z_squared[curves.inputs], owners])
     places = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-    order, places = order[places < _MOST_TERMS], places[places < _MOST_TERMS]
-    values = torch.zeros(len(gates), _MOST_TERMS, len(rows), dtype=torch.float64)
-    values[owners[order], places] = Terms().plus(curves.take(order)).read(rows)[1:].cpu().double()
+    order, places = order[places < _MAX_TERMS], places[places < _MAX_TERMS]
+    values = torch.zeros(len(gates), _MAX_TERMS, len(encoded), dtype=torch.float64)
+    values[owners[order], places] = Terms().plus(curves.take(order)).read(encoded)[1:].cpu().double()
     return values
 
 
@@ -125,7 +128,7 @@ def _band(terms: Band, target: Band, n_gates: int) -> tuple[np.ndarray, np.ndarr
     whole = ((axes.mT @ links).square() * (present / sizes.clamp(min=1e-30))[..., None]).sum(dim=1)
     explained = torch.stack([slopes.square(), whole]).numpy().clip(0, 1 - 1e-9)
     n_terms = torch.stack([products[:, 0, 0] > 1e-9, present.sum(dim=1)]).numpy()[..., None]
-    spare = terms.freedom - n_terms
+    spare = terms.dof - n_terms
     usable = (n_terms > 0) & (spare > 0) & (squares.numpy() > 1e-9)
     chances = stats.beta.sf(explained, np.maximum(n_terms, 1) / 2, np.maximum(spare, 1) / 2).clip(1e-300, 1 - 1e-4)
     scores = np.stack([-special.ndtri(chances[0] / 2) * np.sign(slopes.numpy()), -special.ndtri(chances[1])])
@@ -139,7 +142,7 @@ def _spectra(bands: Sequence[Band], n_series: int) -> np.ndarray:
 
 def _inflation(first: np.ndarray, second: np.ndarray, bands: Sequence[Band]) -> np.ndarray:
     """For series with these spectra: the variance of their chance correlation, over that for independent rows."""
-    freedoms = np.array([band.freedom for band in bands])
+    freedoms = np.array([band.dof for band in bands])
     sizes = first.sum(axis=1) * second.sum(axis=1)
     return (first * second * freedoms.sum() / freedoms).sum(axis=1) * (sizes > 1e-9) / np.maximum(sizes, 1e-9)
 
@@ -155,7 +158,7 @@ def _harm(lines: Sequence[Band], noise: Sequence[Band], n_gates: int) -> np.ndar
     return np.minimum(_inflation(own, others, lines), _inflation(own, left, lines))
 
 
-def _tamed(band: Band) -> Band:
+def _winsorize(band: Band) -> Band:
     """A jump, such as one over a gap in time, hits many series at once. Capped, it can't prove a link on its own."""
     values = band.values
     for _ in range(3):
@@ -167,31 +170,39 @@ def _tamed(band: Band) -> Band:
 # The ranking and count are made without regard to time. Then gates that may only trend with the target go back.
 
 
-@dataclass(frozen=True)
-class Timed:
-    ranking: Ranking
-    count: int  # of gates; 0 if all that were counted are in doubt
+def demote_trends(model: RegressionModel, order: GateOrder, count: int, context: FitContext) -> tuple[GateOrder, int]:
+    """Move back the gates that may only trend with the target, and return the new order and count.
 
+    ``count`` is that of the gates which were kept without regard to time. The new one is 0 if all of those are in
+    doubt. If no gate moves, ``order`` itself is returned.
+    """
+    ranking = order.ranking
+    sample = model.prescreening.sample
+    n_given = len(context.roles.kept)
+    gates = ranking.order[n_given : len(model.gates)]
+    if sample.dependence.times is None or not len(gates):
+        return order, count
+    residuals = model.prescreening.kept_fit.residuals_of(sample)
+    tests = trend_tests(sample, residuals, gates, model.terms.additive, context.processes)
+    if not tests.doubted.any():
+        return order, count
 
-def in_time(refined: Refinement, prepared: Prepared, count: int, ranker: Ranker) -> Timed:
-    """``count`` is that of the gates which were kept without regard to time."""
-    ranking, rows, n_given = refined.ranking, prepared.sample, len(ranker.roles.kept)
-    gates = ranking.order[n_given : len(refined.gates)]
-    if rows.table.dependence.times is None or not len(gates):
-        return Timed(ranking, count)
-    verdict = judge(rows, prepared.kept.residuals_of(rows), gates, refined.candidates.additive, ranker.peers)
-    if not verdict.doubted.any():
-        return Timed(ranking, count)
+    # Tier 0 is trusted and matters, 1 is in doubt but plausible, 2 is trusted but faint, and 3 is the rest.
+    places = n_given + np.arange(len(gates))
+    is_significant = places < order.n_significant
+    conditions = [~tests.doubted & (is_significant | tests.proven), is_significant & tests.plausible, ~tests.doubted]
+    tiers = np.select(conditions, [0, 1, 2], 3)
+    by_tier = np.argsort(tiers, kind="stable")
+    is_wanted = (tiers == 0) | ((tiers == 1) & tests.proven.any()) | ((tiers == 2) & (places < count))
+    n_wanted = 1 + int(np.flatnonzero(is_wanted[by_tier]).max(initial=-1))
 
-    places, doubted = n_given + np.arange(len(gates)), verdict.doubted
-    clear = places < refined.n_clear
-    tiers = np.select([~doubted & (clear | verdict.proven), clear & verdict.plausible, ~doubted], [0, 1, 2], 3)
-    order = np.argsort(tiers, kind="stable")
-    wanted = (tiers == 0) | ((tiers == 1) & verdict.proven.any()) | ((tiers == 2) & (places < count))
-    n_wanted = 1 + int(np.flatnonzero(wanted[order]).max(initial=-1))
-    leading, sorter = np.append(ranking.order[:n_given], gates[order]), np.argsort(refined.gates)
-    losses = Path(refined.fit, sorter[np.searchsorted(refined.gates, leading, sorter=sorter)]).losses
-    if sums := ranking.sums:  # no budget is to buy a gate for a trend
-        distrusted = np.isin(sums["gates"], gates[doubted & ~wanted])
-        ranking = replace(ranking, sums=sums | {"charges": np.where(distrusted, np.inf, sums["charges"])})
-    return Timed(ranking.led_by(leading, losses, ranking.sweeps), n_given + n_wanted)
+    leaders = np.append(ranking.order[:n_given], gates[by_tier])
+    sorter = np.argsort(model.gates)
+    losses = NestedFits(model.fit, sorter[np.searchsorted(model.gates, leaders, sorter=sorter)]).losses
+    ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
+
+    for_budgets = order.budget_regression
+    if for_budgets is not None:  # no budget is to buy a gate for a trend
+        is_distrusted = np.isin(for_budgets.gates, gates[tests.doubted & ~is_wanted])
+        for_budgets = replace(for_budgets, penalties=np.where(is_distrusted, np.inf, for_budgets.penalties))
+    return replace(order, ranking=ranking, budget_regression=for_budgets), n_given + n_wanted

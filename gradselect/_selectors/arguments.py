@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
@@ -14,6 +15,9 @@ from sklearn.utils import check_random_state
 from gradselect._gates.privacy import Privacy
 from gradselect._gates.settings import Settings
 from gradselect._preprocessing.target_resolution import KINDS
+from gradselect._selectors.identity import check_agreement
+from gradselect._utils.processes import join_processes
+from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning
 
 # The device that a fit trains on.
@@ -152,22 +156,36 @@ def check_callbacks(callbacks: Any) -> list[Callable]:
 
 
 def make_settings(arguments: Mapping[str, Any]) -> Settings:
+    """Check the selector's arguments, join any other processes, and start the clock of ``max_time``."""
     for name in _RULES:
         check_argument(name, arguments[name])
     if arguments["budget"] is not None and arguments["costs"] is None:
         raise ValueError("budget needs costs, a price for each column. To limit their number, use n_features.")
-    tuned, model = ("learning_rate", "batch_size", "accumulation_steps", "effort", "clip_norm"), arguments["model"]
+    model = arguments["model"]
     if model == "auto" and (arguments["clip_norm"] is not None or arguments["privacy"] is not None):
         model = "linear"
     if model == "kernel" and arguments["clip_norm"] is not None:
         raise ValueError("clip_norm needs each row's own gradient, but the kernel model couples the rows. Use another.")
+
+    uses_kernel = model in ("auto", "kernel")
+    device = resolve_device(arguments["device"], arguments["distributed"], uses_kernel, arguments["curvature"])
+    seed = _draw_seed(arguments["random_state"])
+    deadline = math.inf if arguments["max_time"] is None else time.monotonic() + arguments["max_time"]
+    workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
+    processes = join_processes(arguments["distributed"], arguments["timeout"])
+    if processes.size > 1:
+        check_agreement(arguments, processes)
+
+    tunable = ("learning_rate", "batch_size", "accumulation_steps", "effort", "clip_norm")
     return Settings(
-        device=resolve_device(
-            arguments["device"], arguments["distributed"], model in ("auto", "kernel"), arguments["curvature"]
-        ),
-        seed=_draw_seed(arguments["random_state"]),
+        device=device,
+        seed=processes.gather(seed)[0],
         model=model,
-        **{name: arguments[name] for name in tuned if not _is(arguments[name], "auto")},
+        curvature=arguments["curvature"],
+        processes=processes,
+        workers=workers,
+        deadline=deadline,
+        **{name: arguments[name] for name in tunable if not _is(arguments[name], "auto")},
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs  # type: ignore[import-untyped]
@@ -18,153 +18,142 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.frames import as_frame
 from gradselect._dataset.per_row import RECORDS, names_in, target_type
+from gradselect._dataset.raw import RawData
 from gradselect._gates.settings import Settings
-from gradselect._io.loading import Intake, is_stream
+from gradselect._io.loading import is_stream
 from gradselect._preprocessing.folds import make_outer_folds
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.target_quantities import Quantities
+from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._preprocessing.target_survival import Survival
-from gradselect._preprocessing.training_rows import Table, build_table
-from gradselect._selectors.fitting import Fitting
+from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._selectors.arguments import make_settings
+from gradselect._selectors.fitting import find_dependence, load_dataset, training_rows_of
 from gradselect._selectors.result import Result
-from gradselect._selectors.routing import Part
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils.display import progress_bar
-from gradselect._utils.processes import ALONE
+from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning, LeakWarning, NoSignalWarning, TimeOrderWarning
 
 _TASKS_OF_METRICS: dict[str | None, str] = {
     "sklearn.metrics._classification": Classes.task,
     "sklearn.metrics._ranking": Classes.task,
-    "sklearn.metrics._regression": Quantities.task,
+    "sklearn.metrics._regression": NumericTarget.task,
 }
 
 
-class Given(NamedTuple):
-    """The arguments of a ``fit``, just as the user passed them."""
-
-    X: Any
-    y: Any = None
-    sample_weight: Any = None
-    groups: Any = None
-    timestamps: Any = None
-
-
 @dataclass(frozen=True)
-class Dataset:
-    """All rows, in the forms that our own code and the user's estimators take."""
+class CVSetup:
+    """What cross-validation adds to a data set: its folds, and its rows as the user's estimators take them."""
 
-    given: Given
-    rows: Rows
-    table: Table
+    raw: RawData
+    data: Dataset
+    training: TrainingRows
     settings: Settings
-    n_rows: int  # more than there are ``rows``, if those are a sample of a stream
+    n_all_rows: int  # more than ``data`` holds, if that is a sample of a stream
 
     @classmethod
-    def read(cls, given: Given, ranker: GradientFeatureSelector, **changes: Any) -> "Dataset":
+    def read(cls, raw: RawData, ranker: GradientFeatureSelector, **changes: Any) -> "CVSetup":
         """Read the rows as ``ranker`` would, with these changes to its arguments."""
+        arguments = ranker.get_params(deep=False) | changes | {"distributed": False}
         with usual_defaults():
-            fitting = Fitting(ranker, distributed=False, **changes)
-            intake = fitting.take_in(*given)
-            rows = intake.rows
-            task = ranker.task
-            if not needs_target(task) and rows.target.size:  # the selector ignores the target, but the model doesn't
-                task = "auto"
-            table = build_table(Intake(rows, len(rows)), task, ranker.class_weight, ALONE, ranker.target_placeholders)
-        return cls(given, rows, table, fitting.settings, intake.n_rows)
+            settings = make_settings(arguments)
+            data = find_dependence(load_dataset(raw, arguments, settings), arguments, SINGLE_PROCESS)
+            in_memory = data.without_stream()
+            if not needs_target(ranker.task) and data.target.size:  # the selector ignores the target, but not the model
+                arguments["task"] = "auto"
+            training = training_rows_of(in_memory, arguments, SINGLE_PROCESS)
+        return CVSetup(raw, in_memory, training, settings, data.n_all_rows)
 
     @cached_property
-    def part(self) -> Part:
+    def for_models(self) -> RawData:
         """All rows for the user's estimators: the user's own table, less the columns that served in another role."""
-        if is_stream(self.given.X):
+        if is_stream(self.raw.X):
             raise ValueError("Your own estimator, selector or rival needs X as a table in memory. Read it first.")
-        X = without_columns(self.given.X, self.rows.header.consumed)
-        return Part(X, self._target_for_models(), self._metadata())
+        X = without_columns(self.raw.X, self.data.columns.consumed)
+        return RawData(X, self._target_for_models(), self._metadata())
 
     @cached_property
-    def columns(self) -> GradientFeatureSelector:
-        """A selector that knows the columns and nothing else, so as to cut a table down to some of them."""
-        selector = GradientFeatureSelector()
-        Result.of_columns(self.rows.header).apply_to(selector)
-        return selector
+    def unfitted_result(self) -> Result:
+        """A result that knows the columns and nothing else, so as to name them and cut a table down to some."""
+        return Result.of_columns(self.data.columns)
 
     @property
     def notes(self) -> list[str]:
         """Sentences on what the data settled."""
-        return [*self.rows.header.notes, *self.table.kind.notes]
+        return [*self.data.columns.notes, *self.training.target_kind.notes]
 
     @property
     def is_candidate(self) -> np.ndarray:
         """A mask of the columns, without those that number the rows or name the subjects."""
-        return ~np.isin(np.arange(self.rows.values.shape[1]), self.rows.header.identifiers or ())
+        return ~np.isin(np.arange(self.data.values.shape[1]), self.data.columns.identifiers or ())
 
     @property
     def with_target(self) -> np.ndarray:
         """The positions of the rows that have a target."""
-        return np.flatnonzero(self.table.kind.has_target(self.rows))
+        return np.flatnonzero(self.training.target_kind.has_target(self.data))
 
-    def scored_rows(self, everything: Part) -> Part:
+    def scored_rows(self, everything: RawData) -> RawData:
         """Return the targets and metadata of the rows that take part in folds, without any column."""
-        positions = self.table.dependence.with_copies(self.table.rows)
-        return everything.with_table(np.zeros((len(self.rows), 0))).take(positions)
+        positions = self.training.dependence.with_copies(self.training.rows)
+        return everything.with_table(np.zeros((len(self.data), 0))).take(positions)
 
     def folds(self, cv: Any, for_splitter: Mapping[str, Any] | None = None) -> list[Fold]:
         """Return the folds that ``cv`` stands for. A splitter also gets the metadata ``for_splitter``."""
-        X = self.rows.values if is_stream(self.given.X) or isinstance(self.given.X, Rows) else self.part.X
+        X = self.data.values if is_stream(self.raw.X) or isinstance(self.raw.X, Dataset) else self.for_models.X
         y = self._target_for_models()
-        return make_outer_folds(self.table, cv, self.settings.seed, self.rows, X, y, for_splitter or {})
+        return make_outer_folds(self.training, cv, self.settings.seed, self.data, X, y, for_splitter or {})
 
     def pin_task(self, ranker: GradientFeatureSelector) -> None:
         """Give the ranker the task that all rows settled, since a fold's rows might suggest another."""
         if needs_target(ranker.task):
-            ranker.task = self.table.kind.refit_task
+            ranker.task = self.training.target_kind.refit_task
 
     def _metadata(self) -> dict[str, Any]:
         """Return the weights that the user gave, and the subjects and times, whether given or found."""
         metadata = {
-            "sample_weight": None if self.given.sample_weight is None else self.rows.weights,
-            "groups": False if self.given.groups is False else self.rows.groups,
-            "timestamps": False if self.given.timestamps is False else self.rows.times,
+            "sample_weight": None if self.raw.sample_weight is None else self.data.weights,
+            "groups": False if self.raw.groups is False else self.data.groups,
+            "timestamps": False if self.raw.timestamps is False else self.data.times,
         }
         return {name: value for name, value in metadata.items() if value is not None}
 
     def _target_for_models(self) -> np.ndarray:
         """Return the settled target. A row without one borrows another's, so that splitters can read the array."""
-        if target_type(self.given.y) == RECORDS:
-            return self.given.y
-        kind = self.table.kind
-        target = kind.records(self.rows) if isinstance(kind, Survival) else kind.cleaned(self.rows)
-        has_target = kind.has_target(self.rows)
+        if target_type(self.raw.y) == RECORDS:
+            return self.raw.y
+        kind = self.training.target_kind
+        target = kind.records(self.data) if isinstance(kind, Survival) else kind.cleaned(self.data)
+        has_target = kind.has_target(self.data)
         if not has_target.all():
             target = target[np.where(has_target, np.arange(len(target)), np.argmax(has_target))]
-        if target.ndim == 1 and not target.dtype.names and getattr(self.given.y, "ndim", 1) == 2:
+        if target.ndim == 1 and not target.dtype.names and getattr(self.raw.y, "ndim", 1) == 2:
             return target[:, None]
         return target
 
 
-def settle_task(ranker: GradientFeatureSelector, given: Given, estimator: Any, scoring: Any = None) -> None:
+def settle_task(ranker: GradientFeatureSelector, raw: RawData, estimator: Any, scoring: Any = None) -> None:
     """Set the ranker's task from the user's estimator, or else the metric. They know what it could only guess."""
-    if ranker.task != "auto" or target_type(given.y) == RECORDS:
+    if ranker.task != "auto" or target_type(raw.y) == RECORDS:
         return
-    frame = as_frame(given.X)
-    n_named = 0 if frame is None else len(names_in(given.y, frame.columns, len(frame)))
-    shape = given.y.shape if hasattr(given.y, "shape") else np.asarray(given.y, dtype=object).shape
+    frame = as_frame(raw.X)
+    n_named = 0 if frame is None else len(names_in(raw.y, frame.columns, len(frame)))
+    shape = raw.y.shape if hasattr(raw.y, "shape") else np.asarray(raw.y, dtype=object).shape
     is_single = n_named == 1 if n_named else shape[1:] in ((), (1,))
     task = _task_of_metric(scoring) if estimator is None else _task_of_model(estimator)
-    if task == Quantities.task or (task == Classes.task and is_single) or (task == Survival.task and n_named == 2):
+    if task == NumericTarget.task or (task == Classes.task and is_single) or (task == Survival.task and n_named == 2):
         ranker.task = task
 
 
 def _task_of_model(estimator: Any) -> str:
     """A model that neither classifies nor regresses is taken for one of survival, if two columns are its target."""
     if is_regressor(estimator):
-        return Quantities.task
+        return NumericTarget.task
     if is_classifier(estimator):
         return Classes.task
     return Survival.task
@@ -192,7 +181,7 @@ def without_columns(X: Any, names: tuple[str, ...]) -> Any:
 T = TypeVar("T")
 Notice = tuple[type[Warning], str]  # a warning's category and text
 # These speak of the table. Their words differ a little from fold to fold, and one of each is enough.
-OF_THE_TABLE = (LeakWarning, TimeOrderWarning, NoSignalWarning)
+TABLE_WARNINGS = (LeakWarning, TimeOrderWarning, NoSignalWarning)
 # A progress bar shows once the work has taken this long.
 _PATIENCE_SECONDS = 5
 
@@ -228,23 +217,23 @@ def over_folds(
             notices += from_worker
             if should_stop is not None and should_stop(results):
                 break
-    for category, text in distinct(notices):
+    for category, text in distinct_notices(notices):
         if not issubclass(category, quiet):
             warnings.warn(text, category, stacklevel=3)
     return results
 
 
-def noticing(job: Callable[..., T], *arguments: Any) -> tuple[T, list[Notice]]:
+def catch_notices(job: Callable[..., T], *arguments: Any) -> tuple[T, list[Notice]]:
     """Hold back the job's warnings, and return them with its result."""
     with _held_back() as notices:
         return job(*arguments), notices
 
 
-def distinct(notices: Sequence[Notice]) -> list[Notice]:
+def distinct_notices(notices: Sequence[Notice]) -> list[Notice]:
     """Return the first of each warning, and only one of each kind that speaks of the table."""
     firsts: dict[Any, Notice] = {}
     for category, text in notices:
-        key = category if category in OF_THE_TABLE else (category, text)
+        key = category if category in TABLE_WARNINGS else (category, text)
         firsts.setdefault(key, (category, text))
     return list(firsts.values())
 
@@ -266,7 +255,7 @@ def _run_one(
         with config_context(**config):
             if os.getpid() == caller:
                 return job(item), []
-            return noticing(job, item)
+            return catch_notices(job, item)
     except Exception as error:
         if error.args and isinstance(error.args[0], str):  # the error keeps its type and its traceback
             error.args = (f"{place}: {error.args[0]}", *error.args[1:])

@@ -12,18 +12,17 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import assert_all_finite, get_tags
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
-from gradselect._selectors import saving
-from gradselect._selectors.cross_validation import Dataset, Given, over_folds, settle_task
+from gradselect._dataset.raw import RawData
+from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task
 from gradselect._selectors.narrowing import for_model, on_columns
-from gradselect._selectors.routing import WEIGHTS, Part, fit_on, refuse_private, warn_of_lost_weights
+from gradselect._selectors.result import Result
+from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
 from gradselect._selectors.scoring import (
     SCORE,
     default_scoring,
@@ -33,8 +32,9 @@ from gradselect._selectors.scoring import (
     named_scorers,
 )
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.transform import NamesMixin, kept_columns, output_choice, output_of
+from gradselect._selectors.wrapper import WrapperMixin
 from gradselect._utils import archive
+from gradselect._utils.migrations import upgrade_pickled_cv_selector
 from gradselect.exceptions import LeakWarning, TimeOrderWarning
 
 # Scoring the user's estimator with a fold's best columns, and putting all such scores in a table.
@@ -47,7 +47,7 @@ class CountScorer:
     """Scores a count of columns on a fold that is already ranked."""
 
     owner: Any  # the CV selector, whose estimator and set_output hold
-    everything: Part
+    everything: RawData
     scorers: Mapping[str, Any]
     is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
 
@@ -56,7 +56,7 @@ class CountScorer:
         selector = copy(ranked).set_n_features(count)
         support = selector.support_ & self.is_candidate
         parts = [self.everything.take(rows) for rows in fold]
-        model, (train, test) = on_columns(self.owner.estimator, selector, support, *parts, owner=self.owner)
+        model, (train, test) = on_columns(self.owner.estimator, Result.of(selector), support, *parts, owner=self.owner)
         return fit_and_score(model, train, test, self.scorers)
 
 
@@ -81,8 +81,6 @@ _SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
 _FIRST_COUNT = 32
 # Mean scores that differ by less than this share are equal but for rounding, as AUCs on few rows often are.
 _ROUNDING = 1e-12
-# The fitted attributes that are those of the inner selector.
-_SHARED = ("n_features_in_", "feature_names_in_", "ranking_", "scores_", "losses_", "support_", "n_features_", "cost_")
 # The fitted attributes that are saved beside the inner selector.
 _RESULTS = ("cv_results_", "all_columns_results_")
 
@@ -91,7 +89,7 @@ def _delegated(name: str) -> Any:
     """Return a method that calls the fitted estimator's, and exists only if that does."""
 
     def method(self: Any, X: Any) -> Any:
-        return getattr(self._model(), name)(for_model(self.selector_, X, self.estimator, self))
+        return getattr(self._model(), name)(for_model(Result.of(self.selector_), X, self.estimator, self))
 
     def is_offered(self: Any) -> bool:
         return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
@@ -101,7 +99,7 @@ def _delegated(name: str) -> Any:
     return available_if(is_offered)(method)
 
 
-class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, BaseEstimator):
+class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator):
     """Keep the number of columns with which an estimator cross-validates best, as ``RFECV`` does.
 
     Each fold is ranked once, on its training rows, and that ranking answers every count.
@@ -149,11 +147,9 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
     # With metadata routing, weights go wherever they are requested. Folds need the other two in any case.
     __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": True, "timestamps": True}
 
+    _ADOPTED = ("ranking_", "scores_", "losses_", "support_", "n_features_", "cost_")
+
     estimator_: Any
-    selector_: GradientFeatureSelector
-    # For those pickled before these were arguments.
-    tolerance = 0.0
-    score_all = False
 
     def __init__(
         self,
@@ -189,32 +185,33 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         scorers. With metadata routing, those get the weights and any ``params`` only as they request.
         """
         self._check_arguments()
-        given = Given(X, y, sample_weight, groups, timestamps)
-        template = self._new_selector(given)
-        data = Dataset.read(given, template, random_state=0 if template.random_state is None else template.random_state)
-        folds = data.folds(self.cv, self._for_splitter(data, params))
-        everything = replace(data.part, metadata={**data.part.metadata, **params})
-        scored_rows = data.scored_rows(everything)
+        raw = RawData.of(X, y, sample_weight, groups, timestamps)
+        template = self._new_selector(raw)
+        setup = CVSetup.read(raw, template, random_state=0 if template.random_state is None else template.random_state)
+        folds = setup.folds(self.cv, self._for_splitter(setup, params))
+        everything = replace(setup.for_models, metadata={**setup.for_models.metadata, **params})
+        scored_rows = setup.scored_rows(everything)
         scorers = make_scorers(self.estimator, self.scoring, scored_rows)
         warn_of_lost_weights(everything.metadata.get(WEIGHTS), [self.estimator], scorers.values())
 
-        selector = clone(template).fit(data.rows)
-        data.pin_task(template)
+        selector = clone(template).fit(setup.data)
+        setup.pin_task(template)
         given_already = (LeakWarning, TimeOrderWarning)
-        ranked = over_folds(partial(_ranked, template, data.rows), folds, self.n_jobs, quiet=given_already)
-        results = self._search(selector, CountScorer(self, everything, scorers, data.is_candidate), ranked)
+        ranked = over_folds(partial(_ranked, template, setup.data), folds, self.n_jobs, quiet=given_already)
+        results = self._search(selector, CountScorer(self, everything, scorers, setup.is_candidate), ranked)
         selector.set_n_features(self._best_count(results["cv_results_"]))
         if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, scored_rows):
             metric = metric_name(self.estimator, None, scored_rows)
             note = f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."
             selector.notes_.append(note)
 
-        with_target = everything if len(data.with_target) == len(data.rows) else everything.take(data.with_target)
-        model, (kept,) = on_columns(self.estimator, selector, selector.support_, with_target, owner=self)
+        with_target = everything if len(setup.with_target) == len(setup.data) else everything.take(setup.with_target)
+        model, (kept,) = on_columns(self.estimator, Result.of(selector), selector.support_, with_target, owner=self)
         fit_on(model, kept)
         self.__dict__.pop("all_columns_results_", None)
         self.__dict__.update(results, estimator_=model)
-        return self._adopt(selector)
+        self._adopt(selector)
+        return self
 
     def _check_arguments(self) -> None:
         if self.estimator is None:
@@ -226,17 +223,17 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
             raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {counts}.")
         refuse_private("GradientFeatureSelectorCV", self)
 
-    def _new_selector(self, given: Given) -> GradientFeatureSelector:
+    def _new_selector(self, raw: RawData) -> GradientFeatureSelector:
         """Return the unfitted selector that ranks all columns, for the estimator's task."""
-        if given.y is None:
+        if raw.y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
             selector.random_state = self.random_state
-        settle_task(selector, given, self.estimator)
+        settle_task(selector, raw, self.estimator)
         return selector
 
-    def _for_splitter(self, data: Dataset, params: dict[str, Any]) -> dict[str, Any]:
+    def _for_splitter(self, setup: CVSetup, params: dict[str, Any]) -> dict[str, Any]:
         """Check the metadata against what is requested, as scikit-learn does, and return the splitter's share."""
         if not get_config()["enable_metadata_routing"]:
             if params:
@@ -244,8 +241,8 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
                     f"fit got {sorted(params)}, which need sklearn.set_config(enable_metadata_routing=True)."
                 )
             return {}
-        if data.given.sample_weight is not None:
-            params = params | {WEIGHTS: data.rows.weights}
+        if setup.raw.sample_weight is not None:
+            params = params | {WEIGHTS: setup.data.weights}
         return dict(process_routing(self, "fit", **params)["splitter"]["split"]) if params else {}
 
     def _search(
@@ -260,7 +257,7 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
             return np.array([deciding(fold) for fold in scores[count]])
 
         width = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
-        least = min(max(self.min_features_to_select, selector._n_always_kept), selector.n_features_in_)
+        least = min(max(self.min_features_to_select, Result.of(selector).n_always_kept), selector.n_features_in_)
         counts = np.unique(
             np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least))
         )
@@ -303,26 +300,16 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
     def save(self, path: archive.PathLike) -> None:
         """Write the selection and its scores for ``gradselect.load``. The file holds no pickle, and so no model."""
         check_is_fitted(self)
-        template = None if self.selector is None else saving.stored_arguments(self.selector)
-        own = {"arguments": saving.stored_arguments(self, "selector", "estimator"), "template": template}
-        own["results"] = {name: value for name, value in vars(self).items() if name in _RESULTS}
-        archive.write(path, saving.KIND, saving.content_of(self.selector_) | {"cv": own, "output": output_of(self)})
+        results = {name: getattr(self, name) for name in _RESULTS if hasattr(self, name)}
+        self._save(path, "cv", {"results": results})
 
     @classmethod
     def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorCV":
         own = content["cv"]
-        template = None if own["template"] is None else GradientFeatureSelector(**own["template"])
-        restored = cls(None, **own["arguments"], selector=template)._adopt(selector)
+        restored = cls(None, **cls._saved_arguments(own))
+        restored._adopt(selector)
         restored.__dict__.update({name: value for name, value in own["results"].items() if name in _RESULTS})
         return restored
-
-    def _adopt(self, selector: GradientFeatureSelector) -> "GradientFeatureSelectorCV":
-        for name in _SHARED:
-            self.__dict__.pop(name, None)
-        self.__dict__.update(
-            {name: value for name, value in vars(selector).items() if name in _SHARED}, selector_=selector
-        )
-        return self
 
     def _model(self) -> Any:
         check_is_fitted(self)
@@ -346,19 +333,13 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
         scorers = {f"scorer {name}": scorer for name, scorer in named_scorers(self.estimator, self.scoring).items()}
         return router.add(**scorers, method_mapping=calls(("fit", "score")))
 
-    def transform(self, X: Any) -> Any:
-        check_is_fitted(self)
-        if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
-            assert_all_finite(X, input_name="X")
-        return kept_columns(self.selector_, X, output_choice(self))
-
     predict = _delegated("predict")
     predict_proba = _delegated("predict_proba")
     predict_log_proba = _delegated("predict_log_proba")
     decision_function = _delegated("decision_function")
 
     def score(self, X: Any, y: Any, **arguments: Any) -> float:
-        return self._model().score(for_model(self.selector_, X, self.estimator, self), y, **arguments)
+        return self._model().score(for_model(Result.of(self.selector_), X, self.estimator, self), y, **arguments)
 
     @property
     def notes_(self) -> list[str]:
@@ -368,22 +349,8 @@ class GradientFeatureSelectorCV(NamesMixin, SelectorMixin, MetaEstimatorMixin, B
     def classes_(self) -> np.ndarray:
         return self._model().classes_
 
-    def _get_support_mask(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self.support_
-
-    def __sklearn_tags__(self) -> Any:
-        if self.estimator is None:
-            return GradientFeatureSelector().__sklearn_tags__()
-        tags = super().__sklearn_tags__()
-        inner = get_tags(self.estimator)
-        tags.estimator_type = inner.estimator_type
-        tags.target_tags = inner.target_tags
-        tags.classifier_tags = inner.classifier_tags
-        tags.regressor_tags = inner.regressor_tags
-        tags.input_tags.sparse = inner.input_tags.sparse
-        tags.input_tags.allow_nan = inner.input_tags.allow_nan
-        return tags
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_pickled_cv_selector(state))
 
 
 def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
@@ -414,5 +381,5 @@ def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: 
                 best = max(best, scores.mean())
 
 
-def _ranked(template: GradientFeatureSelector, rows: Rows, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
-    return clone(template).fit(rows.take(fold[0])), fold
+def _ranked(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
+    return clone(template).fit(data.take(fold[0])), fold

@@ -2,31 +2,32 @@
 
 import warnings
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
-from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._fdr.covariates import adjusted
-from gradselect._fdr.necessary import necessary
+from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.raw import RawData
+from gradselect._fdr.covariates import adjust_for_covariates
+from gradselect._fdr.necessary import find_necessary
 from gradselect._fdr.other_tests import merge_necessary, merge_relevant, readings_of
-from gradselect._fdr.relevant import relevant
+from gradselect._fdr.relevant import find_relevant
 from gradselect._fdr.row_totals import row_total_effect
-from gradselect._fdr.study import Finding, Study
-from gradselect._io.loading import Intake
-from gradselect._preprocessing.encoded import encode
+from gradselect._fdr.study import Finding, StudyDesign
+from gradselect._preprocessing.encoding import fit_encoding
 from gradselect._preprocessing.target_resolution import needs_target
-from gradselect._preprocessing.training_rows import build_table
-from gradselect._selectors import saving
-from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.arguments import make_settings
+from gradselect._selectors.fitting import find_dependence, fit_dataset, load_dataset, roles_of, training_rows_of
+from gradselect._selectors.identity import Arguments, open_checkpoint
+from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import column_names
-from gradselect._selectors.transform import NamesMixin, kept_columns, output_choice, output_of
+from gradselect._selectors.wrapper import WrapperMixin
 from gradselect._utils import archive
+from gradselect._utils.migrations import upgrade_pickled_fdr_selector
 from gradselect._utils.optional import require
-from gradselect._utils.processes import ALONE
+from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.torch_state import CPU, usual_defaults
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
 
@@ -36,7 +37,7 @@ NECESSARY = "necessary"
 _FEW_SUBJECTS = 20
 
 
-class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
+class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
     """Find columns that are real, with at most a stated share of false discoveries on average.
 
     Parameters
@@ -76,7 +77,8 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
     [0, 1, 2, 3, 4]
     """
 
-    selector_: GradientFeatureSelector
+    _ADOPTED = ("task_",)
+
     _tests: dict[str, Any]  # plain data; its keys are part of the file format
 
     def __init__(
@@ -101,44 +103,47 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
         drifts, a stretch of time is. If this fails, an earlier fit stays as it was.
         """
         selector = self._new_selector()
+        raw = RawData.of(X, y, sample_weight, groups, timestamps)
+        arguments = selector.get_params(deep=False)
         with usual_defaults():
-            fitting = Fitting(selector)
-            intake = _in_memory(fitting.take_in(X, y, sample_weight, groups, timestamps))
-            fitting.fit(intake).apply_to(selector)
-            tests = self._test(selector, fitting, intake)
-        return self._adopt(selector, tests, self.fdr)
+            settings = make_settings(arguments)
+            data = load_dataset(raw, arguments, settings)
+            checkpoint = open_checkpoint(selector, data, SINGLE_PROCESS)
+            data = _in_memory(find_dependence(data, arguments, SINGLE_PROCESS))
+            result = fit_dataset(data, arguments, settings, checkpoint)
+            tests = self._test(data, result, arguments, settings.seed)
+        result.apply_to(selector)
+        return self._adopt_tests(selector, tests, self.fdr)
 
     @property
     def notes_(self) -> list[str]:
         """What the data settled, in sentences: the selector's notes, and those of the tests."""
         check_is_fitted(self)
-        return [*self.selector_.notes_, *self._tests.get("notes", [])]
+        return [*self.selector_.notes_, *self._tests["notes"]]
 
-    def _test(self, selector: GradientFeatureSelector, fitting: Fitting, intake: Intake) -> dict[str, Any]:
-        """Test the columns that the fitted selector has ranked, and return the results as plain data."""
-        header = intake.rows.header
-        roles = fitting.roles(intake)
-        table = build_table(intake, selector.task, selector.class_weight, ALONE, selector.target_placeholders)
+    def _test(self, data: Dataset, result: Result, arguments: Arguments, seed: int) -> dict[str, Any]:
+        """Test the columns that the inner selector has ranked, and return the results as plain data."""
+        roles = roles_of(data.columns, arguments)
         gates = np.setdiff1d(roles.gates, roles.kept)
-        order = gates[np.argsort(selector.ranking_[gates])]
-        rows = encode(table, header, CPU, ALONE)
-        unadjusted = Study(rows, roles, header.categorical, order, of_means=self.find == NECESSARY)
-        readings = [(adjusted(reading), share) for reading, share in readings_of(unadjusted)]
+        order = gates[np.argsort(result.ranks[gates])]
+        # The ranking's own encoding won't do: it oversamples rare outcomes, and may lie on another device.
+        encoded = fit_encoding(training_rows_of(data, arguments, SINGLE_PROCESS), data.columns, CPU, SINGLE_PROCESS)
+        unadjusted = StudyDesign(encoded, roles, data.columns.categorical, order, of_means=self.find == NECESSARY)
+        readings = [(adjust_for_covariates(reading), share) for reading, share in readings_of(unadjusted)]
         study = readings[0][0]
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=3)
 
-        seed = fitting.settings.seed
         findings: list[Finding] = []
         if len(order) and self.find == RELEVANT:
-            findings = merge_relevant([(relevant(reading, seed), share) for reading, share in readings])
+            findings = merge_relevant([(find_relevant(reading, seed), share) for reading, share in readings])
             _warn_of_row_totals(study, [finding for finding in findings if finding.qvalue <= self.fdr])
         elif len(order):
             findings = merge_necessary(
-                [(necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
+                [(find_necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
             )
-        notes = _notes(study, len(rows), column_names(selector))
+        notes = _notes(study, len(encoded), result.column_names)
         return _as_plain(findings, study, self.find) | {"notes": notes}
 
     def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
@@ -149,36 +154,24 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
             raise ValueError(
                 "Under find='necessary' the sets depend on the rate. Call set_params(fdr=...) and fit again."
             )
-        self._adopt(self.selector_, self._tests, level).fdr = level
+        self._adopt_tests(self.selector_, self._tests, level).fdr = level
         return self
-
-    def transform(self, X: Any) -> Any:
-        """The kept columns of ``X``, of which there may be none."""
-        check_is_fitted(self)
-        return kept_columns(self.selector_, X, output_choice(self), self.support_)
 
     def summary(self) -> Any:
         """A pandas frame of the discoveries, strongest first: the kept column's ``name``, all its ``columns``, the
         ``p_value`` and ``q_value``, the ``direction``, the ``partner`` if it acts with one, and under
         "necessary" the ``certainty`` that the kept column, and not one like it, is the one that matters."""
-        return require("pandas", "plot").DataFrame(describe(self), columns=list(_DESCRIBED))
+        return require("pandas", "plot").DataFrame(describe_discoveries(self), columns=list(_DESCRIBED))
 
     def save(self, path: archive.PathLike) -> None:
         """Write the fitted selector, without pickle, for ``gradselect.load``."""
         check_is_fitted(self)
-        template = None if self.selector is None else saving.stored_arguments(self.selector)
-        own = {"arguments": saving.stored_arguments(self, "selector"), "template": template, "tests": self._tests}
-        archive.write(
-            path,
-            saving.KIND,
-            saving.content_of(self.selector_) | {"fdr": own | {"level": self._level}, "output": output_of(self)},
-        )
+        self._save(path, "fdr", {"tests": self._tests, "level": self._level})
 
     @classmethod
     def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorFDR":
         own = content["fdr"]
-        template = None if own["template"] is None else GradientFeatureSelector(**own["template"])
-        return cls(**own["arguments"], selector=template)._adopt(selector, own["tests"], own["level"], warn=False)
+        return cls(**cls._saved_arguments(own))._adopt_tests(selector, own["tests"], own["level"], warn=False)
 
     def _new_selector(self) -> GradientFeatureSelector:
         _check_rate(self.fdr)
@@ -194,20 +187,20 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
             selector.set_params(random_state=self.random_state)
         return selector
 
-    def _adopt(
+    def _adopt_tests(
         self, selector: GradientFeatureSelector, tests: dict[str, Any], level: float, warn: bool = True
     ) -> "GradientFeatureSelectorFDR":
         """Set the fitted attributes, from the tests' results at one rate."""
         n_found = int((tests["qvalues"] <= level).sum())
         if warn and not n_found:
-            beside = " beside those in keep" if selector._n_always_kept else ""
+            beside = " beside those in keep" if Result.of(selector).n_always_kept else ""
             message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept{beside}."
             warnings.warn(message, NoSignalWarning, stacklevel=3)
 
-        self.selector_ = selector
+        self._adopt(selector)
         self._tests = tests
         self._level = level
-        sets = tested_sets(tests)
+        sets = tested_sets(self).columns
         self.discoveries_ = sets[:n_found]
         self.pvalues_ = np.ones(selector.n_features_in_)
         self.qvalues_ = np.ones(selector.n_features_in_)
@@ -216,37 +209,37 @@ class GradientFeatureSelectorFDR(NamesMixin, SelectorMixin, BaseEstimator):
             self.qvalues_[sets[number]] = tests["qvalues"][number]
 
         leads = [selector.ranking_[columns[0]] for columns in self.discoveries_]  # a feature group shares its rank
-        self.support_ = np.isin(selector.ranking_, leads) | (selector.ranking_ <= selector._n_always_kept)
+        self.support_ = np.isin(selector.ranking_, leads) | Result.of(selector).is_forced
         self.n_features_ = int(self.support_.sum())
-        self.n_features_in_ = selector.n_features_in_
-        self.task_ = selector.task_
-        self.__dict__.pop("feature_names_in_", None)
-        if hasattr(selector, "feature_names_in_"):
-            self.feature_names_in_ = selector.feature_names_in_
         return self
 
-    def _get_support_mask(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self.support_
-
-    def __sklearn_tags__(self) -> Any:
-        return GradientFeatureSelector().__sklearn_tags__()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_pickled_fdr_selector(state))
 
 
 _DESCRIBED = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
 
 
-def tested_sets(tests: dict[str, Any]) -> list[np.ndarray]:
-    """Each test's columns, strongest first, whether or not it is a discovery."""
-    return np.split(tests["columns"], tests["ends"])[:-1]
+class TestedSets(NamedTuple):
+    """Every set of columns that was tested, strongest first, whether or not it is a discovery."""
+
+    columns: list[np.ndarray]
+    qvalues: np.ndarray
+    level: float  # the false discovery rate at which the discoveries were made
 
 
-def describe(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
+def tested_sets(fitted: GradientFeatureSelectorFDR) -> TestedSets:
+    """Return the tests of a fitted selector."""
+    tests = fitted._tests
+    return TestedSets(np.split(tests["columns"], tests["ends"])[:-1], tests["qvalues"], fitted._level)
+
+
+def describe_discoveries(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
     """Return each discovery as plain values."""
     check_is_fitted(fitted)
-    names = column_names(fitted.selector_)
+    names = Result.of(fitted.selector_).column_names
     tests = fitted._tests
-    certainties = tests.get("certainties", np.full(len(tests["pvalues"]), np.nan))  # release 2 noted none
+    certainties = tests["certainties"]
     described = []
     for number, columns in enumerate(fitted.discoveries_):
         partner = names[tests["partners"][number]] if tests["partners"][number] >= 0 else None
@@ -277,15 +270,15 @@ def _untestable(selector: GradientFeatureSelector) -> str | None:
     return None
 
 
-def _in_memory(intake: Intake) -> Intake:
+def _in_memory(data: Dataset) -> Dataset:
     """Return the rows that are in memory, as if they were all."""
-    if intake.chunks is not None:
-        message = f"The tests use a sample of the stream: {len(intake.rows):,} of its {intake.n_rows:,} rows."
+    if data.stream is not None:
+        message = f"The tests use a sample of the stream: {len(data):,} of its {data.n_all_rows:,} rows."
         warnings.warn(message, GradSelectWarning, stacklevel=3)
-    return Intake(intake.rows, len(intake.rows))
+    return data.without_stream()
 
 
-def _warn_of_row_totals(study: Study, discoveries: list[Finding]) -> None:
+def _warn_of_row_totals(study: StudyDesign, discoveries: list[Finding]) -> None:
     gates = [finding.gates[0] for finding in discoveries]
     effect = row_total_effect(study, np.flatnonzero(np.isin(study.roles.gates, gates)))
     if effect is None:
@@ -299,7 +292,7 @@ def _warn_of_row_totals(study: Study, discoveries: list[Finding]) -> None:
     warnings.warn(message, GradSelectWarning, stacklevel=4)
 
 
-def _notes(study: Study, n_rows: int, names: np.ndarray) -> list[str]:
+def _notes(study: StudyDesign, n_rows: int, names: np.ndarray) -> list[str]:
     """Say which rows the tests left out. ``n_rows`` is their number before."""
     if len(study) == n_rows:
         return []
@@ -315,7 +308,7 @@ def _check_rate(level: Any) -> None:
         raise ValueError(f"fdr must be a number between 0 and 1, but is {level!r}.")
 
 
-def _as_plain(findings: list[Finding], study: Study, find: str) -> dict[str, Any]:
+def _as_plain(findings: list[Finding], study: StudyDesign, find: str) -> dict[str, Any]:
     """Return the findings as plain data, in terms of columns."""
     by_gate = np.argsort(study.roles.gates, kind="stable")
     starts = np.searchsorted(study.roles.gates[by_gate], np.arange(len(by_gate) + 1))

@@ -1,217 +1,239 @@
-"""One fit, from the selector's arguments and the user's data to its result."""
+"""One fit, from the user's data to its result, in the steps that docs/method.md describes.
+
+``arguments`` are the selector's, by name. ``settings`` are what ``make_settings`` has made of them.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from inspect import signature
-from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
-from gradselect._dataset.dependence_search import ORDER_OF_THE_ROWS, Hints, index_of, settle_dependence
-from gradselect._dataset.readings import Readings
-from gradselect._dataset.validation import AFRESH
-from gradselect._gates import privacy as account
+from gradselect._dataset.dataset import Columns, Dataset
+from gradselect._dataset.dependence_search import ORDER_OF_THE_ROWS, settle_dependence
+from gradselect._dataset.raw import RawData
+from gradselect._dataset.readings import NO_READINGS, Readings
 from gradselect._gates.callbacks import Callback, Listeners, ProgressBar, TimeLimit
-from gradselect._gates.checkpoint import Checkpoint, reads_by_dtype
+from gradselect._gates.checkpoint import Checkpoint
+from gradselect._gates.context import FitContext
+from gradselect._gates.preparation import encode
+from gradselect._gates.privacy import Privacy, Release, epsilon_spent
 from gradselect._gates.private_ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
-from gradselect._gates.run import RANKING
 from gradselect._gates.settings import Settings
 from gradselect._gates.trainer import Trainer
-from gradselect._io.loading import Intake, is_stream, take_in
+from gradselect._gates.training import train_gates
+from gradselect._io.loading import is_stream, read_dataset
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.folds import make_folds
 from gradselect._preprocessing.roles import Roles, resolve_roles
 from gradselect._preprocessing.target_resolution import declared_kind, needs_target
-from gradselect._preprocessing.training_rows import build_table
+from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
 from gradselect._regression.costs import check_budget, read_prices
-from gradselect._regression.count import choose_count, counts_by_sums
-from gradselect._regression.directions import effects
-from gradselect._regression.model import refine
-from gradselect._regression.preparation import Ranker, prepare
-from gradselect._regression.trends import in_time
-from gradselect._selectors.arguments import make_settings, resolve_count
-from gradselect._selectors.identity import FitIdentity, check_agreement
+from gradselect._regression.count import CountChoice, choose_count, counts_by_sums
+from gradselect._regression.directions import effect_directions
+from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression
+from gradselect._regression.prescreening import prescreen
+from gradselect._regression.trends import demote_trends
+from gradselect._selectors.arguments import resolve_count
+from gradselect._selectors.identity import Arguments
 from gradselect._selectors.leaks import warn_of_leaks
 from gradselect._selectors.result import Result
-from gradselect._selectors.summary import readings_in_words, report_unread, resemblances
-from gradselect._utils.processes import join
+from gradselect._selectors.summary import find_substitutes, readings_in_words, report_unread
+from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning, TimeOrderWarning
 
 
-class Fitting:
-    def __init__(self, selector: Any, listeners: Sequence[Callable] = (), **changes: Any) -> None:
-        arguments = selector.get_params(deep=False) | changes
-        self._defaults = {name: given.default for name, given in signature(type(selector)).parameters.items()}
-        settings = make_settings(arguments)
-        self.arguments, self._listeners, self._limit = arguments, listeners, TimeLimit(arguments["max_time"])
-        self._workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
-        self.peers = join(arguments["distributed"], arguments["timeout"])
-        if self.peers.size > 1:
-            check_agreement(arguments, self.peers)
-        self.settings = replace(settings, seed=self.peers.gather(settings.seed)[0])
-        self.rows_as_given: Rows | None = None  # before their dependence was settled
-        self._hints = Hints()
+def load_dataset(
+    raw: RawData, arguments: Arguments, settings: Settings, known_readings: Readings = NO_READINGS
+) -> Dataset:
+    """Check the user's data, and return it as numbers. ``known_readings`` says how earlier chunks were read."""
+    processes = settings.processes
+    is_private = arguments["privacy"] is not None
+    if is_private:
+        has_groups = raw.groups is not None and raw.groups is not False
+        has_times = raw.timestamps is not None and raw.timestamps is not False
+        with processes.together():
+            refuse_uncovered(arguments, is_stream(raw.X), raw.sample_weight is not None, has_groups, has_times)
 
-    def take_in(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any = None, like: Readings | None = AFRESH
-    ) -> Intake:
-        """Read a whole table, and settle how its rows depend on each other. ``False`` turns a search off."""
-        self._hints = Hints(find_subjects=groups is not False, find_order=timestamps is not False)
-        groups = None if groups is False else groups
-        timestamps = None if timestamps is False else timestamps
-        intake = self._read(X, y, sample_weight, groups, timestamps, like)
-        self._hints = replace(self._hints, index=index_of(X) or intake.index)
-        self.rows_as_given = intake.rows
-        return self._settled(intake)
+    # What text means is told from all rows at once, so in a private fit one row could change how all are read.
+    data = read_dataset(raw, settings.workers, processes, known_readings, interpret_text=not is_private)
+    with processes.together():
+        declared_kind(data, arguments["task"])  # a forgotten target is named before anything else
+    return data
 
-    def read_chunk(self, X: Any, y: Any, sample_weight: Any, like: Readings | None) -> Intake:
-        """Read some rows of a table. How rows depend on each other is settled later, on all chunks' sample."""
-        return self._read(X, y, sample_weight, None, None, like)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, timestamps: Any, like: Readings | None) -> Intake:
-        if self.arguments["privacy"] is not None:
-            with self.peers.together():
-                refuse_uncovered(
-                    self.arguments, is_stream(X), *(part is not None for part in (sample_weight, groups, timestamps))
-                )
-        if self.arguments["privacy"] is not None or self.peers.gather(reads_by_dtype(self.arguments["checkpoint"]))[0]:
-            like = None
-        intake = take_in(X, y, sample_weight, groups, self._workers, self.peers, timestamps, like)
-        with self.peers.together():
-            declared_kind(intake.rows, self.arguments["task"])  # a forgotten target is named before anything else
-        if is_stream(X):  # its rows are in memory now, where workers gain nothing
-            self._workers = Workers()
-        return intake
+def find_dependence(data: Dataset, arguments: Arguments, processes: Processes) -> Dataset:
+    """Find the identifiers, the subjects and the order in time, wherever the user hasn't given them.
 
-    def _settled(self, intake: Intake) -> Intake:
-        """A private fit may not look at its rows, and a part of a settled table needn't be settled again."""
-        header = intake.rows.header
-        if self.arguments["privacy"] is not None or header.identifiers is not None:
-            return intake
-        if header.readings is None:  # a stored fit that began before text and dependence were read goes on as it did
-            return intake
-        roles = resolve_roles(intake.rows.header, self.arguments["keep"], self.arguments["feature_groups"])
-        kept_columns = frozenset(np.flatnonzero(np.isin(roles.gates, roles.kept)).tolist())
-        hints = replace(self._hints, kept_columns=kept_columns, has_target=needs_target(self.arguments["task"]))
-        rows = settle_dependence(intake.rows, hints, self.peers)
-        if rows.weights is not intake.rows.weights:  # a stream's other rows would bring made-up ones back
-            return Intake(rows, len(rows))
-        return replace(intake, rows=rows)
+    A private fit may not look at its rows, and a part of a settled table needn't be settled again.
+    """
+    if arguments["privacy"] is not None or data.columns.identifiers is not None:
+        return data
+    roles = resolve_roles(data.columns, arguments["keep"], arguments["feature_groups"])
+    kept_columns = frozenset(np.flatnonzero(np.isin(roles.gates, roles.kept)).tolist())
+    return settle_dependence(data, kept_columns, needs_target(arguments["task"]), processes)
 
-    def _identity(self, rows: Rows) -> FitIdentity:
-        arguments = dict(self.arguments)
-        if not self._hints.find_subjects:
-            arguments["groups"] = False
-        if not self._hints.find_order:
-            arguments["timestamps"] = False
-        return FitIdentity(arguments, self._defaults, rows)
 
-    def roles(self, intake: Intake) -> Roles:
-        arguments, header = self.arguments, intake.rows.header
-        roles = resolve_roles(header, arguments["keep"], arguments["feature_groups"])
-        if arguments["costs"] is None:
-            return roles
-        prices = read_prices(header, roles.gates, arguments["costs"], arguments["feature_groups"])
-        if arguments["budget"] is not None:
-            check_budget(arguments["budget"], prices[roles.kept].sum())
-        return replace(roles, prices=prices)
+def roles_of(columns: Columns, arguments: Arguments) -> Roles:
+    """Return what ``keep``, ``feature_groups`` and ``costs`` say of these columns."""
+    roles = resolve_roles(columns, arguments["keep"], arguments["feature_groups"])
+    if arguments["costs"] is None:
+        return roles
+    prices = read_prices(columns, roles.gates, arguments["costs"], arguments["feature_groups"])
+    if arguments["budget"] is not None:
+        check_budget(arguments["budget"], prices[roles.kept].sum())
+    return replace(roles, prices=prices)
 
-    def fit(self, intake: Intake, earlier_releases: Sequence[account.Release] = ()) -> Result:
-        identity = self._identity(intake.rows if self.rows_as_given is None else self.rows_as_given)
-        intake = self._settled(intake)
-        arguments, roles, private = self.arguments, self.roles(intake), self.arguments["privacy"] is not None
-        count = None
-        if arguments["n_features"] != "auto":
-            count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)
 
-        # A private step is stored before anyone sees it, so that a resume never pays for it twice.
-        checkpoint = Checkpoint(arguments["checkpoint"], identity, self.peers, every_step=private)
-        settings = replace(self.settings, seed=checkpoint.recall("seed", lambda: self.settings.seed))
-        watchers: list[Callback] = [checkpoint, self._limit, Listeners(self._listeners)]
-        if arguments["verbose"] and self.peers.rank == 0:
-            watchers.append(ProgressBar())
-        trainer = Trainer(watchers, self._workers, self.peers, arguments["curvature"])
-        if private:
-            result = self._fit_privately(intake, roles, settings, trainer, checkpoint, earlier_releases)
-        else:
-            result = self._fit_openly(intake, roles, settings, trainer, count)
+def training_rows_of(data: Dataset, arguments: Arguments, processes: Processes) -> TrainingRows:
+    """Return the rows that take part in the fit, with their target settled as the arguments say."""
+    placeholders = arguments["target_placeholders"]
+    return build_training_rows(data, arguments["task"], arguments["class_weight"], processes, placeholders)
 
-        if self._limit.cut_short:
-            message = f"max_time={arguments['max_time']:g} ended training early. Every column is ranked, but less well."
-            warnings.warn(message, GradSelectWarning, stacklevel=3)
-        if not trainer.stopped:
-            checkpoint.discard()
-        return result.keeping(count or result.auto_count or 1, arguments["budget"], count is None)
 
-    def _fit_openly(
-        self, intake: Intake, roles: Roles, settings: Settings, trainer: Trainer, count: int | None
-    ) -> Result:
-        arguments, rows = self.arguments, intake.rows
-        table = build_table(
-            intake, arguments["task"], arguments["class_weight"], self.peers, arguments["target_placeholders"]
+def fit_dataset(
+    data: Dataset,
+    arguments: Arguments,
+    settings: Settings,
+    checkpoint: Checkpoint | None = None,
+    listeners: Sequence[Callable] = (),
+    earlier_releases: Sequence[Release] = (),
+) -> Result:
+    """Rank the columns of a loaded data set, and choose those to keep.
+
+    The ``listeners`` get each step's record. A private fit adds what it spends to the ``earlier_releases``.
+    """
+    data = find_dependence(data, arguments, settings.processes)
+    roles = roles_of(data.columns, arguments)
+    count = None
+    if arguments["n_features"] != "auto":
+        count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)
+
+    checkpoint = checkpoint or Checkpoint()
+    seed = checkpoint.recall("seed", lambda: settings.seed)
+    time_limit = TimeLimit(settings.deadline)
+    callbacks: list[Callback] = [checkpoint, time_limit, Listeners(listeners)]
+    if arguments["verbose"] and settings.processes.rank == 0:
+        callbacks.append(ProgressBar())
+    workers = (
+        Workers() if data.was_streamed else settings.workers
+    )  # its rows are in memory now, where they gain nothing
+    trainer = Trainer(callbacks, workers, settings.processes, settings.curvature)
+    context = FitContext(roles, replace(settings, seed=seed), trainer)
+
+    if arguments["privacy"] is None:
+        result = _fit_openly(data, arguments, context, count)
+    else:
+        result = _fit_privately(data, arguments["privacy"], context, checkpoint, earlier_releases)
+
+    if time_limit.cut_short:
+        message = f"max_time={arguments['max_time']:g} ended training early. Every column is ranked, but less well."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+    if not trainer.stopped:
+        checkpoint.discard()
+    return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
+
+
+def _fit_openly(data: Dataset, arguments: Arguments, context: FitContext, fixed_count: int | None) -> Result:
+    """Take the steps of the method. Without a ``fixed_count`` of columns, they choose one."""
+    processes = context.processes
+    cv = arguments["cv"]
+    is_auto = fixed_count is None
+
+    # 1. Encode each column as one or more standardised inputs.
+    training = training_rows_of(data, arguments, processes)
+    if is_auto:
+        _refuse_single_time(data, processes)
+    encoded = encode(training, data.columns, context.settings)
+    prescreening = prescreen(encoded, context)
+
+    # With many rows, the count needs only each fold's sums. With fewer, it trains the gates again in each fold.
+    by_sums = is_auto and counts_by_sums(training, cv, context)
+    folds = make_folds(training, cv, context.settings.seed, data, processes) if is_auto and not by_sums else []
+
+    # 2. Propose candidates.
+    gate_data = prescreening.for_gates(encoded, context)
+    candidates = train_gates(gate_data, prescreening.scores, context, denoise=prescreening.denoises_target)
+
+    # 3. Order them.
+    model = fit_regression(encoded, prescreening, candidates, context, n_folds=cv if by_sums else 1)
+    order = eliminate(model, context)
+
+    # 4. Count them.
+    choice = choose_count(encoded, model, order, folds, context) if is_auto else None
+
+    # Those steps took no regard of time, so the gates that only trend with the target go back now.
+    final_order, n_gates = demote_trends(model, order, choice.count if choice else 0, context)
+    if final_order is not order and ORDER_OF_THE_ROWS in data.columns.notes:
+        message = (
+            "The rows look ordered in time, so columns that only trend with the target were moved back. "
+            "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
         )
-        if (
-            count is None
-            and rows.times is not None
-            and len(set(np.hstack(self.peers.gather(np.unique(rows.times)[:2])))) < 2
-        ):
-            raise ValueError("timestamps has only one value, so it gives no order. Leave it out.")
-        ranker = Ranker(roles, settings, trainer)
-        prepared = prepare(table, rows.header, roles, settings, self.peers)
-        by_sums = count is None and counts_by_sums(table, arguments["cv"], ranker)
-        folds = [] if count or by_sums else make_folds(table, arguments["cv"], settings.seed, rows, self.peers)
-        refined = refine(prepared, ranker.rank(prepared, RANKING), ranker, arguments["cv"] if by_sums else 1)
-        choice = choose_count(refined, prepared, folds, ranker) if count is None else None
-        timed = in_time(refined, prepared, choice.count if choice else 0, ranker)
-        if ORDER_OF_THE_ROWS in rows.header.notes and timed.ranking is not refined.ranking:
-            message = (
-                "The rows look ordered in time, so columns that only trend with the target were moved back. "
-                "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
-            )
-            warnings.warn(message, TimeOrderWarning, stacklevel=4)
-        result = Result.of_columns(rows.header).with_ranking(timed.ranking, roles, arguments["curvature"])
-        if choice:
-            counts = np.cumsum(roles.n_columns(refined.ranking.order))[choice.counts - 1]
-            count = int(roles.n_columns(timed.ranking.order[: max(timed.count, 1)]).sum())
-            result = replace(result, auto_count=count, count_curve={"counts": counts, "errors": choice.errors})
-            if not choice.beats_noise or not timed.count:
-                what = "does more than trend with the target" if choice.beats_noise else "beats noise on held-out rows"
-                message = f"No column {what}, so the selection may be no better than chance."
-                warnings.warn(message, NoSignalWarning, stacklevel=4)
-        assert count is not None
-        evidence, products = prepared.signals.evidence, refined.candidates.products
-        warn_of_leaks(prepared.rows, rows.header, result.ranks, roles.n_kept_columns, refined.candidates.additive)
-        pairs = products.inputs[products.evidence > 2 * evidence[products.inputs].max(axis=1, initial=0)]
-        return replace(
-            result,
-            task=table.kind.task,
-            notes=self.peers.gather([*rows.header.notes, *table.kind.notes, *report_unread(rows)])[0],
-            read_as=self.peers.gather(readings_in_words(rows))[0],
-            twins=resemblances(prepared.sample, result.ranks, count, self.peers),
-            effects=effects(prepared.sample, result.ranks, count, pairs, self.peers),
-        )
+        warnings.warn(message, TimeOrderWarning, stacklevel=4)
 
-    def _fit_privately(
-        self,
-        intake: Intake,
-        roles: Roles,
-        settings: Settings,
-        trainer: Trainer,
-        checkpoint: Checkpoint,
-        earlier: Sequence[account.Release],
-    ) -> Result:
-        privacy = self.arguments["privacy"]
-        secrets = self.peers.gather(draw_secrets())[0]
-        ranking, releases, n_rows = rank_privately(intake.rows, privacy, roles, settings, secrets, trainer, checkpoint)
-        releases = [*earlier, *releases]
-        return replace(
-            Result.of_columns(intake.rows.header).with_ranking(
-                ranking.by_price(roles), roles, self.arguments["curvature"]
-            ),
-            task=declared_task(privacy),
-            privacy_spent=(account.spent(releases, privacy.delta), float(privacy.delta)),
-            releases=releases,
-            noisy_rows=n_rows,
-        )
+    result = Result.of_columns(data.columns).with_ranking(final_order.ranking, context, final_order.budget_regression)
+    if choice is not None:
+        result = _with_auto_count(result, choice, order, final_order.ranking.order[:n_gates], context.roles)
+    warn_of_leaks(encoded, data.columns, result.ranks, context.roles.n_kept_columns, model.terms.additive)
+    return _with_descriptions(result, data, encoded, model, fixed_count or result.auto_count or 1, processes)
+
+
+def _refuse_single_time(data: Dataset, processes: Processes) -> None:
+    if data.times is None:
+        return
+    first_times = np.hstack(processes.gather(np.unique(data.times)[:2]))
+    if len(set(first_times)) < 2:
+        raise ValueError("timestamps has only one value, so it gives no order. Leave it out.")
+
+
+def _with_auto_count(
+    result: Result, choice: CountChoice, order: GateOrder, counted: np.ndarray, roles: Roles
+) -> Result:
+    """Add the count and its curve, in columns. The curve is of ``order``, and ``counted`` are the gates to keep."""
+    if not choice.beats_noise or not len(counted):
+        what = "does more than trend with the target" if choice.beats_noise else "beats noise on held-out rows"
+        message = f"No column {what}, so the selection may be no better than chance."
+        warnings.warn(message, NoSignalWarning, stacklevel=5)
+    if not len(counted):  # the best gate is kept in any case
+        counted = roles.gates[[np.argmin(result.ranks)]]
+    counts = np.cumsum(roles.n_columns(order.ranking.order))[choice.counts - 1]
+    curve = {"counts": counts, "errors": choice.errors}
+    return replace(result, auto_count=int(roles.n_columns(counted).sum()), count_curve=curve)
+
+
+def _with_descriptions(
+    result: Result, data: Dataset, encoded: EncodedData, model: RegressionModel, count: int, processes: Processes
+) -> Result:
+    """Add what ``summary`` and ``notes_`` tell of the columns, of which ``count`` are kept."""
+    sample = model.prescreening.sample
+    # Two inputs act together if their product shows over twice as much as either does alone.
+    products = model.terms.products
+    alone = model.prescreening.scores.z_squared[products.inputs].max(axis=1, initial=0)
+    pairs = products.inputs[products.z_squared > 2 * alone]
+    return replace(
+        result,
+        task=encoded.target_kind.task,
+        notes=processes.gather([*data.columns.notes, *encoded.target_kind.notes, *report_unread(data)])[0],
+        read_as=processes.gather(readings_in_words(data))[0],
+        substitutes=find_substitutes(sample, result.ranks, count, processes),
+        effects=effect_directions(sample, result.ranks, count, pairs, processes),
+    )
+
+
+def _fit_privately(
+    data: Dataset, privacy: Privacy, context: FitContext, checkpoint: Checkpoint, earlier_releases: Sequence[Release]
+) -> Result:
+    """Rank by the gates alone, since the other steps would read the rows without noise."""
+    secrets = context.processes.gather(draw_secrets())[0]
+    ranking, releases, noisy_rows = rank_privately(
+        data, privacy, context.roles, context.settings, secrets, context.trainer, checkpoint
+    )
+    releases = [*earlier_releases, *releases]
+    return replace(
+        Result.of_columns(data.columns).with_ranking(ranking.by_price(context.roles), context),
+        task=declared_task(privacy),
+        privacy_spent=(epsilon_spent(releases, privacy.delta), float(privacy.delta)),
+        releases=releases,
+        noisy_rows=noisy_rows,
+    )

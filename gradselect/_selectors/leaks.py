@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 from scipy import stats
 
-from gradselect._dataset.dataset import Header
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._dataset.dataset import Columns
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.target_quantities import Quantities
-from gradselect._preprocessing.training_rows import Table
-from gradselect._regression.terms import Additive
+from gradselect._preprocessing.target_quantities import NumericTarget
+from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._regression.terms import AdditiveBasis
 from gradselect.exceptions import LeakWarning
 
 # Telling a code that was replaced by its mean target on the very rows that it is now fitted on.
@@ -20,28 +20,28 @@ from gradselect.exceptions import LeakWarning
 # mean. So the mean targets of neighbouring values are compared with what shuffling their rows would give.
 
 # Two neighbouring values tell something only if they have this many rows together.
-_LEAST_ROWS_IN_PAIR = 4
-_LEAST_PAIRS = 3
+_MIN_ROWS_IN_PAIR = 4
+_MIN_PAIRS = 3
 # The means scatter at most this share of what chance gives, and that is at most so likely to be luck.
-_MOST_SCATTER = 0.5
+_MAX_SCATTER = 0.5
 _LEVEL = 1e-6
 # Neighbouring pairs share a value, so three of them tell as much as two independent ones.
 _DOF_PER_PAIR = 2 / 3
 # Less scatter than this is only rounding.
 _EXACT = 1e-6
 # Smoothing only shrinks the values, so the target's slope on them is at least 1, less some for rounding.
-_LEAST_SLOPE = 0.95
+_MIN_SLOPE = 0.95
 # The formula of smoothing must hold this closely in that many values. Those nearest to the mean say too little.
 _ROUNDING = 0.02
-_LEAST_EXACT_VALUES = 8
-_LEAST_DEVIATION = 0.1
+_MIN_EXACT_VALUES = 8
+_MIN_DEVIATION = 0.1
 
 
 def holds_mean_target(values: np.ndarray, targets: np.ndarray) -> bool:
     """Return whether the values (rows,) are the means of any of the targets (rows, targets), in their own units."""
     known = ~np.isnan(values)
     distinct, codes, sizes = np.unique(values[known], return_inverse=True, return_counts=True)
-    if np.count_nonzero(sizes[1:] + sizes[:-1] >= _LEAST_ROWS_IN_PAIR) < _LEAST_PAIRS:
+    if np.count_nonzero(sizes[1:] + sizes[:-1] >= _MIN_ROWS_IN_PAIR) < _MIN_PAIRS:
         return False
     largest = float(np.abs(distinct).max())
     for target in targets[known].T:
@@ -62,9 +62,9 @@ def _is_smoothed_exactly(distinct: np.ndarray, codes: np.ndarray, sizes: np.ndar
     if distinct[0] < target.min() or distinct[-1] > target.max():
         return False
     deviations = distinct - target.mean()
-    apart = np.abs(deviations) > _LEAST_DEVIATION * np.abs(deviations).max()
+    apart = np.abs(deviations) > _MIN_DEVIATION * np.abs(deviations).max()
     made_up_rows = (np.bincount(codes, target) - sizes * distinct)[apart] / deviations[apart]
-    if len(made_up_rows) < _LEAST_EXACT_VALUES or made_up_rows.min() <= 0:
+    if len(made_up_rows) < _MIN_EXACT_VALUES or made_up_rows.min() <= 0:
         return False
     n_codes = made_up_rows / made_up_rows.min()
     follows_sizes = np.allclose(n_codes, sizes[apart] / sizes[apart].min(), rtol=_ROUNDING)  # as a mere line would
@@ -83,12 +83,12 @@ def _scatters_too_little(
     slope = centred @ np.bincount(codes, target - target.mean()) / len(codes) / variance
     ratios = _scatter_of_neighbours(codes, sizes, target, slope * centred)
     dof = _DOF_PER_PAIR * len(ratios)
-    if len(ratios) < _LEAST_PAIRS or ratios.mean() > _MOST_SCATTER or stats.chi2.cdf(dof * ratios.mean(), dof) > _LEVEL:
+    if len(ratios) < _MIN_PAIRS or ratios.mean() > _MAX_SCATTER or stats.chi2.cdf(dof * ratios.mean(), dof) > _LEVEL:
         return False
 
     # The means of a designed grid or a balanced panel scatter little too, since the other causes cancel out.
     units = unit / target_unit
-    has_targets_units = slope >= _LEAST_SLOPE * units and abs(centre * units - target.mean()) < units * variance**0.5
+    has_targets_units = slope >= _MIN_SLOPE * units and abs(centre * units - target.mean()) < units * variance**0.5
     steps = np.diff(distinct)
     is_grid = sizes.min() == sizes.max() and steps.max() < 1.001 * steps.min()
     is_rescaled = ratios.mean() < _EXACT and slope > _EXACT and sizes.min() < sizes.max()
@@ -108,57 +108,57 @@ def _scatter_of_neighbours(codes: np.ndarray, sizes: np.ndarray, target: np.ndar
     noise = (within + between) / (n_rows - 1)
     rounding = 1e-20 * target.var()
     varies = (within > rounding) | (np.diff(means) ** 2 > rounding)
-    telling = (n_rows >= _LEAST_ROWS_IN_PAIR) & varies & (noise > rounding)
+    telling = (n_rows >= _MIN_ROWS_IN_PAIR) & varies & (noise > rounding)
     return between[telling] / noise[telling]
 
 
 # Columns that probably hold the target: they predict it almost perfectly, or they are its means.
 
-_LEAST_ROWS = 30
+_MIN_ROWS = 30
 # An almost perfect prediction shows in this many rows.
-_MOST_ROWS = 2000
+_MAX_ROWS = 2000
 # A leak's values leave at most this share of the error of guessing.
 _BY_VALUES = 0.02
 # Its gaps leave at most this share of one output's.
 _BY_GAPS = 0.1
 # At least this many rows must differ from the most common target, or chance could do it.
-_LEAST_UNUSUAL = 8
+_MIN_UNUSUAL = 8
 # With this many rows for each value, a row is predicted from the others that have its value.
 _ROWS_PER_VALUE = 6
 # Means are sought of this many classes or quantities.
-_MOST_TARGETS = 10
+_MAX_TARGETS = 10
 
 
-def find_leaks(rows: EncodedTable, columns: np.ndarray, categorical: np.ndarray) -> list[tuple[int, str]]:
+def find_leaks(encoded: EncodedData, columns: np.ndarray, categorical: np.ndarray) -> list[tuple[int, str]]:
     """Return each leak among the columns, and what gives it away: its "values", its "gaps" or the target's "means"."""
     columns = np.sort(columns)
-    leaks = _near_perfect(rows, columns, categorical)
+    leaks = _near_perfect(encoded, columns, categorical)
     others = [column for column in columns.tolist() if column not in dict(leaks) and not categorical[column]]
-    return leaks + [(column, "means") for column in _mean_encoded(rows.table, others)]
+    return leaks + [(column, "means") for column in _mean_encoded(encoded, others)]
 
 
-def _near_perfect(rows: EncodedTable, columns: np.ndarray, categorical: np.ndarray) -> list[tuple[int, str]]:
+def _near_perfect(encoded: EncodedData, columns: np.ndarray, categorical: np.ndarray) -> list[tuple[int, str]]:
     """Each row is predicted from the others, by one column."""
-    dependence = rows.table.dependence
+    dependence = encoded.dependence
     most_error = _BY_VALUES
     if dependence.times is not None:  # a lag of a slow target predicts it well, but no better than the row before does
         earlier, later = dependence.neighbours()
-        steps = np.square(rows.targets[later] - rows.targets[earlier]).sum() / max(len(later), 1)
+        steps = np.square(encoded.targets[later] - encoded.targets[earlier]).sum() / max(len(later), 1)
         most_error *= min(steps, 1)
     if dependence.has_subjects:  # or a column that tells subjects apart would seem to leak
-        rows = rows.take(np.sort(np.unique(dependence.keys, return_index=True)[1]))
-    rows = rows.thinned(_MOST_ROWS)
-    if len(rows) < _LEAST_ROWS:
+        encoded = encoded.take(np.sort(np.unique(dependence.keys, return_index=True)[1]))
+    encoded = encoded.subsample(_MAX_ROWS)
+    if len(encoded) < _MIN_ROWS:
         return []
-    targets = rows.targets - rows.targets.mean(axis=0)
-    varies = np.count_nonzero(targets != np.median(targets, axis=0), axis=0) >= _LEAST_UNUSUAL
+    targets = encoded.targets - encoded.targets.mean(axis=0)
+    varies = np.count_nonzero(targets != np.median(targets, axis=0), axis=0) >= _MIN_UNUSUAL
     if not varies.any():
         return []
 
     baseline = np.square(targets).sum(axis=0)
     leaks = []
-    for column, values in zip(columns.tolist(), rows.table.read(columns).T.astype(np.float64), strict=True):
-        gaps = rows.schema.expansion.is_missing(values, column)
+    for column, values in zip(columns.tolist(), encoded.read_columns(columns).T.astype(np.float64), strict=True):
+        gaps = encoded.encoder.is_missing(values, column)
         if gaps.any() and (_errors(gaps.astype(np.float64), targets, False) < _BY_GAPS * baseline)[varies].any():
             leaks.append((column, "gaps"))
             continue
@@ -186,33 +186,33 @@ def _errors(values: np.ndarray, targets: np.ndarray, ordered: bool) -> np.ndarra
     return np.square(predictions - targets).sum(axis=0)
 
 
-def _mean_encoded(table: Table, columns: list[int]) -> list[int]:
+def _mean_encoded(training: TrainingRows, columns: list[int]) -> list[int]:
     """The means were taken over all rows, so all are read. A sample first rules out the columns of whole numbers."""
-    targets = _plain_targets(table)
-    if targets is None or len(table) < _LEAST_ROWS:
+    targets = _plain_targets(training)
+    if targets is None or len(training) < _MIN_ROWS:
         return []
-    sample = table.thinned(_MOST_ROWS)
+    sample = training.subsample(_MAX_ROWS)
     found = []
     for column in columns:
-        some = sample.column(column)
+        some = sample.read_column(column)
         may_be_means = (some % 1 > 0).any() and len(np.unique(some)) < len(some)
-        if may_be_means and holds_mean_target(table.column(column).astype(np.float64), targets):
+        if may_be_means and holds_mean_target(training.read_column(column).astype(np.float64), targets):
             found.append(column)
     return found
 
 
-def _plain_targets(table: Table) -> np.ndarray | None:
+def _plain_targets(training: TrainingRows) -> np.ndarray | None:
     """Return what a user would take means of, as (rows, targets): quantities, the indicators of classes, or the
     classes' numbers."""
-    kind = table.kind
-    if isinstance(kind, Quantities):
-        return table.target[:, :_MOST_TARGETS]
-    if not isinstance(kind, Classes) or table.target.ndim > 1:
+    kind = training.target_kind
+    if isinstance(kind, NumericTarget):
+        return training.target_values[:, :_MAX_TARGETS]
+    if not isinstance(kind, Classes) or training.target_values.ndim > 1:
         return None
-    targets = [table.target == place for place in range(min(len(kind.labels), _MOST_TARGETS))]
+    targets = [training.target_values == place for place in range(min(len(kind.labels), _MAX_TARGETS))]
     labels = np.array(kind.labels)
     if labels.dtype.kind in "iuf" and set(kind.labels) != {0, 1}:
-        targets.append(labels[table.target])
+        targets.append(labels[training.target_values])
     return np.column_stack(targets).astype(np.float64)
 
 
@@ -234,16 +234,18 @@ _MESSAGES = {
 }
 
 
-def warn_of_leaks(rows: EncodedTable, header: Header, ranks: np.ndarray, n_given: int, additive: Additive) -> None:
+def warn_of_leaks(
+    encoded: EncodedData, columns: Columns, ranks: np.ndarray, n_given: int, additive: AdditiveBasis
+) -> None:
     """The ``n_given`` best columns are the user's own choice, and aren't checked."""
-    if not rows.table.kind.is_noisy:  # then the target is made from the columns
+    if not encoded.target_kind.is_noisy:  # then the target is made from the columns
         return
     leading = np.argsort(ranks, kind="stable")[n_given : n_given + _CHECKED]
     # A leak's twin ranks far behind it, and would take its place.
-    strongest = np.argsort(-additive.evidence, kind="stable")[:_CHECKED]
-    owners = rows.schema.expansion.columns
-    copy_of = rows.schema.copy_of
+    strongest = np.argsort(-additive.z_squared, kind="stable")[:_CHECKED]
+    owners = encoded.encoder.input_columns
+    copy_of = encoded.encoder.copy_of
     copies = np.flatnonzero(np.isin(copy_of, copy_of[np.isin(owners, leading[:1])]))[:_CHECKED]
     suspects = np.union1d(leading, owners[np.append(strongest, copies)])
-    for column, part in find_leaks(rows, suspects[ranks[suspects] > n_given], header.categorical):
-        warnings.warn(f"Column {header.label(column)} {_MESSAGES[part]}", LeakWarning, stacklevel=5)
+    for column, part in find_leaks(encoded, suspects[ranks[suspects] > n_given], columns.categorical):
+        warnings.warn(f"Column {columns.label(column)} {_MESSAGES[part]}", LeakWarning, stacklevel=5)

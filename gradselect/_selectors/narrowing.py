@@ -15,8 +15,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from gradselect._dataset.frames import as_frame, has_only_numbers
-from gradselect._selectors.routing import Part, estimators_in, is_estimator, walk
-from gradselect._selectors.summary import column_names
+from gradselect._dataset.raw import RawData
+from gradselect._selectors.result import Result
+from gradselect._selectors.routing import estimators_in, is_estimator, walk
 from gradselect._selectors.transform import kept_columns, output_choice
 
 
@@ -28,7 +29,9 @@ class Positions(Enum):
     UNKNOWN = auto()  # an output of an earlier step, whose outputs change with the kept columns
 
 
-def narrowed(estimator: Any, X: Any, names: np.ndarray, support: np.ndarray, is_behind_selector: bool = False) -> Any:
+def narrow_estimator(
+    estimator: Any, X: Any, names: np.ndarray, support: np.ndarray, is_behind_selector: bool = False
+) -> Any:
     """Return a clone whose arguments speak of the kept columns. ``X`` holds all columns, and ``names`` their names."""
     model = clone(estimator)
     if support.all():
@@ -303,7 +306,7 @@ _RULES: dict[str, Callable[[_Cut, Any], Any]] = {
 # The user's own model on some of the columns: in what form it gets them, and with which arguments.
 
 
-def output_for_model(selector: Any, X: Any, model: Any, owner: Any = None) -> str:
+def output_for_model(result: Result, X: Any, model: Any, owner: Any = None) -> str:
     """Return the kind of table that the model is to get, in the words of ``set_output``.
 
     That is what was set on the owner. Otherwise a frame stays a frame if the model names columns, or if an array
@@ -313,19 +316,19 @@ def output_for_model(selector: Any, X: Any, model: Any, owner: Any = None) -> st
     frame = as_frame(X)
     if output != "default" or frame is None:
         return output
-    if has_only_numbers(frame, but=selector._consumed) and not needs_names(model):
+    if has_only_numbers(frame, but=result.consumed) and not needs_names(model):
         return output
     return "polars" if frame.implementation.is_polars() else "pandas"
 
 
-def for_model(selector: Any, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
+def for_model(result: Result, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
     """Return the kept columns of ``X``, or those in ``support``, as the model is to get them."""
-    return kept_columns(selector, X, output_for_model(selector, X, model, owner), support)
+    return kept_columns(result, X, output_for_model(result, X, model, owner), support)
 
 
 def on_columns(
-    estimator: Any, selector: Any, support: np.ndarray, *parts: Part, owner: Any = None
-) -> tuple[Any, list[Part]]:
+    estimator: Any, result: Result, support: np.ndarray, *parts: RawData, owner: Any = None
+) -> tuple[Any, list[RawData]]:
     """Return a clone of the estimator and the parts, all cut down to ``support``. The first part is for training."""
-    model = narrowed(estimator, parts[0].X, column_names(selector), support)
-    return model, [part.with_table(for_model(selector, part.X, estimator, owner, support)) for part in parts]
+    model = narrow_estimator(estimator, parts[0].X, result.column_names, support)
+    return model, [part.with_table(for_model(result, part.X, estimator, owner, support)) for part in parts]

@@ -9,19 +9,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradselect._dataset.dataset import Rows
-from gradselect._dataset.dependence_search import Hints
+from gradselect._dataset.dataset import Dataset, DependenceHints
 from gradselect._dataset.per_row import plain_labels, refuse_rows
+from gradselect._dataset.raw import RawData
 from gradselect._dataset.reservoir import Reservoir, n_bytes_of
-from gradselect._gates.ranking import falling
-from gradselect._io.loading import Intake, is_stream
+from gradselect._gates.ranking import decreasing_scores
+from gradselect._gates.settings import Settings
 from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.target import NothingToLearn
 from gradselect._preprocessing.target_classes import Classes
 from gradselect._preprocessing.target_placeholders import unlisted_labels
 from gradselect._selectors.arguments import resolve_count
-from gradselect._selectors.fitting import Fitting
-from gradselect._selectors.identity import relevant
+from gradselect._selectors.fitting import fit_dataset, roles_of
+from gradselect._selectors.identity import Arguments, relevant_arguments
 from gradselect._selectors.result import Result
 from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.fingerprint import digest
@@ -29,15 +29,15 @@ from gradselect._utils.fingerprint import digest
 # The sample is ranked again once the rows, or those of any class, have grown by this factor.
 _GROWTH = 1.1
 # A fit keeps a copy of a table up to this size. Copying that much takes about 1% of the fit's time.
-_MOST_HELD_BYTES = 16 << 20
+_MAX_HELD_BYTES = 16 << 20
 # Added to a private fit's scores, so that a score of zero has a logarithm.
-_LEAST_SCORE = 1e-15
+_MIN_SCORE = 1e-15
 
 
 class _FirstChunk(NamedTuple):
     """The rows of a ``fit``, and the arguments and searches that they were ranked with."""
 
-    rows: Rows
+    data: Dataset
     arguments: Mapping[str, Any]
     searches: dict[str, bool]
 
@@ -52,22 +52,25 @@ def is_unstated(argument: Any) -> bool:
     return argument is None or argument is False
 
 
-def hold_rows(selector: Any, X: Any, fitting: Fitting, groups: Any, timestamps: Any) -> None:
+def hold_rows(selector: Any, raw: RawData, data: Dataset, arguments: Arguments) -> None:
     """Keep a fit's rows in memory, if they are few and ``partial_fit`` could have taken them as its first chunk."""
-    rows = fitting.rows_as_given
-    arguments = fitting.arguments
-    assert rows is not None
     if arguments["privacy"] is not None or arguments["distributed"]:
         return
-    if not (is_unstated(groups) and is_unstated(timestamps)):
+    if not (is_unstated(raw.groups) and is_unstated(raw.timestamps)):
         return
-    if isinstance(X, Rows):  # Only our own refits pass these, and nobody goes on from them.
+    if isinstance(raw.X, Dataset):  # Only our own refits pass these, and nobody goes on from them.
         return
-    if is_stream(X) or isinstance(X, np.memmap) or n_bytes_of(rows) > _MOST_HELD_BYTES:
+    if data.was_streamed or isinstance(raw.X, np.memmap) or n_bytes_of(data) > _MAX_HELD_BYTES:
         return
     # The arrays may be those of the user, who is free to fill them with the next chunk.
-    copied = replace(rows, values=deepcopy(rows.values), target=rows.target.copy(), weights=rows.weights.copy())
-    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches({}, groups, timestamps))
+    copied = replace(
+        data,
+        values=deepcopy(data.values),
+        target=data.target.copy(),
+        weights=data.weights.copy(),
+        hints=DependenceHints(),
+    )
+    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches({}, data.hints))
 
 
 def release_rows(selector: Any) -> None:
@@ -88,62 +91,61 @@ def resumable_result(selector: Any) -> Result:
             "had groups or timestamps, or read a stream, a memory map or over 16 MiB: give all chunks to "
             "partial_fit, starting with a clone."
         )
-    rows, arguments, searches = _FIRST_CHUNKS[selector]
-    reservoir = Reservoir().added(rows)
-    seen = _tally(rows, _counts_classes(reservoir, result))
+    data, arguments, searches = _FIRST_CHUNKS[selector]
+    reservoir = Reservoir().added(data)
+    seen = _tally(data, _counts_classes(reservoir, result))
     progress = {"classes": None, "seen": dict(seen), "ranked": dict(seen), "settings": _settings_digest(arguments)}
     return replace(result, reservoir=reservoir, progress=progress | {"searches": searches})
 
 
-def fit_chunk(fitting: Fitting, intake: Intake, classes: Any, earlier: Result, groups: Any, timestamps: Any) -> Result:
+def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
     """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
-    if fitting.arguments["privacy"] is not None:
-        return _add_privately(fitting, intake, earlier)
+    if arguments["privacy"] is not None:
+        return _add_privately(chunk, earlier, arguments, settings)
 
-    rows = intake.rows
-    progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None}
+    progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None, "searches": {}}
     classes = progress["classes"] if classes is None else plain_labels(classes)
     if classes is not None:
-        placeholders = fitting.arguments["target_placeholders"]
-        unknown = unlisted_labels(rows.target.reshape(-1), classes, placeholders).reshape(rows.target.shape)
+        placeholders = arguments["target_placeholders"]
+        unknown = unlisted_labels(chunk.target.reshape(-1), classes, placeholders).reshape(chunk.target.shape)
         refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
-        if fitting.arguments["task"] == "auto":
-            fitting.arguments = {**fitting.arguments, "task": Classes.task}
+        if arguments["task"] == "auto":
+            arguments = {**arguments, "task": Classes.task}
 
     reservoir = earlier.reservoir or Reservoir()
-    reservoir = reservoir.added(replace(rows, numbers=rows.numbers + reservoir.n_seen))
-    seen = Counter(progress["seen"]) + _tally(rows, _counts_classes(reservoir, earlier))
-    earlier_searches = progress.get("searches", {})
-    searches = _searches(earlier_searches, groups, timestamps)
+    reservoir = reservoir.added(replace(chunk, row_numbers=chunk.row_numbers + reservoir.n_seen))
+    seen = Counter(progress["seen"]) + _tally(chunk, _counts_classes(reservoir, earlier))
+    earlier_searches = progress["searches"]
+    searches = _searches(earlier_searches, chunk.hints)
     progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
 
-    settings = _settings_digest(fitting.arguments)
+    settings_digest = _settings_digest(arguments)
     has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
-    if settings == progress["settings"] and searches == earlier_searches and not has_grown:
+    if settings_digest == progress["settings"] and searches == earlier_searches and not has_grown:
         return replace(earlier, reservoir=reservoir, progress=progress)
 
-    fitting._hints = Hints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
-    sample = Intake(reservoir.sample(), reservoir.n_seen)
+    hints = DependenceHints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
+    sample = replace(reservoir.sample(), hints=hints)
     try:
-        result = fitting.fit(sample)
-        progress |= {"ranked": dict(seen), "settings": settings}
+        result = fit_dataset(sample, arguments, settings)
+        progress |= {"ranked": dict(seen), "settings": settings_digest}
     except NothingToLearn:
-        result = _unranked(sample.rows, fitting.roles(sample), fitting.arguments)
+        result = _unranked(sample, roles_of(sample.columns, arguments), arguments)
     return replace(result, reservoir=reservoir, progress=progress)
 
 
-def _searches(earlier: Mapping[str, bool], groups: Any, timestamps: Any) -> dict[str, bool]:
+def _searches(earlier: Mapping[str, bool], hints: DependenceHints) -> dict[str, bool]:
     """Return the searches for dependence between rows that the user has turned off, now or before."""
     searches = dict(earlier)
-    if groups is False:
+    if not hints.find_subjects:
         searches["subjects"] = False
-    if timestamps is False:
+    if not hints.find_order:
         searches["order"] = False
     return searches
 
 
 def _settings_digest(arguments: Mapping[str, Any]) -> str:
-    return digest(relevant(arguments, "random_state"))
+    return digest(relevant_arguments(arguments, "random_state"))
 
 
 def _counts_classes(reservoir: Reservoir, result: Result) -> bool:
@@ -151,38 +153,38 @@ def _counts_classes(reservoir: Reservoir, result: Result) -> bool:
     return reservoir.label_chances is not None and result.task in (Classes.task, None)
 
 
-def _tally(rows: Rows, by_class: bool) -> Counter:
+def _tally(data: Dataset, by_class: bool) -> Counter:
     """Count the rows under the key ``None``, and those of each class under its label's text."""
-    tally: Counter = Counter({None: len(rows)})
+    tally: Counter = Counter({None: len(data)})
     if by_class:
-        codes, labels = codes_by_appearance(rows.target)
+        codes, labels = codes_by_appearance(data.target)
         tally.update(dict(zip(map(str, labels), np.bincount(codes).tolist(), strict=True)))
     return tally
 
 
-def _unranked(rows: Rows, roles: Roles, arguments: Mapping[str, Any]) -> Result:
+def _unranked(data: Dataset, roles: Roles, arguments: Mapping[str, Any]) -> Result:
     """Rank the columns in their own order, while the rows teach nothing. Under "auto", all are kept."""
     order = np.concatenate([roles.kept, np.setdiff1d(roles.gates, roles.kept)])
     n_features = 1.0 if arguments["n_features"] == "auto" else arguments["n_features"]
     count = resolve_count(n_features, len(roles.gates), roles.n_kept_columns)
-    result = Result.of_columns(rows.header).with_order(order, falling(np.zeros(len(order))), roles)
-    return result.keeping(count, arguments["budget"])
+    result = Result.of_columns(data.columns).with_order(order, decreasing_scores(np.zeros(len(order))), roles)
+    return result.with_count(count, arguments["budget"])
 
 
-def _add_privately(fitting: Fitting, intake: Intake, earlier: Result) -> Result:
+def _add_privately(chunk: Dataset, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
     """Rank the chunk alone, since no row may be kept, and average the scores by the chunks' noisy sizes."""
     if earlier.releases is None:
-        return fitting.fit(intake)
-    latest = fitting.fit(intake, earlier.releases)
-    roles = fitting.roles(intake)
+        return fit_dataset(chunk, arguments, settings)
+    latest = fit_dataset(chunk, arguments, settings, earlier_releases=earlier.releases)
+    roles = roles_of(chunk.columns, arguments)
 
     sizes = np.array([earlier.noisy_rows, latest.noisy_rows])
-    log_scores = np.log(np.stack([earlier.scores, latest.scores]) + _LEAST_SCORE)
+    log_scores = np.log(np.stack([earlier.scores, latest.scores]) + _MIN_SCORE)
     scores = np.exp(np.average(log_scores, axis=0, weights=sizes))
     free = np.setdiff1d(roles.gates, roles.kept)
     order = np.concatenate([roles.kept, free[np.argsort(-scores[free], kind="stable")]])
 
-    result = latest.with_order(order, falling(scores[order]), roles)
+    result = latest.with_order(order, decreasing_scores(scores[order]), roles)
     result = replace(result, noisy_rows=float(sizes.sum()), notes=earlier.notes)
-    count = resolve_count(fitting.arguments["n_features"], len(roles.gates), roles.n_kept_columns)
-    return result.keeping(count, fitting.arguments["budget"])
+    count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)
+    return result.with_count(count, arguments["budget"])

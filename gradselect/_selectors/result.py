@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Header
+from gradselect._dataset.dataset import Columns
 from gradselect._dataset.reservoir import Reservoir
+from gradselect._gates.context import FitContext
 from gradselect._gates.privacy import Release
 from gradselect._gates.ranking import Ranking
-from gradselect._gates.run import Record, following
+from gradselect._gates.run import Record, cumulative_record
 from gradselect._preprocessing.roles import Roles
-from gradselect._regression.costs import cost_of, offer_of, purchase
+from gradselect._regression.costs import BudgetRegression, CostModel, cost_of
 from gradselect.exceptions import GradSelectWarning
 
 _TRACED = 30
@@ -39,12 +40,12 @@ class Result:
     n_kept: int = _as("n_features_")
     auto_count: int | None = _as("_auto_count")
     count_curve: dict[str, np.ndarray] | None = _as("count_curve_")
-    twins: dict[str, np.ndarray] | None = _as("_resemblances")
+    substitutes: dict[str, np.ndarray] | None = _as("_resemblances")
     effects: dict[str, dict] | None = _as("_effects")
     read_as: dict[int, str] | None = _as("_read_as")
     notes: list[str] = _as("notes_")
 
-    offer: dict[str, Any] | None = _as("_offer")
+    cost_model: CostModel | None = _as("_offer")  # the selector holds its state
     cost: float | None = _as("cost_")
 
     history: list[Record] = _as("history_")
@@ -65,11 +66,30 @@ class Result:
 
     @classmethod
     def from_attributes(cls, attributes: Any) -> "Result":
-        return cls(**{part.name: attributes.get(part.metadata["attribute"]) for part in fields(cls)})
+        """Rebuild the result from what ``attributes`` gave."""
+        values = {part.name: attributes.get(part.metadata["attribute"]) for part in fields(cls)}
+        if values["cost_model"] is not None:
+            values["cost_model"] = CostModel.from_state(values["cost_model"])
+        return cls(**values)
 
     def attributes(self) -> dict[str, Any]:
-        parts = [(part.metadata, getattr(self, part.name)) for part in fields(self)]
+        """Return the selector's fitted attributes, under the names that files and pickles know them by."""
+        values = {part.name: getattr(self, part.name) for part in fields(self)}
+        if self.cost_model is not None:
+            values["cost_model"] = self.cost_model.state()
+        parts = [(part.metadata, values[part.name]) for part in fields(self)]
         return {about["attribute"]: value for about, value in parts if about["always"] or value is not None}
+
+    @property
+    def column_names(self) -> np.ndarray:
+        """A frame's names as text, or else scikit-learn's x0, x1 and so on."""
+        names = self.frame_columns or [f"x{column}" for column in range(self.n_columns)]
+        return np.array(names, dtype=object)
+
+    @property
+    def is_forced(self) -> np.ndarray:
+        """A mask of the columns in ``keep``, which rank first."""
+        return self.ranks <= self.n_always_kept
 
     def apply_to(self, selector: Any) -> None:
         for part in fields(self):
@@ -77,27 +97,27 @@ class Result:
         vars(selector).update(self.attributes())
 
     @classmethod
-    def of_columns(cls, header: Header) -> "Result":
-        named = header.names is not None and all(isinstance(name, str) for name in header.names)
+    def of_columns(cls, columns: Columns) -> "Result":
+        named = columns.names is not None and all(isinstance(name, str) for name in columns.names)
         return cls(
-            n_columns=len(header.categorical),
-            feature_names=np.array(header.names, dtype=object) if named else None,
-            frame_columns=None if header.names is None else [str(name) for name in header.names],
-            consumed=header.consumed,
+            n_columns=len(columns.categorical),
+            feature_names=np.array(columns.names, dtype=object) if named else None,
+            frame_columns=None if columns.names is None else [str(name) for name in columns.names],
+            consumed=columns.consumed,
             history=[],
             notes=[],
         )
 
-    def keeping(self, count: int, budget: float | None = None, is_auto: bool = False) -> "Result":
+    def with_count(self, count: int, budget: float | None = None, is_auto: bool = False) -> "Result":
         support = self.ranks <= count
-        if self.offer is None:
+        if self.cost_model is None:
             return replace(self, support=support, n_kept=int(support.sum()))
         if budget is not None:
-            support = purchase(self.offer, self.ranks, self.ranks <= self.n_always_kept, budget, count, is_auto)
+            support = self.cost_model.select_within_budget(self.ranks, self.is_forced, budget, count, is_auto)
             if not support.any():
                 message = f"No column can be had for budget={budget:g}, so none is kept."
                 warnings.warn(message, GradSelectWarning, stacklevel=4)
-        cost = cost_of(support, self.offer["prices"], self.ranks)
+        cost = cost_of(support, self.cost_model.prices, self.ranks)
         return replace(
             self,
             support=support,
@@ -115,23 +135,30 @@ class Result:
         scores[order] = falling_scores
         losses[order[: len(first_losses)]] = first_losses
         found = {"ranks": ranks, "scores": scores, "losses": losses}
-        offer = None if roles.prices is None else {"prices": roles.prices, "n_useful": len(ranks)}
+        cost_model = None if roles.prices is None else CostModel(roles.prices, len(ranks))
         return replace(
             self,
             n_always_kept=roles.n_kept_columns,
-            offer=offer,
+            cost_model=cost_model,
             **{name: one[roles.gates] for name, one in found.items()},
         )
 
-    def with_ranking(self, ranking: Ranking, roles: Roles, curvature: bool) -> "Result":
+    def with_ranking(
+        self, ranking: Ranking, context: FitContext, budget_regression: BudgetRegression | None = None
+    ) -> "Result":
+        """Return the result with the gates' ranking in terms of columns, and with the history of their training."""
+        roles = context.roles
+        cost_model = None
+        if roles.prices is not None:
+            cost_model = CostModel(roles.prices, int(roles.n_columns(ranking.active).sum()), budget_regression)
         history: list[Record] = []
-        for record in [*ranking.run.records, *ranking.sweeps]:
-            history.append(following(history[-1] if history else None, record))
+        for record in [*ranking.run.records, *ranking.pass_records]:
+            history.append(cumulative_record(history[-1] if history else None, record))
         return replace(
             self.with_order(ranking.order, ranking.scores, roles, ranking.losses),
             history=history,
-            offer=offer_of(ranking, roles),
-            gradient_stats=_gradient_stats(ranking, roles, curvature),
+            cost_model=cost_model,
+            gradient_stats=_gradient_stats(ranking, roles, context.settings.curvature),
             gate_trace=_gate_trace(ranking),
         )
 

@@ -9,7 +9,6 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from numbers import Integral
 from typing import Any
@@ -23,10 +22,9 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
-from gradselect._dataset.frames import as_frame
+from gradselect._dataset.raw import RawData
 from gradselect.exceptions import GradSelectWarning
 
 # The estimators that an estimator holds: a pipeline's steps, an ensemble's members, a search's candidates.
@@ -78,39 +76,7 @@ def refuse_private(caller: str, *estimators: Any) -> None:
             )
 
 
-# Some rows in the form that the user gave them, for the user's own estimators.
-
-
-@dataclass(frozen=True)
-class Part:
-    """A table, its target, and what else comes with its rows."""
-
-    X: Any
-    y: np.ndarray
-    # Those of sample_weight, groups and timestamps that there are, and whatever else the user routes.
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-
-    def take(self, positions: np.ndarray) -> "Part":
-        """Return these rows. Metadata that has a value for each row is cut down to them too."""
-        metadata = {
-            name: _safe_indexing(value, positions) if self._is_per_row(value) else value
-            for name, value in self.metadata.items()
-        }
-        return Part(_rows_of(self.X, positions), self.y[positions], metadata)
-
-    def with_table(self, X: Any) -> "Part":
-        """Return the same rows with other columns."""
-        return replace(self, X=X)
-
-    def _is_per_row(self, value: Any) -> bool:
-        return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and len(value) == len(self.y)
-
-
-def _rows_of(X: Any, positions: np.ndarray) -> Any:
-    frame = None if hasattr(X, "iloc") else as_frame(X)
-    if frame is None:
-        return _safe_indexing(X, positions)
-    return frame[positions].to_native()
+# Fitting and scoring the user's own estimators.
 
 
 WEIGHTS = "sample_weight"
@@ -118,7 +84,7 @@ WEIGHTS = "sample_weight"
 _SEARCHES = (BaseSearchCV, RFECV, SequentialFeatureSelector)
 
 
-def fit_on(estimator: Any, part: Part, method: str = "fit") -> Any:
+def fit_on(estimator: Any, part: RawData, method: str = "fit") -> Any:
     """Call the estimator's ``fit`` or ``fit_transform`` on these rows, with the metadata that it can use.
 
     The estimator must be our own copy, since requests are set on it.
@@ -131,7 +97,7 @@ def fit_on(estimator: Any, part: Part, method: str = "fit") -> Any:
         return getattr(estimator, method)(part.X, part.y, **_requested(estimator, "fit", metadata))
 
 
-def score_on(scorer: Any, model: Any, part: Part) -> Any:
+def score_on(scorer: Any, model: Any, part: RawData) -> Any:
     """Score a model that ``fit_on`` has fitted, with the metadata that the scorer can use."""
     metadata = {name: value for name, value in part.metadata.items() if value is not False}
     if not metadata:
@@ -147,7 +113,7 @@ def score_on(scorer: Any, model: Any, part: Part) -> Any:
     return scorer(model, part.X, part.y, **arguments)
 
 
-def _own_score_of_wrapper(model: Any, part: Part, metadata: Mapping[str, Any]) -> Any:
+def _own_score_of_wrapper(model: Any, part: RawData, metadata: Mapping[str, Any]) -> Any:
     """Return a meta-estimator's ``score``. Some take weights there only with routing, and others only without it."""
     if isinstance(model, Pipeline):
         X = model[:-1].transform(part.X) if len(model) > 1 else part.X

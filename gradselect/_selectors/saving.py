@@ -1,4 +1,4 @@
-"""Saved selectors: their arguments and fitted attributes, in the format of ``_storage.archive``."""
+"""Saved selectors: their arguments and fitted attributes, in the format of ``_utils.archive``."""
 
 import os
 import warnings
@@ -67,7 +67,7 @@ def restored(kind: type, content: dict[str, Any]) -> Any:
 def _plain(value: Any) -> Any:
     """Return an argument's value in types that the archive can hold, where it has such a form."""
     if isinstance(value, Privacy):
-        return {name: _plain(part) for name, part in vars(value).items()}
+        return {name: _plain(part) for name, part in value.__getstate__().items()}
     if isinstance(value, torch.device | os.PathLike):
         return str(value)
     if isinstance(value, dict):

@@ -11,7 +11,8 @@ from sklearn.metrics import check_scoring, roc_auc_score
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
-from gradselect._selectors.routing import WEIGHTS, Part, fit_on, last_step, score_on
+from gradselect._dataset.raw import RawData
+from gradselect._selectors.routing import WEIGHTS, fit_on, last_step, score_on
 
 # The metrics that stand in where a model's own ``score`` is blind or slow. Each is a scorer: it takes a model.
 
@@ -94,7 +95,7 @@ _METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
 
 
 def fit_and_score(
-    model: Any, train: Part, test: Part, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
+    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
 ) -> dict[str, float]:
     """Fit the model, which must be our own copy, and return its scores on the test rows by name.
 
@@ -123,7 +124,7 @@ def named_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
     return {name: check_scoring(estimator, one) for name, one in scoring.items()}
 
 
-def make_scorers(estimator: Any, scoring: Any, everything: Part) -> dict[str, Any]:
+def make_scorers(estimator: Any, scoring: Any, everything: RawData) -> dict[str, Any]:
     """Return the scorers by name, made to suit the target of all rows, of which each fold sees only a part."""
     if scoring is None:
         scoring = default_scoring(estimator, everything)
@@ -139,7 +140,7 @@ def refuse_several_metrics(scoring: Any) -> None:
         raise ValueError(f"scoring must be one metric, by name or as a scorer, but is {scoring!r}.")
 
 
-def default_scoring(estimator: Any, everything: Part) -> Any:
+def default_scoring(estimator: Any, everything: RawData) -> Any:
     """Return what stands in for the estimator's own ``score``, or ``None`` if that one serves."""
     model = last_step(estimator)
     while isinstance(model, BaseSearchCV) and model.scoring is None:
@@ -157,7 +158,7 @@ def default_scoring(estimator: Any, everything: Part) -> Any:
     return "balanced_accuracy"
 
 
-def metric_name(estimator: Any, scoring: Any, everything: Part) -> str:
+def metric_name(estimator: Any, scoring: Any, everything: RawData) -> str:
     """Return the metric's name, for people."""
     if scoring is None:
         scoring = default_scoring(estimator, everything)
@@ -176,7 +177,7 @@ def metric_name(estimator: Any, scoring: Any, everything: Part) -> str:
     return SCORE
 
 
-def _has_uneven_classes(everything: Part) -> bool:
+def _has_uneven_classes(everything: RawData) -> bool:
     """Tell whether the classes are uneven; with several targets, those of any one."""
     for labels in everything.y.reshape(len(everything.y), -1).T:
         totals = np.bincount(np.unique(labels, return_inverse=True)[1], everything.metadata.get(WEIGHTS))

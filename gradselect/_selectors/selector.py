@@ -11,20 +11,22 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gradselect._dataset.raw import RawData
 from gradselect._dataset.reservoir import Reservoir
 from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._selectors import saving
-from gradselect._selectors.arguments import check_argument, check_callbacks, resolve_count
-from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
+from gradselect._selectors.fitting import fit_dataset, load_dataset
+from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.partial_fit import fit_chunk, hold_rows, is_unstated, release_rows, resumable_result
 from gradselect._selectors.result import Result
 from gradselect._selectors.summary import summary_columns
 from gradselect._selectors.transform import NamesMixin, check_columns, kept_columns, output_choice
 from gradselect._utils import archive
 from gradselect._utils.archive import PathLike
-from gradselect._utils.migrations import fitted_of_2, fitted_of_3
+from gradselect._utils.migrations import upgrade_pickled_selector
 from gradselect._utils.torch_state import usual_defaults
 
 # scikit-learn's own callbacks (``set_callbacks``, from version 1.9), which see each step as a subtask of the fit.
@@ -259,11 +261,16 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
             or the order of a date column or of the rows if the target and some columns drift in it. ``False`` says
             that the rows have no order.
         """
-        with step_listeners(self, X, y) as listeners, usual_defaults():
-            fitting = Fitting(self, [*check_callbacks(callbacks), *listeners])
-            fitting.fit(fitting.take_in(X, y, sample_weight, groups, timestamps)).apply_to(self)
+        raw = RawData.of(X, y, sample_weight, groups, timestamps)
+        arguments = self.get_params(deep=False)
+        with step_listeners(self, X, y) as of_sklearn, usual_defaults():
+            listeners = [*check_callbacks(callbacks), *of_sklearn]
+            settings = make_settings(arguments)
+            data = load_dataset(raw, arguments, settings)
+            checkpoint = open_checkpoint(self, data, settings.processes)
+            fit_dataset(data, arguments, settings, checkpoint, listeners).apply_to(self)
         release_rows(self)
-        hold_rows(self, X, fitting, groups, timestamps)
+        hold_rows(self, raw, data, arguments)
         return self
 
     def partial_fit(
@@ -299,18 +306,20 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
         earlier = resumable_result(self)
         with usual_defaults():
-            fitting = Fitting(self, checkpoint=None)
-            intake = fitting.read_chunk(X, y, sample_weight, like=(earlier.reservoir or Reservoir()).readings)
+            arguments = self.get_params(deep=False) | {"checkpoint": None}
+            settings = make_settings(arguments)
+            raw = RawData.of(X, y, sample_weight, groups, timestamps)
+            chunk = load_dataset(raw, arguments, settings, (earlier.reservoir or Reservoir()).readings)
             if earlier.ranks is not None:
-                check_columns(self, intake.rows.header.names, intake.rows.values.shape[1])
-            fit_chunk(fitting, intake, classes, earlier, groups, timestamps).apply_to(self)
+                check_columns(earlier, chunk.columns.names, chunk.values.shape[1])
+            fit_chunk(chunk, classes, earlier, arguments, settings).apply_to(self)
         release_rows(self)  # the sample has them now
         return self
 
     def transform(self, X: Any) -> Any:
         """The kept columns of ``X``, untouched. Any that ``fit`` took in another role are left out."""
         check_is_fitted(self)
-        return kept_columns(self, X, output_choice(self))
+        return kept_columns(Result.of(self), X, output_choice(self))
 
     def set_n_features(self, n_features: int | float | str) -> "GradientFeatureSelector":
         """Keep another number of columns, without training again. The ``n_features`` parameter changes too."""
@@ -331,7 +340,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         ``price``.
         """
         check_is_fitted(self)
-        columns = summary_columns(self)
+        columns = summary_columns(Result.of(self))
         return pd.DataFrame(columns, index=columns.pop("position"))
 
     def save(self, path: PathLike, resumable: bool = False) -> None:
@@ -358,9 +367,9 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
                 "This selector was fitted with a fixed n_features, so it has no held-out errors to choose a count "
                 "from. Call set_params(n_features='auto') and fit again."
             )
-        if budget is not None and result.offer is None:
+        if budget is not None and result.cost_model is None:
             raise ValueError("This selector was fitted without costs, so it knows no prices. Set them and fit again.")
-        result.keeping(count, budget, is_auto).apply_to(self)
+        result.with_count(count, budget, is_auto).apply_to(self)
         self.n_features, self.budget = n_features, budget
         return self
 
@@ -369,8 +378,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         return self.support_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = fitted_of_3(fitted_of_2(state), state["random_state"])
-        super().__setstate__({"costs": None, "budget": None, "target_placeholders": "auto"} | state)
+        super().__setstate__(upgrade_pickled_selector(state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,50 +1,53 @@
 """A fitted selector as a table."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Header, Rows
+from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.readings import CATEGORY, PROSE, UNREAD, Reading
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._dataset.text_cells import NUMBER
 from gradselect._dataset.text_tally import FEW_LEVELS
-from gradselect._preprocessing.encoded import EncodedTable
+from gradselect._preprocessing.encoded import EncodedData
+from gradselect._selectors.result import Result
 from gradselect._utils.linalg import product
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 from gradselect.exceptions import GradSelectWarning
 
 # Which of the best columns each other column most resembles, noted at fit time for any later count.
 
 _ROWS = 500
 # The best columns that others are compared with: the kept ones, but at least and at most this many.
-_LEAST_REFERENCES, _MOST_REFERENCES = 50, 500
+_MIN_REFERENCES, _MAX_REFERENCES = 50, 500
 # So many of the best columns are compared with them, and so many exact copies.
-_MOST_COMPARED = 10_000
+_MAX_COMPARED = 10_000
 # Two columns are said to be alike from this correlation on.
-ALIKE = 0.5
+SUBSTITUTE_CORRELATION = 0.5
 
 
-def resemblances(rows: EncodedTable, ranks: np.ndarray, n_kept: int, peers: Peers) -> dict[str, np.ndarray]:
+def find_substitutes(
+    encoded: EncodedData, ranks: np.ndarray, n_kept: int, processes: Processes
+) -> dict[str, np.ndarray]:
     """Triples of a column, a better one, and their absolute correlation. Going down the ranking, a triple is noted only
     if it beats the column's earlier ones; so its closest among the best ``k`` is its last triple within ``k``."""
-    expansion, schema, sample = rows.schema.expansion, rows.schema, rows.thinned(_ROWS // peers.size)
-    owners = expansion.columns
+    encoder = encoded.encoder
+    sample = encoded.subsample(_ROWS // processes.size)
+    owners = encoder.input_columns
     # A column speaks through its value, or through its category's common levels; never through a missing flag.
-    common = np.isin(owners, list(expansion.levels)) & ~schema.is_rare
-    speaks = (schema.variance > 0) & (common | (np.diff(owners, prepend=-1) > 0))
+    common = np.isin(owners, list(encoder.levels)) & ~encoder.is_rare
+    speaks = (encoder.variance > 0) & (common | (np.diff(owners, prepend=-1) > 0))
     best = np.argsort(ranks, kind="stable")
-    references = np.flatnonzero(speaks & np.isin(owners, best[: np.clip(n_kept, _LEAST_REFERENCES, _MOST_REFERENCES)]))
-    chosen = speaks & np.isin(owners, best[:_MOST_COMPARED])
-    chosen[np.flatnonzero(speaks & np.isin(schema.copy_of, schema.copy_of[references]))[:_MOST_COMPARED]] = True
+    references = np.flatnonzero(speaks & np.isin(owners, best[: np.clip(n_kept, _MIN_REFERENCES, _MAX_REFERENCES)]))
+    chosen = speaks & np.isin(owners, best[:_MAX_COMPARED])
+    chosen[np.flatnonzero(speaks & np.isin(encoder.copy_of, encoder.copy_of[references]))[:_MAX_COMPARED]] = True
     compared = np.flatnonzero(chosen)
-    n_rows = int(peers.sum(len(sample)))
+    n_rows = int(processes.sum(len(sample)))
 
     def standardised(inputs: np.ndarray) -> np.ndarray:
-        values = sample.read(inputs).cpu().numpy()
-        values = values - peers.sum(values.sum(axis=0)) / n_rows
-        values /= np.sqrt(peers.sum(np.einsum("ij,ij->j", values, values))) + 1e-3
+        values = sample.read_inputs(inputs).cpu().numpy()
+        values = values - processes.sum(values.sum(axis=0)) / n_rows
+        values /= np.sqrt(processes.sum(np.einsum("ij,ij->j", values, values))) + 1e-3
         return values
 
     by_rank = np.argsort(ranks[owners[references]], kind="stable")
@@ -52,7 +55,7 @@ def resemblances(rows: EncodedTable, ranks: np.ndarray, n_kept: int, peers: Peer
     found = [(np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.float32))]
     for span in spans(len(compared) * bool(len(references)), 4 * BLOCK_VALUES // _ROWS):
         inputs = compared[span]
-        closeness = np.abs(peers.sum(product(known, standardised(inputs))))
+        closeness = np.abs(processes.sum(product(known, standardised(inputs))))
         closeness *= ranks[known_columns, None] < ranks[owners[inputs]]
         twins, columns = np.nonzero(np.diff(np.maximum.accumulate(closeness), axis=0, prepend=np.float32(0)))
         found.append((owners[inputs][columns], known_columns[twins], closeness[twins, columns]))
@@ -63,7 +66,7 @@ def closest_kept(triples: dict[str, np.ndarray], support: np.ndarray) -> tuple[n
     """For each column, the other kept one that it most resembles, or -1, and their correlation, or NaN."""
     twins, correlations = np.full(len(support), -1), np.full(len(support), np.nan)
     worse, better, closeness = (triples[name] for name in ("columns", "twins", "correlations"))
-    both = support[worse] & support[better] & (closeness >= ALIKE)
+    both = support[worse] & support[better] & (closeness >= SUBSTITUTE_CORRELATION)
     usable = both | (support[better] & ~support[worse])
     columns, others = np.append(worse[usable], better[both]), np.append(better[usable], worse[both])
     closeness = np.append(closeness[usable], closeness[both])
@@ -80,26 +83,26 @@ _IDENTIFIER_SHARE = 0.9
 # From this share on, many levels occur only once, and those carry nothing.
 _LOST_SHARE = 0.5
 # Fewer values than this show neither.
-_LEAST_VALUES = 20
+_MIN_VALUES = 20
 # Levels are counted in at most this many rows.
-_MOST_ROWS = 5000
+_MAX_ROWS = 5000
 # A message names at most this many columns.
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
-def readings_in_words(rows: Rows) -> dict[int, str]:
+def readings_in_words(data: Dataset) -> dict[int, str]:
     """Return how each column was read that isn't plain numbers."""
     words = {}
-    for column, reading in _readings(rows.header).items():
-        words[column] = _category_in_words(rows, column, reading) if reading.is_category else str(reading)
-    for column in rows.header.identifiers or ():
+    for column, reading in _readings(data.columns).items():
+        words[column] = _category_in_words(data, column, reading) if reading.is_category else str(reading)
+    for column in data.columns.identifiers or ():
         plain = words.get(column, NUMBER)
         if "(" not in plain:
             words[column] = f"{plain} (looks like an identifier)"
     return words
 
 
-def report_unread(rows: Rows) -> list[str]:
+def report_unread(data: Dataset) -> list[str]:
     """Name the columns of text whose values are lost, or partly lost, as categories.
 
     Warns of those that are lost and may hold measurements, and returns notes on the rest. Neither quotes a cell.
@@ -107,10 +110,10 @@ def report_unread(rows: Rows) -> list[str]:
     lost = []
     partly_lost = []
     names_or_prose = []
-    for column, reading in _readings(rows.header).items():
+    for column, reading in _readings(data.columns).items():
         if not reading.is_category:
             continue
-        n_levels, share = _count_levels(rows, column)
+        n_levels, share = _count_levels(data, column)
         if reading.kind == UNREAD and share >= _LOST_SHARE:
             lost.append(column)
         elif reading.kind == UNREAD and n_levels > FEW_LEVELS:
@@ -120,40 +123,40 @@ def report_unread(rows: Rows) -> list[str]:
 
     if lost:
         warnings.warn(
-            f"Couldn't read {_named(rows.header, lost)} as numbers or dates of one kind and unit. Most values differ, "
+            f"Couldn't read {_named(data.columns, lost)} as numbers or dates of one kind and unit. Most values differ, "
             "so as categories they carry next to nothing. Convert what holds measurements, and leave out the rest.",
             GradSelectWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     notes = []
     if partly_lost:
         notes.append(
-            f"Read {_named(rows.header, partly_lost)} as categories, since the digits aren't numbers or dates of one "
+            f"Read {_named(data.columns, partly_lost)} as categories, since the digits aren't numbers or dates of one "
             "kind and unit. Convert what holds measurements."
         )
     if names_or_prose:
         notes.append(
-            f"Took {_named(rows.header, names_or_prose)} for identifiers or free text. Most values differ, so as "
+            f"Took {_named(data.columns, names_or_prose)} for identifiers or free text. Most values differ, so as "
             "categories they carry next to nothing. Convert what holds measurements."
         )
     return notes
 
 
-def _readings(header: Header) -> dict[int, Reading]:
-    categories = dict.fromkeys(np.flatnonzero(header.categorical).tolist(), Reading(CATEGORY))
-    return categories | header.readings_by_position
+def _readings(columns: Columns) -> dict[int, Reading]:
+    categories = dict.fromkeys(np.flatnonzero(columns.categorical).tolist(), Reading(CATEGORY))
+    return categories | columns.readings_by_position
 
 
-def _count_levels(rows: Rows, column: int) -> tuple[int, float]:
+def _count_levels(data: Dataset, column: int) -> tuple[int, float]:
     """Return the number of a category's levels, and that number as a share of its values."""
-    codes = rows.values[:_MOST_ROWS, column]
+    codes = data.values[:_MAX_ROWS, column]
     known = codes[~np.isnan(codes)]
     n_levels = len(np.unique(known))
-    return n_levels, n_levels / len(known) if len(known) >= _LEAST_VALUES else 0.0
+    return n_levels, n_levels / len(known) if len(known) >= _MIN_VALUES else 0.0
 
 
-def _category_in_words(rows: Rows, column: int, reading: Reading) -> str:
-    _, share = _count_levels(rows, column)
+def _category_in_words(data: Dataset, column: int, reading: Reading) -> str:
+    _, share = _count_levels(data, column)
     if reading.kind == UNREAD and share >= _LOST_SHARE:
         return f"{CATEGORY} (couldn't be read as numbers or dates)"
     if share < _IDENTIFIER_SHARE:
@@ -162,43 +165,52 @@ def _category_in_words(rows: Rows, column: int, reading: Reading) -> str:
     return f"{CATEGORY} (looks like {look})"
 
 
-def _named(header: Header, columns: list[int]) -> str:
-    labels = ", ".join(map(header.label, columns[:_MOST_NAMES]))
-    if len(columns) > _MOST_NAMES:
-        return f"columns {labels} and {len(columns) - _MOST_NAMES:,} more"
+def _named(column_info: Columns, columns: list[int]) -> str:
+    labels = ", ".join(map(column_info.label, columns[:_MAX_NAMES]))
+    if len(columns) > _MAX_NAMES:
+        return f"columns {labels} and {len(columns) - _MAX_NAMES:,} more"
     return f"columns {labels}" if len(columns) > 1 else f"column {labels}"
 
 
-def column_names(selector: Any) -> np.ndarray:
-    """A frame's names, or scikit-learn's x0, x1, …"""
-    names = selector._frame_columns or [f"x{column}" for column in range(selector.n_features_in_)]
-    return np.array(names, dtype=object)
+def summary_columns(result: Result, support: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """Return the columns of ``summary``, best row first. ``support`` marks what is kept, if not the result's own.
 
+    A private fit notes no substitutes, directions or readings, so those are left empty.
+    """
+    names = result.column_names
+    if support is None:
+        support = result.support
 
-def summary_columns(selector: Any, support: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """A private fit notes no twins, directions or readings, and earlier releases noted only some."""
-    names, order = column_names(selector), np.argsort(selector.ranking_, kind="stable")
-    support = selector.support_ if support is None else support
-    twins, correlations = np.full(len(names), -1), np.full(len(names), np.nan)
-    if hasattr(selector, "_resemblances"):
-        twins, correlations = closest_kept(selector._resemblances, support)
-    directions, effects = np.full(len(names), None), getattr(selector, "_effects", {"directions": {}, "partners": {}})
-    directions[list(effects["directions"])] = list(effects["directions"].values())
-    directions[list(effects["partners"])] = [f"with {names[partner]}" for partner in effects["partners"].values()]
+    substitutes = np.full(len(names), -1)
+    correlations = np.full(len(names), np.nan)
+    if result.substitutes is not None:
+        substitutes, correlations = closest_kept(result.substitutes, support)
+
+    directions = np.full(len(names), None)
+    if result.effects is not None:
+        for column, direction in result.effects["directions"].items():
+            directions[column] = direction
+        for column, partner in result.effects["partners"].items():
+            directions[column] = f"with {names[partner]}"
+
+    read_as = np.full(len(names), None if result.read_as is None else NUMBER, dtype=object)
+    for column, words in (result.read_as or {}).items():
+        read_as[column] = words
+
     columns = {
         "position": np.arange(len(names)),
         "name": names,
-        "rank": selector.ranking_,
-        "score": selector.scores_,
+        "rank": result.ranks,
+        "score": result.scores,
         "kept": support,
-        "resembles": np.append(names, [None])[twins],
+        "resembles": np.append(names, [None])[substitutes],
         "correlation": correlations,
         "direction": directions,
-        "loss": selector.losses_,
-        "forced": selector.ranking_ <= selector._n_always_kept,
+        "loss": result.losses,
+        "forced": result.is_forced,
+        "read_as": read_as,
     }
-    columns["read_as"] = np.full(len(names), NUMBER if hasattr(selector, "_read_as") else None, dtype=object)
-    columns["read_as"][list(getattr(selector, "_read_as", {}))] = list(getattr(selector, "_read_as", {}).values())
-    if hasattr(selector, "_offer"):
-        columns["price"] = selector._offer["prices"]
+    if result.cost_model is not None:
+        columns["price"] = result.cost_model.prices
+    order = np.argsort(result.ranks, kind="stable")
     return {name: values[order] for name, values in columns.items()}

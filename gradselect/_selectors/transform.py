@@ -16,6 +16,7 @@ from gradselect._dataset.per_row import as_numpy
 from gradselect._io.loading import is_stream
 from gradselect._io.parquet_files import ParquetFiles
 from gradselect._io.streams import is_path
+from gradselect._selectors.result import Result
 
 # Turning a frame into an array, or into another library's frame, without changing a value.
 #
@@ -109,9 +110,9 @@ def _with_exact_columns(values: Any, exact: dict[int, Any]) -> Any:
     return objects
 
 
-def check_columns(selector: Any, names: Sequence[Any] | None, width: int) -> None:
+def check_columns(result: Result, names: Sequence[Any] | None, width: int) -> None:
     """The wording follows scikit-learn's, which its users know and match on."""
-    fitted, given = selector._frame_columns, None if names is None else [str(name) for name in names]
+    fitted, given = result.frame_columns, None if names is None else [str(name) for name in names]
     if fitted is not None and given is not None and given != fitted:
         unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
         lines = ["The feature names should match those that were passed during fit."]
@@ -122,10 +123,9 @@ def check_columns(selector: Any, names: Sequence[Any] | None, width: int) -> Non
         if not unseen and not missing:
             lines.append("Feature names must be in the same order as they were in fit.")
         raise ValueError("\n".join(lines) + "\n")
-    if width != selector.n_features_in_:
+    if width != result.n_columns:
         raise ValueError(
-            f"X has {width} features, but {type(selector).__name__} is expecting {selector.n_features_in_} features "
-            "as input."
+            f"X has {width} features, but GradientFeatureSelector is expecting {result.n_columns} features as input."
         )
 
 
@@ -139,12 +139,12 @@ def output_choice(estimator: Any) -> str:
     return output_of(estimator) or get_config()["transform_output"]
 
 
-def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None = None) -> Any:
+def kept_columns(result: Result, X: Any, output: str, support: np.ndarray | None = None) -> Any:
     """Return the user's own values in the kept columns, or in those of ``support``, as the ``output`` asks."""
-    kept = np.flatnonzero(selector.support_ if support is None else support)
+    kept = np.flatnonzero(result.support if support is None else support)
     if is_path(X):
         files = ParquetFiles(X)
-        names = [files.names[column] for column in _positions(selector, files.names, set(), kept)]
+        names = [files.names[column] for column in _positions(result, files.names, set(), kept)]
         if not len(kept):
             return np.empty((sum(files.row_groups), 0))
         return converted(nw.from_native(files.read(names), eager_only=True), output)
@@ -152,14 +152,14 @@ def kept_columns(selector: Any, X: Any, output: str, support: np.ndarray | None 
         raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
     frame = as_frame(X)
     if frame is not None:
-        columns = _positions(selector, frame.columns, frame_index(frame), kept)
+        columns = _positions(result, frame.columns, frame_index(frame), kept)
         if not len(kept):
             return np.empty((len(frame), 0))
         if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
             return converted(nw.from_native(frame.to_native().iloc[:, columns], eager_only=True), output)
         return converted(frame[:, columns], output)
     values = _as_matrix(X)
-    check_columns(selector, None, values.shape[1])
+    check_columns(result, None, values.shape[1])
     if sparse.issparse(values) and values.format not in ("csr", "csc"):
         values = values.tocsr()
     if isinstance(X, np.ma.MaskedArray):
@@ -175,16 +175,16 @@ def _as_matrix(X: Any) -> Any:
     return values
 
 
-def _positions(selector: Any, names: Sequence[Any], index: set[Any], kept: np.ndarray) -> list[int]:
+def _positions(result: Result, names: Sequence[Any], index: set[Any], kept: np.ndarray) -> list[int]:
     """Where the kept columns are in a table that has the columns of the fit, or exactly the kept ones."""
-    fitted = selector._frame_columns or []
-    left_out = {*selector._consumed, *(index - set(fitted))}
+    fitted = result.frame_columns or []
+    left_out = {*result.consumed, *(index - set(fitted))}
     places = [position for position, name in enumerate(names) if name not in left_out]
     if len(places) == len(kept) < len(fitted):
         given = {str(names[position]): position for position in places}
         if set(given) == {fitted[column] for column in kept}:
             return [given[fitted[column]] for column in kept]
-    check_columns(selector, [names[position] for position in places], len(places))
+    check_columns(result, [names[position] for position in places], len(places))
     return [places[column] for column in kept]
 
 
@@ -216,6 +216,6 @@ class NamesMixin:
         """The kept columns' names. ``input_features`` may also hold those that ``fit`` took in another role."""
         check_is_fitted(self)
         if input_features is not None:
-            consumed = getattr(self, "selector_", self)._consumed
+            consumed = Result.of(getattr(self, "selector_", self)).consumed
             input_features = [name for name in input_features if name not in consumed]
         return SelectorMixin.get_feature_names_out(self, input_features)

@@ -27,7 +27,7 @@ def unlisted(labels: np.ndarray, classes: list) -> np.ndarray:
     return np.array([label not in classes for label in distinct], dtype=bool)[codes]
 
 
-def scatter(numbers: np.ndarray) -> np.ndarray:
+def hash_uniform(numbers: np.ndarray) -> np.ndarray:
     """A fixed, evenly spread draw in [0, 1) for each whole number."""
     bits = numbers.astype(np.uint64) + np.uint64(1)
     for factor in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's odd constants

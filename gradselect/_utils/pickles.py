@@ -1,40 +1,48 @@
-"""Pickles name each class by its module, so those of an earlier release need its modules to answer still."""
+"""Pickles name each class by its module, so those of earlier releases need the old names to answer still.
+
+What a class holds has changed too. Its ``__setstate__`` brings that up to date, through ``migrations``.
+"""
 
 import importlib
 import sys
 from types import ModuleType
 from typing import Any
 
-# Where the classes that a fitted selector or a result holds were in earlier releases, and where they are now.
+# For each class that a user's pickle may hold: its module and name in an earlier release, and those that it has now.
 _MOVED = {
-    "gradselect._selector": "gradselect._selectors.selector",
-    "gradselect._stability": "gradselect._evaluation.stability",
-    "gradselect._data.reservoir": "gradselect._dataset.reservoir",
-    "gradselect._data.rows": "gradselect._dataset.dataset",
-    "gradselect._estimator.selector": "gradselect._selectors.selector",
-    "gradselect._discovery.stability": "gradselect._evaluation.stability",
-    "gradselect._discovery.selector": "gradselect._selectors.fdr_selector",
-    "gradselect._input.reservoir": "gradselect._dataset.reservoir",
-    "gradselect._input.rows": "gradselect._dataset.dataset",
-    "gradselect._privacy.declaration": "gradselect._gates.privacy",
-    "gradselect._text.readings": "gradselect._dataset.readings",
-    "gradselect.tuning._cv": "gradselect._selectors.cv_selector",
-    "gradselect._data": "gradselect",
-    "gradselect._discovery": "gradselect",
-    "gradselect._estimator": "gradselect",
-    "gradselect._input": "gradselect",
-    "gradselect._privacy": "gradselect",
-    "gradselect._text": "gradselect",
+    # Release 1
+    ("_selector", "GradientFeatureSelector"): ("_selectors.selector", "GradientFeatureSelector"),
+    ("_stability", "Stability"): ("_evaluation.stability", "Stability"),
+    ("_data.reservoir", "Reservoir"): ("_dataset.reservoir", "Reservoir"),
+    ("_data.rows", "Rows"): ("_dataset.dataset", "Dataset"),
+    ("_data.rows", "Header"): ("_dataset.dataset", "Columns"),
+    # Releases 1 to 3
+    ("_privacy.declaration", "Privacy"): ("_gates.privacy", "Privacy"),
+    # Releases 2 and 3
+    ("_estimator.selector", "GradientFeatureSelector"): ("_selectors.selector", "GradientFeatureSelector"),
+    ("_discovery.selector", "GradientFeatureSelectorFDR"): ("_selectors.fdr_selector", "GradientFeatureSelectorFDR"),
+    ("_discovery.stability", "Stability"): ("_evaluation.stability", "Stability"),
+    ("_input.reservoir", "Reservoir"): ("_dataset.reservoir", "Reservoir"),
+    ("_input.rows", "Rows"): ("_dataset.dataset", "Dataset"),
+    ("_input.rows", "Header"): ("_dataset.dataset", "Columns"),
+    ("_text.readings", "Reading"): ("_dataset.readings", "Reading"),
+    ("tuning._cv", "GradientFeatureSelectorCV"): ("_selectors.cv_selector", "GradientFeatureSelectorCV"),
 }
 
 
 class _MovedModule(ModuleType):
+    """Stands in for a module of an earlier release. It imports a class only when a pickle asks for it."""
+
     def __getattr__(self, name: str) -> Any:
-        if not name[0].isupper():  # programs that look through all modules must not set off an import of torch
-            raise AttributeError(name)
-        return getattr(importlib.import_module(_MOVED[self.__name__]), name)
+        old = (self.__name__.removeprefix("gradselect."), name)
+        if old not in _MOVED:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        module, new_name = _MOVED[old]
+        return getattr(importlib.import_module(f"gradselect.{module}"), new_name)
 
 
 def answer_for_moved_modules() -> None:
-    for name in _MOVED:
+    """Let the old modules be imported, as unpickling does."""
+    for module, _ in _MOVED:
+        name = f"gradselect.{module}"
         sys.modules.setdefault(name, _MovedModule(name))

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _SECONDS_TO_SETTLE = 0.2
 
 
-class Peers:
+class Processes:
     """A process that fits alone. With others, all must call these methods in the same order."""
 
     rank, size = 0, 1
@@ -51,13 +51,13 @@ class Peers:
                 raise ValueError(f"Process {rank} failed: {message}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Peers, ()  # a worker that loads batches exchanges nothing
+        return Processes, ()  # a worker that loads batches exchanges nothing
 
 
-ALONE = Peers()
+SINGLE_PROCESS = Processes()
 
 
-class _Group(Peers):
+class _Group(Processes):
     def __init__(self, group: Any, timeout: float) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self._group, self._timeout = group, timeout
@@ -102,9 +102,9 @@ def _explained(timeout: float) -> Iterator[None]:
         ) from error
 
 
-def join(distributed: bool, timeout: float) -> Peers:
+def join_processes(distributed: bool, timeout: float) -> Processes:
     if not distributed:
-        return ALONE
+        return SINGLE_PROCESS
     if not (dist.is_available() and dist.is_gloo_available()):
         raise ValueError("distributed=True needs a build of torch that has torch.distributed and its gloo backend.")
     if not dist.is_initialized() and "RANK" not in os.environ:
@@ -117,9 +117,9 @@ def join(distributed: bool, timeout: float) -> Peers:
 
 
 @cache
-def _own_group(world: Any, timeout: float) -> Peers:
+def _own_group(world: Any, timeout: float) -> Processes:
     """Apart from the program's groups, so that its timeout and traffic leave them alone. It serves later fits too,
     since in torch 2.3 freeing a group that was just used can deadlock."""
-    peers = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend="gloo"), timeout)
-    atexit.register(peers.close)
-    return peers
+    processes = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend="gloo"), timeout)
+    atexit.register(processes.close)
+    return processes

@@ -33,7 +33,7 @@ class Workers:
         return self
 
 
-def loaded(dataset: Any, keys: Iterable[Any], workers: Workers) -> AbstractContextManager[Iterator[Any]]:
+def load_batches(dataset: Any, keys: Iterable[Any], workers: Workers) -> AbstractContextManager[Iterator[Any]]:
     """``dataset[key] for key in keys``. Without workers, torch's loader would only add to the time."""
     return Loader(dataset, keys, workers) if workers.count else nullcontext(map(dataset.__getitem__, keys))
 

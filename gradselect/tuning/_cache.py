@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gradselect._dataset.dataset import Rows
-from gradselect._selectors.identity import relevant, rows_digest
+from gradselect._dataset.dataset import Dataset
+from gradselect._selectors.identity import data_digest, relevant_arguments
 from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils import archive
@@ -19,13 +19,13 @@ from gradselect.exceptions import GradSelectWarning
 _KIND = "cached ranking"
 
 
-def fit_cached(selector: GradientFeatureSelector, rows: Rows, folder: archive.PathLike | None) -> None:
+def fit_cached(selector: GradientFeatureSelector, data: Dataset, folder: archive.PathLike | None) -> None:
     """Fit the selector on the rows, or give it the ranking that another trial has left in the folder."""
     # What a function does may rest on more than its code and bound values.
     if folder is None or callable(selector.model):
-        selector.fit(rows)
+        selector.fit(data)
         return
-    path = Path(folder, _key(selector, rows))
+    path = Path(folder, _key(selector, data))
     if _restore(selector, path):  # Entries are written whole, so reading needs no lock, and no right to write.
         return
 
@@ -35,16 +35,16 @@ def fit_cached(selector: GradientFeatureSelector, rows: Rows, folder: archive.Pa
         lock.acquire()  # A trial that needs this ranking waits for the one that is making it.
     except (OSError, NotImplementedError) as error:  # The second means that the file system has no locks.
         _warn_of_unwritable(folder, error)
-        selector.fit(rows)
+        selector.fit(data)
         return
     try:
         if not _restore(selector, path):
-            _store(selector.fit(rows), path)
+            _store(selector.fit(data), path)
     finally:
         lock.release()
 
 
-def _key(selector: GradientFeatureSelector, rows: Rows) -> str:
+def _key(selector: GradientFeatureSelector, data: Dataset) -> str:
     """Return a digest of all that the ranking depends on. Every count and budget is served by the same ranking."""
     arguments = selector.get_params(deep=False)
     is_auto = selector.n_features == "auto"
@@ -54,7 +54,7 @@ def _key(selector: GradientFeatureSelector, rows: Rows) -> str:
         "code": _code_digest(),
         "budget": arguments["budget"] is not None and arguments["costs"] is None,  # which is refused
     }
-    return digest(relevant(arguments), rows_digest(rows), rows.header.state())
+    return digest(relevant_arguments(arguments), data_digest(data), data.columns.state())
 
 
 def _restore(selector: GradientFeatureSelector, path: Path) -> bool:

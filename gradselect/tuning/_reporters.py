@@ -11,7 +11,7 @@ from gradselect.exceptions import GradSelectWarning
 
 # Search spaces in NNI's JSON form, and the same as Optuna suggestions.
 
-_MOST_COLUMNS = 1000
+_MAX_COLUMNS = 1000
 
 
 def search_space(n_columns: int | None = None) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def search_space(n_columns: int | None = None) -> dict[str, Any]:
     """
     count = {"_type": "loguniform", "_value": [0.01, 1.0]}
     if n_columns is not None and n_columns > 2:  # from 2, since 1.0 would mean all
-        count = {"_type": "qloguniform", "_value": [2, min(int(n_columns), _MOST_COLUMNS), 1]}
+        count = {"_type": "qloguniform", "_value": [2, min(int(n_columns), _MAX_COLUMNS), 1]}
     return {"selector__n_features": count, "selector__model": {"_type": "choice", "_value": ["auto", "linear"]}}
 
 

@@ -9,16 +9,18 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gradselect._dataset.dataset import Rows
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
-from gradselect._dataset.validation import open_rows
-from gradselect._selectors.cross_validation import Dataset, Given, over_folds, settle_task, without_columns
-from gradselect._selectors.fitting import Fitting
-from gradselect._selectors.narrowing import narrowed, output_for_model
-from gradselect._selectors.routing import WEIGHTS, Part, fit_on, refuse_private, warn_of_lost_weights
+from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import check_dataset
+from gradselect._selectors.arguments import make_settings
+from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task, without_columns
+from gradselect._selectors.fitting import find_dependence, load_dataset
+from gradselect._selectors.narrowing import narrow_estimator, output_for_model
+from gradselect._selectors.result import Result
+from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
 from gradselect._selectors.scoring import fit_and_score, make_scorers, refuse_several_metrics
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import column_names
 from gradselect._utils.archive import PathLike
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.tuning._cache import fit_cached
@@ -71,7 +73,7 @@ def run_trial(
         reporter = NNIReporter() if under_nni() else LocalReporter()
     try:
         refuse_several_metrics(scoring)
-        trial = _Trial.of(estimator, Given(X, y, sample_weight, groups, timestamps), scoring, reporter, cache)
+        trial = _Trial.of(estimator, RawData.of(X, y, sample_weight, groups, timestamps), scoring, reporter, cache)
         score, extras = _cross_validate(trial, cv, reporter, gradient_stats)
     except Exception as error:
         try:
@@ -95,13 +97,13 @@ class _Trial:
     pipeline: Pipeline
     position: int  # of the selector among the steps
     is_users_selector: bool  # otherwise we put it in front, and the model's arguments speak of all columns
-    data: Dataset
-    everything: Part
+    setup: CVSetup
+    everything: RawData
     scorers: dict[str, Any]
     cache: PathLike | None
 
     @classmethod
-    def of(cls, estimator: Any, given: Given, scoring: Any, reporter: Reporter, cache: PathLike | None) -> "_Trial":
+    def of(cls, estimator: Any, raw: RawData, scoring: Any, reporter: Reporter, cache: PathLike | None) -> "_Trial":
         steps = estimator.steps if isinstance(estimator, Pipeline) else [("model", estimator)]
         positions = [number for number, (_, step) in enumerate(steps) if isinstance(step, GradientFeatureSelector)]
         if not positions:
@@ -112,13 +114,13 @@ class _Trial:
         pipeline = clone(Pipeline(steps))
         set_parameters(pipeline, steps[position][0], parameters_for(pipeline[position], reporter))
         refuse_private("run_trial", pipeline)
-        settle_task(pipeline[position], given, pipeline)
+        settle_task(pipeline[position], raw, pipeline)
 
-        data, everything = _read(pipeline, position, given)
-        data.pin_task(pipeline[position])
-        scorers = make_scorers(pipeline, scoring, data.scored_rows(everything))
+        setup, everything = _read(pipeline, position, raw)
+        setup.pin_task(pipeline[position])
+        scorers = make_scorers(pipeline, scoring, setup.scored_rows(everything))
         warn_of_lost_weights(everything.metadata.get(WEIGHTS), [pipeline], scorers.values())
-        return cls(pipeline, position, bool(positions), data, everything, scorers, cache)
+        return cls(pipeline, position, bool(positions), setup, everything, scorers, cache)
 
     def run(self, fold: Fold) -> _FoldResult:
         """Fit the steps before the selector, then the selector or its cached ranking, and then the model."""
@@ -130,12 +132,14 @@ class _Trial:
         train = self.everything.take(fold[0])
         if self.position:
             train = train.with_table(fit_on(front, train, "fit_transform"))
-            rows = self._rows_behind_front(selector, train)
+            data = self._rows_behind_front(selector, train)
         else:
-            rows = self.data.rows.take(fold[0])
-        fit_cached(selector, rows, self.cache)
-        selector.set_output(transform=output_for_model(selector, train.X, model, selector))
-        model = narrowed(model, train.X, column_names(selector), selector.support_, self.is_users_selector)
+            data = self.setup.data.take(fold[0])
+        fit_cached(selector, data, self.cache)
+        selector.set_output(transform=output_for_model(Result.of(selector), train.X, model, selector))
+        model = narrow_estimator(
+            model, train.X, Result.of(selector).column_names, selector.support_, self.is_users_selector
+        )
 
         train = train.with_table(selector.transform(train.X))
         fitted_steps = [*front.steps, (selector_name, selector)]
@@ -144,36 +148,38 @@ class _Trial:
             raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
         return _FoldResult(next(iter(scores.values())), selector)
 
-    def _rows_behind_front(self, selector: GradientFeatureSelector, train: Part) -> Rows:
+    def _rows_behind_front(self, selector: GradientFeatureSelector, train: RawData) -> Dataset:
         """Read the earlier steps' output as the selector would. The classes get back the order that an array lacks."""
+        arguments = selector.get_params(deep=False)
         with usual_defaults():
-            rows = Fitting(selector).take_in(*Given(train.X, train.y, **train.metadata)).rows
-        return replace(rows, header=replace(rows.header, grades=self.data.rows.header.grades))
+            settings = make_settings(arguments)
+            data = find_dependence(load_dataset(train, arguments, settings), arguments, settings.processes)
+        return replace(data, columns=replace(data.columns, ordered_classes=self.setup.data.columns.ordered_classes))
 
 
-def _read(pipeline: Pipeline, position: int, given: Given) -> tuple[Dataset, Part]:
+def _read(pipeline: Pipeline, position: int, raw: RawData) -> tuple[CVSetup, RawData]:
     """Return the rows as the folds are to be made of them, and as the pipeline's first step takes them."""
     selector = pipeline[position]
     if not position:
-        data = Dataset.read(given, selector, random_state=_SEED_OF_FOLDS)
-        return data, data.part
+        setup = CVSetup.read(raw, selector, random_state=_SEED_OF_FOLDS)
+        return setup, setup.for_models
     # The selector's columns are not those of X, so its arguments that name some don't apply here.
     changes = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None}
-    if _is_table(given.X):
-        data = Dataset.read(given, selector, **changes)
-        return data, data.part
+    if _is_table(raw.X):
+        setup = CVSetup.read(raw, selector, **changes)
+        return setup, setup.for_models
     # Only the earlier steps can read it, as with documents. Their output shows which rows are copies, and is used for
     # nothing else.
-    X = without_columns(given.X, ())
-    numbers = clone(pipeline[:position]).fit_transform(X, given.y)
-    data = Dataset.read(given._replace(X=numbers), selector, **changes)
-    return data, data.part.with_table(X)
+    X = without_columns(raw.X, ())
+    numbers = clone(pipeline[:position]).fit_transform(X, raw.y)
+    setup = CVSetup.read(raw.with_table(numbers), selector, **changes)
+    return setup, setup.for_models.with_table(X)
 
 
 def _is_table(X: Any) -> bool:
     """Tell whether a selector could read ``X`` as it is."""
     try:
-        open_rows(X, None)
+        check_dataset(X, None)
     except (TypeError, ValueError):
         return False
     return True
@@ -181,7 +187,7 @@ def _is_table(X: Any) -> bool:
 
 def _cross_validate(trial: _Trial, cv: Any, reporter: Reporter, with_stats: bool) -> tuple[float, dict[str, float]]:
     """Return the mean score and the extra figures, and report those so far after each fold."""
-    folds = trial.data.folds(cv)
+    folds = trial.setup.folds(cv)
 
     def report(results: list[_FoldResult]) -> bool:
         if not math.isfinite(results[-1].score):

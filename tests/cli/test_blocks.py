@@ -19,7 +19,7 @@ from tests.cli.test_reading import FORMS, REFUSED, csv, write
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(grid, "_FIRST_CELLS", 1)
-    monkeypatch.setattr(delimited, "_LEAST_BLOCK", 400)
+    monkeypatch.setattr(delimited, "_MIN_BLOCK", 400)
     monkeypatch.setattr(delimited, "_BLOCK_PER_COLUMN", 1)
 
 
@@ -98,7 +98,7 @@ def test_without_its_temporary_file_a_file_is_parsed_again(table, tmp_path, monk
     path = write(tmp_path / "t.csv", csv(table))
     usual = outcome(path)
     if lacking == "room":
-        monkeypatch.setattr(spool, "MOST_BYTES", 5000)
+        monkeypatch.setattr(spool, "MAX_BYTES", 5000)
     else:
         monkeypatch.setattr(spool.tempfile, "tempdir", str(tmp_path / "absent"))
     assert not opened(path)._grid._spool.is_whole

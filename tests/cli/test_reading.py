@@ -175,7 +175,7 @@ def test_files_past_the_limits_are_refused(tmp_path, run, monkeypatch):
     assert "the limit is 20,000,000" in error(write(tmp_path / "a.svm", "1 1:1\n0 2000000000:1\n"))
     monkeypatch.setattr(delimited, "_UNCHECKED_BYTES", 1 << 20)
     assert "600 times its size" in error(write(tmp_path / "b.gz", gzip.compress(b"\n" * (4 << 20))))
-    monkeypatch.setattr(workbook, "MOST_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "c.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("sheet", bytes(2000))
     assert "which is the limit" in error(tmp_path / "c.xlsx")

@@ -11,7 +11,7 @@ def test_bands_split_the_variance_and_the_freedom_without_loss(rng, has_subjects
     keys, values = rng.integers(7, size=400) if has_subjects else np.arange(400), rng.normal(size=400)
     bands = Dependence(keys, has_subjects, rng.integers(90, size=400) ** 2).changes(torch.tensor(values)[None])
     within = [values[keys * has_subjects == key] for key in np.unique(keys * has_subjects)]
-    assert sum(band.freedom for band in bands) == 400 - len(within)
+    assert sum(band.dof for band in bands) == 400 - len(within)
     assert sum(band.values.square().sum() for band in bands) == pytest.approx(sum(len(v) * v.var() for v in within))
     assert [band.is_tied for band in bands[:2]] == [True, False]
 
@@ -37,7 +37,7 @@ def test_folds_keep_subjects_and_copies_whole(rng):
     X, y, groups = rng.normal(size=(60, 8)), rng.normal(size=60), np.arange(60) // 3
     rows = np.r_[np.arange(60), rng.integers(60, size=40)]
     table = table_of(X[rows], y[rows], groups=groups[rows])
-    for fold in table.dependence.dealt(table.strata, 4, 0):
+    for fold in table.dependence.stratified_folds(table.strata, 4, 0):
         train, test = (table.dependence.with_copies(table.rows[part]) for part in fold)
         assert sorted([*train, *test]) == list(range(100))
         assert not set(groups[rows[train]]) & set(groups[rows[test]])

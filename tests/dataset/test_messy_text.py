@@ -17,7 +17,7 @@ from gradselect._dataset.dataset import stack
 from gradselect._dataset.readings import CATEGORY, Reading
 from gradselect._dataset.text_arrays import numbers_in
 from gradselect._dataset.text_cells import DATE, interpret, level_code
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._io.grid_input import open_input
 from gradselect._preprocessing.levels import calendar_of
 from gradselect._selectors.summary import report_unread
@@ -49,7 +49,7 @@ def read_rows(request, tmp_path):
         source = open_input(read_options(_parser().parse_args(["select", str(path), "--target", "y"])))
         rows = stack(list(source.chunks()))
         notes = tuple(note for note in source.notes if note.startswith("Read column"))
-        return replace(rows, header=replace(rows.header, notes=notes))
+        return replace(rows, columns=replace(rows.columns, notes=notes))
 
     return from_file if request.param == "file" else lambda cells: read(list(cells))
 
@@ -76,7 +76,7 @@ def test_stray_cells_among_numbers_are_gaps_with_a_note_that_quotes_none(read_ro
     order = slice(None, None, -1 if are_last else 1)
     rows = read_rows(cells[order])
     np.testing.assert_array_equal(rows.values[:, 0], expected[order])
-    (note,) = rows.header.notes
+    (note,) = rows.columns.notes
     assert "'c'" in note
     assert "gaps" in note
     assert not any(stray in note for stray in strays)
@@ -94,13 +94,13 @@ def test_levels_that_differ_only_in_the_spaces_around_them_are_one(read_rows):
 
 
 def test_levels_keep_the_codes_of_stored_rows_that_were_not_tidied():
-    rows = open_rows(pd.DataFrame({"c": ["yes", " yes"]}), np.zeros(2), like={"c": Reading(CATEGORY)})
+    rows = check_dataset(pd.DataFrame({"c": ["yes", " yes"]}), np.zeros(2), known_readings={"c": Reading(CATEGORY)})
     assert rows.values[:, 0].tolist() == [level_code("yes"), level_code(" yes")]
 
 
 def test_a_late_word_is_judged_by_all_the_numbers_before_it(read_rows):
     numbers = [*range(100, 30_100), *[5] * 600_000]
-    assert not read_rows([*map(str, numbers), "other"]).header.categorical[0]
+    assert not read_rows([*map(str, numbers), "other"]).columns.categorical[0]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_late_word_is_judged_by_all_the_numbers_before_it(read_rows):
     ids=["few codes", "diagnoses", "seasons", "bands", "seats"],
 )
 def test_codes_of_which_some_look_like_values_stay_categories(read_rows, amounts, spell):
-    assert read_rows(list(map(spell, amounts))).header.categorical[0]
+    assert read_rows(list(map(spell, amounts))).columns.categorical[0]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_dates_are_read_however_people_write_them(read_rows, times, spelling):
     cells = list(map(spell, times))
     expected = seconds_of(times.to_period(unit).to_timestamp())
     rows = read_rows([*cells, "soon"])
-    assert rows.header.readings["c"].kind == DATE
+    assert rows.columns.readings["c"].kind == DATE
     np.testing.assert_allclose(rows.values[:, 0], [*expected, np.nan], rtol=0, atol=1e-3)
     np.testing.assert_array_equal(numbers_in(np.array(cells, dtype=object), "timestamps"), expected)
 
@@ -237,7 +237,7 @@ def with_random_offsets(times, rng):
 
 
 def assert_own_hours(rows, times):
-    _, weekday, hour, _ = calendar_of(rows.values[:, 0], rows.header.zones[0])
+    _, weekday, hour, _ = calendar_of(rows.values[:, 0], rows.columns.zones[0])
     np.testing.assert_array_equal(weekday, times.day_of_week)
     np.testing.assert_allclose(hour, times.hour + times.minute / 60 + times.second / 3600)
 
@@ -273,8 +273,8 @@ def test_a_local_hour_is_found_among_many_offsets(times, rng):
 def test_a_later_chunk_keeps_the_unit_and_the_century(amounts):
     births = pd.date_range("1935-01-13", "2005-01-01", periods=N_ROWS).floor("D")
     first = pd.DataFrame({"mass": [f"{x} kg" for x in amounts], "born": births.strftime("%d/%m/%y")})
-    like = open_rows(first, np.zeros(N_ROWS)).header.readings
-    later = open_rows(pd.DataFrame({"mass": ["12 lb"], "born": ["02/01/36"]}), np.zeros(1), like=like)
+    like = check_dataset(first, np.zeros(N_ROWS)).columns.readings
+    later = check_dataset(pd.DataFrame({"mass": ["12 lb"], "born": ["02/01/36"]}), np.zeros(1), known_readings=like)
     np.testing.assert_array_equal(later.values, [[np.nan, seconds_of(pd.Timestamp("1936-01-02"))]])
 
 

@@ -68,7 +68,7 @@ def test_the_order_in_time_is_found_in_an_index_a_column_or_the_rows(rng, reinde
     position = frame.pop("position")
     rows = settled(frame, "y")
     np.testing.assert_array_equal(np.argsort(rows.times), np.argsort(position.to_numpy()))
-    assert "timestamps=False" in rows.header.notes[-1]
+    assert "timestamps=False" in rows.columns.notes[-1]
     assert settled(frame, "y", timestamps=False).times is None
 
 
@@ -96,7 +96,7 @@ def test_a_column_that_names_the_patient_gives_the_subjects(rng, spread, label, 
     frame = X.assign(patient=list(map(label, patients)))
     rows = settled(frame, y)
     assert adjusted_rand_score(rows.groups, patients) == 1
-    assert rows.header.identifiers == (40,)
+    assert rows.columns.identifiers == (40,)
     assert settled(frame, y, groups=False).groups is None
 
 
@@ -147,7 +147,7 @@ def test_a_tall_join_is_found_by_a_column_that_it_repeats(rng):
     X, y, customers = join(rng, 6000)
     rows = settled(X, y)
     assert adjusted_rand_score(rows.groups, customers) == 1
-    assert rows.header.identifiers == ()
+    assert rows.columns.identifiers == ()
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -164,8 +164,8 @@ def test_a_serial_number_is_not_kept_unless_it_is_in_keep(rng, shuffled):
 def test_ranks_years_and_counts_are_no_serial_numbers(rng):
     frame = pd.DataFrame({"x": rng.normal(size=100), "year": np.arange(1920, 2020), "place": rng.permutation(100)})
     frame["sold"] = np.sort(rng.integers(150, size=100))
-    assert settled(frame, rng.normal(size=100)).header.identifiers == ()
-    assert settled(rng.normal(size=(100, 10)).argsort(axis=0), rng.normal(size=100)).header.identifiers == ()
+    assert settled(frame, rng.normal(size=100)).columns.identifiers == ()
+    assert settled(rng.normal(size=(100, 10)).argsort(axis=0), rng.normal(size=100)).columns.identifiers == ()
 
 
 def test_a_category_that_drives_the_target_is_no_subject(rng):
@@ -185,4 +185,4 @@ def test_independent_rows_get_no_note_however_they_are_sorted(n_rows):
             y = X[:, 0] + 0.3 * X[:, 0].std() * rng.normal(size=n_rows)
             for order in (np.arange(n_rows), np.argsort(y), np.argsort(X[:, 0])):
                 for target in (y, y > np.median(y)):
-                    assert settled(X[order], target[order]).header.notes == ()
+                    assert settled(X[order], target[order]).columns.notes == ()

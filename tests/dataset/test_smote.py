@@ -49,4 +49,4 @@ def test_made_up_rows_are_no_evidence():
 def test_real_rows_and_their_plain_copies_are_left_alone(load):
     X, y = load(return_X_y=True)
     rows = np.append(np.arange(len(X)), np.flatnonzero(y == 1))
-    assert settled(X[rows], y[rows]).header.notes == ()
+    assert settled(X[rows], y[rows]).columns.notes == ()

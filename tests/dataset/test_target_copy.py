@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from tests.helpers import fit, kept
 
 
@@ -34,7 +34,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_a_frame_that_still_holds_the_target_is_refused(frame, form):
     with pytest.raises(ValueError, match=r"Column '(y|label|rare)' of X is the target itself.* y='\1'"):
-        open_rows(*FORMS[form](frame))
+        check_dataset(*FORMS[form](frame))
 
 
 def test_so_is_a_file(frame, tmp_path):
@@ -53,9 +53,9 @@ def test_naming_the_target_settles_it_and_the_same_frame_can_be_transformed(plan
 def test_the_next_value_of_a_column_is_a_fair_target(frame):
     frame = frame.assign(total=frame["y"].cumsum(), state=np.arange(400) // 30 % 2)
     for name in ("y", "label", "total", "state"):
-        assert len(open_rows(frame[:-1], frame[name].shift(-1)[:-1])) == 399
+        assert len(check_dataset(frame[:-1], frame[name].shift(-1)[:-1])) == 399
 
 
 def test_a_chance_match_in_a_tiny_wide_table_is_no_copy(rng):
     frame = pd.DataFrame(rng.integers(2, size=(8, 3000))).add_prefix("x")
-    assert len(open_rows(frame, np.arange(8) % 2)) == 8
+    assert len(check_dataset(frame, np.arange(8) % 2)) == 8

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR, Privacy, evaluate, load
 from gradselect._cli.main import _parser
 from gradselect._cli.select import read_options
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._io.grid_input import open_input
 from gradselect._preprocessing.levels import calendar_of
 from tests.helpers import fit, kept
@@ -35,7 +35,7 @@ def around(column, signal, rng):
 
 
 def read(column):
-    return open_rows(pd.DataFrame({"c": column}), np.zeros(len(column)))
+    return check_dataset(pd.DataFrame({"c": column}), np.zeros(len(column)))
 
 
 SPELLINGS = {
@@ -66,7 +66,7 @@ def test_a_frame_and_a_file_read_text_as_what_it_says(amounts, rng, tmp_path, sp
     frame, y = around(list(map(spell, amounts)), amounts, rng)
     frame.assign(y=y).to_csv(path := tmp_path / "t.csv", index=False)
     from_file = next(open_input(read_options(_parser().parse_args(["select", str(path), "--target", "y"]))).chunks())
-    for rows in (from_file, *(open_rows(form(frame), y) for form in (pd.DataFrame, pl.DataFrame, pa.table))):
+    for rows in (from_file, *(check_dataset(form(frame), y) for form in (pd.DataFrame, pl.DataFrame, pa.table))):
         np.testing.assert_allclose(rows.values[:, 1], meaning(amounts), rtol=1e-12)
     selector = fit(frame, y, 1).set_output(transform="pandas")
     assert selector.transform(frame).equals(frame[["x1"]])
@@ -84,7 +84,7 @@ def test_a_frame_and_a_file_read_text_as_what_it_says(amounts, rng, tmp_path, sp
     ],
 )
 def test_few_values_categoricals_codes_and_names_stay_categories(amounts, column):
-    assert read(column(amounts)).header.categorical[0]
+    assert read(column(amounts)).columns.categorical[0]
 
 
 def test_the_summary_says_how_each_column_was_read(amounts, rng):
@@ -167,9 +167,9 @@ def test_the_tests_and_the_default_model_know_the_calendar_too(rng):
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table, lambda frame: frame.astype(object)])
 def test_zoned_times_are_ordered_by_the_instant(form):
     times = pd.date_range("2021-10-30 23:00", periods=8, freq="30min", tz="UTC").tz_convert("Europe/Berlin")
-    rows = open_rows(form(pd.DataFrame({"c": times, "t": times})), np.zeros(8), timestamps="t")
+    rows = check_dataset(form(pd.DataFrame({"c": times, "t": times})), np.zeros(8), timestamps="t")
     assert rows.values[:, 0].tolist() == rows.times.tolist() == [time.timestamp() for time in times]
-    assert calendar_of(rows.values[:, 0], rows.header.zones[0])[2].tolist() == [1, 1.5, 2, 2.5, 2, 2.5, 3, 3.5]
+    assert calendar_of(rows.values[:, 0], rows.columns.zones[0])[2].tolist() == [1, 1.5, 2, 2.5, 2, 2.5, 3, 3.5]
 
 
 def test_far_dates_and_long_whole_numbers(planted):

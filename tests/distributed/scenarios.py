@@ -14,8 +14,8 @@ from gradselect import GradientFeatureSelector, Privacy
 from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
 from gradselect._gates.networks import MLPModel
-from gradselect._gates.signals import Signals, signal_sums
-from gradselect._utils.processes import join
+from gradselect._gates.univariate import UnivariateScores, univariate_sums
+from gradselect._utils.processes import join_processes
 from tests.helpers import blocks, censored, drifting, encoded_of, faint_effects, fit
 
 CPU = torch.device("cpu")
@@ -39,26 +39,26 @@ def shard(table, rank, size):
     return table[cuts[rank] : cuts[rank + 1]]
 
 
-def statistics(frame, peers):
-    rows = encoded_of(frame, "y", peers=peers)
-    schema, scale = rows.schema, rows.schema.expansion.scale
-    numbers = schema.expansion.columns != 12
+def statistics(frame, processes):
+    rows = encoded_of(frame, "y", processes=processes)
+    encoder, scale = rows.encoder, rows.encoder.scale
+    numbers = encoder.input_columns != 12
     return {
-        "mean": (scale.centre + schema.mean * scale.reach)[numbers],
-        "variance": (schema.variance * scale.reach**2)[numbers],
-        "slope": Signals.of(peers.sum(signal_sums(rows)), schema).slopes[numbers].round(2),
-        "copies": schema.copy_of[numbers] == np.flatnonzero(numbers),
-        "classes": np.sort(rows.coder.shares),
-        "levels": np.sort(schema.expansion.levels[12].codes),
+        "mean": (scale.centre + encoder.mean * scale.reach)[numbers],
+        "variance": (encoder.variance * scale.reach**2)[numbers],
+        "slope": UnivariateScores.of(processes.sum(univariate_sums(rows)), encoder).slopes[numbers].round(2),
+        "copies": encoder.copy_of[numbers] == np.flatnonzero(numbers),
+        "classes": np.sort(rows.target_transform.shares),
+        "levels": np.sort(encoder.levels[12].codes),
     }
 
 
-def mean_gradient(rows, peers):
-    """With the pooled rows' schema, so that only the accumulation differs."""
+def mean_gradient(rows, processes):
+    """With the pooled rows' encoder, so that only the accumulation differs."""
     X, y = faint_effects(np.random.default_rng(0), 300, 0.5)
     inputs = np.arange(40)
     batch = Batch.of(encoded_of(X, y).take(rows), inputs)
-    accumulator = GradientAccumulator(peers)
+    accumulator = GradientAccumulator(processes)
     accumulator.begin(0)
     accumulator.add(MLPModel(inputs, 1, 0.1, 0, CPU).gradients(batch, np.ones(40)))
     return {name: value.numpy() for name, value in accumulator.finish().items()}
@@ -73,11 +73,11 @@ def everything(folder, rank, size):
 
     frame, (X, y) = shard(pooled_frame(), rank, size), faint_effects(np.random.default_rng(0))
     X, y = shard(X, rank, size), shard(y, rank, size)
-    peers = join(True, 100)
+    processes = join_processes(True, 100)
     results = {
-        "statistics": statistics(frame, peers),
-        "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), peers),
-        "gradient": mean_gradient(shard(np.arange(300), rank, size), peers),
+        "statistics": statistics(frame, processes),
+        "reversed": statistics(shard(pooled_frame(), size - 1 - rank, size), processes),
+        "gradient": mean_gradient(shard(np.arange(300), rank, size), processes),
     }
     broken, privacy = frame.copy(), Privacy(2, 1e-6, bounds=(-4, 4), target_bounds=(-9, 9))
     broken.loc[899:, "x3"] = np.inf

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gradselect._utils.processes import ALONE
+from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect.exceptions import PeerError
 from tests.distributed.scenarios import mean_gradient, pooled_frame, statistics
 from tests.helpers import fit, kept
@@ -59,7 +59,7 @@ def results(request, tmp_path_factory):
 @pytest.mark.parametrize("order", ["statistics", "reversed"])
 def test_merged_statistics_equal_the_pooled_rows_in_any_order(results, order):
     frame = pooled_frame()
-    expected, numbers = statistics(frame, ALONE), frame.drop(columns=["shop", "y"])
+    expected, numbers = statistics(frame, SINGLE_PROCESS), frame.drop(columns=["shop", "y"])
     np.testing.assert_allclose(expected["mean"], numbers.mean(), atol=1e-9)
     np.testing.assert_allclose(expected["variance"], numbers.var(ddof=0), atol=1e-9)
     assert (len(expected["classes"]), len(expected["levels"])) == (3, 21)
@@ -69,7 +69,7 @@ def test_merged_statistics_equal_the_pooled_rows_in_any_order(results, order):
 
 
 def test_the_summed_gradient_equals_one_process_s(results):
-    for name, expected in mean_gradient(np.arange(300), ALONE).items():
+    for name, expected in mean_gradient(np.arange(300), SINGLE_PROCESS).items():
         for result in results:
             np.testing.assert_allclose(result["gradient"][name], expected, atol=1e-6)
 

@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LinearRegression
 
 from gradselect import GradientFeatureSelector, evaluate, plot
-from gradselect._dataset.dataset import Header
-from gradselect._evaluation.report import Gate
+from gradselect._dataset.dataset import Columns
+from gradselect._evaluation.report import RemarkFilter
 from tests.helpers import fit
 
-HEADER = Header(["dose", "name", "owner's"], np.zeros(3, dtype=bool), consumed=("y", "patient"))
-GATE = Gate.of(HEADER, np.array([True, False, False]))
+HEADER = Columns(["dose", "name", "owner's"], np.zeros(3, dtype=bool), consumed=("y", "patient"))
+GATE = RemarkFilter.of(HEADER, np.array([True, False, False]))
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_no_remark_brings_a_cell_of_a_column_that_isn_t_kept(remark):
 
 
 def test_the_columns_of_an_array_are_known_by_their_numbers():
-    gate = Gate.of(Header(None, np.zeros(2, dtype=bool)), np.array([True, False]))
+    gate = RemarkFilter.of(Columns(None, np.zeros(2, dtype=bool)), np.array([True, False]))
     shown = gate.screened(["Column 0 holds -777.", "Column 1 holds -888."])
     assert "-777" in shown[0]
     assert "-888" not in shown[1]

@@ -114,7 +114,7 @@ def test_a_saved_one_opens_whole(planted, tmp_path, find):
 
 
 def test_a_stream_is_tested_on_its_sample_and_says_so(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(reservoir, "MOST_ROWS", 600)
+    monkeypatch.setattr(reservoir, "MAX_ROWS", 600)
     frame = pd.DataFrame(rng.normal(size=(3000, 6))).add_prefix("x")
     frame.assign(y=frame.x2 + rng.normal(size=3000)).to_parquet(tmp_path / "t.parquet")
     with pytest.warns(GradSelectWarning, match=r"sample of the stream: \d+ of its 3,000 rows"):

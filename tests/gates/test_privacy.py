@@ -12,13 +12,13 @@ from torch import nn
 
 import gradselect
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._gates import private_ranking as ranking
 from gradselect._gates.accumulator import GradientAccumulator, Noise
 from gradselect._gates.batches import PoissonSampler
-from gradselect._gates.model import Contribution
+from gradselect._gates.model import BatchSums
 from gradselect._gates.networks import HIDDEN
-from gradselect._gates.private_ranking import declared_expansion, release_moments
+from gradselect._gates.private_ranking import declared_encoder, release_moments
 from gradselect._gates.trainer import Trainer
 from gradselect._utils import archive
 from gradselect._utils.optional import require
@@ -58,7 +58,7 @@ def test_an_empty_draw_is_a_step_with_the_stated_noise_over_the_expected_size():
     accumulator, steps = GradientAccumulator(noise=Noise(1.5, 40.0, seed=3)), []
     for step, (total, weight) in enumerate([(0.0, 0.0), (80.0, 7.0)]):
         accumulator.begin(step)
-        accumulator.add(Contribution({"w": torch.full((40_000,), total), "loss": torch.ones(())}, weight, 2.0), 7)
+        accumulator.add(BatchSums({"w": torch.full((40_000,), total), "loss": torch.ones(())}, weight, 2.0), 7)
         means = accumulator.finish()
         assert list(means) == ["w"]
         assert accumulator.n_rows == 40
@@ -78,7 +78,7 @@ def test_batches_are_poisson(data):
 def test_one_extreme_row_moves_the_moments_by_no_more_than_their_noise_assumes(rng):
     X, y = rng.normal(size=(50, 300)), np.arange(50) % 2 == 0
     X[-1] = 1e30
-    expansion = declared_expansion(open_rows(X, y).header, PRIVACY)
+    expansion = declared_encoder(check_dataset(X, y).columns, PRIVACY)
     exact = [release_moments(table_of(X[:n], y[:n]), expansion, PRIVACY, 0.0, 1) for n in (50, 49)]
     noisy = release_moments(table_of(X, y), expansion, PRIVACY, 2.0, 1)
     assert np.hypot(np.linalg.norm(exact[0]["sums"] - exact[1]["sums"]), 1) <= noisy["spread"] / 2

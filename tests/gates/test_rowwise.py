@@ -7,7 +7,7 @@ from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
 from gradselect._gates.networks import HIDDEN, MLPModel, ModuleModel
 from gradselect._gates.rowwise import Clipping, LinearModel, shrink
-from gradselect._preprocessing.splines import Curves
+from gradselect._preprocessing.splines import SplineBasis
 from gradselect._utils.optional import require
 from tests.helpers import fit, kept
 
@@ -25,7 +25,7 @@ def build(kind, clipping=None):
         rng = np.random.default_rng(1)
         lows = np.float32([[-9], [-2], [-0.5], [0.5]]).repeat(5, axis=1)
         highs = np.float32([[9], [-0.5], [0.5], [2]]).repeat(5, axis=1)
-        curves = Curves(INPUTS, lows, highs, np.sort(rng.normal(size=(5, 200)).astype(np.float32)))
+        curves = SplineBasis(INPUTS, lows, highs, np.sort(rng.normal(size=(5, 200)).astype(np.float32)))
         model, twin = LinearModel(curves, 2, 0.1, CPU, clipping), nn.Linear(20, 2)
         model.tensors["coefficients"] += model.tensor(0.1 * rng.normal(size=(5, 4, 2)))
         weights, bias = model.layer(INPUTS)

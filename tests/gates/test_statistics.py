@@ -5,7 +5,7 @@ import torch
 
 from gradselect import GradientFeatureSelector
 from gradselect._gates.batches import Batch
-from gradselect._gates.gates import Gates
+from gradselect._gates.gates import GateState
 from gradselect._gates.gaussian_process import KernelModel
 from gradselect._gates.model import Gradients
 from gradselect._gates.statistics import Statistics, with_curvature
@@ -15,7 +15,7 @@ from tests.helpers import fit
 
 def gates_of(logits):
     n, zeros = len(logits), np.zeros(len(logits))
-    return Gates(np.arange(n), logits, zeros > 0, zeros, np.arange(n), np.arange(n), np.ones(n))
+    return GateState(np.arange(n), logits, zeros > 0, zeros, np.arange(n), np.arange(n), np.ones(n))
 
 
 def test_moments_and_noise_scale_equal_numpy_s(rng):

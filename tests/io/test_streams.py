@@ -10,15 +10,12 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset, TensorDa
 from gradselect import GradientFeatureSelector
 from gradselect._dataset import reservoir
 from gradselect._dataset.source import ArraySource
-from gradselect._io.loading import take_in
-from gradselect._utils.processes import ALONE
-from gradselect._utils.workers import Workers
-from tests.helpers import faint_effects, fit, kept, nearly_exact
+from tests.helpers import dataset_of, faint_effects, fit, kept, nearly_exact
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(reservoir, "MOST_ROWS", 3000)
+    monkeypatch.setattr(reservoir, "MAX_ROWS", 3000)
 
 
 class Plain(IterableDataset):
@@ -60,7 +57,7 @@ KINDS = {
 def test_a_data_set_s_rows_each_count_once(planted, kind, num_workers):
     X, y = planted
     before = torch.get_rng_state()
-    rows = take_in(KINDS[kind](X, y), None, None, None, Workers(num_workers), ALONE).rows
+    rows = dataset_of(KINDS[kind](X, y), num_workers=num_workers)
     np.testing.assert_array_equal(rows.values[np.argsort(rows.target)], X[np.argsort(y)])
     assert kept(fit(KINDS[kind](X, y), num_workers=num_workers)) == [0, 1, 2]
     assert torch.equal(torch.get_rng_state(), before)
@@ -100,7 +97,7 @@ def test_a_file_beyond_memory_is_used_whole_in_any_order(rng, tmp_path, little_m
 
 def test_a_sample_keeps_rare_labels_and_stands_for_all_rows(rng, little_memory):
     X, y = np.arange(50_000.0)[:, None], np.arange(50_000) >= 49_950
-    rows = take_in(Plain(np.array_split(X, 20), np.array_split(y, 20)), None, None, None, Workers(), ALONE).rows
+    rows = dataset_of(Plain(np.array_split(X, 20), np.array_split(y, 20)))
     assert len(rows) < 4000
     assert rows.target.sum() == rows.weights[rows.target].sum() == 50
     assert rows.weights.sum() == pytest.approx(50_000, rel=0.06)
@@ -193,5 +190,5 @@ def test_a_data_set_that_draws_from_torch_gives_fresh_rows_and_leaves_the_genera
             return ((torch.randn(3), row % 2) for row in range(1000))
 
     before = torch.get_rng_state()
-    assert len(np.unique(take_in(Drawn(), None, None, None, Workers(), ALONE).rows.values, axis=0)) == 1000
+    assert len(np.unique(dataset_of(Drawn()).values, axis=0)) == 1000
     assert torch.equal(torch.get_rng_state(), before)

@@ -3,20 +3,20 @@ from threading import Barrier
 
 import numpy as np
 
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._preprocessing.target_resolution import resolve_target
-from gradselect._utils.processes import ALONE, Peers
+from gradselect._utils.processes import SINGLE_PROCESS, Processes
 
 
 def rows_of(y):
-    return open_rows(np.zeros((len(y), 1)), y)
+    return check_dataset(np.zeros((len(y), 1)), y)
 
 
 def resolved(y, task="auto", class_weight=None, placeholders="auto"):
-    return resolve_target(rows_of(y), task, class_weight, ALONE, placeholders)
+    return resolve_target(rows_of(y), task, class_weight, SINGLE_PROCESS, placeholders)
 
 
-class ThreadPeers(Peers):
+class ThreadPeers(Processes):
     """One of several threads, which exchange values as processes do."""
 
     def __init__(self, rank, slots, barrier):

@@ -54,7 +54,7 @@ def test_the_automatic_count_saving_and_stability(rng, make, tmp_path):
 
 
 def test_a_stream_beyond_memory(rng, make, tmp_path, monkeypatch):
-    monkeypatch.setattr(reservoir, "MOST_ROWS", 1500)
+    monkeypatch.setattr(reservoir, "MAX_ROWS", 1500)
     X, y, task = make(rng, 7000)
     pd.concat([pd.DataFrame(X).add_prefix("x"), y], axis=1).to_parquet(tmp_path / "t.parquet", row_group_size=900)
     selector = fit(tmp_path / "t.parquet", None if y is None else list(y), task=task)

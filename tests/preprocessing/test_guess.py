@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from tests.helpers import fit, kept
 from tests.preprocessing.helpers import resolved
 
@@ -79,8 +79,8 @@ def test_the_columns_of_a_count_are_kept_with_their_direction(rng):
 def test_the_outputs_for_both_readings_are_the_number_and_span_the_classes(rng):
     target = rng.choice([250, 252, 401, 714, 715], 300, p=[0.4, 0.3, 0.1, 0.1, 0.1])
     kind = resolved(target)
-    values, weights = kind.read(open_rows(np.zeros((300, 1)), target))
-    outputs = kind.coder(values, weights)(values)
+    values, weights = kind.read(check_dataset(np.zeros((300, 1)), target))
+    outputs = kind.target_transform(values, weights)(values)
     assert np.corrcoef(outputs[:, 0], target)[0, 1] == pytest.approx(1)
     assert np.linalg.matrix_rank(outputs) == 4
     np.testing.assert_allclose(outputs.mean(axis=0), 0, atol=1e-12)

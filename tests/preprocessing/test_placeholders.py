@@ -109,7 +109,7 @@ def test_the_fit_is_that_of_the_other_rows_and_says_so(rng):
 
 
 def test_a_stream_and_chunks_leave_the_rows_out_too(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr(reservoir, "MOST_ROWS", 1500)
+    monkeypatch.setattr(reservoir, "MAX_ROWS", 1500)
     X, y = failing_sensor(rng, 5000)
     pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "t.parquet", row_group_size=900)
     assert kept(fit(tmp_path / "t.parquet", "y")) == [0, 1, 2]

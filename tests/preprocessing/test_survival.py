@@ -8,7 +8,7 @@ from sksurv.nonparametric import nelson_aalen_estimator
 from sksurv.util import Surv
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._preprocessing.target_survival import Survival
 from tests.helpers import censored, fit, kept
 
@@ -25,7 +25,7 @@ def test_the_columns_of_the_hazard_are_found_and_that_of_censoring_ranks_among_t
 def test_the_hazard_is_scikit_survival_s_with_ties_and_weights_from_any_number_of_processes(rng, n_parts):
     X, y = censored(rng)
     y["days"], weights = y["days"].round(1), rng.integers(3, size=400)
-    rows = open_rows(X, y, weights)
+    rows = check_dataset(X, y, weights)
     target = Survival.merge([Survival.summarise(rows.take(slice(i, None, n_parts))) for i in range(n_parts)], None)
     expected = nelson_aalen_estimator(y["died"].repeat(weights), y["days"].repeat(weights))
     np.testing.assert_allclose([target.times, target.hazard[1:]], expected)

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 from torch.utils.data import TensorDataset
 
-from gradselect._dataset.validation import open_rows
+from gradselect._dataset.validation import check_dataset
 from gradselect._preprocessing.target_unsupervised import Unsupervised
 from tests.helpers import blocks, fit, kept
 
@@ -40,7 +40,7 @@ def test_categories_gaps_and_a_data_set_of_bare_rows_are_taken(rng):
 @pytest.mark.parametrize("n_parts", [1, 3])
 def test_the_targets_are_the_principal_components_from_any_number_of_processes(rng, n_parts):
     X = blocks(rng) * rng.uniform(1, 100, 30)
-    rows = open_rows(X := X[np.argsort(X[:, 0])], None)
+    rows = check_dataset(X := X[np.argsort(X[:, 0])], None)
     parts = [Unsupervised.summarise(rows.take(part)) for part in np.array_split(np.arange(300), n_parts)]
     scores = Unsupervised.merge(parts, None).read(rows)[0]
     expected = PCA(4).fit_transform(stats.zscore(X))

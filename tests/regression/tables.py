@@ -67,14 +67,14 @@ def near_copies_of_noise(rng):
     return X, signal + noise, None
 
 
-def sentinels(rng, share=0.02):
+def placeholders(rng, share=0.02):
     X, signal, noise = normal(rng, 1000, 50)
     X[:, :2][rng.random((1000, 2)) < share] = -9999
     return X, signal + noise, None
 
 
 def many_sentinels(rng):
-    return sentinels(rng, share=0.2)
+    return placeholders(rng, share=0.2)
 
 
 def skewed_columns(rng):
@@ -192,7 +192,7 @@ FIVE_TRUE = [
     strong_subject_effects,
     one_label_for_each_subject,
     near_copies_of_noise,
-    sentinels,
+    placeholders,
     many_sentinels,
     skewed_columns,
     wild_targets,

@@ -7,8 +7,8 @@ import pytest
 
 from gradselect._regression import elimination
 from gradselect._regression.count import ErrorCurve
-from gradselect._regression.elimination import eliminate, gains, grow
-from gradselect._regression.ridge import Path, Regression
+from gradselect._regression.elimination import backward_elimination, forward_selection, gains
+from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.sums import Sums
 from gradselect._regression.terms import FREE, LINE
 
@@ -37,9 +37,9 @@ class Plain:
         terms = ~np.delete(self.needs, list(gates), axis=1).any(axis=1)
         F, T, ridge = self.F[rows][:, terms], self.T[rows], RIDGES[self.kinds[terms]]
         solve = np.linalg.inv(F.T @ F + np.diag(ridge))
-        beta, freedom = solve @ F.T @ T, np.zeros(len(terms))
-        freedom[terms] = np.diag(solve @ F.T @ F)
-        return np.square(T - F @ beta).sum() + ridge @ np.square(beta).sum(axis=1), freedom, self.F[:, terms] @ beta
+        beta, dof = solve @ F.T @ T, np.zeros(len(terms))
+        dof[terms] = np.diag(solve @ F.T @ F)
+        return np.square(T - F @ beta).sum() + ridge @ np.square(beta).sum(axis=1), dof, self.F[:, terms] @ beta
 
 
 @pytest.fixture(params=range(4))
@@ -51,13 +51,13 @@ def plain(request):
 def test_the_order_is_that_of_refitting_without_each_gate(plain, n_given):
     live, dropped = list(range(N_GATES)), []
     while len(live) > n_given:
-        error, freedom, _ = plain.refit(live)
+        error, dof, _ = plain.refit(live)
         losses = {
-            gate: plain.refit(set(live) - {gate})[0] - error - plain.fit.noise * freedom @ plain.needs[:, gate]
+            gate: plain.refit(set(live) - {gate})[0] - error - plain.fit.noise * dof @ plain.needs[:, gate]
             for gate in live[n_given:]
         }
         dropped.append(live.pop(live.index(min(losses, key=losses.get))))
-    assert eliminate(plain.fit, n_given).tolist() == live + dropped[::-1]
+    assert backward_elimination(plain.fit, n_given).tolist() == live + dropped[::-1]
 
 
 def test_dropping_several_at_once_never_loses_both_twins(rng, monkeypatch):
@@ -66,7 +66,7 @@ def test_dropping_several_at_once_never_loses_both_twins(rng, monkeypatch):
     F[:, 1] = F[:, 0] + 0.01 * F[:, 1]
     T = (3 * F[:, 0] + F[:, 2:].sum(axis=1) + rng.normal(size=500))[:, None]
     fit = Regression(Sums(F.T @ F, F.T @ T, T.T[0] @ T, 500), np.full(12, LINE), np.eye(12) > 0, RIDGES)
-    order = eliminate(fit, 0, rough=True)
+    order = backward_elimination(fit, 0, rough=True)
     assert {order[0], order[-1]} == {0, 1}
 
 
@@ -78,7 +78,7 @@ def test_gains_are_those_of_refitting_with_each_gate(plain):
     np.testing.assert_allclose(
         np.delete(found + by_chance, chosen), np.delete(expected, chosen), atol=0.03 * by_chance[0]
     )
-    assert grow(plain.fit, 0)[0] == np.argmin([plain.refit([gate])[0] for gate in range(N_GATES)])
+    assert forward_selection(plain.fit, 0)[0] == np.argmin([plain.refit([gate])[0] for gate in range(N_GATES)])
 
 
 def test_losses_are_the_falls_in_the_adjusted_error(plain, rng):
@@ -86,13 +86,15 @@ def test_losses_are_the_falls_in_the_adjusted_error(plain, rng):
     errors = np.array(
         [error / (300 - df.sum()) for k in range(N_GATES + 1) for error, df, _ in [plain.refit(order[:k])]]
     )
-    np.testing.assert_allclose(Path(plain.fit, order).losses, np.maximum(-np.diff(errors), 0) / errors[0], atol=1e-9)
+    np.testing.assert_allclose(
+        NestedFits(plain.fit, order).losses, np.maximum(-np.diff(errors), 0) / errors[0], atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("n_given", [0, 3])
 def test_a_fold_is_tested_from_sums_as_from_its_rows(plain, rng, n_given):
     order, test = rng.permutation(N_GATES), plain.sums(slice(200, None))
-    found = Path(replace(plain.fit, sums=plain.fit.sums - test), order).tested(test, n_given)
+    found = NestedFits(replace(plain.fit, sums=plain.fit.sums - test), order).tested(test, n_given)
     fits = np.array([plain.refit(order[:k], slice(200))[2][200:] for k in range(n_given, N_GATES + 1)])
     p, r = fits - fits[0], plain.T[200:] - fits[0]
     expected = [(p * r).sum(axis=(1, 2)), (p * p).sum(axis=(1, 2)), np.full(len(p), (r * r).sum())]

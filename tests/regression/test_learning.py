@@ -50,6 +50,6 @@ def test_frozen_gates_miss_it():
 
 @pytest.mark.usefixtures("_frozen_gates")
 def test_without_the_regression_too_the_main_table_is_not_solved(planted, monkeypatch):
-    monkeypatch.setattr(Settings, "reorders", False)
+    monkeypatch.setattr(Settings, "regression_reorders", False)
     monkeypatch.setattr(gates, "_OVERLAP_GATES", 0)
     assert kept(fit(*planted)) != [0, 1, 2]

@@ -11,49 +11,53 @@ from gradselect._regression.cells import find_cells
 from gradselect._regression.products import find_products
 from gradselect._regression.residual import Residual
 from gradselect._regression.sums import Baseline, SquaredError
-from gradselect._regression.terms import Additive, Terms
-from gradselect._utils.processes import ALONE
+from gradselect._regression.terms import AdditiveBasis, Terms
+from gradselect._utils.processes import SINGLE_PROCESS
 from tests.helpers import encoded_of
 from tests.regression.tables import seeds
 
 
 def curves_of(rows):
-    gates = np.arange(rows.table.source.shape[1])
-    return Terms().plus(Additive(rows, Roles(gates, gates[:0]), np.zeros(len(gates)), len(rows), ALONE).curves(gates))
+    gates = np.arange(rows.source.shape[1])
+    return Terms().plus(
+        AdditiveBasis(rows, Roles(gates, gates[:0]), np.zeros(len(gates)), len(rows), SINGLE_PROCESS).spline_terms(
+            gates
+        )
+    )
 
 
 @pytest.mark.parametrize("around_a_fit", [False, True])
 def test_batches_and_parts_add_up_to_the_weighted_products(rng, monkeypatch, around_a_fit):
-    monkeypatch.setattr(sums, "_MOST_BATCH_ROWS", 64)
+    monkeypatch.setattr(sums, "_MAX_BATCH_ROWS", 64)
     rows = encoded_of(rng.normal(size=(700, 4)), rng.normal(size=(700, 2)), rng.uniform(0.1, 3, 700))
     terms = curves_of(rows)
     baseline = Baseline(terms, rng.normal(size=(len(terms), 2))) if around_a_fit else Baseline()
     first, second = SquaredError(terms, baseline).sums_of_parts(
-        rows, [np.sort(part) for part in np.split(rng.permutation(700), [250])], ALONE
+        rows, [np.sort(part) for part in np.split(rng.permutation(700), [250])], SINGLE_PROCESS
     )
-    found, weights = first + second, rows.table.weights
-    F, T = terms.read(rows).double().numpy(), rows.uncapped_targets
+    found, weights = first + second, rows.weights
+    F, T = terms.read(rows).double().numpy(), rows.unclipped_targets
     assert found.n_rows == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=0.05)
     weights = weights * found.n_rows / weights.sum()
-    np.testing.assert_allclose(found.hessian, (F * weights) @ F.T, atol=2e-3)
-    np.testing.assert_allclose(found.links, (F * weights) @ T, atol=2e-3)
-    np.testing.assert_allclose(found.squares, weights @ T**2, rtol=1e-4)
+    np.testing.assert_allclose(found.xtx, (F * weights) @ F.T, atol=2e-3)
+    np.testing.assert_allclose(found.xty, (F * weights) @ T, atol=2e-3)
+    np.testing.assert_allclose(found.yty, weights @ T**2, rtol=1e-4)
 
 
 def test_with_subjects_they_are_those_of_generalised_least_squares(rng, monkeypatch):
-    monkeypatch.setattr(sums, "_MOST_BATCH_ROWS", 64)
+    monkeypatch.setattr(sums, "_MAX_BATCH_ROWS", 64)
     groups = rng.integers(40, size=300)
     rows = encoded_of(rng.normal(size=(300, 3)), rng.normal(size=300), groups=groups)
-    rows = replace(rows, table=replace(rows.table, dependence=replace(rows.table.dependence, share=0.6)))
+    rows = replace(rows, dependence=replace(rows.dependence, share=0.6))
     terms = curves_of(rows)
-    found, F = SquaredError(terms, Baseline()).sums(rows, ALONE), terms.read(rows).double().numpy()
+    found, F = SquaredError(terms, Baseline()).sums(rows, SINGLE_PROCESS), terms.read(rows).double().numpy()
     precision = np.linalg.inv(np.eye(300) + 0.6 / 0.4 * (groups[:, None] == groups))
-    np.testing.assert_allclose(found.hessian, F @ precision @ F.T, atol=1e-3)
-    np.testing.assert_allclose(found.links, F @ precision @ rows.uncapped_targets, atol=1e-3)
+    np.testing.assert_allclose(found.xtx, F @ precision @ F.T, atol=1e-3)
+    np.testing.assert_allclose(found.xty, F @ precision @ rows.unclipped_targets, atol=1e-3)
 
 
 def pairs_of(X, y):
-    residual, gates = Residual.of(encoded_of(X, y), Baseline(), ALONE), np.arange(X.shape[1])
+    residual, gates = Residual.of(encoded_of(X, y), Baseline(), SINGLE_PROCESS), np.arange(X.shape[1])
     return find_products(residual, gates, gates, 1.0, 0), find_cells(residual, gates[:12], gates)
 
 

@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, Privacy, evaluate
-from gradselect._selectors.cross_validation import Dataset, Given
+from gradselect._dataset.raw import RawData
+from gradselect._selectors.cross_validation import CVSetup
 from gradselect.exceptions import LeakWarning
 from gradselect.tuning import LocalReporter, run_trial
 
@@ -37,7 +38,7 @@ WAYS = [by_cv_selector, by_trial, by_evaluate]
 
 
 def folds_of(cv, *arguments):
-    return Dataset.read(Given(*arguments), GradientFeatureSelector(random_state=0)).folds(cv)
+    return CVSetup.read(RawData.of(*arguments), GradientFeatureSelector(random_state=0)).folds(cv)
 
 
 def test_all_three_score_on_the_same_folds(planted):

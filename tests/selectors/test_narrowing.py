@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
-from gradselect._selectors.narrowing import narrowed
+from gradselect._selectors.narrowing import narrow_estimator
 from gradselect.tuning import LocalReporter, run_trial
 
 NAMES = np.array(["a0", "a1", "b2", "b3", "b4"], dtype=object)
@@ -25,7 +25,7 @@ KEPT_SIGNS = [-1, 0, 1]
 
 
 def cut(model):
-    return narrowed(model, FRAME, NAMES, SUPPORT)
+    return narrow_estimator(model, FRAME, NAMES, SUPPORT)
 
 
 def trees(**arguments):

@@ -22,7 +22,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
-from gradselect._selectors.routing import Part, fit_on, warn_of_lost_weights
+from gradselect._dataset.raw import RawData
+from gradselect._selectors.routing import fit_on, warn_of_lost_weights
 from gradselect._selectors.scoring import fit_and_score, make_scorers
 from gradselect.exceptions import GradSelectWarning
 from gradselect.tuning import LocalReporter, run_trial
@@ -64,7 +65,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_weights_reach_a_model_and_its_score(weighted, name):
     X, y, weights = weighted
-    everything = Part(X, y, {"sample_weight": weights, "groups": np.arange(400) // 4})
+    everything = RawData(X, y, {"sample_weight": weights, "groups": np.arange(400) // 4})
     model = clone(MODELS[name])
     scorers = make_scorers(model, None, everything)
     warn_of_lost_weights(weights, [model], scorers.values())
@@ -122,7 +123,7 @@ class GroupSpy(RegressorMixin, BaseEstimator):
 def test_a_search_with_a_number_of_folds_keeps_groups_whole(rng):
     groups = rng.integers(20, size=200)
     search = GridSearchCV(GroupSpy(), {"unused": [0]})
-    fit_on(search, Part(groups[:, None], rng.normal(size=200), {"groups": groups}))
+    fit_on(search, RawData(groups[:, None], rng.normal(size=200), {"groups": groups}))
     assert search.best_score_ == 1
 
 
@@ -152,7 +153,7 @@ def test_the_user_s_own_requests_hold(weighted):
     X, y, weights = weighted
     with sklearn.config_context(enable_metadata_routing=True):
         model = Ridge().set_fit_request(sample_weight=False)
-        fit_on(model, Part(X, y, {"sample_weight": weights}))
+        fit_on(model, RawData(X, y, {"sample_weight": weights}))
         aliased = Ridge().set_fit_request(sample_weight="exposure")
         search = GradientFeatureSelectorCV(aliased, counts=[4], cv=KFold(2)).fit(X, y, exposure=weights)
     np.testing.assert_allclose(model.coef_, Ridge().fit(X, y).coef_)

@@ -12,8 +12,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
+from gradselect._dataset.raw import RawData
 from gradselect._evaluation.default_model import binned
-from gradselect._selectors.routing import Part
 from gradselect._selectors.scoring import class_auc, concordance, fit_and_score, make_scorers
 from gradselect.tuning import LocalReporter, run_trial
 from tests.dataset.test_smote import smote
@@ -21,7 +21,7 @@ from tests.helpers import censored
 
 
 def held_out(model, X, y, scoring, n_train=300):
-    everything = Part(X, y)
+    everything = RawData(X, y)
     train = everything.take(np.arange(n_train))
     test = everything.take(np.arange(n_train, len(y)))
     return fit_and_score(model, train, test, make_scorers(model, scoring, everything))["score"]

@@ -90,7 +90,7 @@ def test_a_new_fit_forgets_the_earlier_rows(planted):
 def test_partial_fit_refuses_to_replace_a_fit_whose_rows_are_gone(planted, monkeypatch):
     X, y = planted
     selectors = [pickle.loads(pickle.dumps(fit(X, y))), fit(X, y).fit(X, y, groups=np.arange(400) // 2)]
-    monkeypatch.setattr(partial, "_MOST_HELD_BYTES", X.nbytes - 1)
+    monkeypatch.setattr(partial, "_MAX_HELD_BYTES", X.nbytes - 1)
     for selector in [*selectors, fit(X, y)]:
         with pytest.raises(ValueError, match="would rank the new rows alone"):
             selector.partial_fit(X[:20], y[:20])

@@ -2,6 +2,8 @@
 
 import pickle
 import shutil
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +12,28 @@ import gradselect
 from gradselect import GradientFeatureSelector
 from gradselect._utils import archive
 from gradselect._utils.migrations import FORMAT_VERSION
+from gradselect.exceptions import GradSelectWarning
 from tests.helpers import kept
-from tests.storage.samples import CHECKPOINTS, FOLDER, dated_table, kinds, sample, sparse_table, table, text_table
+from tests.storage.samples import (
+    CHECKPOINTS,
+    FOLDER,
+    PRIVACY,
+    dated_table,
+    kinds,
+    sample,
+    sparse_table,
+    table,
+    text_table,
+)
 
 every_version = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+
+
+def warns_if_read_otherwise(name, version):
+    """Release 2's digest of a table with text is not today's, so its checkpoint can't be confirmed."""
+    if (name, version) == ("checkpoint-text", 2):
+        return pytest.warns(GradSelectWarning, match="can't confirm")
+    return nullcontext()
 
 
 @every_version
@@ -73,7 +93,8 @@ def test_a_checkpoint_goes_on_from_its_stored_gates(tmp_path, version, name):
     shutil.copy(sample(name, version), tmp_path / "c")
     stored = next(iter(archive.read(tmp_path / "c", "checkpoint")["runs"].values()))
     selector = GradientFeatureSelector(**arguments, checkpoint=tmp_path / "c")
-    selector.fit(**data, y="y", callbacks=[steps.append])
+    with warns_if_read_otherwise(name, version):
+        selector.fit(**data, y="y", callbacks=[steps.append])
     assert kept(selector) == [1, 4]
     assert len(stored["records"]) > 0
     if (version, name) == (FORMAT_VERSION, "checkpoint-tall"):  # it was written at the fit's last step
@@ -106,12 +127,34 @@ def test_an_older_selector_has_no_losses(version):
     ("version", "read_as"),
     [(2, ["category", "number"]), (3, ["number from text", "date"]), (4, ["number from text", "date"])],
 )
-def test_stored_rows_and_checkpoints_read_their_columns_as_they_did(tmp_path, version, read_as):
+def test_stored_rows_read_their_columns_as_they_did(version, read_as):
+    selector = gradselect.load(sample("partial-text", version)).partial_fit(text_table()[100:], "y")
+    assert selector.summary()["read_as"][[3, 5]].tolist() == read_as
+    assert kept(selector) == [1, 4]
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_resumed_fit_reads_its_columns_as_a_new_one_does(tmp_path, version):
     shutil.copy(sample("checkpoint-text", version), tmp_path / "c")
-    resumed = GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(text_table(), "y")
-    for selector in (resumed, gradselect.load(sample("partial-text", version)).partial_fit(text_table()[100:], "y")):
-        assert selector.summary()["read_as"][[3, 5]].tolist() == read_as
-        assert kept(selector) == [1, 4]
+    with warns_if_read_otherwise("checkpoint-text", version):
+        resumed = GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(text_table(), "y")
+    assert resumed.summary()["read_as"][[3, 5]].tolist() == ["number from text", "date"]
+    assert kept(resumed) == [1, 4]
+
+
+@every_version
+def test_a_checkpoint_refuses_a_table_that_lacks_its_gates(tmp_path, version):
+    shutil.copy(sample("checkpoint", version), tmp_path / "c")
+    with pytest.raises(ValueError, match="other data"):
+        GradientFeatureSelector(2, checkpoint=tmp_path / "c").fit(table().drop(columns="a"), "y")
+
+
+@every_version
+def test_a_private_checkpoint_refuses_another_budget(tmp_path, version):
+    shutil.copy(sample("checkpoint-private", version), tmp_path / "c")
+    selector = GradientFeatureSelector(2, privacy=replace(PRIVACY, epsilon=1.0), random_state=0)
+    with pytest.raises(ValueError, match="belongs to a fit with"):
+        selector.set_params(checkpoint=tmp_path / "c").fit(table(3000), "y")
 
 
 @pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))

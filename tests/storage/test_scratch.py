@@ -9,7 +9,7 @@ from gradselect._utils.archive import replacing
 
 WRITER = """
 import sys
-from gradselect._storage.scratch import replacing
+from gradselect._utils.archive import replacing
 
 with replacing(sys.argv[1]) as scratch:
     scratch.write_text("whole")

@@ -1,65 +1,59 @@
 """What is to be evaluated: a selector, a model, and the rows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gradselect._dataset.dataset import Rows
-from gradselect._io.loading import Intake
+from gradselect._dataset.raw import RawData
 from gradselect._preprocessing.roles import Roles
-from gradselect._preprocessing.training_rows import Table
-from gradselect._regression.costs import cost_of, down_the_ranking, purchase
-from gradselect._selectors.cross_validation import Dataset, Given, settle_task
+from gradselect._regression.costs import cost_of, fill_budget
+from gradselect._selectors.cross_validation import CVSetup, settle_task
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
-from gradselect._selectors.fitting import Fitting
+from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import fit_on, last_step, refuse_private
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import column_names
 from gradselect.exceptions import GradSelectWarning
 
 
 @dataclass(frozen=True)
-class Problem:
+class EvaluationSetup(CVSetup):
+    """What ``evaluate`` adds to a cross-validation: the selector, the model, and the columns' roles."""
+
     selector: Any  # not fitted
     estimator: Any  # or None, for the default trees
-    data: Dataset
     roles: Roles
 
     @classmethod
     def of(
-        cls, selector: Any, estimator: Any, given: Given, random_state: Any = None, scoring: Any = None
-    ) -> "Problem":
+        cls, selector: Any, estimator: Any, raw: RawData, random_state: Any = None, scoring: Any = None
+    ) -> "EvaluationSetup":
         """Copy the selector, and read the rows as it would."""
         if not is_selector(selector):
             raise TypeError(f"evaluate takes a scikit-learn selector first, not a {type(selector).__name__}.")
         refuse_private("evaluate", selector, estimator)
         selector = clone(selector)
         ranker = _ranker_of(selector, random_state)
-        settle_task(ranker, given, estimator, scoring)
+        settle_task(ranker, raw, estimator, scoring)
         changes = {} if random_state is None else {"random_state": random_state}
-        data = Dataset.read(given, ranker, **changes)
-        if data.n_rows > len(data.rows):
-            message = f"The evaluation uses a sample of the stream: {len(data.rows):,} of its {data.n_rows:,} rows."
+        setup = CVSetup.read(raw, ranker, **changes)
+        if setup.n_all_rows > len(setup.data):
+            message = (
+                f"The evaluation uses a sample of the stream: {len(setup.data):,} of its {setup.n_all_rows:,} rows."
+            )
             warnings.warn(message, GradSelectWarning, stacklevel=3)
-        data.pin_task(ranker)
-        return cls(selector, estimator, data, Fitting(ranker).roles(Intake(data.rows, len(data.rows))))
-
-    @property
-    def rows(self) -> Rows:
-        return self.data.rows
-
-    @property
-    def table(self) -> Table:
-        return self.data.table
+        setup.pin_task(ranker)
+        shared = {part.name: getattr(setup, part.name) for part in fields(CVSetup)}
+        roles = roles_of(setup.data.columns, ranker.get_params(deep=False))
+        return cls(**shared, selector=selector, estimator=estimator, roles=roles)
 
     @property
     def names(self) -> np.ndarray:
-        return column_names(self.data.columns)
+        return self.unfitted_result.column_names
 
     def cost(self, support: np.ndarray) -> float:
         """Return what these columns cost, or NaN without prices."""
@@ -70,13 +64,13 @@ class Problem:
     def fitted(self, selector: Any, positions: np.ndarray | None = None) -> Any:
         """Return a clone of any selector, fitted on these rows, or on all."""
         selector = clone(selector)
-        if takes_rows(selector):
-            return selector.fit(self.rows if positions is None else self.rows.take(positions))
-        fit_on(selector, self.data.part.take(self.data.with_target if positions is None else positions))
+        if takes_dataset(selector):
+            return selector.fit(self.data if positions is None else self.data.take(positions))
+        fit_on(selector, self.for_models.take(self.with_target if positions is None else positions))
         return selector
 
 
-def takes_rows(selector: Any) -> bool:
+def takes_dataset(selector: Any) -> bool:
     """Tell whether the selector takes rows that are already read."""
     return isinstance(selector, GradientFeatureSelector | GradientFeatureSelectorFDR)
 
@@ -113,57 +107,63 @@ def _ranker_of(selector: Any, random_state: Any) -> GradientFeatureSelector:
 @dataclass(frozen=True)
 class Choice:
     support: np.ndarray
-    merits: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
-    result: Result | None = None  # if it can shop within a budget itself
+    importances: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
+    result: Result | None = None  # of one of our selectors, which can select within a budget itself
 
     @classmethod
-    def of(cls, fitted: Any, problem: Problem) -> "Choice":
+    def of(cls, fitted: Any, setup: EvaluationSetup) -> "Choice":
         if isinstance(fitted, Pipeline):
-            return cls._of_pipeline(fitted, problem)
+            return cls._of_pipeline(fitted, setup)
         support = fitted.get_support()
         ranker = getattr(fitted, "selector_", fitted)
-        merits = _merits(ranker)
-        if merits is None or merits.shape != support.shape:
+        importances = _importances(ranker)
+        if importances is None or importances.shape != support.shape:
             return cls(support, None)
-        # The kept columns come first, whatever their merits. Of equal ones, the earlier is the better.
-        worst_first = np.lexsort([-np.arange(len(merits)), np.nan_to_num(merits, nan=-np.inf), support])
-        return cls(support, worst_first.argsort() + 1.0, Result.of(ranker) if hasattr(ranker, "_offer") else None)
+        # The kept columns come first, whatever their importances. Of equal ones, the earlier is the better.
+        worst_first = np.lexsort([-np.arange(len(importances)), np.nan_to_num(importances, nan=-np.inf), support])
+        return cls(
+            support,
+            worst_first.argsort() + 1.0,
+            Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None,
+        )
 
     @classmethod
-    def _of_pipeline(cls, fitted: Pipeline, problem: Problem) -> "Choice":
+    def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
         """Trace a pipeline's choice back to the table. Earlier steps may change or drop columns, but no name."""
-        inner = cls.of(fitted[-1], problem)
-        places = {name: place for place, name in enumerate(problem.names)}
-        names = fitted[:-1].get_feature_names_out(problem.names) if len(fitted) > 1 else problem.names
+        inner = cls.of(fitted[-1], setup)
+        places = {name: place for place, name in enumerate(setup.names)}
+        names = fitted[:-1].get_feature_names_out(setup.names) if len(fitted) > 1 else setup.names
         found = np.array([places.get(name, places.get(name.partition("__")[2], -1)) for name in names])
         if (found < 0).any():
             made = names[found < 0][0]
             raise ValueError(f"The pipeline selects among columns that it made, such as {made!r}, not those of X.")
         support = np.isin(np.arange(len(places)), found[inner.support])
-        if inner.merits is None:
+        if inner.importances is None:
             return cls(support, None)
-        merits = np.zeros(len(places))
-        np.maximum.at(merits, found, inner.merits)
-        return cls(support, merits)
+        importances = np.zeros(len(places))
+        np.maximum.at(importances, found, inner.importances)
+        return cls(support, importances)
 
     def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
-        if self.merits is None:
+        if self.importances is None:
             return self.support
-        if self.result is None or self.result.offer is None or roles.prices is None or budget == np.inf:
-            return best_within(self.merits, roles, count, budget)
-        return purchase(self.result.offer, self.result.ranks, np.isin(roles.gates, roles.kept), budget, count, False)
+        if self.result is None or self.result.cost_model is None or roles.prices is None or budget == np.inf:
+            return best_within(self.importances, roles, count, budget)
+        return self.result.cost_model.select_within_budget(
+            self.result.ranks, np.isin(roles.gates, roles.kept), budget, count, False
+        )
 
 
-def best_within(merits: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
+def best_within(importances: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
     """The columns in ``keep``, and then the best that there is room for. A feature group is as good as its best."""
-    of_gates = np.full(len(merits), -np.inf)
-    np.fmax.at(of_gates, roles.gates, merits)
+    of_gates = np.full(len(importances), -np.inf)
+    np.fmax.at(of_gates, roles.gates, importances)
     ranks = np.argsort(-of_gates, kind="stable").argsort()[roles.gates]
-    prices = np.zeros(len(merits)) if roles.prices is None else roles.prices
-    return down_the_ranking(np.isin(roles.gates, roles.kept), ranks, ranks >= 0, prices, budget, count)
+    prices = np.zeros(len(importances)) if roles.prices is None else roles.prices
+    return fill_budget(np.isin(roles.gates, roles.kept), ranks, ranks >= 0, prices, budget, count)
 
 
-def _merits(selector: Any) -> np.ndarray | None:
+def _importances(selector: Any) -> np.ndarray | None:
     """From the attributes that scikit-learn's selectors have."""
     if hasattr(selector, "ranking_"):
         return -np.asarray(selector.ranking_, dtype=np.float64)

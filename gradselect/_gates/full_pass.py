@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 
 from gradselect._gates.accumulator import GradientAccumulator
-from gradselect._gates.model import Contribution
+from gradselect._gates.model import BatchSums
 from gradselect._gates.run import Record
-from gradselect._utils.processes import Peers
+from gradselect._utils.processes import Processes
 
-Piece = tuple[int, Contribution, int]  # a batch's part, its sums, and its number of rows
-Totals = dict[str, np.ndarray]  # a part's named sums and their "weight"; empty if it has no rows
+PartSums = tuple[int, BatchSums, int]  # a batch's part, its sums, and its number of rows
+PassTotals = dict[str, np.ndarray]  # a part's named sums and their "weight"; empty if it has no rows
 
 
 @dataclass
-class Sweep:
+class FullPass:
     stage: str
     n_parts: int
     n_live: int  # the gates that are left after it
     mark: str  # a digest of what is added up
     records: list[Record] = field(default_factory=list)
-    totals: list[Totals] = field(default_factory=list)
+    totals: list[PassTotals] = field(default_factory=list)
     n_steps = 1
 
     @property
@@ -42,13 +42,13 @@ class Sweep:
             self.records, self.totals = list(state["records"]), state["totals"]
 
 
-def add_up(pieces: Iterable[Piece], n_parts: int, peers: Peers) -> tuple[list[Totals], int]:
+def add_up(pieces: Iterable[PartSums], n_parts: int, processes: Processes) -> tuple[list[PassTotals], int]:
     """Each part's totals over all processes, and the number of rows. Every part must get a piece, if an empty one."""
-    accumulators = [GradientAccumulator(peers) for _ in range(n_parts)]
+    accumulators = [GradientAccumulator(processes) for _ in range(n_parts)]
     for accumulator in accumulators:
         accumulator.begin(0)
-    for part, contribution, n_rows in pieces:
-        accumulators[part].add(contribution, n_rows)
+    for part, batch_sums, n_rows in pieces:
+        accumulators[part].add(batch_sums, n_rows)
     totals = []
     for accumulator in accumulators:
         means, weight = accumulator.finish() or {}, np.array(accumulator.weight)
