@@ -45,6 +45,7 @@ def upgrade_columns(state: dict[str, Any]) -> dict[str, Any]:
     if state.get("readings") is None:
         kinds = np.where(state["categorical"], "category", "number").tolist()
         state["readings"] = {name: [kind] for name, kind in zip(state["names"] or (), kinds, strict=False)}
+        state["identifiers"] = ()  # which counts as settled, since those releases sought no dependence between rows
     return state
 
 
