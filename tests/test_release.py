@@ -31,11 +31,11 @@ def public_surface():
                 surface[path] = sorted(base.__name__ for base in value.__mro__)
                 continue
             surface[path] = [] if getattr(value, "_is_protocol", False) else argument_names(value)
-            for member in vars(value) if inspect.isclass(value) and not dataclasses.is_dataclass(value) else ():
+            for member in dir(value) if inspect.isclass(value) and not dataclasses.is_dataclass(value) else ():
                 method = (
-                    getattr(value, member) if not member.startswith(("_", "set_fit", "set_score", "set_par")) else 0
+                    getattr(value, member, 0) if not member.startswith(("_", "set_fit", "set_score", "set_par")) else 0
                 )
-                if inspect.isfunction(method):
+                if inspect.isfunction(method) and method.__module__.startswith("gradselect"):
                     surface[f"{path}.{member}"] = argument_names(method)
     select = _parser()._subparsers._group_actions[0].choices["select"]
     for action in select._actions:
