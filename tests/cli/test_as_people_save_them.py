@@ -221,6 +221,7 @@ def means_the_same(found, given):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gradselect.exceptions.GradSelectWarning")
 @pytest.mark.parametrize("source", [".csv", ".parquet", ".xlsx"])
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])

@@ -68,6 +68,7 @@ LATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [*FORMS, *REFUSED, *LATE])
 def test_blocks_give_what_reading_cell_by_cell_gives(table, tmp_path, monkeypatch, form):
     path = write(tmp_path / "t.csv", (FORMS | REFUSED | LATE)[form](table))

@@ -124,6 +124,7 @@ def test_a_full_disk_gives_one_message_that_names_the_file(path, tmp_path, run, 
     assert (output.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
 
 
+@pytest.mark.slow
 def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, run):
     names = {"área": "<b>bold</b>", "town": "$x^$ & 東京", "sold": "_<script>alert(1)</script>"}
     table.rename(columns=names).to_csv(path, index=False)
@@ -139,6 +140,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, 
     assert re.search(r"keeps an R² of <strong>0\.9\d+</strong>, against 0\.9\d+ with all", page)
 
 
+@pytest.mark.slow
 def test_the_report_says_how_much_the_folds_agreed(rng, tmp_path, run):
     pd.DataFrame(rng.normal(size=(90, 200))).add_prefix("x").to_csv(path := tmp_path / "t.csv", index=False)
     run(path, "--target", "x0", "-k", 8, "--report", tmp_path / "r.html")
@@ -215,6 +217,7 @@ def test_a_file_needs_no_target_on_request(rng, tmp_path, run, suffix):
     assert "--task unsupervised" in run(path)[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("find", ["relevant", "necessary"])
 def test_a_rate_gives_discoveries_in_the_table_the_json_and_the_report(planted, tmp_path, run, find):
     pd.DataFrame(planted[0]).add_prefix("x").assign(y=planted[1]).to_csv(path := tmp_path / "t.csv", index=False)
@@ -241,6 +244,7 @@ def test_timestamps_and_weights_name_columns(rng, tmp_path, run, suffix):
     assert "negative" in run(path, "--target", "y", "--weights", "x0")[2]
 
 
+@pytest.mark.slow
 def test_a_leak_is_shown_at_the_top(table, tmp_path, run):
     table.assign(tax=table.price / 10).to_csv(path := tmp_path / "t.csv", index=False)
     out = run(path, "--target", "price", "--report", tmp_path / "r.html")[1]

@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.cli.test_reading import write
 
 PROGRAM = """
@@ -15,6 +17,7 @@ print(json.dumps([codes, "torch" in sys.modules]))
 """
 
 
+@pytest.mark.slow
 def test_a_file_past_a_limit_is_refused_without_torch(tmp_path):
     long_cell = "a" * 140_000
     causes = {

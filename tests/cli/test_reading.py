@@ -115,6 +115,7 @@ def test_an_unclear_file_is_refused_with_its_cause(table, tmp_path, run, message
     assert re.search(message, err), err
 
 
+@pytest.mark.slow
 def test_flags_settle_what_is_unclear(table, tmp_path, result, run):
     clean = result(write(tmp_path / "clean.csv", with_cell(table, "depth", None)))
     assert result(write(tmp_path / "t.csv", with_cell(table, "depth", "broken")), "--na", "Broken") == clean

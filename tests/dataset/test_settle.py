@@ -45,6 +45,7 @@ def join(rng, n_customers=200):
     return np.hstack([X[customers], rng.normal(size=(len(customers), 5))]), y[customers], customers
 
 
+@pytest.mark.slow
 def test_unrelated_walks_under_a_date_index_are_no_discoveries():
     assert sum(n_discoveries(*walks(rng)) == 0 for rng in seeds(10)) >= 8
 
@@ -108,6 +109,7 @@ def test_patients_are_found_if_only_some_markers_follow_them(rng, is_fixed):
     assert adjusted_rand_score(settled(X.assign(patient_id=patients), y).groups, patients) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("named", [True, False])
 def test_null_markers_of_repeated_visits_are_no_discoveries(named):
     def is_empty(rng):
@@ -127,6 +129,7 @@ def test_the_column_that_names_the_patient_ranks_last_and_stays_in_the_table(rng
     assert selector.transform(frame).shape == (len(X), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [imputed_copies, lambda rng: imputed_copies(rng, 0.35, True), lambda rng: imputed_copies(rng, 0.03), join],

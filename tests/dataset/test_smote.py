@@ -27,6 +27,7 @@ def test_made_up_rows_give_their_weight_to_the_real_ones(rng, stored, width, n_r
     assert rows.weights[y].sum() == n_rare + n_new
 
 
+@pytest.mark.slow
 def test_made_up_rows_are_no_evidence():
     n_false = []
     counts = []

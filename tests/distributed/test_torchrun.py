@@ -56,6 +56,7 @@ def results(request, tmp_path_factory):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["statistics", "reversed"])
 def test_merged_statistics_equal_the_pooled_rows_in_any_order(results, order):
     frame = pooled_frame()
@@ -129,6 +130,7 @@ def test_one_process_s_fault_is_a_clear_error_on_all(results, name, message):
     assert all(isinstance(result[name], ValueError) and message in str(result[name]) for result in results)
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_or_hangs_fails_the_others_and_a_restart_resumes(tmp_path):
     outcomes = []
     for fault in ("hang", "die", "", ""):
@@ -141,12 +143,14 @@ def test_a_process_that_dies_or_hangs_fails_the_others_and_a_restart_resumes(tmp
     np.testing.assert_array_equal(resumed.scores_, whole.scores_)
 
 
+@pytest.mark.slow
 def test_the_command_line_prints_once(tmp_path):
     pooled_frame().assign(shop=lambda frame: "shop " + frame.shop).to_csv(tmp_path / "t.csv", index=False)
     out = torchrun(2, "-m", "gradselect", "select", tmp_path / "t.csv", "--target=y", "-k4", "--json", "--distributed")
     assert sorted(json.loads(out)["selected"]) == ["shop", "x0", "x1", "x2"]
 
 
+@pytest.mark.slow
 def test_the_example_runs():
     assert torchrun(2, "examples/torchrun/shards.py").count("keeps [3, 4, 50]") == 2
 

@@ -37,6 +37,7 @@ def named(X):
     return pd.DataFrame(X).add_prefix("c")
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_a_nested_cross_validation_by_scikit_learn(planted):
     X, y = planted
     rivals = {"F": SelectKBest(f_regression), "today": [0, 5]}
@@ -56,6 +57,7 @@ def test_the_figures_are_those_of_a_nested_cross_validation_by_scikit_learn(plan
         assert table.loc[name].iloc[:4].tolist() == pytest.approx(figures)
 
 
+@pytest.mark.slow
 def test_by_default_it_takes_a_raw_frame_and_has_two_rivals(planted, rng):
     frame = named(planted[0]).assign(town=rng.choice(["Oslo", "Rome", None], 400), y=planted[1])
     frame["y"] += 3 * (frame["town"] == "Rome")
@@ -71,6 +73,7 @@ def test_by_default_it_takes_a_raw_frame_and_has_two_rivals(planted, rng):
     assert pickle.loads(pickle.dumps(found)).summary().equals(table)
 
 
+@pytest.mark.slow
 def test_each_task_has_its_metric_and_dropping_a_true_column_shows(planted, rng):
     X, y = planted
     several = np.column_stack([y, y + rng.normal(size=400)])
@@ -96,6 +99,7 @@ def test_the_default_model_takes_every_kind_of_table(planted, kind):
     assert evaluate(chooser(task=task), *data, cv=2).summary()["score"]["selected"] > 0.35
 
 
+@pytest.mark.slow
 def test_choosing_among_noise_earns_nothing(rng):
     found = quick(rng.normal(size=(150, 300)), np.arange(150) % 2, chooser(10), estimator=None, scoring="roc_auc")
     assert found.summary()["score"]["selected"] == pytest.approx(0.5, abs=0.12)
@@ -230,6 +234,7 @@ def test_an_effect_that_changes_sign_is_named_and_a_steady_one_is_not(rng, role,
     assert not quick(X, X[:, :2].sum(axis=1) + rng.normal(size=800), chooser(4), **{role: site}).sign_changes
 
 
+@pytest.mark.slow
 def test_parallel_folds_give_the_same(planted):
     assert quick(*planted, n_jobs=2, rivals=None).summary().equals(quick(*planted, rivals=None).summary())
 

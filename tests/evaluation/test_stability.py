@@ -6,6 +6,7 @@ from gradselect import GradientFeatureSelector, Privacy
 from gradselect._evaluation.stability import stability_index
 
 
+@pytest.mark.slow
 def test_stability_tells_signal_from_noise_in_any_number_of_jobs(planted, rng):
     selector = GradientFeatureSelector(3, random_state=0)
     serial, parallel = (gradselect.stability(selector, *planted, n_subsamples=6, n_jobs=n) for n in (1, 2))
@@ -39,6 +40,7 @@ def test_stability_refuses_a_private_selector(planted):
         gradselect.stability(GradientFeatureSelector(2, privacy=Privacy(1, 0.1)), *planted)
 
 
+@pytest.mark.slow
 def test_columns_in_keep_do_not_raise_the_index():
     def index(rng):
         selector = GradientFeatureSelector(6, keep=[0, 1, 2], random_state=0)

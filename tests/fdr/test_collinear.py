@@ -27,6 +27,7 @@ def descriptors(rng):
     return X, X[:, :6] @ [1, -1, 1, -1, 1, -1] + 1.5 * rng.normal(size=300)
 
 
+@pytest.mark.slow
 def test_the_rate_holds_among_strongly_collinear_columns(rng):
     """Trying one column at a time in a term's place gives a false share of over 0.4 here."""
     false_shares = []
@@ -39,6 +40,7 @@ def test_the_rate_holds_among_strongly_collinear_columns(rng):
     assert np.mean(n_true) >= 1.5
 
 
+@pytest.mark.slow
 def test_every_copy_of_a_true_column_is_in_its_set(rng):
     X = rng.normal(size=(400, 50))
     X[:, 10:] = X[:, :1]
@@ -46,6 +48,7 @@ def test_every_copy_of_a_true_column_is_in_its_set(rng):
     assert sorted(found, key=len) == [{1}, {0, *range(10, 50)}]
 
 
+@pytest.mark.slow
 def test_what_a_strong_curve_leaves_is_not_credited_to_correlated_columns(rng):
     X = rng.normal(size=(60_000, 12))
     X[:, 1:] = X[:, :1] + 0.3 * X[:, 1:]

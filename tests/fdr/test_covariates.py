@@ -153,6 +153,7 @@ def sequenced(rng, deeper, n_changed):
     return pd.DataFrame(reads).add_prefix("taxon"), is_case
 
 
+@pytest.mark.slow
 def test_raw_counts_of_unequal_depth_get_a_warning_whose_recipe_works(rng):
     X, y = sequenced(rng, deeper=1.65, n_changed=4)
     with pytest.warns(GradSelectWarning, match=r"150 columns look like raw counts.*row total.*keep=\['total'\]"):
@@ -180,6 +181,7 @@ def test_many_small_products_of_covariates_are_adjusted_for_together(rng):
     assert_only_the_first_is_found(fitted(X, shift + own[:, 0] + rng.normal(size=800), list(range(31, 47))))
 
 
+@pytest.mark.slow
 def test_covariates_that_act_in_more_ways_than_can_be_followed_are_refused(rng):
     X = rng.random((8000, 5))
     y = rng.normal(size=300)[(300 * X[:, 0]).astype(int)] + 0.01 * rng.normal(size=8000)

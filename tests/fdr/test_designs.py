@@ -11,6 +11,7 @@ from tests.regression.tables import seeds
 POWERS = {designs.half_of_the_columns_matter: 0.6, designs.repeated_visits: 0.45, designs.ten_pairs: 0.6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", designs.DESIGNS)
 def test_a_design_holds_the_rate_and_finds_its_columns(design):
     """Adjusting too little gives false shares of 0.4 to 0.8."""
@@ -31,6 +32,7 @@ def false_shares(factors, **arguments):
     return np.mean(shares, axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_rate_is_held_from_both_sides(weighted):
     too_small, right, too_large = false_shares([1 / 4, 1, 4], weighted=weighted)

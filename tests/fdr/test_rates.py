@@ -9,6 +9,7 @@ QUICK = [case for case in CASES if case != "20,000 rows"]
 pytestmark = pytest.mark.parametrize("find", ["relevant", "necessary"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", QUICK)
 def test_few_discoveries_are_false_and_the_true_ones_are_made(case, find):
     false, true = outcomes(case, find, 1, (0.1,), 6).mean(axis=(1, 2))
@@ -16,5 +17,6 @@ def test_few_discoveries_are_false_and_the_true_ones_are_made(case, find):
     assert true >= 1
 
 
+@pytest.mark.slow
 def test_with_no_effect_something_is_seldom_reported(find):
     assert np.mean([outcomes(case, find, 0, (0.1,), 5)[0] for case in QUICK]) <= 0.2

@@ -22,6 +22,7 @@ def found(X, y, find="relevant", fdr=0.002, groups=None, **arguments):
     return GradientFeatureSelectorFDR(fdr, find=find, selector=selector, random_state=0).fit(X, y, groups=groups)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gradselect.exceptions.GradSelectWarning", "ignore:No features were selected")
 @parametrize_with_checks([GradientFeatureSelectorFDR(random_state=0), GradientFeatureSelectorFDR(find="necessary")])
 def test_scikit_learn_s_checks_pass(estimator, check):

@@ -91,6 +91,7 @@ def leaves(value):
     return np.ravel(value).tolist()
 
 
+@pytest.mark.slow
 def test_nothing_exact_reaches_a_callback_a_checkpoint_or_a_saved_file(data, tmp_path):
     """Two fits with fresh noise must have no figure in common that a fit on other rows lacks."""
 
@@ -138,6 +139,7 @@ def test_too_few_rows_or_one_class_give_noise_not_an_error_that_would_tell(data,
     assert np.isfinite(fit(data[0][:n_rows], data[1][:n_rows], privacy=PRIVACY).scores_).all()
 
 
+@pytest.mark.slow
 def test_resuming_pays_for_each_step_once(data, tmp_path):
     uninterrupted = fit(*data, privacy=PRIVACY)
     selector = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c", random_state=0)
@@ -151,6 +153,7 @@ def test_resuming_pays_for_each_step_once(data, tmp_path):
     assert kept(selector) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_fit_that_is_killed_before_its_first_step_has_stored_its_moments(data, tmp_path, monkeypatch):
     def killed(*_):
         raise Killed
@@ -175,6 +178,7 @@ def test_no_seed_repeats_the_noise(data, make_seed):
     assert fits[0].history_[0]["gradient_norm"] != fits[1].history_[0]["gradient_norm"]
 
 
+@pytest.mark.slow
 def test_nothing_in_a_checkpoint_repeats_the_later_steps(data, tmp_path):
     with pytest.raises(Killed):
         GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "a", random_state=0).fit(
@@ -232,6 +236,7 @@ def test_a_bad_budget_is_refused(epsilon, delta):
         Privacy(epsilon, delta)
 
 
+@pytest.mark.slow
 def test_loading_opacus_leaves_logging_alone():
     script = (
         "import logging; from gradselect._utils.optional import require;"

@@ -33,6 +33,7 @@ def test_such_a_word_can_be_declared_a_placeholder(planted):
     assert kept(fit(planted[0], y, target_placeholders=["broken"])) == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [400, 3000])
 @pytest.mark.parametrize("kind", ["numbers", "frame", "words"])
 def test_each_target_learns_from_the_rows_that_have_it(rng, n_rows, kind):
@@ -56,6 +57,7 @@ def test_a_column_that_only_tells_where_the_gaps_are_is_not_kept():
     assert sum(trial(rng) == [0, 1] for rng in seeds(4)) >= 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["pandas", "polars", "arrow", "by name"])
 def test_ordered_classes_keep_their_order(planted, form):
     X, y = planted[0] * np.r_[1, -1, [1] * 10], pd.Series(pd.qcut(planted[1], 5, GRADES))

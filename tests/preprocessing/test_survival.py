@@ -13,6 +13,7 @@ from gradselect._preprocessing.target_survival import Survival
 from tests.helpers import censored, fit, kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [400, 2000])
 def test_the_columns_of_the_hazard_are_found_and_that_of_censoring_ranks_among_the_noise(n_rows):
     selectors = [fit(*censored(rng, n_rows)) for rng in map(np.random.default_rng, range(20))]

@@ -10,6 +10,7 @@ from tests.regression import tables
 from tests.regression.tables import few_noisy_rows, fit_shuffled, seeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "n_seeds", "least"),
     [
@@ -27,12 +28,14 @@ def test_the_true_columns_rank_first(make, n_seeds, least):
     assert tables.share_found(make, tables.ALL[make], n_seeds) >= least
 
 
+@pytest.mark.slow
 def test_rare_flags_with_large_outcomes_rank_first_and_the_small_effects_next():
     for rng in seeds(5):
         order = best_first(fit(*tables.rare_large_outcomes(rng)[:2]))
         assert (sorted(order[:3]), sorted(order[3:9])) == ([0, 1, 2], list(range(3, 9)))
 
 
+@pytest.mark.slow
 def test_of_a_column_and_its_rounded_copy_one_is_kept_and_the_other_named_its_twin():
     for rng in seeds(5):
         frame = pd.DataFrame(rng.normal(size=(2000, 20))).add_prefix("x")
@@ -44,6 +47,7 @@ def test_of_a_column_and_its_rounded_copy_one_is_kept_and_the_other_named_its_tw
         assert summary.resembles.iloc[1] == summary.index[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [str, int])
 def test_a_kept_batch_is_adjusted_for(dtype):
     counts, ranks = [], []
@@ -59,12 +63,14 @@ def test_a_kept_batch_is_adjusted_for(dtype):
     assert 50 < np.mean(ranks) < 100  # the others' ranks are 2 to 131
 
 
+@pytest.mark.slow
 def test_on_few_noisy_rows_auto_keeps_the_true_columns_and_little_noise():
     chosen = [fit_shuffled(*few_noisy_rows(rng), rng, "auto") for rng in seeds(20)]
     assert np.mean([len(columns) <= 10 for columns in chosen]) >= 0.9
     assert np.mean([(columns < 5).sum() for columns in chosen]) >= 4.5
 
 
+@pytest.mark.slow
 def test_in_wide_noise_auto_warns_and_keeps_one_column_or_the_given_ones(recwarn):
     counts = [fit(rng.normal(size=(96, 3000)), rng.normal(size=96), "auto").n_features_ for rng in seeds(10)]
     assert counts.count(1) == sum(warning.category is NoSignalWarning for warning in recwarn) >= 9

@@ -18,6 +18,7 @@ from tests.regression.tables import (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", FIVE_TRUE)
 @nearly_exact
 def test_the_true_columns_fill_the_top_five(make):
@@ -33,6 +34,7 @@ def test_near_copies_of_a_strong_column_leave_room_for_a_weak_one(jitter):
         assert 1 in fit_shuffled(X, 2 * X[:, 0] + 0.7 * X[:, 1] + noise, None, rng, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [friedman, xor])
 def test_curves_and_interactions_are_found_in_18_of_20_seeds(make):
     successes = 0
@@ -42,6 +44,7 @@ def test_curves_and_interactions_are_found_in_18_of_20_seeds(make):
     assert successes >= 18
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [friedman, xor])
 def test_auto_keeps_the_planted_columns_and_at_most_as_many_more(make):
     for rng in map(np.random.default_rng, range(3)):
@@ -58,6 +61,7 @@ def test_a_pure_pair_is_found_among_a_thousand_columns(rng, n_classes):
     assert sorted(fit_shuffled(X, y, None, rng, 2)) == [0, 1]
 
 
+@pytest.mark.slow
 def test_more_effort_finds_more_of_a_three_way_interaction():
     def found(effort):
         tables = [np.random.default_rng(seed).normal(size=(3000, 24)) for seed in range(5)]

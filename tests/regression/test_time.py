@@ -27,6 +27,7 @@ def walks(rng, n_columns=30):
     return rng.normal(size=(600, n_columns)).cumsum(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_features", [3, "auto"])
 def test_true_columns_beat_those_that_only_trend_in_any_row_order(n_features):
     def found(rng):
@@ -37,6 +38,7 @@ def test_true_columns_beat_those_that_only_trend_in_any_row_order(n_features):
     assert sum(map(found, seeds(10))) >= 9
 
 
+@pytest.mark.slow
 def test_they_mostly_do_so_for_classes_whose_frequency_drifts():
     def found(rng):
         X, y = drifting(rng)
@@ -45,6 +47,7 @@ def test_they_mostly_do_so_for_classes_whose_frequency_drifts():
     assert np.mean([found(rng) for rng in seeds(10)]) >= 0.8
 
 
+@pytest.mark.slow
 def test_unrelated_walks_give_a_warning_and_no_discovery(recwarn):
     for rng in seeds(10):
         timed(walks(rng), walks(rng, 1), "auto")
@@ -82,6 +85,7 @@ def lag(memory):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [slow_walk, season, lag(0.4), lag(0.8), lag(1.0)])
 def test_a_slow_cause_and_a_lag_of_the_target_are_found(make):
     assert sum(timed(*make(rng), "auto").ranking_[0] == 1 for rng in seeds(10)) >= 9
@@ -105,6 +109,7 @@ def test_on_independent_rows_timestamps_change_no_rank(rng, make):
     np.testing.assert_array_equal(timed(X, y, 3, np.arange(len(X))).ranking_, fit(X, y).ranking_)
 
 
+@pytest.mark.slow
 def test_without_timestamps_drift_is_pointed_out_but_a_sorted_table_is_not(planted):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -168,11 +173,13 @@ def test_only_the_order_of_the_timestamps_counts(rng):
         np.testing.assert_array_equal(timed(X, y, "auto", timestamps).ranking_, expected.ranking_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timestamps", [DAYS // 30, np.where(DAYS == 300, -18_000, DAYS)])
 def test_coarse_or_mistyped_timestamps_still_find_the_true_columns(timestamps):
     assert sum(kept(timed(*drifting(rng), 3, timestamps)) == [0, 1, 2] for rng in seeds(10)) >= 9
 
 
+@pytest.mark.slow
 def test_what_sets_a_subject_s_level_counts():
     def found(rng):
         countries, years = np.divmod(np.arange(960), 16)
@@ -183,6 +190,7 @@ def test_what_sets_a_subject_s_level_counts():
     assert sum(map(found, seeds(10))) >= 9
 
 
+@pytest.mark.slow
 def test_time_helps_for_survival_too():
     def found(rng):
         X, y = drifting(rng)

@@ -66,6 +66,7 @@ def test_a_group_shares_its_loss_and_far_columns_have_none(rng):
     assert 150 < np.isnan(losses).sum() < 290
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3000, 250), (2500, 2000)])
 def test_noise_warns_and_keeps_one_column_however_wide(recwarn, shape):
     counts = [fit(rng.normal(size=shape), rng.normal(size=shape[0]), "auto").n_features_ for rng in seeds(3)]

@@ -18,12 +18,14 @@ from gradselect.tuning import LocalReporter, run_trial
 from tests.helpers import kept
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gradselect.exceptions.GradSelectWarning")
 @parametrize_with_checks([GradientFeatureSelectorCV(LogisticRegression(), cv=2, counts=[2, 10], random_state=0)])
 def test_scikit_learn_s_checks_pass(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_each_count_scores_as_a_pipeline_does_in_any_number_of_jobs(planted):
     X, y = pd.DataFrame(planted[0]).add_prefix("x"), planted[1]
     serial, parallel = (

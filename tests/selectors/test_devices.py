@@ -64,6 +64,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_autocast_and_a_default_device_change_nothing_and_stay_in_force(planted, call):
     usual = CALLS[call](*planted)
@@ -75,6 +76,7 @@ def test_autocast_and_a_default_device_change_nothing_and_stay_in_force(planted,
         assert torch.eye(2).is_meta
 
 
+@pytest.mark.slow
 def test_threads_that_fit_a_module_with_dropout_each_repeat(planted):
     def network(n_inputs, n_outputs):
         return torch.nn.Sequential(torch.nn.Linear(n_inputs, 8), torch.nn.Dropout(), torch.nn.Linear(8, n_outputs))

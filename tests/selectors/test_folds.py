@@ -130,6 +130,7 @@ class Neighbours(RegressorMixin, BaseEstimator):
         return self.model_.predict(X.select_dtypes("number"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_subjects_that_the_table_names_stay_whole_unless_the_user_says_otherwise(visits, way):
     assert way(Neighbours(), *visits, count=8, cv=3) < 0.1

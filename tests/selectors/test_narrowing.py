@@ -100,6 +100,7 @@ def test_what_can_t_follow_its_columns_is_refused(model, cause):
         cut(model)
 
 
+@pytest.mark.slow
 def test_all_three_ways_cut_the_model_down(planted):
     frame = pd.DataFrame(planted[0][:, ::-1]).add_prefix("x")
     y = planted[1]

@@ -23,6 +23,7 @@ def with_a_stand_in(rng, width=12):
     return X, 2 * X[:, 0] + X[:, 1] + rng.normal(size=600), [50, *[1] * (width - 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [12, 3000])
 @pytest.mark.parametrize("count", ["auto", 2])
 def test_a_cheap_stand_in_beats_a_dear_column(rng, width, count):
@@ -74,6 +75,7 @@ def test_the_count_is_an_upper_limit_and_free_columns_are_fine(planted):
         assert not fit(*planted, costs=PRICES, budget=0.5).n_features_
 
 
+@pytest.mark.slow
 def test_set_budget_gives_what_a_new_fit_does_also_after_loading(planted, tmp_path):
     frame = pd.DataFrame(planted[0]).add_prefix("c")
     costs = pd.Series(PRICES, frame.columns)[::-1]

@@ -89,6 +89,7 @@ def test_log_loss_takes_a_class_that_a_fold_lacks(planted, rows):
     assert held_out(model, X, labels, "roc_auc_ovr") > 0.6
 
 
+@pytest.mark.slow
 def test_evaluate_takes_words_and_a_class_of_two_rows(planted):
     X, y = planted
     words = np.where(y > 0, "yes", "no").astype(object)
@@ -98,6 +99,7 @@ def test_evaluate_takes_words_and_a_class_of_two_rows(planted):
     assert evaluate(selector, X, words, scoring="neg_log_loss", cv=3, rivals=[]).summary()["score"].min() > -0.7
 
 
+@pytest.mark.slow
 def test_the_metric_tells_whether_whole_numbers_are_classes(planted):
     X, y = planted
     labels = np.digitize(y, [-1, 1.5])

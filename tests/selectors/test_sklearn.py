@@ -13,6 +13,7 @@ from gradselect import GradientFeatureSelector
 from tests.helpers import fit, kept
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gradselect.exceptions.GradSelectWarning")
 @parametrize_with_checks([GradientFeatureSelector(), GradientFeatureSelector(2)])
 def test_scikit_learn_s_checks_pass(estimator, check):
@@ -25,6 +26,7 @@ def test_the_default_selector_cross_validates_on_a_small_table(rng):
     assert (cross_val_score(make_pipeline(GradientFeatureSelector(), Ridge()), X, y, cv=3) > 0.5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_workers", [0, 1])
 def test_a_parallel_search_on_a_read_only_memory_map_equals_a_serial_one(planted, tmp_path, num_workers):
     X, y = planted

@@ -72,6 +72,7 @@ def test_a_failed_save_leaves_the_earlier_file(planted, tmp_path):
     assert kept(gradselect.load(tmp_path / "s")) == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "n_rows", "step"),
     [
@@ -104,6 +105,7 @@ def test_a_killed_fit_resumes_to_the_same_ranking(rng, tmp_path, monkeypatch, ar
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_checkpoint_outlives_a_real_kill_and_serves_only_its_own_fit(tmp_path):
     script = (
         "import os, sys, numpy as np; from gradselect import GradientFeatureSelector as Selector;"
@@ -168,6 +170,7 @@ def test_after_the_method_changes_a_checkpoint_goes_on_from_its_gates(planted, t
     assert (proposed[worst], proposed[0]) == (12, len(gates["live"]))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_on_a_full_disk_warns_once_unless_the_fit_is_private(planted, tmp_path):
     X, y = planted
     with pytest.warns(GradSelectWarning, match="Can't write .*progress.* goes on") as caught, room_for(100):

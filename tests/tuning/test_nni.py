@@ -17,10 +17,12 @@ def run(*arguments, **environment):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment, timeout=400)
 
 
+@pytest.mark.slow
 def test_the_trial_script_runs_alone():
     assert float(run(EXAMPLE / "trial.py").stdout.removeprefix("Accuracy:")) > 0.9
 
 
+@pytest.mark.slow
 def test_a_real_experiment_runs_four_trials_and_gets_their_metrics(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -33,6 +35,7 @@ def test_a_real_experiment_runs_four_trials_and_gets_their_metrics(tmp_path):
     assert re.search(r"Best accuracy 0\.\d+ with .*selector__n_features.*SNR \d", done.stdout)
 
 
+@pytest.mark.slow
 def test_a_nan_trial_exits_as_failed_and_reports_no_result(tmp_path):
     script = (
         "import numpy as np; from sklearn.svm import SVR; from gradselect.tuning import *;"
@@ -44,6 +47,7 @@ def test_a_nan_trial_exits_as_failed_and_reports_no_result(tmp_path):
     assert "Final result" not in done.stdout
 
 
+@pytest.mark.slow
 def test_a_count_of_one_that_arrives_as_a_share_gets_a_warning(tmp_path):
     script = """
 import nni

@@ -44,6 +44,7 @@ def test_a_trial_scores_as_cross_val_score_does(planted):
     assert set(reporter.extras) == {"gradient_norm", "noise_scale", "snr"}
 
 
+@pytest.mark.slow
 def test_on_pure_noise_the_score_is_chance_also_with_groups(rng):
     parameters = LocalReporter({"selector__n_features": 10})
     assert run_trial(LogisticRegression(), rng.normal(size=(120, 800)), np.arange(120) % 2, reporter=parameters) < 0.62
@@ -132,6 +133,7 @@ def test_the_default_and_nested_spaces_become_optuna_suggestions():
     assert 0.01 <= suggest(optuna.create_study().ask())["selector__n_features"] <= 1
 
 
+@pytest.mark.slow
 def test_the_cache_serves_other_counts_and_models_and_nothing_else(planted, tmp_path, fits):
     X, y = planted
 
@@ -176,6 +178,7 @@ study.optimize(lambda t: run_trial(Ridge(), X, y, reporter=OptunaReporter(t, spa
 """
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_pruned_sqlite_study_and_its_rankings(tmp_path):
     storage = f"sqlite:///{tmp_path}/study.db"
     study = optuna.create_study(study_name="s", storage=storage, direction="maximize")
@@ -187,6 +190,7 @@ def test_two_processes_share_a_pruned_sqlite_study_and_its_rankings(tmp_path):
     assert 5 <= sum(not path.suffix for path in (tmp_path / "cache").iterdir()) <= 10
 
 
+@pytest.mark.slow
 def test_a_study_with_two_objectives_runs_without_pruning(planted):
     study = optuna.create_study(directions=["maximize", "minimize"], pruner=optuna.pruners.ThresholdPruner(lower=2))
     study.optimize(lambda trial: (run_trial(pipeline(), *planted, reporter=OptunaReporter(trial, {})), 3), 1)

@@ -63,6 +63,7 @@ def test_batches_come_in_order_with_the_columns_that_are_live_now(count):
         ]
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_for_any_worker_count(planted, start_method):
     expected = fit(*planted, batch_size=64).scores_
     for count in (1, 2):
@@ -76,6 +77,7 @@ def drain(fault, workers, pause=0.0):
             time.sleep(pause)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("raise", "OSError.*the disk is gone"), ("die", "died with exit code -9")]
 )
@@ -89,12 +91,14 @@ def test_a_death_while_the_loop_is_computing_gives_the_same_error():
         drain("die", Workers(2), pause=2)
 
 
+@pytest.mark.slow
 def test_a_worker_that_hangs_gives_a_clear_error(start_method):
     seconds = 1 if start_method == "fork" else 12
     with pytest.raises(WorkerError, match=f"no batch within timeout={seconds} seconds"):
         drain("hang", Workers(1, seconds))
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_not_left_behind():
     with pytest.raises(WorkerError, match="no batch within"):
         drain("freeze", Workers(1, 1))
@@ -121,6 +125,7 @@ def fit_with_workers(X, y):
         return kept(fit(X, y, num_workers=2)), [str(warning.message) for warning in caught]
 
 
+@pytest.mark.slow
 def test_a_daemon_process_loads_alone_and_says_so(planted):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         columns, messages = pool.apply(fit_with_workers, planted)
