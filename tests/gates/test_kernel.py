@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics.pairwise import rbf_kernel
 
 from gradselect._dataset.dependence import Dependence
 from gradselect._gates.batches import Batch
-from gradselect._gates.gaussian_process import BETWEEN_SUBJECTS, LINEAR, KernelModel
+from gradselect._gates.gaussian_process import BETWEEN_SUBJECTS, LINEAR, KernelModel, gaussian_kernel
 
 CPU = torch.device("cpu")
 
 
-def plain_loss(model, batch, gates, log_dials):
+def plain_loss(model, batch, gates, log_hyperparameters):
     """The formula of docs/method.md, written out for autograd."""
     Z, T, weights = (torch.tensor(part) for part in (batch.values, batch.targets, batch.weights))
-    noise, sharpness, subject_noise = log_dials.exp()
+    noise, sharpness, subject_noise = log_hyperparameters.exp()
     C = torch.exp(-sharpness * ((Z[:, None] - Z[None]) ** 2 @ gates)) + LINEAR * (Z * gates) @ Z.T
     size = weights.sum()
     if share := batch.dependence.share:
@@ -27,8 +28,8 @@ def plain_loss(model, batch, gates, log_dials):
 
 
 def means(model, batch, gates):
-    contribution = model.likelihood(batch, gates)
-    return {name: value.numpy() / contribution.weight for name, value in contribution.sums.items() if value is not None}
+    batch_sums = model.likelihood(batch, gates)
+    return {name: value.numpy() / batch_sums.weight for name, value in batch_sums.sums.items() if value is not None}
 
 
 @pytest.mark.parametrize("subject_share", [0.0, 0.4, 1.0])
@@ -45,15 +46,15 @@ def test_the_fast_gradient_matches_autograd_and_finite_differences(
         Dependence(rng.integers(5, size=n_rows), True, share=subject_share),
     )
     model, gates = KernelModel(CPU), rng.dirichlet(np.ones(n_columns))
-    model.dials["noise"].value = 0.7
+    model.hyperparameters["noise"].value = 0.7
     fast = means(model, batch, gates)
 
-    leaves = torch.tensor(gates), torch.tensor(np.log([dial.value for dial in model.dials.values()]))
+    leaves = torch.tensor(gates), torch.tensor(np.log([one.value for one in model.hyperparameters.values()]))
     loss = plain_loss(model, batch, *(leaf.requires_grad_() for leaf in leaves))
     loss.backward()
     assert fast["loss"] == pytest.approx(loss.item(), abs=1e-12)
     np.testing.assert_allclose(fast["gates"], leaves[0].grad, atol=1e-11)
-    np.testing.assert_allclose([fast.get(name, 0) for name in model.dials], leaves[1].grad, atol=1e-11)
+    np.testing.assert_allclose([fast.get(name, 0) for name in model.hyperparameters], leaves[1].grad, atol=1e-11)
 
     for slope, nudge in zip(fast["gates"], 1e-6 * np.eye(n_columns), strict=True):
         rise = means(model, batch, gates + nudge)["loss"] - means(model, batch, gates - nudge)["loss"]
@@ -72,6 +73,13 @@ def test_row_weights_equal_repeating_the_rows(rng):
 @pytest.mark.parametrize("n_rows", [0, 6])
 def test_a_batch_with_nothing_to_learn_has_no_weight(rng, n_rows):
     batch = Batch(np.arange(3), rng.normal(size=(n_rows, 3)), np.zeros((n_rows, 1)), np.ones(n_rows))
-    contribution = KernelModel(CPU).gradients(batch, np.full(3, 1 / 3))
-    assert contribution.weight == 0
-    assert contribution.sums["gates"].tolist() == [0, 0, 0]
+    batch_sums = KernelModel(CPU).gradients(batch, np.full(3, 1 / 3))
+    assert batch_sums.weight == 0
+    assert batch_sums.sums["gates"].tolist() == [0, 0, 0]
+
+
+def test_the_gaussian_kernel_matches_scikit_learn_s(rng):
+    points = rng.normal(size=(7, 3))
+    centres = rng.normal(size=(4, 3))
+    found = gaussian_kernel(torch.tensor(points), torch.tensor(centres))
+    np.testing.assert_allclose(found, rbf_kernel(points, centres, gamma=1), atol=1e-11)
