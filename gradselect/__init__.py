@@ -40,6 +40,7 @@ answer_for_moved_modules()
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name or module when it is first used."""
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in _MODULES:
@@ -48,4 +49,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    """List the public names and modules, whether or not they have been imported."""
     return [*__all__, *_MODULES]

@@ -34,63 +34,89 @@ def evaluate(
     n_jobs: int | None = None,
     random_state: int | None = None,
 ) -> "Evaluation":
-    """Repeat the whole selection inside each fold, and score a model on rows that neither saw.
+    """Measure on held-out rows what a selection loses against all columns, and how it compares with other methods.
+
+    The whole selection is repeated on the training rows of each fold. A model is fitted on the chosen columns, and is
+    scored on test rows that neither the selector nor the model has seen. The same is done with all columns, and with
+    each *rival*, which is another way to choose as many columns. Weights, groups and timestamps reach your own
+    selector, rivals, model and metric, if those take them.
 
     Parameters
     ----------
     selector : selector
-        Ours or any of scikit-learn's. It is cloned, and stays as it is.
-    X, y, sample_weight, groups, timestamps
-        As in ``GradientFeatureSelector.fit``. They also reach your own selector, rivals, model and metric.
-    estimator : estimator, optional
-        By default scikit-learn's boosted trees, on at most the best 5,000 columns. They take raw frames and survival.
-    scoring : str or callable, optional
-        By default the estimator's own ``score``, but AUC stands in for accuracy if one class has over twice the rows of
-        another.
+        One of gradselect's selectors, or any of scikit-learn's. It is cloned, and so stays as it is.
+    X : table of shape (n_rows, n_columns)
+        The table, in any form that :meth:`GradientFeatureSelector.fit` takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
+        The target, or the names of the columns of ``X`` that hold it.
+    estimator : estimator, default=None
+        The model that is scored. By default it is scikit-learn's gradient-boosted trees, on at most the best 5,000
+        columns. That default takes every table and target that the selector does, including text and survival times.
+    scoring : str or callable, default=None
+        One metric, as in scikit-learn. By default it is the estimator's own ``score``, but AUC replaces accuracy if one
+        class has over twice the rows of another.
     cv : int, splitter or list of splits, default=5
-        A number of folds is shuffled and stratified, and keeps subjects and copies of a row together. If the rows have
-        times, it tests on later rows. A splitter's folds lose the copies that would lie on both sides.
-    rivals : list or dict, optional
-        Selectors, which are held to the selection's count or with ``costs`` to its cost, and fixed lists of columns. By
-        default a test of single columns, and the model's importances (by permutation, if it has none). ``[]`` is none.
-    n_jobs : int, optional
-        Folds to run at once.
-    random_state : int, optional
-        Seeds the folds, the default model, and a selector of ours that has no seed. By default it is the selector's.
+        The folds. A number gives shuffled, stratified folds that keep each subject's rows, and the copies of a row,
+        together. If the rows have times, each fold tests on later rows than it trains on. A splitter's folds lose the
+        copies of a row that would lie on both sides.
+    rivals : list or dict, default=None
+        Other selectors, or fixed lists of columns. A dict gives each a name. A rival selector is held to the
+        selection's number of columns, or with ``costs`` to its cost. By default there are two rivals: a test of each
+        column on its own, and the model's importances, found by permutation if it has none. Pass ``[]`` for no rivals.
+    sample_weight : array-like of shape (n_rows,) or column name, default=None
+        The weight of each row.
+    groups : array-like of shape (n_rows,), column name or False, default=None
+        The subject of each row, as in :meth:`GradientFeatureSelector.fit`.
+    timestamps : array-like of shape (n_rows,), column name or False, default=None
+        The time of each row, as in :meth:`GradientFeatureSelector.fit`.
+    n_jobs : int, default=None
+        The number of folds to run at once. ``None`` means one, and -1 means one for each processor.
+    random_state : int, default=None
+        Seeds the folds, the default model, and a gradselect selector that has no seed. By default it is the selector's.
+
+    Returns
+    -------
+    Evaluation
+        The scores, and what they show in words. Print it, or call its ``summary`` or ``to_html``.
 
     Examples
     --------
     >>> from sklearn.datasets import make_friedman1
     >>> from gradselect import GradientFeatureSelector, evaluate
-    >>> X, y = make_friedman1(n_samples=500, n_features=20, random_state=0)
-    >>> evaluate(GradientFeatureSelector(5, random_state=0), X, y, rivals=[]).frequency[:7].tolist()
+    >>> X, y = make_friedman1(n_samples=500, n_features=10, random_state=0)
+    >>> evaluation = evaluate(GradientFeatureSelector(5, random_state=0), X, y, cv=3, rivals={"today": [0, 5, 6]})
+    >>> evaluation.summary()["n_features"].to_dict()
+    {'selected': 5.0, 'all': 10.0, 'today': 3.0}
+    >>> evaluation.frequency[:7].tolist()  # every fold kept the five columns that matter
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
     named = named_rivals(rivals)
-    setup = EvaluationSetup.of(
-        selector, estimator, RawData.of(X, y, sample_weight, groups, timestamps), random_state, scoring
-    )
-    foreign = [one for one in (selector, *named.values()) if is_selector(one) and not takes_dataset(one)]
-    if foreign:
-        warn_of_lost_weights(setup.for_models.metadata.get(WEIGHTS), foreign)
-    ready = {name: as_rival(rival, name, setup) for name, rival in named.items()}
-    return Evaluation(Comparison.of(setup, scoring, cv, ready, n_jobs))
+    raw = RawData.of(X, y, sample_weight, groups, timestamps)
+    setup = EvaluationSetup.of(selector, estimator, raw, random_state, scoring)
+    selectors = [one for one in (selector, *named.values()) if is_selector(one)]
+    foreign_selectors = [one for one in selectors if not takes_dataset(one)]
+    if foreign_selectors:
+        warn_of_lost_weights(setup.for_models.metadata.get(WEIGHTS), foreign_selectors)
+    rival_functions = {name: as_rival(rival, name, setup) for name, rival in named.items()}
+    return Evaluation(Comparison.of(setup, scoring, cv, rival_functions, n_jobs))
 
 
 class Evaluation:
-    """What ``evaluate`` found. It holds on to the rows: the frontier and the page take more fits when first used.
+    """The result of :func:`gradselect.evaluate`.
+
+    Printing it gives the held-out score and the verdicts, and a notebook shows its report. It holds on to the rows,
+    because the report and :func:`gradselect.plot.frontier` take more fits when they are first used.
 
     Attributes
     ----------
-    names, frequency : ndarray
-        For each column, its name, and the share of the folds that kept it.
+    names : ndarray of str, shape (n_columns,)
+        The name of each column.
+    frequency : ndarray of float, shape (n_columns,)
+        For each column, the share of the folds that kept it.
     verdicts : dict of str
-        The selection against ``"all"`` and against each rival, in words.
+        A sentence on how the selection compares with all columns, under ``"all"``, and one under each rival's name.
     notes : list of str
-        What the data settled for all folds, such as the subjects. They are those of a selector's ``notes_``.
-    sign_changes : list of dict
-        Of the columns that half the folds kept, those whose effect changes sign ``"between"`` "groups" or "periods":
-        the ``"name"``, and where it is ``"rising"`` and ``"falling"``.
+        Sentences on what was inferred from the data for all folds, such as the subjects, as in a selector's ``notes_``.
     """
 
     def __init__(self, comparison: Comparison) -> None:
@@ -101,17 +127,43 @@ class Evaluation:
         self.notes = comparison.setup.notes
 
     def summary(self) -> Any:
-        """A pandas frame with the rows "selected", "all" and each rival. It holds means over the folds: ``score``;
-        ``difference`` from "all", with its 95% interval from ``low`` to ``high``; ``n_features``; and ``cost``."""
+        """Return a table of the held-out scores.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The rows are "selected", "all" and the name of each rival. The columns hold means over the folds:
+
+            - ``score``: the held-out score, where higher is better.
+            - ``difference``: that score less the score with all columns.
+            - ``low`` and ``high``: the ends of the 95% confidence interval of the difference.
+            - ``n_features``: the number of columns.
+            - ``cost``: their total price, or NaN without ``costs``.
+        """
         return require("pandas", "plot").DataFrame.from_dict(self._comparison.figures(), orient="index")
 
     @cached_property
     def sign_changes(self) -> list[dict[str, Any]]:
+        """The columns whose effect rises in one group or period and falls in another, as a list of dicts.
+
+        Only columns that at least half the folds kept are examined, and only if the rows have groups or times. Each
+        dict holds the column's ``"name"``; ``"between"``, which is "groups" or "periods"; and the lists of those in
+        which the effect is ``"rising"`` and ``"falling"``.
+        """
         best = np.argsort(-self.frequency, kind="stable")
         return sign_changes(self._comparison.setup, best[self.frequency[best] >= 0.5])
 
     def to_html(self, path: PathLike) -> None:
-        """Write the report: one page, which needs no other file. It lists the columns of a fit on all rows."""
+        """Write a report for readers who don't know the method, as one page that needs no other file.
+
+        The report lists the columns that a fit on all rows keeps, so the first call takes that fit. It needs
+        matplotlib.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write.
+        """
         self._page.write(Path(path))
 
     def _repr_html_(self) -> str:
@@ -119,6 +171,7 @@ class Evaluation:
 
     @cached_property
     def _page(self) -> Page:
+        """The report, with the selector fitted on all rows and the warnings of that fit."""
         require("matplotlib", "plot")
         setup = self._comparison.setup
         fitted, notices = catch_notices(setup.fitted, setup.selector)
@@ -126,9 +179,11 @@ class Evaluation:
 
     def __repr__(self) -> str:
         comparison = self._comparison
-        own = comparison.figures()[SELECTED]
-        cost = "" if np.isnan(own["cost"]) else f", at a cost of {own['cost']:,.6g}"
-        size = f"{round(own['n_features'], 1):,g} of {len(self.names):,} columns{cost}"
-        first = f"Held-out {comparison.metric} {own['score']:.4g} with {size} (means of {len(comparison.folds)} folds)."
+        selected = comparison.figures()[SELECTED]
+        size = f"{round(selected['n_features'], 1):,g} of {len(self.names):,} columns"
+        if not np.isnan(selected["cost"]):
+            size += f", at a cost of {selected['cost']:,.6g}"
+        n_folds = len(comparison.folds)
+        headline = f"Held-out {comparison.metric} {selected['score']:.4g} with {size} (means of {n_folds} folds)."
         changes = [f"The effect of {one['name']} changes sign between {one['between']}." for one in self.sign_changes]
-        return "\n".join(map(printable, [first, *self.verdicts.values(), *changes, *self.notes]))
+        return "\n".join(map(printable, [headline, *self.verdicts.values(), *changes, *self.notes]))

@@ -21,12 +21,25 @@ _NORMAL_QUANTILE = 1.96
 
 @dataclass(frozen=True)
 class Stability:
-    """What ``stability`` found."""
+    """The result of :func:`gradselect.stability`. :func:`gradselect.plot.stability` draws it.
+
+    Attributes
+    ----------
+    names : ndarray of str, shape (n_columns,)
+        The name of each column.
+    frequency : ndarray of float, shape (n_columns,)
+        For each column, the share of the refits that kept it.
+    index : float
+        The stability index of Nogueira, Sechidis and Brown (2018). It is 1 if all refits kept the same columns, and
+        about 0 if they chose at random. The columns in ``keep`` don't count towards it.
+    interval : tuple of (float, float)
+        The 95% confidence interval of the index.
+    """
 
     names: np.ndarray
-    frequency: np.ndarray  # for each column, the share of refits that kept it
-    index: float  # 1 if all refits kept the same columns, about 0 if they chose at random
-    interval: tuple[float, float]  # 95%, for the index
+    frequency: np.ndarray
+    index: float
+    interval: tuple[float, float]
 
 
 def stability(
@@ -41,13 +54,48 @@ def stability(
     n_jobs: int | None = None,
     random_state: int | None = None,
 ) -> Stability:
-    """Refit a copy of the selector on random halves of the rows, stratified, and with subjects and copies whole.
+    """Measure how much a selection depends on the rows that it happened to see.
 
-    If the rows have times, a half is a stretch of time, or the rows around one. The index leaves out the columns in
-    ``keep``.
+    A copy of the selector is fitted on each of several random halves of the rows. The halves are stratified, and keep
+    each subject's rows, and the copies of a row, together. If the rows have times, a half is a stretch of time, or the
+    rows before and after one.
 
-    Returns each column's selection ``frequency`` beside its name in ``names``, and the stability ``index`` of Nogueira,
-    Sechidis and Brown (2018) with its 95% ``interval``. ``random_state`` defaults to the selector's.
+    Parameters
+    ----------
+    selector : GradientFeatureSelector
+        The selector to examine. It is cloned, and so stays as it is. It can't be private or distributed.
+    X : table of shape (n_rows, n_columns)
+        The table, in any form that :meth:`GradientFeatureSelector.fit` takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
+        The target, or the names of the columns of ``X`` that hold it.
+    sample_weight : array-like of shape (n_rows,) or column name, default=None
+        The weight of each row.
+    groups : array-like of shape (n_rows,), column name or False, default=None
+        The subject of each row, as in :meth:`GradientFeatureSelector.fit`.
+    timestamps : array-like of shape (n_rows,), column name or False, default=None
+        The time of each row, as in :meth:`GradientFeatureSelector.fit`.
+    n_subsamples : int, default=20
+        The number of halves, and so of refits. It must be at least 3.
+    n_jobs : int, default=None
+        The number of refits to run at once. ``None`` means one, and -1 means one for each processor.
+    random_state : int, default=None
+        Seeds the halves and the refits. By default it is the selector's.
+
+    Returns
+    -------
+    Stability
+        How often each column was kept, and one index for the whole selection.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_regression
+    >>> from gradselect import GradientFeatureSelector, stability
+    >>> X, y = make_regression(n_samples=200, n_features=6, n_informative=3, shuffle=False, random_state=0)
+    >>> result = stability(GradientFeatureSelector(3), X, y, n_subsamples=4, random_state=0)
+    >>> result.frequency.tolist()
+    [1.0, 1.0, 1.0, 0.0, 0.0, 0.0]
+    >>> result.index
+    1.0
     """
     if not isinstance(selector, GradientFeatureSelector):
         raise TypeError(f"stability takes a GradientFeatureSelector, not a {type(selector).__name__}.")
@@ -66,7 +114,8 @@ def stability(
     roles = roles_of(setup.data.columns, template.get_params(deep=False))
 
     seed = setup.settings.seed
-    seeded_halves = list(enumerate(make_halves(setup.training, n_subsamples, seed), start=seed))
+    halves = make_halves(setup.training, n_subsamples, seed)
+    seeded_halves = list(enumerate(halves, start=seed))  # each refit gets a seed of its own
     refit = partial(_refit, template, setup.data)
     kept = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=TABLE_WARNINGS))
     is_free = ~np.isin(roles.gates, roles.kept)
@@ -81,19 +130,30 @@ def _refit(template: GradientFeatureSelector, data: Dataset, seeded_half: tuple[
 
 
 def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:
-    """Return the index of a mask (refits, columns), and its interval, which is a jackknife over the refits."""
-    totals = kept.sum(axis=0)
-    index = _index(totals, len(kept))
-    others = np.array([_index(totals - row, len(kept) - 1) for row in kept])
-    margin = _NORMAL_QUANTILE * float(others.std() * np.sqrt(len(kept) - 1))
+    """Return the stability index of a mask of kept columns (refits, columns), and its 95% interval.
+
+    The interval comes from a jackknife: the index is computed again without each refit in turn.
+    """
+    n_refits = len(kept)
+    times_kept = kept.sum(axis=0)
+    index = _index(times_kept, n_refits)
+    leave_one_out = np.array([_index(times_kept - support, n_refits - 1) for support in kept])
+    standard_error = float(leave_one_out.std() * np.sqrt(n_refits - 1))
+    margin = _NORMAL_QUANTILE * standard_error
     return index, (index - margin, min(index + margin, 1.0))
 
 
-def _index(totals: np.ndarray, n_refits: int) -> float:
-    """Return one less the columns' variance of being kept, over what choosing as many at random would give."""
-    if not len(totals):
+def _index(times_kept: np.ndarray, n_refits: int) -> float:
+    """Return the index of Nogueira, Sechidis and Brown (2018), from how often each column was kept.
+
+    It is ``1 - observed / by_chance``. Both are variances of whether a column is kept: the mean of the columns' sample
+    variances, and the variance if each refit chose as many columns at random.
+    """
+    if not len(times_kept):
         return 1.0
-    frequency = totals / n_refits
+    frequency = times_kept / n_refits
     by_chance = frequency.mean() * (1 - frequency.mean())
+    if not by_chance:  # every refit kept all columns, or none
+        return 1.0
     observed = (frequency * (1 - frequency)).mean() * n_refits / (n_refits - 1)
-    return float(1 - observed / by_chance) if by_chance else 1.0
+    return float(1 - observed / by_chance)

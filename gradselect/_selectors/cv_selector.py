@@ -95,53 +95,92 @@ def _delegated(name: str) -> Any:
         return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
 
     method.__name__ = name
-    method.__doc__ = f"Return the fitted estimator's ``{name}`` on the kept columns."
+    method.__doc__ = f"""Call the fitted estimator's ``{name}`` on the kept columns.
+
+    Parameters
+    ----------
+    X : table of shape (n_rows, n_columns)
+        A table with all columns of the fit.
+
+    Returns
+    -------
+    ndarray
+        What the estimator's method returns, with an entry for each row.
+    """
     return available_if(is_offered)(method)
 
 
 class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator):
-    """Keep the number of columns with which an estimator cross-validates best, as ``RFECV`` does.
+    """Keep the number of columns with which your own estimator cross-validates best.
 
-    Each fold is ranked once, on its training rows, and that ranking answers every count.
+    This does the job of scikit-learn's ``RFECV``. The columns are ranked once in each fold, on its training rows. The
+    estimator is then fitted on the best few, for several counts, and scored on the fold's test rows. At the end, the
+    selector and the estimator are fitted on all rows, so that this object can both transform and predict.
 
     Parameters
     ----------
     estimator : estimator
-        Any classifier or regressor; it needs no importances. Arguments that speak of columns, such as
-        ``monotonic_cst`` or a ``ColumnTransformer``'s, are cut down to the kept ones.
-    selector : GradientFeatureSelector, optional
-        Its settings are used for the rankings, except ``n_features``.
-    counts : list of int, optional
-        The counts to try. By default the search starts at 32, and goes up and down until the score falls.
+        Any classifier, regressor or pipeline. It needs no importances or coefficients. Arguments that refer to columns,
+        such as ``monotonic_cst`` or those of a ``ColumnTransformer``, are cut down to the kept columns for you.
+    selector : GradientFeatureSelector, default=None
+        An unfitted selector whose settings are used for the rankings. Its ``n_features`` is ignored.
+    counts : list of int, default=None
+        The numbers of columns to try. By default the search starts at 32, and goes up and down until the score falls.
     min_features_to_select : int, default=1
+        The fewest columns that may be kept.
     tolerance : float, default=0.0
-        Keep the fewest columns whose mean score is within this of the best.
+        How much score you would give up for fewer columns, in the metric's own unit. The smallest count whose mean
+        score is within this of the best is kept.
     score_all : bool, default=False
-        Also cross-validate the estimator on all columns, into ``all_columns_results_``.
-    cv : int, splitter or list of splits, default=5
-        As in ``evaluate``: a number of folds is shuffled and stratified, and keeps subjects and copies of a row
-        together. If the rows have times, it tests on later rows.
-    scoring : str, callable, list or dict, optional
-        Of several scorers, the first decides. By default it is the estimator's own ``score``, but AUC stands in for
-        accuracy if one class has over twice the rows of another.
-    n_jobs : int, optional
-        Folds to run at once.
-    random_state : int, optional
-        Replaces the selector's, which also seeds the folds. Without either, the folds are the same in every fit.
+        Whether to cross-validate the estimator on all columns too, for ``all_columns_results_``.
+    cv : int, splitter or list of splits, default=None
+        The folds; ``None`` means 5. A number gives shuffled, stratified folds that keep each subject's rows, and the
+        copies of a row, together. If the rows have times, each fold tests on later rows than it trains on.
+    scoring : str, callable, list or dict, default=None
+        The metric, as in scikit-learn. Of several, the first decides. By default it is the estimator's own ``score``,
+        but AUC replaces accuracy if one class has over twice the rows of another.
+    n_jobs : int, default=None
+        The number of folds to run at once. ``None`` means one, and -1 means one for each processor.
+    random_state : int, default=None
+        Seeds the rankings and the folds, in place of the selector's ``random_state``. If neither is given, the folds
+        are still the same in every fit.
 
     Attributes
     ----------
     cv_results_ : dict of ndarray
-        For each count tried, ascending: ``n_features``, ``mean_test_score``, ``std_test_score``, ``split0_test_score``…
-        With several scorers, those are the first's, and each also has ``mean_test_<its name>`` and so on.
+        The scores of each count that was tried, from the smallest count up. The keys are ``n_features``,
+        ``mean_test_score``, ``std_test_score``, and ``split0_test_score`` and so on for each fold. With several
+        metrics, those are of the first, and each metric also has keys with its name in the place of ``score``.
     all_columns_results_ : dict of float
-        With ``score_all``: the same keys, for all columns.
-    selector_, estimator_
-        Both fitted on all rows.
-    notes_ : list of str
-        What the data settled, as in ``GradientFeatureSelector``.
-    ranking_, scores_, losses_, support_, n_features_, cost_, n_features_in_, feature_names_in_
-        The selector's. Unlike in ``RFECV``, kept columns don't all have rank 1: each has its own.
+        The same scores for all columns. It exists only with ``score_all=True``.
+    selector_ : GradientFeatureSelector
+        The selector, fitted on all rows and set to the best count.
+    estimator_ : estimator
+        The estimator, fitted on all rows and the kept columns.
+    ranking_ : ndarray of int, shape (n_columns,)
+        The rank of each column, where 1 is the best. Unlike in ``RFECV``, each kept column has a rank of its own.
+    scores_ : ndarray of float, shape (n_columns,)
+        A weight that falls with the rank, as in :class:`GradientFeatureSelector`.
+    losses_ : ndarray of float, shape (n_columns,)
+        The share of the target's variance that each column adds to those ranked above it.
+    support_ : ndarray of bool, shape (n_columns,)
+        Which columns are kept.
+    n_features_ : int
+        The number of kept columns.
+    cost_ : float
+        The total price of the kept columns. It exists only if the selector has ``costs``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_regression
+    >>> from sklearn.linear_model import Ridge
+    >>> from gradselect import GradientFeatureSelectorCV
+    >>> X, y = make_regression(n_samples=200, n_features=10, n_informative=3, shuffle=False, random_state=0)
+    >>> search = GradientFeatureSelectorCV(Ridge(), counts=[1, 3, 10], tolerance=0.01, cv=3, random_state=0).fit(X, y)
+    >>> search.get_support(indices=True).tolist()
+    [0, 1, 2]
+    >>> search.predict(X).shape
+    (200,)
     """
 
     # With metadata routing, weights go wherever they are requested. Folds need the other two in any case.
@@ -181,8 +220,28 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
     ) -> "GradientFeatureSelectorCV":
         """Rank the columns in each fold, score each count, and fit the selector and the estimator on all rows.
 
-        The weights, groups and timestamps reach the selector, and whatever takes them among the estimator and the
-        scorers. With metadata routing, those get the weights and any ``params`` only as they request.
+        The weights, groups and timestamps reach the selector, and also the estimator and the scorers if they take them.
+        With scikit-learn's metadata routing, those get the weights and any ``params`` only as they request.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            An array, a sparse matrix or a frame, in memory.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names
+            The target, or the names of the columns of ``X`` that hold it.
+        groups : array-like of shape (n_rows,), column name or False, default=None
+            The subject of each row, as in :meth:`GradientFeatureSelector.fit`.
+        sample_weight : array-like of shape (n_rows,) or column name, default=None
+            The weight of each row.
+        timestamps : array-like of shape (n_rows,), column name or False, default=None
+            The time of each row, as in :meth:`GradientFeatureSelector.fit`.
+        **params : dict
+            Other metadata for the estimator, the scorers or the splitter. It needs metadata routing to be enabled.
+
+        Returns
+        -------
+        self : GradientFeatureSelectorCV
+            The fitted selector.
         """
         self._check_arguments()
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
@@ -282,8 +341,21 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         return int(results["n_features"][is_good_enough][0])
 
     def set_n_features(self, n_features: int | float) -> "GradientFeatureSelectorCV":
-        """Keep another number of columns, without ranking again. ``counts`` becomes that number, so that the next
-        ``fit`` keeps it; until then there is no model to predict with."""
+        """Keep another number of columns, without ranking again.
+
+        ``estimator_`` was fitted on other columns, so it is removed, and there is no model to predict with until the
+        next ``fit``. The ``counts`` parameter becomes this one number, so that the next ``fit`` keeps it.
+
+        Parameters
+        ----------
+        n_features : int or float
+            A count, or a share of all columns.
+
+        Returns
+        -------
+        self : GradientFeatureSelectorCV
+            The selector, with its new ``support_``.
+        """
         check_is_fitted(self)
         if isinstance(n_features, str):
             raise ValueError(f"n_features must be a count or a share, but is {n_features!r}. fit chooses one itself.")
@@ -293,12 +365,26 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         return self
 
     def summary(self) -> Any:
-        """The columns, best first, as in ``GradientFeatureSelector.summary``."""
+        """Return a table that describes every column, best first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The table of :meth:`GradientFeatureSelector.summary`.
+        """
         check_is_fitted(self)
         return self.selector_.summary()
 
     def save(self, path: archive.PathLike) -> None:
-        """Write the selection and its scores for ``gradselect.load``. The file holds no pickle, and so no model."""
+        """Write the selection and its scores to a file that :func:`gradselect.load` can open.
+
+        The file holds no pickle, and so it doesn't hold the estimator.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. It is written whole or not at all.
+        """
         check_is_fitted(self)
         results = {name: getattr(self, name) for name in _RESULTS if hasattr(self, name)}
         self._save(path, "cv", {"results": results})
@@ -321,6 +407,14 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         return self.estimator_
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Tell scikit-learn where metadata such as ``sample_weight`` may go.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+            The routes to the estimator, the splitter and the scorers.
+        """
+
         def calls(*pairs: tuple[str, str]) -> MethodMapping:
             mapping = MethodMapping()
             for caller, callee in pairs:
@@ -339,17 +433,36 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
     decision_function = _delegated("decision_function")
 
     def score(self, X: Any, y: Any, **arguments: Any) -> float:
+        """Return the fitted estimator's own ``score`` on the kept columns.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            A table with all columns of the fit.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The true target.
+        **arguments : dict
+            Passed on to the estimator's ``score``, such as ``sample_weight``.
+
+        Returns
+        -------
+        float
+            The score. It is the estimator's own metric, whatever ``scoring`` is.
+        """
         return self._model().score(for_model(Result.of(self.selector_), X, self.estimator, self), y, **arguments)
 
     @property
     def notes_(self) -> list[str]:
+        """Sentences on what the fit inferred from the data, as in ``GradientFeatureSelector``."""
         return self.selector_.notes_
 
     @property
     def classes_(self) -> np.ndarray:
+        """The class labels of the fitted estimator, if it is a classifier."""
         return self._model().classes_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_cv_selector(state))
 
 

@@ -1,4 +1,4 @@
-"""The scikit-learn face of the tests of columns."""
+"""``GradientFeatureSelectorFDR``, the scikit-learn estimator around the statistical tests in ``_fdr``."""
 
 import warnings
 from numbers import Real
@@ -12,10 +12,10 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.raw import RawData
 from gradselect._fdr.covariates import adjust_for_covariates
 from gradselect._fdr.necessary import find_necessary
-from gradselect._fdr.other_tests import merge_necessary, merge_relevant, readings_of
 from gradselect._fdr.relevant import find_relevant
 from gradselect._fdr.row_totals import row_total_effect
 from gradselect._fdr.study import Finding, StudyDesign
+from gradselect._fdr.target_readings import merge_necessary, merge_relevant, readings_of
 from gradselect._preprocessing.encoding import fit_encoding
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._selectors.arguments import make_settings
@@ -38,43 +38,59 @@ _FEW_SUBJECTS = 20
 
 
 class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
-    """Find columns that are real, with at most a stated share of false discoveries on average.
+    """Keep the columns that pass a statistical test, at a stated false discovery rate.
+
+    A column that passes is a *discovery*. The false discovery rate is the share of the discoveries that may be due to
+    chance, on average. Use this selector to learn which columns are really related to the target. To build a small
+    model that predicts well, use :class:`GradientFeatureSelector`.
 
     Parameters
     ----------
     fdr : float, default=0.1
-        The false discovery rate.
+        The false discovery rate, between 0 and 1. With 0.1, at most a tenth of the discoveries are false on average.
     find : {"relevant", "necessary"}, default="relevant"
-        "relevant" keeps every column that is related to the target, alone or through an interaction. "necessary" finds
-        what adds to all other columns: sets that the rows can't tell apart, of which it keeps the likeliest column.
-        The rate then holds for the sets. A kept column may well be a stand-in for another of its set.
-    selector : GradientFeatureSelector, optional
-        Its ranking proposes interactions, and its ``task``, ``class_weight`` and ``feature_groups`` hold here too. The
-        columns in its ``keep`` are covariates: they are kept, and every test is adjusted for them.
-    random_state : int, optional
-        Seeds the ranking, the shuffles and the draws of rival models. It replaces the selector's.
+        The question to ask. "relevant" keeps every column that is related to the target, alone or through an
+        interaction, even if another column says the same. "necessary" finds what adds to all other columns. Since the
+        data may not tell correlated columns apart, each such discovery is a set of columns, of which the likeliest is
+        kept. The rate then holds for the sets, and a kept column may be a substitute for another of its set.
+    selector : GradientFeatureSelector, default=None
+        An unfitted selector, whose ranking proposes the interactions to test. Its ``task``, ``class_weight`` and
+        ``feature_groups`` hold here too. The columns in its ``keep`` are covariates: they are kept, and every test is
+        adjusted for them. It can't be private, distributed or unsupervised, or have ``costs``.
+    random_state : int, default=None
+        Seeds the ranking and the tests' random draws, in place of the selector's ``random_state``.
 
     Attributes
     ----------
-    discoveries_ : list of ndarray
-        Each discovery's columns, likeliest first; the strongest discovery comes first.
-    pvalues_, qvalues_ : ndarray
-        For each column. A q-value is the least rate at which it is discovered. Both are 1 for a column that wasn't
-        tested, and under "necessary" for one outside all discoveries.
-    support_, n_features_, n_features_in_, feature_names_in_, task_
-        As in ``GradientFeatureSelector``.
-    notes_ : list of str
-        What the data settled, such as the subjects that were found, or rows that were alone in their batch.
+    discoveries_ : list of ndarray of int
+        The positions of each discovery's columns, with the likeliest first. The strongest discovery comes first.
+    pvalues_ : ndarray of float, shape (n_columns,)
+        The p-value of each column. It is 1 for a column that wasn't tested, and under "necessary" for one outside all
+        discoveries.
+    qvalues_ : ndarray of float, shape (n_columns,)
+        The q-value of each column: the lowest false discovery rate at which it is a discovery. It is 1 for the same
+        columns.
+    support_ : ndarray of bool, shape (n_columns,)
+        Which columns are kept: the first of each discovery with the rest of its feature group, and the covariates.
+    n_features_ : int
+        The number of kept columns, which may be 0.
+    task_ : str
+        The task that was given or inferred.
     selector_ : GradientFeatureSelector
-        Fitted on the same rows.
+        The selector, fitted on the same rows.
 
     Examples
     --------
+    Of these 50 columns, the target depends on the first five.
+
     >>> from sklearn.datasets import make_friedman1
     >>> from gradselect import GradientFeatureSelectorFDR
     >>> X, y = make_friedman1(n_samples=500, n_features=50, noise=1, random_state=0)
-    >>> GradientFeatureSelectorFDR(0.01, random_state=0).fit(X, y).get_support(indices=True).tolist()
+    >>> selector = GradientFeatureSelectorFDR(fdr=0.01, random_state=0).fit(X, y)
+    >>> selector.get_support(indices=True).tolist()
     [0, 1, 2, 3, 4]
+    >>> bool(selector.summary()["q_value"].max() <= 0.01)
+    True
     """
 
     _ADOPTED = ("task_",)
@@ -97,10 +113,28 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, timestamps: Any = None
     ) -> "GradientFeatureSelectorFDR":
-        """Test every column. The arguments are those of ``GradientFeatureSelector.fit``.
+        """Test every column, and keep the discoveries.
 
-        If rows belong to subjects, the subject is the unit of evidence. If they are in time order and the target
-        drifts, a stretch of time is. If this fails, an earlier fit stays as it was.
+        If rows belong to subjects, each subject counts as one independent observation. If they are in time order and
+        the target drifts, each stretch of time does. If this fails, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            The table, in any form that :meth:`GradientFeatureSelector.fit` takes.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
+            The target, or the names of the columns of ``X`` that hold it.
+        sample_weight : array-like of shape (n_rows,) or column name, default=None
+            The weight of each row.
+        groups : array-like of shape (n_rows,), column name or False, default=None
+            The subject of each row, as in :meth:`GradientFeatureSelector.fit`.
+        timestamps : array-like of shape (n_rows,), column name or False, default=None
+            The time of each row, as in :meth:`GradientFeatureSelector.fit`.
+
+        Returns
+        -------
+        self : GradientFeatureSelectorFDR
+            The fitted selector.
         """
         selector = self._new_selector()
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
@@ -117,7 +151,7 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
 
     @property
     def notes_(self) -> list[str]:
-        """What the data settled, in sentences: the selector's notes, and those of the tests."""
+        """Sentences on what the fit inferred from the data, such as the subjects, and on rows that weren't tested."""
         check_is_fitted(self)
         return [*self.selector_.notes_, *self._tests["notes"]]
 
@@ -147,7 +181,20 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         return _as_plain(findings, study, self.find) | {"notes": notes}
 
     def set_fdr(self, level: float) -> "GradientFeatureSelectorFDR":
-        """Change the rate without fitting again, under ``find="relevant"``. The ``fdr`` parameter changes too."""
+        """Keep the discoveries at another false discovery rate, without fitting again.
+
+        This needs ``find="relevant"``, since the sets of "necessary" depend on the rate.
+
+        Parameters
+        ----------
+        level : float
+            The new rate, between 0 and 1. The selector's ``fdr`` parameter is set to this value too.
+
+        Returns
+        -------
+        self : GradientFeatureSelectorFDR
+            The selector, with its new ``discoveries_`` and ``support_``.
+        """
         check_is_fitted(self)
         _check_rate(level)
         if self._tests["find"] != RELEVANT:
@@ -158,13 +205,31 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         return self
 
     def summary(self) -> Any:
-        """A pandas frame of the discoveries, strongest first: the kept column's ``name``, all its ``columns``, the
-        ``p_value`` and ``q_value``, the ``direction``, the ``partner`` if it acts with one, and under
-        "necessary" the ``certainty`` that the kept column, and not one like it, is the one that matters."""
+        """Return a table of the discoveries, strongest first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each discovery. The frame's columns are:
+
+            - ``name``: the name of the column that is kept.
+            - ``columns``: the names of all columns of the discovery, likeliest first.
+            - ``p_value`` and ``q_value``: as in ``pvalues_`` and ``qvalues_``.
+            - ``direction``: how the target goes with the column, such as "rising" or "falling".
+            - ``partner``: the name of the column that it interacts with, if it was found through an interaction.
+            - ``certainty``: under "necessary", the probability that the kept column is the one that matters, and not
+              a substitute for it.
+        """
         return require("pandas", "plot").DataFrame(describe_discoveries(self), columns=list(_DESCRIBED))
 
     def save(self, path: archive.PathLike) -> None:
-        """Write the fitted selector, without pickle, for ``gradselect.load``."""
+        """Write the fitted selector to a file that :func:`gradselect.load` can open. The file holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. It is written whole or not at all.
+        """
         check_is_fitted(self)
         self._save(path, "fdr", {"tests": self._tests, "level": self._level})
 
@@ -214,6 +279,7 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_fdr_selector(state))
 
 

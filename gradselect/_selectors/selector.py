@@ -1,4 +1,4 @@
-"""The scikit-learn face of a fit."""
+"""``GradientFeatureSelector``, the scikit-learn estimator. The steps of its fit are in ``fitting``."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,21 +29,22 @@ from gradselect._utils.archive import PathLike
 from gradselect._utils.migrations import upgrade_pickled_selector
 from gradselect._utils.torch_state import usual_defaults
 
-# scikit-learn's own callbacks (``set_callbacks``, from version 1.9), which see each step as a subtask of the fit.
-
+# scikit-learn has callbacks of its own (``set_callbacks``) from version 1.9 on.
 try:
     from sklearn.callback import CallbackSupportMixin, with_callbacks
 except ImportError:
 
     class CallbackSupportMixin:  # type: ignore[no-redef]
-        pass
+        """Stands in for the mixin that older versions of scikit-learn lack."""
 
     def with_callbacks(method: Callable) -> Callable:
+        """Return the method as it is."""
         return method
 
 
 @contextmanager
 def step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
+    """Yield the listeners that report each training step to scikit-learn's callbacks, as a subtask of the fit."""
     if not getattr(estimator, "_skl_callbacks", None):
         yield []
         return
@@ -58,109 +59,144 @@ def step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
 
 
 class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, BaseEstimator):
-    """Rank a table's columns by gradient descent on a gate for each, and keep the best.
+    """Rank the columns of a table by how much they help to predict a target, and keep the best.
+
+    Each column gets a *gate*: a weight in front of a model, which is learned by gradient descent. The columns with the
+    widest gates become *candidates*. A regression on all rows, with curved effects and interactions, then puts the
+    candidates in their final order. The table may hold numbers, categories, text, dates and missing values as they are.
 
     Parameters
     ----------
     n_features : int, float or "auto", default="auto"
-        How many columns to keep: a count, a share in (0, 1], or "auto". That orders the columns again in each fold, and
-        takes the count with the least cost: its held-out error (``count_curve_``) plus a price for each column, such
-        that all of them cost at most 9% of what can be explained. Counts within noise of the least cost are averaged.
-        If nothing beats noise it keeps one column, and warns.
+        How many columns to keep: a count, or a share of all columns in (0, 1]. "auto" chooses the count by
+        cross-validation. It adds a small penalty for each column to the held-out error in ``count_curve_``, and takes
+        the count with the lowest sum. If no count predicts better than chance, it keeps one column and warns.
     task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
-        "auto" tells from the target, and warns when that leaves it in doubt. "survival" takes right-censored times.
-        "unsupervised" needs no target, and picks the columns that best reproduce the rest.
+        The kind of target. "auto" infers it from ``y``, and warns if that leaves it in doubt. "survival" takes
+        right-censored times. "unsupervised" needs no target, and picks the columns that best reproduce the others.
     model : {"auto", "kernel", "linear", "mlp"} or callable, default="auto"
-        What the gates sit in front of; "auto" is the kernel. The gates propose candidates, which a regression on all
-        rows puts in order ("linear" seeks no interactions there). With "mlp", a callable or ``clip_norm``, the gates'
-        order stands. A callable takes ``(n_inputs, n_outputs)`` and returns a ``torch.nn.Module``.
-    keep : list of names or positions, default=None
-        Columns that rank first and are always kept. The others are ranked by what they add to them.
-    feature_groups : list or dict of lists of names or positions, default=None
-        Columns that stay or go together.
-    costs : array-like or mapping, default=None
-        A price for each column, by position or name. A feature group is paid for once: the price under its name, or
-        else its dearest column's. The ranking is then by worth for the price.
+        The model that the gates are trained with. "auto" means "kernel", a Gaussian process that can see curved effects
+        and interactions. "linear" looks for no interactions. "mlp" is a small neural network. A callable takes
+        ``(n_inputs, n_outputs)`` and returns a new ``torch.nn.Module``. With "mlp", a callable or ``clip_norm``, the
+        order of the gates is final, and the regression doesn't change it.
+    keep : list of str or int, default=None
+        The names or positions of columns that must be kept. They rank first, and the other columns are ranked by what
+        they add to them.
+    feature_groups : list or dict of lists of str or int, default=None
+        Sets of columns that are kept or dropped together, such as the indicators of one category. A dict gives each set
+        a name.
+    costs : array-like of shape (n_columns,) or mapping, default=None
+        The price of each column, by position or by name, in any unit. Columns are then ranked by what they add for
+        their price. A feature group is paid for once: at the price under its name, or else at its highest price.
     budget : float, default=None
-        The most that the kept columns may cost, with those in ``keep``. ``n_features`` is then an upper limit, and the
-        kept columns needn't be the ranking's first.
-    class_weight : dict, "balanced" or None, default=None
-        A weight for each class, which multiplies ``sample_weight``.
+        The most that the kept columns may cost together, including those in ``keep``. It needs ``costs``.
+        ``n_features`` is then an upper limit, and the kept columns needn't be the first of the ranking.
+    class_weight : dict or "balanced", default=None
+        A weight for each class, which multiplies ``sample_weight``. "balanced" gives all classes the same total weight.
     cv : int, splitter or list of splits, default=3
-        The folds for ``n_features="auto"``. A number gives shuffled folds that keep groups whole.
+        The folds that ``n_features="auto"`` uses. A number gives shuffled folds that keep each subject's rows together.
     effort : float, default=1.0
-        More steps and rows, for more time.
+        A factor on the work that is done, from 0.1 to 100. More effort takes more steps and rows, and so more time.
     learning_rate : float or "auto", default="auto"
-        How far the gates' logits move in a step.
+        How far the gates' logits move in one training step, in (0, 1].
     batch_size : int or "auto", default="auto"
-        The most rows in a batch. The kernel's cost grows with at least its square.
+        The most rows in a batch. The kernel model's time for a batch grows at least with the square of this.
     accumulation_steps : int or "auto", default="auto"
-        Batches for each step.
-    clip_norm : float or None, default=None
-        Cut each row's gradient to this norm. With it, ``model="auto"`` is the linear model.
-    privacy : Privacy or None, default=None
-        Makes the fit differentially private.
+        The number of batches whose gradients are averaged for one training step.
+    clip_norm : float, default=None
+        If given, each row's gradient is scaled down to at most this norm, which limits the influence of any one row.
+        The kernel model can't do that, so ``model="auto"`` then means "linear".
+    privacy : Privacy, default=None
+        Makes the fit differentially private, with the guarantee and the declarations in this :class:`Privacy`.
     curvature : bool, default=False
-        Add the Hessian's diagonal to ``gradient_stats_``. The kernel then takes about ten times as long.
+        Whether to add the second derivative of the training loss in each gate to ``gradient_stats_``. The kernel model
+        then takes about ten times as long.
     distributed : bool, default=False
-        Fit together with the other processes under ``torchrun``, each on its own rows.
-    checkpoint : path or None, default=None
-        A file to write progress to, and to resume from. It is deleted once training has run to its end.
+        Whether to fit together with the other processes that ``torchrun`` started, each on its own rows.
+    checkpoint : str or path, default=None
+        A file to which progress is written. If the same fit is started again, it resumes from there. The file is
+        deleted once training has run to its end.
     timeout : float, default=600
-        Seconds to wait for a worker or another process.
-    max_time : float or None, default=None
-        Seconds after which training stops. The columns still in play are then ranked by their gates.
+        The seconds to wait for a worker or for another process, before raising an error.
+    max_time : float, default=None
+        The seconds after which training stops, with a warning. The columns that haven't been dropped by then are ranked
+        by their gates.
     num_workers : int, default=0
-        Processes that load batches. The result is the same for any number.
+        The number of extra processes that load batches. The result is the same for any number.
     device : str or torch.device, default="cpu"
-        Where to train. "auto" takes the current CUDA or XPU device, else the CPU.
+        Where to train, such as "cuda". "auto" takes the current CUDA or XPU device if there is one, and else the CPU.
     verbose : int, default=0
         1 shows a progress bar on standard error.
-    random_state : int, RandomState, Generator or None, default=None
-        Seeds the batches and folds. Under ``privacy`` it has no say in the noise or in which rows are drawn.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the batches and the folds. Pass an int for the same result in every fit. Under ``privacy`` it has no
+        influence on the noise, or on which rows are drawn.
     target_placeholders : "auto" or list, default="auto"
-        Values of the target that stand for a missing one, such as -9999 or "?". Their rows take no part in the fit.
-        "auto" finds them and names them in ``notes_``; an empty list takes every value as it is.
+        Values of the target that stand for a missing value, such as -9999 or "?". Their rows take no part in the fit.
+        "auto" finds them, and names them in ``notes_``. An empty list takes every value as it is.
 
     Attributes
     ----------
-    ranking_ : ndarray of int
-        Each column's rank; 1 is the best. Only a feature group's columns share one.
-    scores_ : ndarray of float
-        They fall strictly with the rank: the k-th is about the share that the k-th widest gate held in training.
-    losses_ : ndarray of float
-        What each column is worth: the share of the target's variance that is lost when it goes, given those ranked
-        above it. A feature group's columns each show the group's. NaN beyond the candidates, and in a private fit.
-    support_ : ndarray of bool
+    ranking_ : ndarray of int, shape (n_columns,)
+        The rank of each column, where 1 is the best. Only the columns of one feature group share a rank.
+    scores_ : ndarray of float, shape (n_columns,)
+        A weight that falls strictly with the rank. The k-th highest is about the share of all gates that the k-th
+        widest gate held in training. To see how much a column matters, read ``losses_`` instead.
+    losses_ : ndarray of float, shape (n_columns,)
+        The share of the target's variance that each column adds to those ranked above it. So 0.05 means that it
+        explains a further 5%. A lower-ranked column can add more than a higher one, as the second column of an
+        interaction does. The columns of a feature group each show the group's share. It is NaN for a column that wasn't
+        a candidate, and for all columns of a private fit.
+    support_ : ndarray of bool, shape (n_columns,)
         Which columns are kept.
     n_features_ : int
-        How many are kept.
+        The number of kept columns.
     cost_ : float
-        With ``costs``: that of the kept columns.
+        The total price of the kept columns. It exists only if ``costs`` was given.
     task_ : str
-        The task that was used.
+        The task that was given or inferred.
     notes_ : list of str
-        What the data settled, such as a placeholder that was read as a gap. Each names the argument that overrules it.
-    count_curve_ : dict
-        After "auto": the ``"counts"`` tried, and their held-out ``"errors"``, where 1 is that of guessing the mean.
+        Sentences on what the fit inferred from the data, such as a placeholder that it read as a missing value. Each
+        names the argument that overrules it.
+    count_curve_ : dict of ndarray
+        The numbers of columns that were tried, under ``"counts"``, and their held-out errors, under ``"errors"``. An
+        error of 1 is that of always guessing the mean. It exists only after a fit with ``n_features="auto"``.
     history_ : list of dict
-        A record for each step: ``step``, ``stage``, ``live_columns``, ``loss``, ``gradient_norm``, ``noise_scale``,
-        ``rows_seen`` and ``seconds``.
+        A record of each training step. It holds the number of the ``step``; the ``stage`` of the fit; ``live_columns``,
+        the number of gates that haven't been dropped; the training loss, under ``loss``; the ``gradient_norm``; the
+        ``noise_scale``, which is the number of rows at which the gradient's noise would equal its signal; and the
+        running totals ``rows_seen`` and ``seconds``.
     gradient_stats_ : dict of ndarray
-        For each column, the ``"mean"``, ``"second_moment"``, ``"variance"`` and ``"snr"`` of its gate's gradient, over
-        the ``"steps"`` that it took part in.
-    privacy_spent_ : (float, float)
-        Under ``privacy``: the epsilon and delta spent.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+        For each column, statistics of its gate's gradient over the ``"steps"`` that it took part in: the ``"mean"``,
+        ``"second_moment"`` and ``"variance"``, and ``"snr"``, the absolute mean over the standard deviation. With
+        ``curvature=True`` there is also ``"curvature"``.
+    privacy_spent_ : tuple of (float, float)
+        The epsilon and delta that were spent. It exists only if ``privacy`` was given.
+    n_features_in_ : int
+        The number of columns that ``fit`` chose among. Columns of ``X`` that served as the target, weights, groups or
+        timestamps don't count.
+    feature_names_in_ : ndarray of str, shape (n_columns,)
+        The names of those columns. It exists only if ``X`` had names that were all text.
+
+    See Also
+    --------
+    GradientFeatureSelectorCV : Chooses the number of columns for your own model and metric.
+    GradientFeatureSelectorFDR : Keeps the columns that pass a statistical test.
+    evaluate : Measures on held-out rows what a selection loses.
 
     Examples
     --------
+    Of these 50 columns, the target depends on the first five.
+
     >>> from sklearn.datasets import make_friedman1
     >>> from gradselect import GradientFeatureSelector
     >>> X, y = make_friedman1(n_samples=500, n_features=50, random_state=0)
-    >>> GradientFeatureSelector(5, random_state=0).fit(X, y).get_support(indices=True).tolist()
+    >>> selector = GradientFeatureSelector(n_features=5, random_state=0).fit(X, y)
+    >>> selector.get_support(indices=True).tolist()
     [0, 1, 2, 3, 4]
+    >>> selector.transform(X).shape
+    (500, 5)
+    >>> selector.set_n_features(3).summary()["kept"].head().tolist()
+    [True, True, True, False, False]
     """
 
     ranking_: np.ndarray
@@ -237,34 +273,43 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         *,
         timestamps: Any = None,
     ) -> "GradientFeatureSelector":
-        """Rank every column of ``X``. If this fails, an earlier fit stays as it was.
+        """Rank every column of ``X``, and choose those to keep.
+
+        If this fails, an earlier fit stays as it was.
 
         Parameters
         ----------
-        X : table of shape (rows, columns)
-            An array, memory map, sparse matrix, or pandas, polars or pyarrow frame; the path of a Parquet file or
-            folder; or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``.
-        y : array-like of shape (rows,) or (rows, targets), or the names of columns
-            One or several labels or quantities (also decimals, durations and dates). For survival, scikit-survival's
-            array, or a time and an event in either order. Rows pair with ``X`` by position.
-        sample_weight : array-like of shape (rows,), or a column's name, optional
-            Only the weights' ratios matter. Rows of weight zero are left out.
-        groups : array-like of shape (rows,), or a column's name, optional
-            The subject of each row, when subjects were measured more than once. By default the fit looks for subjects
-            itself: a column or index that names them, or rows that repeat most of their values. ``False`` says that
-            the rows are independent. ``notes_`` says what was used.
-        callbacks : list of callables, optional
-            Each gets every step's record, as in ``history_``, and may return ``True`` to stop the training.
-        timestamps : array-like of shape (rows,), or a column's name, optional
-            Each row's time, as numbers or dates, in any order. Columns that change slowly must then prove that they
-            do more than trend with the target. With ``groups``, the rows are a panel. By default a date index serves,
-            or the order of a date column or of the rows if the target and some columns drift in it. ``False`` says
-            that the rows have no order.
+        X : table of shape (n_rows, n_columns)
+            An array, a memory map, a sparse matrix, or a pandas, polars or pyarrow frame. It may also be the path of a
+            Parquet file or folder, or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
+            One or several targets, or the names of the columns of ``X`` that hold them. They may be class labels or
+            numbers, including decimals, durations and dates. For survival, pass scikit-survival's structured array, or
+            a time and an event in either order. Rows pair with those of ``X`` by position, and not by index.
+        sample_weight : array-like of shape (n_rows,) or column name, default=None
+            The weight of each row. Only the weights' ratios matter. Rows of weight zero are left out.
+        groups : array-like of shape (n_rows,), column name or False, default=None
+            The subject of each row, such as a patient or a customer, if subjects have several rows. By default the fit
+            looks for subjects itself: in a column or index that names them, or in rows that repeat most of their
+            values. ``False`` says that the rows are independent. ``notes_`` says what was used.
+        callbacks : list of callable, default=None
+            Functions that are called with the record of each training step, as in ``history_``. One that returns
+            ``True`` stops the training.
+        timestamps : array-like of shape (n_rows,), column name or False, default=None
+            The time of each row, as numbers or dates, in any order. A column that changes slowly is then moved back in
+            the ranking, unless it does more than share a trend with the target. With ``groups``, each subject has its
+            own series. By default a date index is used, or the order of a date column or of the rows, if the target
+            and some columns drift in that order. ``False`` says that the rows have no order.
+
+        Returns
+        -------
+        self : GradientFeatureSelector
+            The fitted selector.
         """
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
         arguments = self.get_params(deep=False)
-        with step_listeners(self, X, y) as of_sklearn, usual_defaults():
-            listeners = [*check_callbacks(callbacks), *of_sklearn]
+        with step_listeners(self, X, y) as sklearn_listeners, usual_defaults():
+            listeners = [*check_callbacks(callbacks), *sklearn_listeners]
             settings = make_settings(arguments)
             data = load_dataset(raw, arguments, settings)
             checkpoint = open_checkpoint(self, data, settings.processes)
@@ -285,83 +330,154 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
     ) -> "GradientFeatureSelector":
         """Add a chunk of rows, and rank the columns on all chunks so far.
 
-        The selector holds a sample of the rows, of bounded size. An earlier ``fit`` counts as the first chunk. If its
-        rows are no longer at hand, as after ``save`` without ``resumable=True``, the call is refused.
+        The selector holds a sample of the rows, of bounded size, and ranks it again whenever the rows have grown by a
+        tenth. An earlier ``fit`` counts as the first chunk. If its rows are no longer at hand, as after ``save``
+        without ``resumable=True``, the call is refused.
 
         Parameters
         ----------
-        X, y, sample_weight
-            As in ``fit``, for a table in memory.
-        classes : array-like, optional
-            Every label, if they are known.
-        groups, timestamps : False, optional
-            ``False`` says that the rows are independent, or have no order, as in ``fit``. It holds for later chunks.
+        X : table of shape (n_rows, n_columns)
+            A table in memory, with the same columns in every chunk.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
+            The target, as in :meth:`fit`.
+        classes : array-like, default=None
+            Every class label, if they are known. A label that isn't among them is then an error.
+        sample_weight : array-like of shape (n_rows,) or column name, default=None
+            The weight of each row.
+        groups : False, default=None
+            ``False`` says that the rows are independent, in this and all later chunks.
+        timestamps : False, default=None
+            ``False`` says that the rows have no order, in this and all later chunks.
+
+        Returns
+        -------
+        self : GradientFeatureSelector
+            The fitted selector.
         """
         if not (is_unstated(groups) and is_unstated(timestamps)):
             raise ValueError("partial_fit takes only False for groups and timestamps. Pass their values to fit.")
         if self.distributed or is_stream(X):
             raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
         earlier = Result.of(self)
-        if earlier.ranks is not None and (earlier.releases is not None) != (self.privacy is not None):
+        is_fitted = earlier.ranks is not None
+        was_private = earlier.releases is not None
+        if is_fitted and was_private != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
         earlier = resumable_result(self)
         with usual_defaults():
             arguments = self.get_params(deep=False) | {"checkpoint": None}
             settings = make_settings(arguments)
             raw = RawData.of(X, y, sample_weight, groups, timestamps)
-            chunk = load_dataset(raw, arguments, settings, (earlier.reservoir or Reservoir()).readings)
-            if earlier.ranks is not None:
+            known_readings = (earlier.reservoir or Reservoir()).readings
+            chunk = load_dataset(raw, arguments, settings, known_readings)
+            if is_fitted:
                 check_columns(earlier, chunk.columns.names, chunk.values.shape[1])
             fit_chunk(chunk, classes, earlier, arguments, settings).apply_to(self)
         release_rows(self)  # the sample has them now
         return self
 
     def transform(self, X: Any) -> Any:
-        """The kept columns of ``X``, untouched. Any that ``fit`` took in another role are left out."""
+        """Return the kept columns of ``X``, with their values unchanged.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            A table in memory or the path of a Parquet file, with the columns of the fit. Columns that served as the
+            target, weights, groups or timestamps may be there or not. A frame may also hold just the kept columns.
+
+        Returns
+        -------
+        array, sparse matrix or frame of shape (n_rows, n_kept)
+            The kept columns, in their original order. Call ``set_output`` to get a frame.
+        """
         check_is_fitted(self)
         return kept_columns(Result.of(self), X, output_choice(self))
 
     def set_n_features(self, n_features: int | float | str) -> "GradientFeatureSelector":
-        """Keep another number of columns, without training again. The ``n_features`` parameter changes too."""
-        check_is_fitted(self)
-        check_argument("n_features", n_features)
-        return self._choose(n_features, self.budget, warn=True)
-
-    def set_budget(self, budget: float | None) -> "GradientFeatureSelector":
-        """Keep what another budget allows, without training again. The ``budget`` parameter changes too."""
-        check_is_fitted(self)
-        check_argument("budget", budget)
-        return self._choose(self.n_features, budget, warn=False)
-
-    def summary(self) -> Any:
-        """A pandas frame of all columns, best first: ``name``, ``rank``, ``score`` and ``kept``; the other kept column
-        that it most ``resembles``, and their absolute ``correlation``; for the best, their effect's ``direction`` and
-        their ``loss``; whether it was ``forced`` by ``keep``; what it was ``read_as``; and with ``costs``, its
-        ``price``.
-        """
-        check_is_fitted(self)
-        columns = summary_columns(Result.of(self))
-        return pd.DataFrame(columns, index=columns.pop("position"))
-
-    def save(self, path: PathLike, resumable: bool = False) -> None:
-        """Write the fitted selector, without pickle, for ``gradselect.load``.
+        """Keep another number of columns, without training again.
 
         Parameters
         ----------
-        path : path
+        n_features : int, float or "auto"
+            A count, or a share of all columns. "auto" returns to the count that the fit chose, and needs a fit with
+            ``n_features="auto"``. The selector's ``n_features`` parameter is set to this value too.
+
+        Returns
+        -------
+        self : GradientFeatureSelector
+            The selector, with its new ``support_``.
+        """
+        check_is_fitted(self)
+        check_argument("n_features", n_features)
+        return self._reselect(n_features, self.budget, warn=True)
+
+    def set_budget(self, budget: float | None) -> "GradientFeatureSelector":
+        """Keep the columns that another budget allows, without training again.
+
+        Parameters
+        ----------
+        budget : float or None
+            The most that the kept columns may cost, or ``None`` for no limit. The selector must have been fitted with
+            ``costs``. Its ``budget`` parameter is set to this value too.
+
+        Returns
+        -------
+        self : GradientFeatureSelector
+            The selector, with its new ``support_`` and ``cost_``.
+        """
+        check_is_fitted(self)
+        check_argument("budget", budget)
+        return self._reselect(self.n_features, budget, warn=False)
+
+    def summary(self) -> Any:
+        """Return a table that describes every column, best first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each column of ``X``, indexed by its position. The frame's columns are:
+
+            - ``name``: the column's name, or x0, x1 and so on for an array.
+            - ``rank``, ``score`` and ``kept``: as in ``ranking_``, ``scores_`` and ``support_``.
+            - ``resembles``: the kept column, other than itself, that it is most correlated with. A kept column has one
+              only if the correlation is 0.5 or more.
+            - ``correlation``: the absolute correlation with that column.
+            - ``direction``: how the target goes with the column alone. It is "rising", "falling", "curved", "differs"
+              (between levels or classes), or "with" and the name of a column that it interacts with. It is given for
+              the best columns, where it is clear.
+            - ``loss``: the share of the target's variance that the column adds to those ranked above it, as in
+              ``losses_``.
+            - ``forced``: whether the column is in ``keep``.
+            - ``read_as``: how its values were read, such as "number" or "category".
+            - ``price``: its price, if ``costs`` was given.
+        """
+        check_is_fitted(self)
+        columns = summary_columns(Result.of(self))
+        positions = columns.pop("position")
+        return pd.DataFrame(columns, index=positions)
+
+    def save(self, path: PathLike, resumable: bool = False) -> None:
+        """Write the fitted selector to a file that :func:`gradselect.load` can open. The file holds no pickle.
+
+        Parameters
+        ----------
+        path : str or path
             The file. It is written whole or not at all.
         resumable : bool, default=False
-            Also store the sample of rows that ``partial_fit`` needs in order to go on, with their targets and the
-            columns that weren't kept. Without it the file holds no rows. A private selector needs and stores none.
+            Whether to store the sample of rows that ``partial_fit`` needs in order to go on, with their targets and the
+            columns that weren't kept. Otherwise the file holds no rows. A private selector needs and stores none.
         """
         check_is_fitted(self)
         archive.write(path, saving.KIND, saving.content_of(self, resumable))
 
-    def _choose(self, n_features: Any, budget: float | None, warn: bool) -> "GradientFeatureSelector":
-        result, is_auto = Result.of(self), isinstance(n_features, str)
-        count = (
-            result.auto_count if is_auto else resolve_count(n_features, result.n_columns, result.n_always_kept, warn)
-        )
+    def _reselect(self, n_features: Any, budget: float | None, warn: bool) -> "GradientFeatureSelector":
+        """Choose the kept columns again from the stored ranking. With ``warn``, an impossible count is reported."""
+        result = Result.of(self)
+        is_auto = isinstance(n_features, str)
+        if is_auto:
+            count = result.auto_count
+        else:
+            count = resolve_count(n_features, result.n_columns, result.n_always_kept, warn)
         if count is None:
             raise ValueError(
                 "This selector was fitted with a fixed n_features, so it has no held-out errors to choose a count "
@@ -370,7 +486,8 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         if budget is not None and result.cost_model is None:
             raise ValueError("This selector was fitted without costs, so it knows no prices. Set them and fit again.")
         result.with_count(count, budget, is_auto).apply_to(self)
-        self.n_features, self.budget = n_features, budget
+        self.n_features = n_features
+        self.budget = budget
         return self
 
     def _get_support_mask(self) -> np.ndarray:
@@ -378,11 +495,15 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         return self.support_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_selector(state))
 
     def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn which tables and targets the selector takes."""
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.target_tags.required, tags.target_tags.multi_output = needs_target(self.task), True
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = needs_target(self.task)
+        tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

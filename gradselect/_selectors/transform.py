@@ -206,14 +206,37 @@ def restored_columns(selector: Any, X: Any) -> Any:
 
 
 class NamesMixin:
-    """What all selectors do otherwise than scikit-learn's ``SelectorMixin``. It goes before that among the bases."""
+    """The methods in which all our selectors differ from scikit-learn's ``SelectorMixin``. List it before that."""
 
     def inverse_transform(self: Any, X: Any) -> Any:
-        """Return the kept columns of ``X`` in their places among all columns, with zeros in the others."""
+        """Put the kept columns back in their places among all columns.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_kept)
+            The kept columns, as ``transform`` returns them.
+
+        Returns
+        -------
+        array or sparse matrix of shape (n_rows, n_columns)
+            The same values, with zeros in the columns that were dropped.
+        """
         return restored_columns(self, X)
 
     def get_feature_names_out(self: Any, input_features: Any = None) -> np.ndarray:
-        """The kept columns' names. ``input_features`` may also hold those that ``fit`` took in another role."""
+        """Return the names of the kept columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names of all columns. Those that served as the target, weights, groups or timestamps may be among them.
+            By default they are ``feature_names_in_``, or else x0, x1 and so on.
+
+        Returns
+        -------
+        ndarray of str, shape (n_kept,)
+            The names, in the order of the columns that ``transform`` returns.
+        """
         check_is_fitted(self)
         if input_features is not None:
             consumed = Result.of(getattr(self, "selector_", self)).consumed

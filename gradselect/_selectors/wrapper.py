@@ -37,7 +37,19 @@ class WrapperMixin(NamesMixin, SelectorMixin):
         return self.selector_.feature_names_in_
 
     def transform(self, X: Any) -> Any:
-        """Return the kept columns of ``X``, untouched. Any that ``fit`` took in another role are left out."""
+        """Return the kept columns of ``X``, with their values unchanged.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            A table with the columns of the fit. Columns that served as the target, weights, groups or timestamps may be
+            there or not.
+
+        Returns
+        -------
+        array, sparse matrix or frame of shape (n_rows, n_kept)
+            The kept columns, in their original order. Call ``set_output`` to get a frame.
+        """
         check_is_fitted(self)
         if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
             assert_all_finite(X, input_name="X")
@@ -73,7 +85,7 @@ class WrapperMixin(NamesMixin, SelectorMixin):
         return own["arguments"] | {"selector": template}
 
     def __sklearn_tags__(self) -> Any:
-        """A wrapper takes what the inner selector takes. If it has an estimator, it takes only what that does."""
+        """Tell scikit-learn what the wrapper takes: what its estimator takes, or else what a plain selector does."""
         estimator = getattr(self, "estimator", None)
         if estimator is None:
             return GradientFeatureSelector().__sklearn_tags__()
