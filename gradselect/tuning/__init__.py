@@ -1,14 +1,11 @@
-"""Trial scripts for NNI, Optuna and other tuners. docs/tuning.md is the guide."""
+"""Tune a selector and a model together, with NNI, Optuna or another tuner.
 
-from gradselect.tuning._reporters import (
-    LocalReporter,
-    NNIReporter,
-    OptunaReporter,
-    Reporter,
-    best_trial,
-    search_space,
-    suggest,
-)
+A tuner tries many settings, and each try is a *trial*. ``run_trial`` runs one: it takes the tuner's settings,
+cross-validates, and reports the score. A *reporter* connects it to the tuner. docs/tuning.md is the guide.
+"""
+
+from gradselect.tuning._reporters import LocalReporter, NNIReporter, OptunaReporter, Reporter, best_trial
+from gradselect.tuning._search_space import search_space, suggest
 from gradselect.tuning._trial import TrialCallback, run_trial
 
 __all__ = [

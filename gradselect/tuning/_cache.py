@@ -1,4 +1,8 @@
-"""Rankings kept in a folder, for all trials and processes that need the same one."""
+"""A folder of rankings that trials share, also across processes.
+
+Most trials differ only in the count or in the later steps, and would rank the same rows again. Each entry is one fitted
+ranking, in a file that is named by a digest of all that the ranking depends on.
+"""
 
 import os
 import warnings
@@ -16,16 +20,17 @@ from gradselect._utils import archive
 from gradselect._utils.fingerprint import digest
 from gradselect.exceptions import GradSelectWarning
 
+# An entry is marked as this kind of archive, so that no other file is taken for one.
 _KIND = "cached ranking"
 
 
 def fit_cached(selector: GradientFeatureSelector, data: Dataset, folder: archive.PathLike | None) -> None:
     """Fit the selector on the rows, or give it the ranking that another trial has left in the folder."""
-    # What a function does may rest on more than its code and bound values.
+    # A user's own model isn't cached: what a function does may rest on more than a digest can see.
     if folder is None or callable(selector.model):
         selector.fit(data)
         return
-    path = Path(folder, _key(selector, data))
+    path = Path(folder, _entry_name(selector, data))
     if _restore(selector, path):  # Entries are written whole, so reading needs no lock, and no right to write.
         return
 
@@ -39,20 +44,23 @@ def fit_cached(selector: GradientFeatureSelector, data: Dataset, folder: archive
         return
     try:
         if not _restore(selector, path):
-            _store(selector.fit(data), path)
+            selector.fit(data)
+            _store(selector, path)
     finally:
         lock.release()
 
 
-def _key(selector: GradientFeatureSelector, data: Dataset) -> str:
+def _entry_name(selector: GradientFeatureSelector, data: Dataset) -> str:
     """Return a digest of all that the ranking depends on. Every count and budget is served by the same ranking."""
     arguments = selector.get_params(deep=False)
-    is_auto = selector.n_features == "auto"
+    chooses_count = selector.n_features == "auto"
+    # A fit refuses a budget without costs, so such a selector must find no entry.
+    has_budget_without_costs = arguments["budget"] is not None and arguments["costs"] is None
     arguments |= {
-        "n_features": is_auto,
-        "cv": arguments["cv"] if is_auto else None,
+        "n_features": chooses_count,
+        "cv": arguments["cv"] if chooses_count else None,
         "code": _code_digest(),
-        "budget": arguments["budget"] is not None and arguments["costs"] is None,  # which is refused
+        "budget": has_budget_without_costs,
     }
     return digest(relevant_arguments(arguments), data_digest(data), data.columns.state())
 
@@ -64,11 +72,12 @@ def _restore(selector: GradientFeatureSelector, path: Path) -> bool:
     except (OSError, ValueError):
         return False
     Result.from_attributes(fitted).apply_to(selector)
-    selector.set_n_features(selector.n_features)
+    selector.set_n_features(selector.n_features)  # The entry may have been made with another count.
     return True
 
 
 def _store(selector: GradientFeatureSelector, path: Path) -> None:
+    """Write the selector's ranking as an entry, or warn if that fails."""
     try:
         archive.write(path, _KIND, Result.of(selector).attributes())
     except OSError as error:
@@ -76,14 +85,18 @@ def _store(selector: GradientFeatureSelector, path: Path) -> None:
 
 
 def _warn_of_unwritable(folder: archive.PathLike, error: Exception) -> None:
-    # The words name no entry, so that they are the same for every fold and Python shows them once.
-    number = getattr(error, "errno", None)
-    cause = os.strerror(number) if number else error
+    """Warn without naming an entry, so that the words are the same for every fold and Python shows them once."""
+    errno = getattr(error, "errno", None)
+    cause = os.strerror(errno) if errno else error
     message = f"Can't write to the cache {folder}: {cause}. The trial goes on, but later ones must rank again."
     warnings.warn(message, GradSelectWarning, stacklevel=2)
 
 
 @cache
 def _code_digest() -> str:
-    """Another release may rank otherwise."""
-    return sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))).hexdigest()
+    """Return a digest of gradselect's source code, since another release may rank otherwise."""
+    package = Path(__file__).parents[1]
+    checksum = sha256()
+    for path in sorted(package.rglob("*.py")):
+        checksum.update(path.read_bytes())
+    return checksum.hexdigest()

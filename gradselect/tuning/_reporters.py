@@ -1,98 +1,117 @@
-"""What a trial needs of a tuner, and three tuners that provide it."""
+"""Reporters, which connect a trial to its tuner: the protocol, and one each for no tuner, NNI and Optuna."""
 
 import math
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
 from gradselect._utils.optional import require
-from gradselect.exceptions import GradSelectWarning
+from gradselect.tuning._search_space import search_space, suggest, warn_of_count_of_one
 
-# Search spaces in NNI's JSON form, and the same as Optuna suggestions.
-
-_MAX_COLUMNS = 1000
-
-
-def search_space(n_columns: int | None = None) -> dict[str, Any]:
-    """The default space: how many columns to keep, and which model ranks them. Without the width, counts are shares.
-
-    It needs only two rankings for each fold, however many trials there are. Add your own model's settings to it.
-    """
-    count = {"_type": "loguniform", "_value": [0.01, 1.0]}
-    if n_columns is not None and n_columns > 2:  # from 2, since 1.0 would mean all
-        count = {"_type": "qloguniform", "_value": [2, min(int(n_columns), _MAX_COLUMNS), 1]}
-    return {"selector__n_features": count, "selector__model": {"_type": "choice", "_value": ["auto", "linear"]}}
-
-
-def suggest(trial: Any, space: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Draw parameters from an Optuna trial, for a space in NNI's form; by default, ``search_space()``."""
-    return {name: _draw(trial, name, rule) for name, rule in (search_space() if space is None else space).items()}
-
-
-def warn_of_count_of_one(name: str) -> None:
-    if name.rpartition("__")[2].rpartition(".")[2] == "n_features":
-        message = (
-            f"NNI's quniform sends a count of 1 as 1.0, and {name}=1.0 is a share, which keeps every column. "
-            "Let a range of counts start at 2, or use randint."
-        )
-        warnings.warn(message, GradSelectWarning, stacklevel=3)
-
-
-def _draw(trial: Any, name: str, rule: Any) -> Any:
-    if not isinstance(rule, Mapping) or "_type" not in rule:
-        return rule
-    kind, values = rule["_type"], rule["_value"]
-    if kind == "choice" and all(isinstance(value, Mapping) and "_name" in value for value in values):
-        options = {option["_name"]: option for option in values}
-        label = trial.suggest_categorical(name, list(options))
-        return {key: _draw(trial, f"{name}.{label}.{key}", inner) for key, inner in options[label].items()}
-    if kind == "choice":
-        return trial.suggest_categorical(name, values)
-    if kind == "randint":
-        return trial.suggest_int(name, values[0], values[1] - 1)
-    if kind in ("uniform", "loguniform"):
-        return trial.suggest_float(name, *values, log=kind == "loguniform")
-    if kind in ("quniform", "qloguniform"):
-        (low, high, step), log = values, kind == "qloguniform"
-        if low <= 1 < high:
-            warn_of_count_of_one(name)
-        if step == 1 and low == int(low) and high == int(high):
-            return trial.suggest_int(name, int(low), int(high), log=log)
-        drawn = trial.suggest_float(name, low, high, log=log)
-        value = min(max(round(drawn / step) * step, low), high)
-        is_count = all(bound == int(bound) for bound in values)
-        return int(value) if is_count else value  # As a float, a count of 1 would be read as a share.
-    raise ValueError(f"The search space gives {name!r} the type {kind!r}, which Optuna has no match for.")
-
-
+# More figures that are reported beside a score, by name.
 Extras = Mapping[str, SupportsFloat] | None
 
 
 class Reporter(Protocol):
-    """Larger scores are better. Steps are numbered by the order of their reports, so no number can repeat."""
+    """What a trial needs of a tuner. Any object with these four methods can connect ``run_trial`` to your own.
 
-    def get_parameters(self) -> Mapping[str, Any]: ...
+    Larger scores are better. Steps are numbered by the order of their reports, so no number can repeat.
 
-    def report_step(self, score: SupportsFloat, extras: Extras = None) -> None: ...
+    Examples
+    --------
+    >>> from sklearn.datasets import make_regression
+    >>> from sklearn.linear_model import Ridge
+    >>> from gradselect.tuning import run_trial
+    >>> class PrintingReporter:
+    ...     def get_parameters(self):
+    ...         return {"n_features": 2}
+    ...
+    ...     def report_step(self, score, extras=None):
+    ...         print("One more fold is done.")
+    ...
+    ...     def report_result(self, score, extras=None):
+    ...         print(f"The score is {score:.1f}.")
+    ...
+    ...     def should_stop(self):
+    ...         return False
+    >>> X, y = make_regression(100, 5, n_informative=2, random_state=0)
+    >>> score = run_trial(Ridge(), X, y, reporter=PrintingReporter(), cv=2)
+    One more fold is done.
+    One more fold is done.
+    The score is 1.0.
+    """
+
+    def get_parameters(self) -> Mapping[str, Any]:
+        """Return the settings that this trial is to try.
+
+        Returns
+        -------
+        dict
+            A value for each parameter's name.
+        """
+
+    def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
+        """Report an intermediate score, by which the tuner may stop the trial early.
+
+        Parameters
+        ----------
+        score : float
+            The score so far.
+        extras : dict of float, optional
+            More figures, by name.
+        """
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
-        """Ends the trial, also after it was asked to stop. A score of NaN says that it failed."""
+        """Report the final score. This ends the trial, and is called also after the trial was asked to stop.
 
-    def should_stop(self) -> bool: ...
+        Parameters
+        ----------
+        score : float
+            The trial's score. NaN says that the trial failed.
+        extras : dict of float, optional
+            More figures, by name.
+        """
 
+    def should_stop(self) -> bool:
+        """Tell whether the tuner wants the trial to end early.
 
-def as_float(value: Any) -> float:
-    return float(value.item() if hasattr(value, "item") else value)
-
-
-def _finite(extras: Extras) -> dict[str, float]:
-    values = {name: as_float(value) for name, value in (extras or {}).items() if value is not None}
-    return {name: value for name, value in values.items() if math.isfinite(value)}
+        Returns
+        -------
+        bool
+            True if the trial should report its result now.
+        """
 
 
 class LocalReporter:
-    """A trial without a tuner: it hands over the given parameters, and keeps ``steps``, ``result`` and ``extras``."""
+    """A reporter that needs no tuner: it hands over the settings that you give it, and keeps the scores.
+
+    Parameters
+    ----------
+    parameters : dict, optional
+        The settings to try, by name. By default there are none, and the estimator is scored as it is.
+
+    Attributes
+    ----------
+    parameters : dict
+        A copy of the settings.
+    steps : list of float
+        The intermediate scores, in the order of their reports.
+    result : float or None
+        The final score. It is None until the trial ends, and NaN if the trial failed.
+    extras : dict of float
+        The finite figures that were reported with the final score.
+
+    Examples
+    --------
+    >>> from gradselect.tuning import LocalReporter
+    >>> reporter = LocalReporter({"n_features": 5})
+    >>> reporter.get_parameters()
+    {'n_features': 5}
+    >>> reporter.report_step(0.7)
+    >>> reporter.report_result(0.8)
+    >>> reporter.steps, reporter.result
+    ([0.7], 0.8)
+    """
 
     def __init__(self, parameters: Mapping[str, Any] | None = None) -> None:
         self.parameters = dict(parameters or {})
@@ -101,35 +120,118 @@ class LocalReporter:
         self.extras: dict[str, float] = {}
 
     def get_parameters(self) -> Mapping[str, Any]:
+        """Return the settings that the reporter was made with.
+
+        Returns
+        -------
+        dict
+            A value for each parameter's name.
+        """
         return self.parameters
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
-        self.steps.append(as_float(score))
+        """Append an intermediate score to ``steps``.
+
+        Parameters
+        ----------
+        score : float
+            The score so far.
+        extras : dict of float, optional
+            Ignored: only those of the result are kept.
+        """
+        self.steps.append(_as_float(score))
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
-        self.result, self.extras = as_float(score), _finite(extras)
+        """Keep the final score as ``result``.
+
+        Parameters
+        ----------
+        score : float
+            The trial's score, or NaN if it failed.
+        extras : dict of float, optional
+            More figures, by name. The finite ones are kept as ``extras``.
+        """
+        self.result = _as_float(score)
+        self.extras = _finite_extras(extras)
 
     def should_stop(self) -> bool:
+        """Tell whether to end the trial early.
+
+        Returns
+        -------
+        bool
+            Always False.
+        """
         return False
 
 
 def best_trial(trials: Iterable[LocalReporter]) -> LocalReporter:
-    """The first with the highest result. One that failed never wins."""
-    scored = [(trial.result, trial) for trial in trials if trial.result is not None and math.isfinite(trial.result)]
-    if not scored:
+    """Return the trial with the highest result. In a tie the first wins, and one that failed never does.
+
+    Parameters
+    ----------
+    trials : iterable of LocalReporter
+        The reporters of the trials that were run.
+
+    Returns
+    -------
+    LocalReporter
+        The winner. Its ``parameters`` are the best settings.
+
+    Raises
+    ------
+    ValueError
+        If no trial has a finite result.
+
+    Examples
+    --------
+    >>> from gradselect.tuning import LocalReporter, best_trial
+    >>> trials = [LocalReporter({"n_features": count}) for count in (2, 5, 10)]
+    >>> for trial, score in zip(trials, [0.7, 0.9, float("nan")]):
+    ...     trial.report_result(score)
+    >>> best_trial(trials).parameters
+    {'n_features': 5}
+    """
+    best = None
+    best_result = -math.inf
+    for trial in trials:
+        if trial.result is not None and math.isfinite(trial.result) and trial.result > best_result:
+            best = trial
+            best_result = trial.result
+    if best is None:
         raise ValueError("No trial has a result: all failed or scored NaN.")
-    return max(scored, key=lambda pair: pair[0])[1]
+    return best
 
 
 class NNIReporter:
-    """Extras go beside the score, which NNI calls "default". NNI stops a trial itself, by ending its process."""
+    """A reporter for NNI. Inside an NNI trial, ``run_trial`` makes one itself.
+
+    Extra figures are reported in a dict beside the score, which NNI calls ``"default"``. Give NNI's tuner
+    ``optimize_mode="maximize"``, since a trial has no way to check that.
+
+    Examples
+    --------
+    Outside an experiment there are no settings to try, so a trial script runs with its defaults.
+
+    >>> from gradselect.tuning import NNIReporter
+    >>> NNIReporter().get_parameters()
+    {}
+    """
 
     def __init__(self) -> None:
         self._nni = require("nni", "nni")
-        if self._nni.get_current_parameter() is None and under_nni():
+        # A trial may ask NNI for its parameters only once, and the user's script may have done so.
+        if self._nni.get_current_parameter() is None and is_nni_trial():
             self._nni.get_next_parameter()
 
     def get_parameters(self) -> Mapping[str, Any]:
+        """Return the settings that NNI chose for this trial.
+
+        Returns
+        -------
+        dict
+            A value for each name in the experiment's search space.
+        """
         parameters = self._nni.get_current_parameter() or {}
         for name, value in parameters.items():
             if isinstance(value, float) and value == 1:
@@ -137,36 +239,92 @@ class NNIReporter:
         return parameters
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
-        if math.isfinite(as_float(score)):
+        """Send NNI an intermediate result.
+
+        Parameters
+        ----------
+        score : float
+            The score so far. If it isn't finite, nothing is sent.
+        extras : dict of float, optional
+            More figures, by name.
+        """
+        if _is_finite(score):
             self._nni.report_intermediate_result(self._metric(score, extras))
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
-        if not math.isfinite(as_float(score)):  # NNI knows a failed trial only by its exit code
+        """Send NNI the final result.
+
+        Parameters
+        ----------
+        score : float
+            The trial's score, or NaN if it failed.
+        extras : dict of float, optional
+            More figures, by name.
+
+        Raises
+        ------
+        ValueError
+            If the score isn't finite, since NNI knows a failed trial only by its exit code.
+        """
+        if not _is_finite(score):
             raise ValueError("The trial failed, or scored NaN.")
         self._nni.report_final_result(self._metric(score, extras))
 
     def should_stop(self) -> bool:
+        """Tell whether to end the trial early.
+
+        Returns
+        -------
+        bool
+            Always False: NNI stops a trial itself, by ending its process.
+        """
         return False
 
     @staticmethod
     def _metric(score: SupportsFloat, extras: Extras) -> float | dict[str, float]:
-        return _finite(extras) | {"default": as_float(score)} if extras else as_float(score)
-
-
-def under_nni() -> bool:
-    return "NNI_TRIAL_JOB_ID" in os.environ
+        """Return a result in NNI's form: the score alone, or a dict that holds it as "default"."""
+        if not extras:
+            return _as_float(score)
+        return _finite_extras(extras) | {"default": _as_float(score)}
 
 
 class OptunaReporter:
-    """Draws parameters from ``space``, as ``suggest`` does, and stores extras as the trial's user attributes.
+    """A reporter for Optuna. Make one in the objective, and return the score that ``run_trial`` gives.
 
-    Without a ``space`` it draws from ``search_space()``, unless the objective has already drawn the selector's count.
-    The objective returns the score, and Optuna marks NaN as failed. A pruned trial's result raises ``TrialPruned``.
-    A study that minimises is refused, since it would pick the worst trial.
+    Extra figures become the trial's user attributes. Optuna marks a trial that returns NaN as failed. A study with
+    several objectives runs without pruning.
+
+    Parameters
+    ----------
+    trial : optuna.trial.Trial
+        The trial that Optuna passed to the objective.
+    space : dict, optional
+        The search space, in NNI's JSON form; see ``suggest``. The default is ``search_space()``, unless the objective
+        has drawn values itself and given the selector a count. Pass ``{}`` to draw nothing.
+
+    Raises
+    ------
+    ValueError
+        If the study minimises, since it would pick the worst trial.
+
+    Examples
+    --------
+    >>> import optuna
+    >>> from sklearn.datasets import make_regression
+    >>> from sklearn.linear_model import Ridge
+    >>> from gradselect.tuning import OptunaReporter, run_trial, search_space
+    >>> X, y = make_regression(100, 5, n_informative=2, random_state=0)
+    >>> def objective(trial):
+    ...     reporter = OptunaReporter(trial, search_space(X.shape[1]))
+    ...     return run_trial(Ridge(), X, y, reporter=reporter, cv=2)
+    >>> study = optuna.create_study(direction="maximize")
+    >>> study.optimize(objective, n_trials=2)
+    >>> sorted(study.best_params)
+    ['selector__model', 'selector__n_features']
     """
 
     def __init__(self, trial: Any, space: Mapping[str, Any] | None = None) -> None:
-        directions = trial.study.directions if hasattr(trial, "study") else []  # a FixedTrial has none
+        directions = trial.study.directions if hasattr(trial, "study") else []  # a FixedTrial has no study
         if [direction.name for direction in directions] == ["MINIMIZE"]:
             raise ValueError(
                 "Larger scores are better, but this study minimises, so the worst trial would win. "
@@ -174,50 +332,109 @@ class OptunaReporter:
             )
         self._trial = trial
         self._space = space
-        self._pruned = False
+        self._is_pruned = False
         self._can_prune = len(directions) < 2
-        if len(directions) == 1 and trial.user_attrs.get("steps"):  # a retry inherits the count, but not the steps
-            reported = trial.study.get_trials(deepcopy=False)[trial.number].intermediate_values
-            trial.set_user_attr("steps", max(reported, default=-1) + 1)
+        if len(directions) == 1 and trial.user_attrs.get("steps"):
+            self._recount_steps()
 
     def get_parameters(self, selector: Any = None) -> Mapping[str, Any]:
-        """Draw the trial's parameters. ``selector`` is the one that they are for, if it is known."""
-        drawn = dict(self._trial.params)
-        if self._space is not None or not drawn:
-            return suggest(self._trial, self._space)
+        """Draw the trial's settings.
 
-        # The objective has drawn values of its own. A second draw for the same argument would overrule them, and
-        # best_params would then list a value that no trial used.
-        parameters = {name: drawn[name] for name in search_space() if name in drawn}
-        if "selector__n_features" in drawn or selector is None or selector.n_features != "auto":
-            return parameters
-        if "n_features" in drawn:
-            return parameters | {"selector__n_features": drawn["n_features"]}
-        if "auto" in drawn.values():  # The selector's "auto" may be what the objective drew.
-            return parameters
-        space = search_space()
-        if "selector__model" in drawn or selector.model != "auto":
-            del space["selector__model"]
-        return parameters | suggest(self._trial, space)
+        Parameters
+        ----------
+        selector : GradientFeatureSelector, optional
+            The selector that the settings are for. It matters only if no space was given and the objective has drawn
+            values itself: a count or a model that the selector already has is then left as it is.
+
+        Returns
+        -------
+        dict
+            A value for each parameter's name.
+        """
+        already_drawn = dict(self._trial.params)
+        if self._space is not None or not already_drawn:
+            return suggest(self._trial, self._space)
+        return self._complete_parameters(already_drawn, selector)
 
     def report_step(self, score: SupportsFloat, extras: Extras = None) -> None:
-        step = self._trial.user_attrs.get("steps", 0)  # on the trial, as several reporters may serve it
+        """Report an intermediate score to the study's pruner.
+
+        Parameters
+        ----------
+        score : float
+            The score so far.
+        extras : dict of float, optional
+            More figures, by name.
+        """
+        # The number of steps is kept on the trial, since several reporters may serve one trial.
+        step = self._trial.user_attrs.get("steps", 0)
         if self._can_prune:
-            self._trial.report(as_float(score), step)
-        self._store(_finite(extras) | {"steps": step + 1})
+            self._trial.report(_as_float(score), step)
+        self._set_user_attributes(_finite_extras(extras) | {"steps": step + 1})
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
-        self._store(_finite(extras))
-        if self._pruned and math.isfinite(as_float(score)):
+        """End the trial. Optuna takes the score itself from what the objective returns.
+
+        Parameters
+        ----------
+        score : float
+            The trial's score, or NaN if it failed.
+        extras : dict of float, optional
+            More figures, by name.
+
+        Raises
+        ------
+        optuna.TrialPruned
+            If the pruner has stopped the trial, and it hasn't failed.
+        """
+        self._set_user_attributes(_finite_extras(extras))
+        if self._is_pruned and _is_finite(score):
             raise require("optuna", "optuna").TrialPruned()
 
     def should_stop(self) -> bool:
-        self._pruned = self._pruned or (self._can_prune and bool(self._trial.should_prune()))
-        return self._pruned
+        """Ask the study's pruner whether to end the trial early.
 
-    def _store(self, values: Mapping[str, float]) -> None:
+        Returns
+        -------
+        bool
+            True from the first time that the pruner says so.
+        """
+        if self._can_prune and not self._is_pruned:
+            self._is_pruned = bool(self._trial.should_prune())
+        return self._is_pruned
+
+    def _recount_steps(self) -> None:
+        """Count the steps that this trial has reported. A retried trial inherits the count, but not the steps."""
+        recorded = self._trial.study.get_trials(deepcopy=False)[self._trial.number]
+        last_step = max(recorded.intermediate_values, default=-1)
+        self._trial.set_user_attr("steps", last_step + 1)
+
+    def _complete_parameters(self, already_drawn: dict[str, Any], selector: Any) -> dict[str, Any]:
+        """Return the selector's settings, and draw from the default space only what the objective has left open.
+
+        A second draw for the same argument would overrule the objective's, and ``best_params`` would then list a value
+        that no trial used.
+        """
+        space = search_space()
+        parameters = {name: already_drawn[name] for name in space if name in already_drawn}
+        if "selector__n_features" in already_drawn or selector is None or selector.n_features != "auto":
+            return parameters
+        if "n_features" in already_drawn:
+            return parameters | {"selector__n_features": already_drawn["n_features"]}
+        if "auto" in already_drawn.values():  # The selector's "auto" may be what the objective drew.
+            return parameters
+        if "selector__model" in already_drawn or selector.model != "auto":
+            del space["selector__model"]
+        return parameters | suggest(self._trial, space)
+
+    def _set_user_attributes(self, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self._trial.set_user_attr(name, value)
+
+
+def is_nni_trial() -> bool:
+    """Tell whether NNI started this process as a trial."""
+    return "NNI_TRIAL_JOB_ID" in os.environ
 
 
 def parameters_for(selector: Any, reporter: Reporter) -> Mapping[str, Any]:
@@ -225,3 +442,19 @@ def parameters_for(selector: Any, reporter: Reporter) -> Mapping[str, Any]:
     if type(reporter) is OptunaReporter:  # A subclass may follow the protocol, whose method takes no selector.
         return reporter.get_parameters(selector)
     return reporter.get_parameters()
+
+
+def _as_float(value: Any) -> float:
+    """Convert a number, also one of NumPy or torch, to a plain float, which any tuner can store."""
+    return float(value.item() if hasattr(value, "item") else value)
+
+
+def _is_finite(score: SupportsFloat) -> bool:
+    return math.isfinite(_as_float(score))
+
+
+def _finite_extras(extras: Extras) -> dict[str, float]:
+    """Return the extra figures as plain floats, without those that are missing or infinite."""
+    if not extras:
+        return {}
+    return {name: _as_float(value) for name, value in extras.items() if value is not None and _is_finite(value)}

@@ -1,4 +1,7 @@
-"""One trial: take parameters, cross-validate, report."""
+"""One trial of a tuner: take its parameters, cross-validate, and report the score.
+
+``run_trial`` reports after each fold. ``TrialCallback`` reports from inside a single fit instead.
+"""
 
 import math
 from collections.abc import Mapping
@@ -25,8 +28,9 @@ from gradselect._utils.archive import PathLike
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.tuning._cache import fit_cached
 from gradselect.tuning._parameters import set_parameters
-from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, parameters_for, under_nni
+from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, is_nni_trial, parameters_for
 
+# These entries of a fit's history are reported as extra figures.
 _GRADIENT_FIGURES = ("gradient_norm", "noise_scale")
 # Every trial draws its folds from this seed, whatever its parameters, so that scores compare and rankings are shared.
 _SEED_OF_FOLDS = 0
@@ -54,125 +58,226 @@ def run_trial(
     Parameters
     ----------
     estimator : estimator or Pipeline
-        A pipeline that holds a ``GradientFeatureSelector``; or a model, which gets one in front of it.
+        A pipeline that holds a ``GradientFeatureSelector``; or a model, which gets one in front of it. It is cloned,
+        and stays unfitted.
+    X : array-like, sparse matrix or data frame of shape (n_rows, n_columns)
+        The table, or whatever else the pipeline's first step takes.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The target, as in ``GradientFeatureSelector.fit``.
     reporter : Reporter, optional
-        By default NNI's inside an NNI trial, and otherwise one with no parameters.
+        Gives the parameters and takes the scores. The default is an ``NNIReporter`` inside an NNI trial, and otherwise
+        a ``LocalReporter`` with no parameters.
     cv : int, splitter or list of splits, default=5
-        As in ``evaluate``. Every trial on the same rows gets the same folds, also from a splitter without a seed.
+        The folds, as in ``evaluate``. Every trial on the same rows gets the same folds, also from a splitter without a
+        seed.
     scoring : str or callable, optional
-        One metric. By default it is the model's own ``score``, but AUC stands in for accuracy if one class has over
-        twice the rows of another.
-    sample_weight, groups, timestamps
-        As in ``GradientFeatureSelector.fit``. They also reach the other steps and the scorer, if those take them.
+        One metric, for which larger is better. By default it is the model's own ``score``, but AUC stands in for
+        accuracy if one class has over twice the rows of another.
+    sample_weight : array-like of shape (n_rows,), optional
+        How much each row counts. It also reaches the other steps and the scorer, if those take it.
+    groups : array-like of shape (n_rows,), optional
+        The subject of each row, as in ``GradientFeatureSelector.fit``. It also reaches the steps that take it.
+    timestamps : array-like of shape (n_rows,), optional
+        The time of each row, as in ``GradientFeatureSelector.fit``. It also reaches the steps that take it.
     cache : path, optional
-        A folder in which trials share each fold's ranking.
+        A folder in which trials share each fold's ranking. Trials that differ only in ``n_features``, ``budget`` or
+        the later steps then rank only once.
     gradient_stats : bool, default=False
-        Also report the ``gradient_norm``, ``noise_scale`` and kept columns' ``snr``, each a median.
+        Whether to report three extra figures: the ``gradient_norm``, the ``noise_scale``, and the kept columns'
+        signal-to-noise ratio ``snr``. Each is a median within a fold, averaged over the folds.
+
+    Returns
+    -------
+    float
+        The mean score over the folds that were run, or NaN if one of them scored NaN.
+
+    Examples
+    --------
+    Two of these five columns make the target, so keeping two scores better than keeping one.
+
+    >>> from sklearn.datasets import make_regression
+    >>> from sklearn.linear_model import Ridge
+    >>> from gradselect.tuning import LocalReporter, run_trial
+    >>> X, y = make_regression(100, 5, n_informative=2, random_state=0)
+    >>> one = run_trial(Ridge(), X, y, reporter=LocalReporter({"n_features": 1}), cv=2)
+    >>> two = run_trial(Ridge(), X, y, reporter=LocalReporter({"n_features": 2, "alpha": 0.1}), cv=2)
+    >>> one < two
+    True
+    >>> round(two, 2)
+    1.0
     """
     if reporter is None:
-        reporter = NNIReporter() if under_nni() else LocalReporter()
+        reporter = NNIReporter() if is_nni_trial() else LocalReporter()
     try:
         refuse_several_metrics(scoring)
-        trial = _Trial.of(estimator, RawData.of(X, y, sample_weight, groups, timestamps), scoring, reporter, cache)
+        raw = RawData.of(X, y, sample_weight, groups, timestamps)
+        trial = _Trial.of(estimator, raw, scoring, reporter, cache)
         score, extras = _cross_validate(trial, cv, reporter, gradient_stats)
     except Exception as error:
         try:
             reporter.report_result(math.nan, {})
-        except ValueError:  # a tuner's way to fail the trial; the first error says more
+        except ValueError:  # This is how a reporter fails the trial, but the first error says more.
             raise error from None
         raise
     reporter.report_result(score, extras)
     return score
 
 
+class TrialCallback:
+    """A callback that reports each training step of one fit to a tuner, and stops the fit when the tuner asks.
+
+    Pass it as ``selector.fit(X, y, callbacks=[callback])``. The score of a step is minus its loss, and the extra
+    figures are the gradient's norm and noise scale. Losses compare only within one model and table. One callback can
+    serve several fits of a trial. End the trial yourself, with ``reporter.report_result(score)``.
+
+    Parameters
+    ----------
+    reporter : Reporter
+        Takes the scores, and says when to stop.
+    every : int, default=1
+        Only steps whose number is a multiple of this are reported.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_regression
+    >>> from gradselect import GradientFeatureSelector
+    >>> from gradselect.tuning import LocalReporter, TrialCallback
+    >>> X, y = make_regression(100, 5, n_informative=2, random_state=0)
+    >>> reporter = LocalReporter()
+    >>> selector = GradientFeatureSelector(2, random_state=0).fit(X, y, callbacks=[TrialCallback(reporter)])
+    >>> reporter.steps[0] == -selector.history_[0]["loss"]
+    True
+    """
+
+    def __init__(self, reporter: Reporter, every: int = 1) -> None:
+        if not isinstance(every, int) or every < 1:
+            raise ValueError(f"every must be a count of at least 1, but is {every!r}.")
+        self._reporter = reporter
+        self._every = every
+
+    def __call__(self, record: Mapping[str, Any]) -> bool:
+        """Report one training step.
+
+        Parameters
+        ----------
+        record : dict
+            The step's entry in the selector's ``history_``.
+
+        Returns
+        -------
+        bool
+            True if the fit should stop.
+        """
+        if record["loss"] is None or record["step"] % self._every != 0:
+            return False
+        extras = {name: record[name] for name in _GRADIENT_FIGURES if record[name] is not None}
+        self._reporter.report_step(-record["loss"], extras)
+        return bool(self._reporter.should_stop())
+
+
 class _FoldResult(NamedTuple):
+    """The score on a fold's test rows, and the selector that was fitted on its training rows."""
+
     score: float
-    selector: GradientFeatureSelector  # fitted on the fold's training rows
+    selector: GradientFeatureSelector
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """A pipeline with the tuner's parameters, and the rows on which it is tried."""
+    """A pipeline with the tuner's parameters, and the rows on which it is tried.
+
+    The pipeline has three parts: any *preprocessing* steps, then the selector, and then the *model*.
+    """
 
     pipeline: Pipeline
-    position: int  # of the selector among the steps
+    selector_position: int  # among the pipeline's steps
     is_users_selector: bool  # otherwise we put it in front, and the model's arguments speak of all columns
     setup: CVSetup
-    everything: RawData
+    raw: RawData  # all rows, as the pipeline's first step takes them
     scorers: dict[str, Any]
     cache: PathLike | None
 
     @classmethod
     def of(cls, estimator: Any, raw: RawData, scoring: Any, reporter: Reporter, cache: PathLike | None) -> "_Trial":
+        """Build the pipeline, set the tuner's parameters on it, and read the rows."""
         steps = estimator.steps if isinstance(estimator, Pipeline) else [("model", estimator)]
-        positions = [number for number, (_, step) in enumerate(steps) if isinstance(step, GradientFeatureSelector)]
-        if not positions:
+        is_selector = [isinstance(step, GradientFeatureSelector) for _, step in steps]
+        is_users_selector = any(is_selector)
+        if is_users_selector:
+            position = is_selector.index(True)
+        else:
             steps = [("selector", GradientFeatureSelector(random_state=0)), *steps]
-        position = positions[0] if positions else 0
+            position = 0
         if position == len(steps) - 1:
             raise ValueError("run_trial needs a model after the selector, to score its columns.")
+
         pipeline = clone(Pipeline(steps))
-        set_parameters(pipeline, steps[position][0], parameters_for(pipeline[position], reporter))
+        selector_name = steps[position][0]
+        set_parameters(pipeline, selector_name, parameters_for(pipeline[position], reporter))
         refuse_private("run_trial", pipeline)
         settle_task(pipeline[position], raw, pipeline)
 
-        setup, everything = _read(pipeline, position, raw)
+        setup, raw = _read_rows(pipeline, position, raw)
         setup.pin_task(pipeline[position])
-        scorers = make_scorers(pipeline, scoring, setup.scored_rows(everything))
-        warn_of_lost_weights(everything.metadata.get(WEIGHTS), [pipeline], scorers.values())
-        return cls(pipeline, position, bool(positions), setup, everything, scorers, cache)
+        scorers = make_scorers(pipeline, scoring, setup.scored_rows(raw))
+        warn_of_lost_weights(raw.metadata.get(WEIGHTS), [pipeline], scorers.values())
+        return cls(pipeline, position, is_users_selector, setup, raw, scorers, cache)
 
     def run(self, fold: Fold) -> _FoldResult:
-        """Fit the steps before the selector, then the selector or its cached ranking, and then the model."""
+        """Fit the preprocessing, then the selector or its cached ranking, and then the model; and score them."""
+        train_rows, test_rows = fold
         pipeline = clone(self.pipeline)
-        front = pipeline[: self.position]
-        selector_name, selector = pipeline.steps[self.position]
-        model = pipeline[self.position + 1 :]
+        preprocessing = pipeline[: self.selector_position]
+        selector_name, selector = pipeline.steps[self.selector_position]
+        model = pipeline[self.selector_position + 1 :]
 
-        train = self.everything.take(fold[0])
-        if self.position:
-            train = train.with_table(fit_on(front, train, "fit_transform"))
-            data = self._rows_behind_front(selector, train)
+        train = self.raw.take(train_rows)
+        if self.selector_position > 0:
+            train = train.with_table(fit_on(preprocessing, train, "fit_transform"))
+            data = self._load_preprocessed(selector, train)
         else:
-            data = self.setup.data.take(fold[0])
+            data = self.setup.data.take(train_rows)
         fit_cached(selector, data, self.cache)
-        selector.set_output(transform=output_for_model(Result.of(selector), train.X, model, selector))
-        model = narrow_estimator(
-            model, train.X, Result.of(selector).column_names, selector.support_, self.is_users_selector
-        )
 
+        result = Result.of(selector)
+        selector.set_output(transform=output_for_model(result, train.X, model, selector))
+        model = narrow_estimator(model, train.X, result.column_names, selector.support_, self.is_users_selector)
         train = train.with_table(selector.transform(train.X))
-        fitted_steps = [*front.steps, (selector_name, selector)]
-        scores = fit_and_score(model, train, self.everything.take(fold[1]), self.scorers, fitted_steps)
+        fitted_steps = [*preprocessing.steps, (selector_name, selector)]
+        scores = fit_and_score(model, train, self.raw.take(test_rows), self.scorers, fitted_steps)
         if len(scores) > 1:
             raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
         return _FoldResult(next(iter(scores.values())), selector)
 
-    def _rows_behind_front(self, selector: GradientFeatureSelector, train: RawData) -> Dataset:
-        """Read the earlier steps' output as the selector would. The classes get back the order that an array lacks."""
+    def _load_preprocessed(self, selector: GradientFeatureSelector, train: RawData) -> Dataset:
+        """Read the preprocessing's output as the selector would. The classes get back the order that an array lacks."""
         arguments = selector.get_params(deep=False)
         with usual_defaults():
             settings = make_settings(arguments)
-            data = find_dependence(load_dataset(train, arguments, settings), arguments, settings.processes)
-        return replace(data, columns=replace(data.columns, ordered_classes=self.setup.data.columns.ordered_classes))
+            data = load_dataset(train, arguments, settings)
+            data = find_dependence(data, arguments, settings.processes)
+        columns = replace(data.columns, ordered_classes=self.setup.data.columns.ordered_classes)
+        return replace(data, columns=columns)
 
 
-def _read(pipeline: Pipeline, position: int, raw: RawData) -> tuple[CVSetup, RawData]:
-    """Return the rows as the folds are to be made of them, and as the pipeline's first step takes them."""
-    selector = pipeline[position]
-    if not position:
+def _read_rows(pipeline: Pipeline, selector_position: int, raw: RawData) -> tuple[CVSetup, RawData]:
+    """Return the rows in two forms: as the folds are made of them, and as the pipeline's first step takes them."""
+    selector = pipeline[selector_position]
+    if selector_position == 0:
         setup = CVSetup.read(raw, selector, random_state=_SEED_OF_FOLDS)
         return setup, setup.for_models
+
     # The selector's columns are not those of X, so its arguments that name some don't apply here.
-    changes = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None}
+    overrides = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None}
     if _is_table(raw.X):
-        setup = CVSetup.read(raw, selector, **changes)
+        setup = CVSetup.read(raw, selector, **overrides)
         return setup, setup.for_models
-    # Only the earlier steps can read it, as with documents. Their output shows which rows are copies, and is used for
-    # nothing else.
+
+    # Only the preprocessing can read X, as with documents. Its output on all rows shows which rows are copies, and is
+    # used for nothing else.
     X = without_columns(raw.X, ())
-    numbers = clone(pipeline[:position]).fit_transform(X, raw.y)
-    setup = CVSetup.read(raw.with_table(numbers), selector, **changes)
+    preprocessed = clone(pipeline[:selector_position]).fit_transform(X, raw.y)
+    setup = CVSetup.read(raw.with_table(preprocessed), selector, **overrides)
     return setup, setup.for_models.with_table(X)
 
 
@@ -189,44 +294,35 @@ def _cross_validate(trial: _Trial, cv: Any, reporter: Reporter, with_stats: bool
     """Return the mean score and the extra figures, and report those so far after each fold."""
     folds = trial.setup.folds(cv)
 
-    def report(results: list[_FoldResult]) -> bool:
+    def report_and_ask_to_stop(results: list[_FoldResult]) -> bool:
         if not math.isfinite(results[-1].score):
             return True
-        reporter.report_step(*_means(results, with_stats))
+        reporter.report_step(*_average_folds(results, with_stats))
+        # After the last fold there is no work left to save, so the trial isn't pruned.
         return len(results) < len(folds) and reporter.should_stop()
 
-    score, extras = _means(over_folds(trial.run, folds, n_jobs=1, should_stop=report), with_stats)
-    return (score if math.isfinite(score) else math.nan), extras
+    results = over_folds(trial.run, folds, n_jobs=1, should_stop=report_and_ask_to_stop)
+    score, extras = _average_folds(results, with_stats)
+    if not math.isfinite(score):
+        score = math.nan
+    return score, extras
 
 
-def _means(results: list[_FoldResult], with_stats: bool) -> tuple[float, dict[str, float]]:
+def _average_folds(results: list[_FoldResult], with_stats: bool) -> tuple[float, dict[str, float]]:
     """Return the folds' mean score, and if asked for, the means of their gradients' figures."""
     score = float(np.mean([result.score for result in results]))
-    if not with_stats:
-        return score, {}
-    figures = [_gradient_figures(result.selector) for result in results]
-    return score, {name: float(np.mean([fold.get(name, 0) for fold in figures])) for name in figures[-1]}
+    extras = {}
+    if with_stats:
+        figures_by_fold = [_gradient_figures(result.selector) for result in results]
+        for name in figures_by_fold[-1]:
+            extras[name] = float(np.mean([figures.get(name, 0) for figures in figures_by_fold]))
+    return score, extras
 
 
 def _gradient_figures(selector: GradientFeatureSelector) -> dict[str, float]:
-    series = {name: [step[name] for step in selector.history_ if step[name] is not None] for name in _GRADIENT_FIGURES}
+    """Return the medians of a fit's gradient figures over its steps, and of ``snr`` over its kept columns."""
+    series = {}
+    for name in _GRADIENT_FIGURES:
+        series[name] = [record[name] for record in selector.history_ if record[name] is not None]
     series["snr"] = selector.gradient_stats_["snr"][selector.support_].tolist()
     return {name: float(np.median(values)) for name, values in series.items() if values}
-
-
-class TrialCallback:
-    """For ``fit(..., callbacks=[...])``: reports minus the loss of every ``every``-th step, with the gradient's norm
-    and noise scale, and stops the fit when the tuner asks. One callback can serve several fits of a trial."""
-
-    def __init__(self, reporter: Reporter, every: int = 1) -> None:
-        if not isinstance(every, int) or every < 1:
-            raise ValueError(f"every must be a count of at least 1, but is {every!r}.")
-        self._reporter = reporter
-        self._every = every
-
-    def __call__(self, record: Mapping[str, Any]) -> bool:
-        if record["loss"] is None or record["step"] % self._every:
-            return False
-        extras = {name: record[name] for name in _GRADIENT_FIGURES if record[name] is not None}
-        self._reporter.report_step(-record["loss"], extras)
-        return bool(self._reporter.should_stop())
