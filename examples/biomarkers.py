@@ -1,7 +1,6 @@
-"""Which measurements of cell nuclei go with a malignant tumour, and which of them are needed?
+"""Find which measurements of cell nuclei go with a malignant tumour, and which of them are needed.
 
-The data are Wolberg, Street and Mangasarian's 569 biopsies, as scikit-learn ships them. Shuffled copies of the columns
-are added, so that any false discovery among those can be seen.
+The data are Wolberg, Street and Mangasarian's 569 biopsies, as scikit-learn ships them.
 """
 
 from sklearn.datasets import load_breast_cancer
@@ -9,13 +8,19 @@ from sklearn.datasets import load_breast_cancer
 from gradselect import GradientFeatureSelectorFDR
 
 X, y = load_breast_cancer(return_X_y=True, as_frame=True)
-X = X.join(X.sample(frac=1, random_state=0).reset_index(drop=True).add_prefix("shuffled "))
 malignant = y == 0
 
-relevant = GradientFeatureSelectorFDR(0.05, random_state=0).fit(X, malignant).summary()
-print(f"{len(relevant)} columns are relevant, of which {relevant.name.str.startswith('shuffled').sum()} are shuffled.")
+# A shuffled copy of a column can't be related to the diagnosis, so any discovery among these is false.
+shuffled = X.sample(frac=1, random_state=0).reset_index(drop=True).add_prefix("shuffled ")
+X = X.join(shuffled)
 
-necessary = GradientFeatureSelectorFDR(0.05, find="necessary", random_state=0).fit(X, malignant).summary()
-for found in necessary.itertuples():
-    print(f"q = {found.q_value:.1g}, {found.direction}:", " or ".join(found.columns))
-print("Kept, best first:", ", ".join(necessary.name))
+# Which columns are related to the diagnosis at all? On average, at most 5% of the discoveries are false.
+relevant = GradientFeatureSelectorFDR(fdr=0.05, random_state=0).fit(X, malignant).summary()
+n_shuffled = relevant["name"].str.startswith("shuffled").sum()
+print(f"{len(relevant)} columns are relevant, of which {n_shuffled} are shuffled.")
+
+# Which add something to all the others? Each discovery is a set of columns that the rows can't tell apart.
+necessary = GradientFeatureSelectorFDR(fdr=0.05, find="necessary", random_state=0).fit(X, malignant).summary()
+for discovery in necessary.itertuples():
+    print(f"q-value {discovery.q_value:.1g}, {discovery.direction}:", " or ".join(discovery.columns))
+print("Kept, best first:", ", ".join(necessary["name"]))

@@ -19,28 +19,37 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--trials", type=int, default=10)
 parser.add_argument("--port", type=int, default=8080)
 options = parser.parse_args()
+
+# NNI's server has no password, so loopback.js restricts it to this machine.
 os.environ["NODE_OPTIONS"] = f"--require {json.dumps(str(HERE / 'loopback.js'), ensure_ascii=False)}"
 
 with tempfile.TemporaryDirectory() as scratch:
     experiment = Experiment("local")
     config = experiment.config
+    # The digits have 64 columns. Search the selector's default space for those, and the model's parameter C.
     config.search_space = search_space(64) | {"model__C": {"_type": "loguniform", "_value": [0.1, 100]}}
     config.trial_command = shlex.join([sys.executable, "trial.py", str(Path(scratch, "rankings"))])
-    config.trial_code_directory, config.experiment_working_directory = HERE, scratch
-    config.tuner.name, config.tuner.class_args = "TPE", {"optimize_mode": "maximize"}
-    config.assessor.name, config.assessor.class_args = "Medianstop", {"optimize_mode": "maximize", "start_step": 2}
-    config.max_trial_number, config.trial_concurrency = options.trials, 2
+    config.trial_code_directory = HERE
+    config.experiment_working_directory = scratch
+    config.tuner.name = "TPE"
+    config.tuner.class_args = {"optimize_mode": "maximize"}
+    config.assessor.name = "Medianstop"
+    config.assessor.class_args = {"optimize_mode": "maximize", "start_step": 2}
+    config.max_trial_number = options.trials
+    config.trial_concurrency = 2
     config.log_level = "info"  # at "debug", NNI aims a socket at an outside address to learn its own
 
     try:
         experiment.start(options.port)
-        while (status := experiment.get_status()) not in ("DONE", "STOPPED", "ERROR"):
+        status = experiment.get_status()
+        while status not in ("DONE", "STOPPED", "ERROR"):
             time.sleep(1)
+            status = experiment.get_status()
         states = [job.status for job in experiment.list_trial_jobs()]
-        results = [(result.value, result.parameter) for result in experiment.export_data()]
+        results = experiment.export_data()
     finally:
         experiment.stop()
 
 print(f"Experiment {status}; trials {states}")
-metrics, parameters = max(results, key=lambda result: result[0]["default"])
-print(f"Best accuracy {metrics['default']:.3f} with {parameters}; gradient SNR {metrics['snr']:.2f}")
+best = max(results, key=lambda result: result.value["default"])  # NNI calls the main score "default"
+print(f"Best accuracy {best.value['default']:.3f} with {best.parameter}; gradient SNR {best.value['snr']:.2f}")

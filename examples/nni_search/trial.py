@@ -1,4 +1,7 @@
-"""One trial. NNI runs it with the tuner's parameters; run alone, it uses the defaults."""
+"""Run one trial. Under NNI it takes the tuner's settings, and on its own it takes the defaults.
+
+Its one optional argument is a folder, in which trials share their rankings.
+"""
 
 import sys
 
