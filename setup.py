@@ -38,5 +38,6 @@ setup(
         ],
         "benchmarks": [*EXTRAS["optuna"], *EXTRAS["plot"], *EXTRAS["privacy"], "lightgbm"],
         "dev": ["build", "mypy", "ruff"],
+        "docs": ["furo", "myst-parser", "sphinx", *EXTRAS["plot"]],
     },
 )

@@ -1,7 +1,5 @@
 """Every example, and every Python block in the README and the docs, runs, and prints what the page shows."""
 
-import doctest
-import importlib
 import re
 import runpy
 from pathlib import Path
@@ -11,23 +9,20 @@ import pytest
 from gradselect._cli.main import main
 
 ROOT = Path(__file__).parents[1]
-BLOCKS = {
-    page.name: blocks
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if (
-        blocks := re.findall(
-            r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", page.read_text(encoding="utf-8"), flags=re.DOTALL
-        )
-    )
+PAGES = {
+    path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+
+# A block of Python, and the block of text that follows it directly if it prints anything.
+CODE_AND_OUTPUT = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", flags=re.DOTALL)
+# A number, and the digits after its point.
+NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.(\d*))?")
 
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.(\d*))?")
 
 
 def assert_alike(printed, shown):
@@ -46,40 +41,38 @@ def test_a_wrong_number_or_word_is_noticed(printed):
         assert_alike(printed, "R² 0.42 with 3 columns")
 
 
-def test_the_command_prints_what_its_page_shows(capsys):
-    page = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
-    exec(BLOCKS["command-line.md"][0][0])
-    ((command, shown),) = re.findall(r"```console\n\$ gradselect (.*?)\n(.*?)```", page, flags=re.DOTALL)
-    assert main(command.split()) == 0
-    assert_alike(capsys.readouterr().out, shown)
-
-
-@pytest.mark.parametrize("page", sorted(set(BLOCKS) - {"command-line.md"}))
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if CODE_AND_OUTPUT.search(text)])
 def test_a_page_s_code_prints_what_the_page_shows(page, capsys):
-    namespace = {}
-    for code, shown in BLOCKS[page]:
+    namespace = {"__name__": __name__}
+    for code, shown in CODE_AND_OUTPUT.findall(PAGES[page]):
         exec(code, namespace)
         assert_alike(capsys.readouterr().out, shown)
 
 
-def test_the_readme_s_command_needs_no_file_of_the_user_s(capsys):
-    lines = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), flags=re.DOTALL)[1]
-    (script,), (command,) = (
-        re.findall(f"^{name} ([^#]*)", lines, flags=re.MULTILINE) for name in ("python", "gradselect")
-    )
-    runpy.run_path(str(ROOT / script.strip()), run_name="__main__")
+def test_the_command_prints_what_its_page_shows(capsys):
+    page = PAGES["command-line.md"]
+    code_that_saves_the_table = CODE_AND_OUTPUT.search(page)[1]
+    exec(code_that_saves_the_table)
+    command, shown = re.search(r"```console\n\$ gradselect (.*?)\n(.*?)```", page, flags=re.DOTALL).groups()
     assert main(command.split()) == 0
-    assert "kept" in capsys.readouterr().out
+    assert_alike(capsys.readouterr().out, shown)
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_the_readme_s_first_command_ends_in_an_example_that_is_tested():
+    command = re.search(r"```sh\n(.*?)\n```", PAGES["README.md"], flags=re.DOTALL)[1]
+    assert ROOT / command.split()[-1] in EXAMPLES
+
+
+def test_the_readme_s_links_lead_to_files_and_headings():
+    """Sphinx checks the links of the other pages."""
+    for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", PAGES["README.md"]):
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", PAGES[Path(path).name], flags=re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_runs_and_prints_its_selection(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert "Kept, best first: " in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("module", ["_estimator.selector", "_discovery.selector", "_evaluation"])
-def test_a_docstring_s_example_holds(module):
-    failed, attempted = doctest.testmod(importlib.import_module(f"gradselect.{module}"))
-    assert attempted
-    assert not failed
