@@ -1,1 +1,21 @@
-"""The regression on all rows, which orders the candidate columns and counts them."""
+"""The regression on all rows, which orders the candidate columns and counts them.
+
+The gates' training proposes about a hundred candidates. This package fits one ridge regression on them. It adds up
+``XᵀX``, ``Xᵀy`` and ``yᵀy`` in one pass over the rows, and reads the order, the count and any budget from those sums.
+
+The modules, in the order in which a fit uses them:
+
+- ``prescreening`` draws a sample of the rows, and fits the columns in ``keep``.
+- ``model`` holds the two main steps, ``fit_regression`` and ``eliminate``. Start reading there.
+- ``candidates`` chooses the regression's terms. It fits a ``pilot`` on the splines of ``terms``, and searches the
+  ``residual`` for interactions of four types: ``products``, ``cells``, ``ratios`` and ``smooths``.
+- ``screen`` admits further columns, whose effects only show on all rows.
+- ``sums`` adds up the sums, and ``ridge`` solves the regression from them.
+- ``elimination`` has backward elimination and forward selection, and ``ordering`` applies a prior and prices to them.
+- ``count`` chooses how many columns to keep, and ``trends`` moves back those that only trend with the target.
+- ``costs`` and ``budget_search`` select within a budget. ``directions`` describes the effects for the summary.
+
+A *term* is one predictor of the regression. A *gate* stands for a column or a feature group, and a *slot* is a gate's
+position among the regression's gates. An *output* is one dimension of the encoded target. Improvements of the squared
+error are often given in units of the noise variance, where they compare with a χ² statistic.
+"""

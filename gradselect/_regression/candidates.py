@@ -1,4 +1,9 @@
-"""Choosing the regression's gates and terms, from the gates' order and a sample of the rows."""
+"""Choosing the regression's gates and terms, from the gates' ranking and a sample of the rows.
+
+``find_terms`` takes three steps. A pilot fit of the best gates' splines finds the significant ones, which become the
+baseline. Interactions are sought in that baseline's residuals. Then the gates are cut down to those that are
+significant, take part in an interaction, or can be afforded in a pass over all rows.
+"""
 
 import math
 from collections.abc import Iterable
@@ -10,147 +15,220 @@ from gradselect._gates.batches import weighted_sample
 from gradselect._gates.context import FitContext
 from gradselect._gates.preparation import PILOT_ROWS
 from gradselect._gates.ranking import Ranking
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.cells import find_cells
 from gradselect._regression.costs import cheap_candidates
-from gradselect._regression.elimination import backward_elimination, forward_selection
+from gradselect._regression.ordering import order_gates, significance_threshold
+from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.prescreening import Prescreening
-from gradselect._regression.products import ProductTerms, find_products, find_ratios
+from gradselect._regression.products import ProductTerms, find_products
+from gradselect._regression.ratios import find_ratios
 from gradselect._regression.residual import Residual
-from gradselect._regression.ridge import NestedFits, Regression, baseline_of, fit_pilot
+from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.smooths import find_smooths
 from gradselect._regression.sums import Baseline
-from gradselect._regression.terms import AdditiveBasis, Block, JointTerms
+from gradselect._regression.terms import AdditiveBasis, Block, JointTerms, SplineTerms
 
-N_CANDIDATES, _PILOT_TERMS = 100, 600
-# Pairs are sought among this many gates, if there are so many rows for each; the kernel's best few are among them.
-_PAIRED, _ROWS_PER_PAIRED, _PAIRED_BY_KERNEL = 24, 50, 8
+# This many of the best gates in training are candidates, besides those in keep.
+N_CANDIDATES = 100
+# The pilot takes the candidates that begin within this many terms, which bounds its time.
+_MAX_PILOT_TERMS = 600
+
+# Cells and ratios are sought among this many gates. Every pair of them is tried, which makes 276.
+_MAX_PAIRED_GATES = 24
+# With few rows, they are sought among one gate for this many rows, since cells need rows to fill them.
+_ROWS_PER_PAIRED_GATE = 50
+# This many of the best gates in training go ahead of the pilot's best, since the kernel sees interactions.
+_N_LEADING_GATES = 8
+# Ratios are sought in this many rows. Only strong ones are wanted, and those show on few.
 _RATIO_ROWS = 2000
-# The sums over all rows may take this many multiplications, times the effort, or else have that many terms, before
-# candidates that aren't clear are left out.
-_BUDGET, _MIN_TERMS = 1e10, 200
-# A gate's place in the kernel's order is prior evidence: one that is e times further back must fit this many rows'
-# noise more. That decides on few rows. It halves at so many, since the kernel has seen no more.
-# Few labels can be told apart by luck, so their noise counts in full, and twice at this many rows.
-_PRIOR, _PRIOR_ROWS, _FEW_LABELS = 3.0, 10_000, 300
+
+# The pass over all rows takes rows · terms² multiplications. It may take this many, times the effort, before
+# candidates that aren't significant are left out.
+_MAX_MULTIPLICATIONS = 1e10
+# This many terms are allowed however many rows there are.
+_MIN_TERMS = 200
 
 
 @dataclass(frozen=True)
 class CandidateTerms:
-    gates: np.ndarray  # the kept ones first, and the others in the kernel's order
-    additive: AdditiveBasis
-    baseline: Baseline
-    baseline_gates: np.ndarray
-    curves: Block  # of the other gates
-    pairs: list[JointTerms]
+    """The gates and the blocks of terms that the regression on all rows will have."""
+
+    gates: np.ndarray  # the kept ones first, and the others in about the order of the gates' training
+    additive: AdditiveBasis  # makes the splines of any further gates
+    baseline: Baseline  # the pilot's fit of the kept and the significant gates
+    baseline_gates: np.ndarray  # those gates
+    splines: Block  # of the other gates
+    pairs: list[JointTerms]  # products, cells and ratios
     smooths: Block
-    ridges: np.ndarray
+    ridges: np.ndarray  # the pilot's penalties, to start from
+    products: ProductTerms  # the first block of ``pairs``, which the summary reports
+
+
+@dataclass(frozen=True)
+class _Pilot:
+    """The additive fit of the candidates on a sample, and what it shows."""
+
+    additive: AdditiveBasis  # which holds that sample
+    gates: np.ndarray  # the gate in each of the fit's slots
+    splines: SplineTerms  # of those gates, less the kept ones
+    fit: Regression
+    order: np.ndarray  # the slots, best first
+    significant_gates: np.ndarray  # with the kept ones
+    baseline: Baseline  # the fit of those alone
+
+
+@dataclass(frozen=True)
+class _Interactions:
+    """The terms of several gates that were found."""
+
     products: ProductTerms
+    pairs: list[JointTerms]  # the products, the cells and the ratios
+    smooths: Block
+    leading_gates: np.ndarray  # the best in training, and those in products
 
 
-def find_terms(prescreening: Prescreening, proposal: Ranking, context: FitContext, n_rows: int) -> CandidateTerms:
-    """``n_rows`` counts those of a stream too."""
-    processes, settings, n_given = context.processes, context.settings, len(context.roles.kept)
-    gates, encoded = (
-        proposal.active[: n_given + N_CANDIDATES],
-        weighted_sample(prescreening.sample, PILOT_ROWS // processes.size, 0),
+def find_terms(prescreening: Prescreening, ranking: Ranking, context: FitContext, n_rows: int) -> CandidateTerms:
+    """Choose the gates and terms for a regression on ``n_rows`` rows, which counts those of a stream too.
+
+    ``ranking`` is the result of the gates' training.
+    """
+    pilot = _run_pilot(prescreening, ranking, context)
+    interactions = _find_interactions(pilot, prescreening, ranking, context)
+    gates = _final_gates(pilot, interactions, ranking, context, n_rows)
+
+    # The baseline has the splines of the significant gates. An interaction may have brought gates that have none yet.
+    splines = pilot.splines
+    splines = splines.take(np.isin(splines.gates, gates) & ~np.isin(splines.gates, pilot.significant_gates))
+    new_gates = np.setdiff1d(gates[len(context.roles.kept) :], pilot.splines.gates)
+    if len(new_gates):
+        splines = splines.joined(pilot.additive.spline_terms(new_gates))
+
+    return CandidateTerms(
+        gates=gates,
+        additive=pilot.additive,
+        baseline=pilot.baseline,
+        baseline_gates=pilot.significant_gates,
+        splines=splines,
+        pairs=interactions.pairs,
+        smooths=interactions.smooths,
+        ridges=pilot.fit.ridges,
+        products=interactions.products,
     )
-    additive = AdditiveBasis(encoded, context.roles, prescreening.scores.z_squared, prescreening.n_rows, processes)
-    cheap = cheap_candidates(prescreening, proposal, additive)
-    gates = np.append(gates[:n_given], _in_turns(gates[n_given:], cheap))
-    curves = additive.spline_terms(gates[n_given:])
-    gates = gates[: n_given + max(len(np.unique(curves.gates[:_PILOT_TERMS])), _PAIRED)]
-    curves = curves.take(np.isin(curves.gates, gates))
-    terms = prescreening.kept_fit.terms.plus(curves)
-    pilot = fit_pilot(terms, gates, encoded, processes)
-    order = processes.first(order_gates(pilot, prescreening, n_given, rough=True))
-    clear = order[
-        : processes.first(NestedFits(pilot, order).n_significant(n_given, significance_threshold(len(proposal.order))))
-    ]
-    if (prices := context.roles.positive_prices_of(gates)) is not None:
-        order = _in_turns(order, processes.first(order_gates(pilot, prescreening, n_given, prices, rough=True)))
-    clear_gates = gates[clear]
-    is_clear = np.isin(curves.gates, clear_gates)
-    fit = pilot.of_terms(np.flatnonzero(np.append(np.ones(len(prescreening.kept_fit.terms), dtype=bool), is_clear)))
-    baseline = baseline_of(prescreening.kept_fit.terms.plus(curves.take(is_clear)), fit, encoded, processes)
-
-    # Interactions are sought in what the clear gates leave.
-    sought = proposal.active[: len(proposal.active) * settings.seeks_interactions]
-    residual, layout = Residual.of(prescreening.sample, baseline, processes), proposal.layout
-    owners = context.roles.gates[encoded.encoder.input_columns]
-    products = find_products(
-        residual, layout.inputs[layout.positions_behind(sought)], owners, settings.effort, settings.seed
-    )
-    leading = _joined([sought[: n_given + _PAIRED_BY_KERNEL], *products.needs])
-    paired = _joined([leading[: _PAIRED // 2], gates[order][: len(sought)]])
-    leads = additive.inputs_of(paired[: min(_PAIRED, prescreening.n_rows // _ROWS_PER_PAIRED)], 1)[0]
-    cells = find_cells(residual, encoded.encoder.input_columns[leads], context.roles.gates)
-    target = Residual.of(weighted_sample(encoded, _RATIO_ROWS // processes.size, 0), prescreening.kept_fit, processes)
-    pairs = [products, cells, find_ratios(target, leads, owners)]
-    smooths = find_smooths(residual, sought, len(clear), layout, settings.kernel_rows, settings.seed)
-
-    most_terms = max(math.sqrt(_BUDGET * settings.effort / n_rows), _MIN_TERMS)
-    affordable = order[np.cumsum(pilot.needs.sum(axis=0)[order]) <= most_terms]
-    needed = _joined([gates[clear], gates[affordable], *(some for block in [*pairs, smooths] for some in block.needs)])
-    gates = _joined([gates[:n_given], leading, proposal.active[np.isin(proposal.active, needed)]])
-    others = curves.take(np.isin(curves.gates, gates) & ~is_clear)
-    if len(unfitted := np.setdiff1d(gates[n_given:], curves.gates)):
-        others = others.joined(additive.spline_terms(unfitted))
-    return CandidateTerms(gates, additive, baseline, clear_gates, others, pairs, smooths, pilot.ridges, products)
 
 
-def order_gates(
+def _run_pilot(prescreening: Prescreening, ranking: Ranking, context: FitContext) -> _Pilot:
+    """Fit the candidates' splines on a sample, order the gates roughly, and make a baseline of the significant ones."""
+    processes = context.processes
+    n_given = len(context.roles.kept)
+    sample = weighted_sample(prescreening.sample, PILOT_ROWS // processes.size, 0)
+    additive = AdditiveBasis(sample, context.roles, prescreening.scores.z_squared, prescreening.n_rows, processes)
+    gates, splines = _pilot_candidates(prescreening, ranking, additive)
+    fit = fit_pilot(prescreening.kept_fit.terms.plus(splines), gates, sample, processes)
+
+    order = processes.first(order_gates(fit, prescreening, n_given, rough=True))
+    threshold = significance_threshold(len(ranking.order))
+    n_significant = processes.first(NestedFits(fit, order).n_significant(n_given, threshold))
+    significant_gates = gates[order[:n_significant]]
+
+    prices = context.roles.positive_prices_of(gates)
+    if prices is not None:
+        order = _interleaved(order, processes.first(order_gates(fit, prescreening, n_given, prices, rough=True)))
+
+    baseline = _significant_baseline(fit, prescreening, splines, significant_gates, sample, context)
+    return _Pilot(additive, gates, splines, fit, order, significant_gates, baseline)
+
+
+def _pilot_candidates(
+    prescreening: Prescreening, ranking: Ranking, additive: AdditiveBasis
+) -> tuple[np.ndarray, SplineTerms]:
+    """Return the pilot's gates, with the kept ones first, and the splines of the others."""
+    n_given = len(additive.roles.kept)
+    best = ranking.active[n_given : n_given + N_CANDIDATES]
+    candidates = _interleaved(best, cheap_candidates(prescreening, ranking, additive))
+    splines = additive.spline_terms(candidates)
+
+    n_affordable = len(np.unique(splines.gates[:_MAX_PILOT_TERMS]))
+    gates = np.append(ranking.active[:n_given], candidates[: max(n_affordable, _MAX_PAIRED_GATES)])
+    return gates, splines.take(np.isin(splines.gates, gates))
+
+
+def _significant_baseline(
     fit: Regression,
     prescreening: Prescreening,
-    n_given: int,
-    prices: np.ndarray | None = None,
-    rough: bool = False,
-    with_prior: bool = True,
-) -> np.ndarray:
-    """The positions of its gates, best first. With their prices, by what each adds beyond doubt for its price."""
-    doubt, charges = (
-        significance_threshold(prescreening.sample.encoder.n_inputs) * fit.noise,
-        prior_penalties(fit, prescreening, n_given),
+    splines: SplineTerms,
+    significant_gates: np.ndarray,
+    sample: EncodedData,
+    context: FitContext,
+) -> Baseline:
+    """Refit the pilot, whose terms are the kept columns' and then ``splines``, on the significant gates alone."""
+    kept_terms = prescreening.kept_fit.terms
+    is_significant = np.isin(splines.gates, significant_gates)
+    is_in_baseline = np.append(np.ones(len(kept_terms), dtype=bool), is_significant)
+    refit = fit.of_terms(np.flatnonzero(is_in_baseline))
+    return baseline_of(kept_terms.plus(splines.take(is_significant)), refit, sample, context.processes)
+
+
+def _find_interactions(
+    pilot: _Pilot, prescreening: Prescreening, ranking: Ranking, context: FitContext
+) -> _Interactions:
+    """Search the baseline's residuals for products, cells and smooths, and the target for ratios."""
+    settings = context.settings
+    layout = ranking.layout
+    input_columns = prescreening.sample.encoder.input_columns
+    input_gates = context.roles.gates[input_columns]
+    residual = Residual.of(prescreening.sample, pilot.baseline, context.processes)
+    # Among no gates, each search returns an empty block.
+    searched = ranking.active if settings.seeks_interactions else ranking.active[:0]
+
+    # Products are cheap enough to be sought among all gates.
+    products = find_products(
+        residual, layout.inputs[layout.positions_behind(searched)], input_gates, settings.effort, settings.seed
     )
+    leading_gates = _ordered_union([searched[: len(context.roles.kept) + _N_LEADING_GATES], *products.needs])
 
-    def priority(gates: np.ndarray, losses: np.ndarray) -> np.ndarray:
-        losses = losses - with_prior * charges[gates]
-        return losses if prices is None else (losses - doubt) / np.where(losses > doubt, prices[gates], 1)
+    # Cells and ratios are sought among a few gates. Up to half are leading ones, and the rest are the pilot's best.
+    paired_gates = _ordered_union([leading_gates[: _MAX_PAIRED_GATES // 2], pilot.gates[pilot.order][: len(searched)]])
+    paired_gates = paired_gates[: min(_MAX_PAIRED_GATES, prescreening.n_rows // _ROWS_PER_PAIRED_GATE)]
+    paired_inputs, _ = pilot.additive.best_inputs(paired_gates, 1)
+    cells = find_cells(residual, input_columns[paired_inputs], context.roles.gates)
+    ratios = find_ratios(_target_for_ratios(pilot, prescreening, context), paired_inputs, input_gates)
 
-    # If the target is made from the columns, all of them give it exactly, and the one that best sums up some others
-    # would be the first to go.
-    if not prescreening.sample.target_kind.is_noisy:
-        return forward_selection(fit, n_given, priority)
-    order = backward_elimination(fit, n_given, priority, rough)
-    if prices is None:
-        return order
-
-    # Dropping gates loses a cheap stand-in, which adds nothing while the dear gate is there. Adding them finds it, but
-    # not a pair that only acts together. The better order is the one that has spent less by the time that it gains.
-    def spent(order: np.ndarray) -> float:
-        worths = (NestedFits(fit, order).losses * fit.sums.yty.sum() - doubt).clip(0)[n_given:]
-        return worths @ np.cumsum(prices[order[n_given:]]) / (worths.sum() or 1)
-
-    return min(order, forward_selection(fit, n_given, priority, order), key=spent)
+    smooths = find_smooths(
+        residual, searched, len(pilot.significant_gates), layout, settings.kernel_rows, settings.seed
+    )
+    return _Interactions(products, [products, cells, ratios], smooths, leading_gates)
 
 
-def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -> np.ndarray:
-    """What each gate must take off the squared error, for its place in the kernel's order."""
-    kind, noise, n_rows = prescreening.sample.target_kind, fit.noise, fit.sums.n_rows
-    if not kind.is_numeric:
-        noise = (1 + _FEW_LABELS / n_rows) * fit.sums.yty.sum() / n_rows
-    places = np.maximum(np.arange(fit.needs.shape[1]) - n_given, 0)
-    return kind.is_noisy * _PRIOR / (1 + n_rows / _PRIOR_ROWS) * noise * np.log1p(places)
+def _target_for_ratios(pilot: _Pilot, prescreening: Prescreening, context: FitContext) -> Residual:
+    """Return what the kept columns leave of the target. The baseline would already have taken most of a ratio."""
+    sample = weighted_sample(pilot.additive.sample, _RATIO_ROWS // context.processes.size, 0)
+    return Residual.of(sample, prescreening.kept_fit, context.processes)
 
 
-def significance_threshold(n_gates: int) -> float:
-    """What a gate must add to twice the log-likelihood to be clear: about the most that any would by chance."""
-    return 2 * math.log(n_gates) + 4
+def _final_gates(
+    pilot: _Pilot, interactions: _Interactions, ranking: Ranking, context: FitContext, n_rows: int
+) -> np.ndarray:
+    """Return the gates for the pass over all rows: the kept ones, the leading ones, and others in training's order."""
+    max_terms = max(math.sqrt(_MAX_MULTIPLICATIONS * context.settings.effort / n_rows), _MIN_TERMS)
+    n_terms = pilot.fit.needs.sum(axis=0)  # of each slot
+    affordable_slots = pilot.order[np.cumsum(n_terms[pilot.order]) <= max_terms]
+
+    wanted = [pilot.significant_gates, pilot.gates[affordable_slots]]
+    for block in [*interactions.pairs, interactions.smooths]:
+        wanted.extend(block.needs)
+    is_wanted = np.isin(ranking.active, _ordered_union(wanted))
+    kept = pilot.gates[: len(context.roles.kept)]
+    return _ordered_union([kept, interactions.leading_gates, ranking.active[is_wanted]])
 
 
-def _in_turns(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    places = np.concatenate([np.arange(len(first)), np.arange(len(second))])
-    return _joined([np.concatenate([first, second])[np.argsort(places, kind="stable")]])
+def _interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the numbers of two arrays in turns, each only the first time that it comes."""
+    turns = np.concatenate([np.arange(len(first)), np.arange(len(second))])
+    return _ordered_union([np.concatenate([first, second])[np.argsort(turns, kind="stable")]])
 
 
-def _joined(parts: Iterable[Iterable[int]]) -> np.ndarray:
-    return np.array(list(dict.fromkeys(int(gate) for part in parts for gate in part)), dtype=np.intp)
+def _ordered_union(parts: Iterable[Iterable[int]]) -> np.ndarray:
+    """Return the distinct numbers of all parts, in the order in which they first appear."""
+    distinct = dict.fromkeys(int(number) for part in parts for number in part)
+    return np.array(list(distinct), dtype=np.intp)

@@ -1,8 +1,13 @@
-"""Prices: reading them, finding cheap candidates that the kernel passes over, and selecting within a budget."""
+"""Columns that have prices: what a fit keeps in order to spend a budget, and how the prices are read.
+
+``read_prices`` turns the ``costs`` argument into one price for each column. ``cheap_candidates`` brings cheap columns
+into the regression, which the gates' training would pass over. The fit leaves a ``CostModel``, which selects within any
+budget: first by the search in ``budget_search``, and then by ``fill_budget``.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -14,201 +19,20 @@ from gradselect._gates.ranking import Ranking
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import excess_over_chance
 from gradselect._preprocessing.roles import find_columns
-from gradselect._regression.elimination import gains, losses_of
+from gradselect._regression.budget_search import BudgetSearch
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import Regression
-from gradselect._regression.terms import AdditiveBasis
+from gradselect._regression.terms import AdditiveBasis, slots_of
 from gradselect._utils.processes import Processes
 
-# So many cheap gates are sought, also as stand-ins for that many of the kernel's best, on those rows.
-_BARGAINS, _IMITATED, _ROWS = 40, 12, 1000
-
-
-def cheap_candidates(prescreening: Prescreening, proposal: Ranking, additive: AdditiveBasis) -> np.ndarray:
-    """The gates that promise most for their price: alone, or by resembling one of the best. The kernel drops such a
-    gate as soon as it has the better one, whatever that costs."""
-    roles, scores, layout = additive.roles, prescreening.scores, proposal.layout
-    if roles.prices is None:
-        return proposal.order[:0]
-    best = proposal.active[len(roles.kept) :][:_IMITATED]
-    leads, owners = additive.inputs_of(best, 1)
-    shares = excess_over_chance(scores.z_squared, len(layout.inputs)) / scores.n_rows
-    # A gate that only acts with others shows nothing alone. The kernel's share for it stands in.
-    worths = np.maximum(shares[leads], proposal.scores[[np.argmax(proposal.order == gate) for gate in owners]] / 2)
-    likeness = _likeness(prescreening.sample.subsample(_ROWS // additive.processes.size), leads, additive.processes)
-    promise = np.zeros(len(roles.gates))
-    shares = np.maximum(shares, (worths[:, None] * likeness).max(axis=0, initial=0))
-    np.maximum.at(promise, layout.gates, shares[layout.inputs])
-    promise[roles.kept] = 0
-    found = np.argsort(-promise / roles.positive_prices, kind="stable")[: min(_BARGAINS, np.count_nonzero(promise))]
-    return additive.processes.first(found)
-
-
-def _likeness(encoded: EncodedData, leads: np.ndarray, processes: Processes) -> np.ndarray:
-    """(leads, inputs): squared correlations, beyond chance."""
-    values = encoded.read_inputs(leads).cpu().numpy().T
-    firsts, seconds = processes.sum(encoded.products(np.vstack([values, np.ones(len(encoded))])))
-    n_rows, totals, squares = firsts[-1, -1], firsts[-1, :-1], seconds[-1, :-1]
-    spreads = np.maximum(squares - totals**2 / n_rows, 1e-6)
-    links = firsts[:-1, :-1] - np.outer(totals[leads], totals) / n_rows
-    return excess_over_chance(n_rows * links**2 / np.outer(spreads[leads], spreads), links.size + 1) / n_rows
-
-
-# The set of gates that explains most for a budget. Any set's error follows from the sums, so many can be tried.
-
-# A round of swaps tries to make room for this many gates, and to do without as many; there are at most so many rounds.
-_SWAPS, _ROUNDS = 4, 3
-# While there is room for many gates, a step adds this share of those that are chosen.
-_SHARE = 0.15
-
-
-@dataclass(frozen=True)
-class BudgetSearch:
-    """Sets are masks of the regression's gates. A set's worth is the error that it takes off, less its charges."""
-
-    fit: Regression
-    needs: np.ndarray  # (2, gates): each one's price, and its number of columns
-    limits: np.ndarray  # of the sums of both
-    penalties: np.ndarray  # what a gate must take off the squared error, beyond chance, to be worth having
-    given: np.ndarray
-    _known: dict[bytes, np.ndarray] = field(default_factory=dict)
-
-    def best(self) -> np.ndarray:
-        """Start from the ranking, from the best gains for the price, and from the best gains; then swap."""
-        ranked = self.given.copy()
-        for gate in np.flatnonzero(self.penalties < np.inf):
-            ranked[gate] |= self._fitting(ranked)[gate]
-        starts = [self._filled(self._pruned(ranked)), self._filled(self.given), self._filled(self.given, False)]
-        chosen = max(starts, key=self._worth)
-        for _ in range(_ROUNDS):
-            before, chosen = chosen, max([chosen, *self._swaps(chosen)], key=self._worth)
-            if chosen is before:
-                break
-        return self._pruned(chosen)
-
-    def _swaps(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
-        offers = self._gains(chosen)
-        wanted = np.flatnonzero((offers > 0) & self._fitting(self.given))
-        for gate in wanted[np.argsort(-offers[wanted] / np.sqrt(self._burdens[wanted]))[:_SWAPS]]:
-            larger = _with(chosen, gate)
-            others = np.flatnonzero(chosen & ~self.given)
-            for going in others[np.argsort((self._losses(larger) / self._burdens)[others])]:
-                larger[going] = (self.needs @ larger <= self.limits).all()
-            yield self._filled(larger)
-        others = np.flatnonzero(chosen & ~self.given)
-        for gate in others[np.argsort((self._losses(chosen) / self._burdens)[others])[:_SWAPS]]:
-            yield self._filled(_with(chosen, gate, False), but=gate)
-
-    def _filled(self, chosen: np.ndarray, for_price: bool = True, but: int | None = None) -> np.ndarray:
-        while (fitting := self._fitting(chosen)).any():
-            offers = self._gains(chosen) / (self._burdens if for_price else 1)
-            wanted = np.flatnonzero(fitting & (offers > 0) & (np.arange(len(chosen)) != but))
-            if not len(wanted):
-                break
-            for gate in wanted[np.argsort(-offers[wanted], kind="stable")[: 1 + int(_SHARE * chosen.sum())]]:
-                chosen = _with(chosen, gate, self._fitting(chosen)[gate])
-        return chosen
-
-    def _pruned(self, chosen: np.ndarray) -> np.ndarray:
-        """Without the gates that the others have made needless."""
-        while len(spare := np.flatnonzero(chosen & ~self.given & ((losses := self._losses(chosen)) <= 0))):
-            chosen = _with(chosen, spare[np.argsort(losses[spare])[: 1 + int(_SHARE * len(spare))]], False)
-        return chosen
-
-    def _fitting(self, chosen: np.ndarray) -> np.ndarray:
-        return ~chosen & (self.needs <= (self.limits - self.needs @ chosen)[:, None]).all(axis=0)
-
-    @property
-    def _burdens(self) -> np.ndarray:
-        """The share of the tighter limit that each gate takes."""
-        return (self.needs / np.maximum(self.limits, 1e-300)[:, None]).max(axis=0)
-
-    def _worth(self, chosen: np.ndarray) -> float:
-        part = self.fit.of_gates(chosen)
-        return part.explained(self.fit.noise) - self.penalties[chosen & ~self.given].sum()
-
-    def _gains(self, chosen: np.ndarray) -> np.ndarray:
-        if (key := chosen.tobytes()) not in self._known:
-            self._known[key] = gains(self.fit, chosen) - self.penalties
-        return self._known[key]
-
-    def _losses(self, chosen: np.ndarray) -> np.ndarray:
-        return losses_of(self.fit.of_gates(chosen), self.fit.noise) - self.penalties
-
-
-def _with(chosen: np.ndarray, gates: np.ndarray | int, value: bool = True) -> np.ndarray:
-    changed = chosen.copy()
-    changed[gates] = value
-    return changed
-
-
-# The ``costs`` argument as one price for each column. A feature group's columns each bear the group's.
-
-
-def plain_costs(costs: Any) -> Any:
-    """A pandas series is a mapping, whose labels must not get lost."""
-    return dict(costs.items()) if hasattr(costs, "items") else costs
-
-
-def read_prices(columns: Columns, gates: np.ndarray, costs: Any, feature_groups: Any) -> np.ndarray:
-    """A group costs what is given under its name, or else what its dearest column does."""
-    costs, width = plain_costs(costs), len(gates)
-    if not isinstance(costs, Mapping):
-        if len(costs) != width:
-            raise ValueError(f"costs has {len(costs)} prices, but X has {width} columns to choose from.")
-        costs = dict(enumerate(costs))
-    groups = feature_groups if isinstance(feature_groups, Mapping) else {}
-    of_columns, of_groups = np.full((2, width), np.nan)
-    for name, price in costs.items():
-        if name in groups:
-            of_groups[gates[find_columns(columns, groups[name], "feature_groups")]] = _price(price, f"group {name!r}")
-        else:
-            (column,) = (
-                [columns.positions[name]] if name in columns.positions else find_columns(columns, [name], "costs")
-            )
-            of_columns[gates[column]] = np.fmax(of_columns[gates[column]], _price(price, columns.label(column)))
-    prices = np.where(np.isnan(of_groups), of_columns, of_groups)[gates]
-    for column in np.flatnonzero(np.isnan(prices))[:1]:
-        raise ValueError(f"costs has no price for column {columns.label(column)}. Give it one, which may be 0.")
-    return prices
-
-
-def _price(given: Any, owner: str) -> float:
-    price = as_number(given, "costs") if isinstance(given, Real) or hasattr(given, "as_tuple") else None
-    if price is None or not 0 <= price < math.inf:
-        what = "a negative" if price is not None and price < 0 else "a missing or unusable"
-        raise ValueError(f"costs has {what} price for {owner}: {given}. It must be a number of 0 or more.")
-    return price
-
-
-# Which columns a budget buys, from what a fit with prices has noted.
-
-# Prices may add up to this much more than a budget, by rounding: 0.1 + 0.2 exceeds 0.3.
-_ROUNDING = 1 + 1e-12
-
-
-def cost_of(support: np.ndarray, prices: np.ndarray, ranks: np.ndarray) -> float:
-    """A feature group, whose columns share a rank, is paid for once."""
-    return float(prices[support][np.unique(ranks[support], return_index=True)[1]].sum())
-
-
-def check_budget(budget: float, cost_of_kept: float) -> None:
-    if budget * _ROUNDING < cost_of_kept:
-        raise ValueError(f"budget={budget:g} is less than the {cost_of_kept:g} that the columns in keep cost.")
-
-
-def fill_budget(
-    support: np.ndarray, ranks: np.ndarray, offered: np.ndarray, prices: np.ndarray, budget: float, count: int
-) -> np.ndarray:
-    """``support`` and, best first, each of the ``offered`` columns that there is still room for."""
-    room, n_left, bought = budget * _ROUNDING - cost_of(support, prices, ranks), count - support.sum(), []
-    columns = np.flatnonzero(offered & ~support & (prices <= room))
-    found, firsts, sizes = np.unique(ranks[columns], return_index=True, return_counts=True)
-    for rank, price, size in zip(found.tolist(), prices[columns[firsts]].tolist(), sizes.tolist(), strict=True):
-        if price <= room and size <= n_left:
-            room, n_left = room - price, n_left - size
-            bought.append(rank)
-    return support | np.isin(ranks, bought)
+# Prices may add up to this many times a budget, because of rounding: 0.1 + 0.2 exceeds 0.3.
+_BUDGET_TOLERANCE = 1 + 1e-12
+# At most this many cheap gates join the candidates, which leaves most of the pilot's terms to the best gates.
+_MAX_CHEAP_CANDIDATES = 40
+# Cheap substitutes are sought for this many of the best gates in training.
+_N_SUBSTITUTED = 12
+# Correlations with those gates are measured on this many rows. Only strong ones matter, and they show on few.
+_CORRELATION_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -251,14 +75,16 @@ class CostModel:
             if is_auto:
                 penalties = penalties + regression.auto_penalty
                 eligible &= ~np.isin(ranks, ranks[gates[regression.is_significant]])
-            needs = np.stack([self.prices[gates], np.bincount(ranks)[ranks[gates]]])
-            limits = np.array([budget * _ROUNDING, count])
-            chosen = BudgetSearch(regression.fit, needs, limits, penalties, given[gates]).best()
+            n_columns = np.bincount(ranks)[ranks[gates]]  # a feature group's columns share a rank
+            usage = np.stack([self.prices[gates], n_columns])
+            limits = np.array([budget * _BUDGET_TOLERANCE, count])
+            chosen = BudgetSearch(regression.fit, usage, limits, penalties, given[gates]).best()
             support = given | np.isin(ranks, ranks[gates[chosen]])
 
         support = fill_budget(support, ranks, eligible, self.prices, budget, count)
         if support.any():
             return support
+        # A selection is never empty, as long as the budget buys any one column.
         return fill_budget(support, ranks, ~support, self.prices, budget, 1)
 
     def state(self) -> dict[str, Any]:
@@ -287,3 +113,134 @@ class CostModel:
                 is_significant=state["clear"],
             )
         return cls(state["prices"], state["n_useful"], regression)
+
+
+def cost_of(support: np.ndarray, prices: np.ndarray, ranks: np.ndarray) -> float:
+    """Return what the columns in a mask cost. A feature group, whose columns share a rank, is paid for once."""
+    _, one_per_gate = np.unique(ranks[support], return_index=True)
+    return float(prices[support][one_per_gate].sum())
+
+
+def check_budget(budget: float, cost_of_kept: float) -> None:
+    """Raise a ValueError if the budget doesn't cover the columns in ``keep``."""
+    if budget * _BUDGET_TOLERANCE < cost_of_kept:
+        raise ValueError(f"budget={budget:g} is less than the {cost_of_kept:g} that the columns in keep cost.")
+
+
+def fill_budget(
+    support: np.ndarray, ranks: np.ndarray, eligible: np.ndarray, prices: np.ndarray, budget: float, count: int
+) -> np.ndarray:
+    """Return the mask ``support``, with each ``eligible`` column added that there is still room for, best first.
+
+    There is room within ``budget``, and for ``count`` columns in all. A feature group is taken whole or not at all.
+    """
+    money_left = budget * _BUDGET_TOLERANCE - cost_of(support, prices, ranks)
+    n_columns_left = count - support.sum()
+    columns = np.flatnonzero(eligible & ~support & (prices <= money_left))
+    gate_ranks, one_per_gate, sizes = np.unique(ranks[columns], return_index=True, return_counts=True)
+    gate_prices = prices[columns[one_per_gate]]
+
+    bought = []
+    for rank, price, size in zip(gate_ranks.tolist(), gate_prices.tolist(), sizes.tolist(), strict=True):
+        if price <= money_left and size <= n_columns_left:
+            money_left -= price
+            n_columns_left -= size
+            bought.append(rank)
+    return support | np.isin(ranks, bought)
+
+
+def cheap_candidates(prescreening: Prescreening, ranking: Ranking, additive: AdditiveBasis) -> np.ndarray:
+    """Return the gates that promise most for their price, best first, or none if there are no prices.
+
+    Training drops a substitute as soon as it has the better column, whatever that costs. So we estimate what each gate
+    could explain: either alone, or by its correlation with one of the best gates in ``ranking``.
+    """
+    roles = additive.roles
+    if roles.prices is None:
+        return ranking.order[:0]
+    layout = ranking.layout
+    processes = additive.processes
+
+    # Alone, an input explains about z² / n of the target's variance.
+    alone = excess_over_chance(prescreening.scores.z_squared, len(layout.inputs)) / prescreening.scores.n_rows
+
+    # As a substitute, it explains its squared correlation with a better input, times what that one explains. A gate
+    # that only acts with others shows nothing alone, so half its score in training counts if that is more.
+    best_inputs, best_gates = additive.best_inputs(ranking.active[len(roles.kept) :][:_N_SUBSTITUTED], 1)
+    by_best = np.maximum(alone[best_inputs], ranking.scores[slots_of(best_gates, ranking.order)] / 2)
+    sample = prescreening.sample.subsample(_CORRELATION_ROWS // processes.size)
+    as_substitute = (by_best[:, None] * _squared_correlations(sample, best_inputs, processes)).max(axis=0, initial=0)
+
+    # A gate promises as much as its best input does.
+    promise = np.zeros(len(roles.gates))
+    np.maximum.at(promise, layout.gates, np.maximum(alone, as_substitute)[layout.inputs])
+    promise[roles.kept] = 0
+    best_first = np.argsort(-promise / roles.positive_prices, kind="stable")
+    return processes.first(best_first[: min(_MAX_CHEAP_CANDIDATES, np.count_nonzero(promise))])
+
+
+def _squared_correlations(sample: EncodedData, inputs: np.ndarray, processes: Processes) -> np.ndarray:
+    """Return the squared correlations (these inputs, all inputs), in excess of what chance would give."""
+    values = sample.read_inputs(inputs).cpu().numpy().T
+    # These are the sums of each given row times each input, and times its square. The last of both kinds is all ones.
+    products, products_with_squares = processes.sum(sample.products(np.vstack([values, np.ones(len(sample))])))
+    n_rows = products[-1, -1]
+    totals = products[-1, :-1]
+    centred_squares = np.maximum(products_with_squares[-1, :-1] - totals**2 / n_rows, 1e-6)
+    centred_products = products[:-1, :-1] - np.outer(totals[inputs], totals) / n_rows
+    z_squared = n_rows * centred_products**2 / np.outer(centred_squares[inputs], centred_squares)  # n r²
+    return excess_over_chance(z_squared, z_squared.size + 1) / n_rows
+
+
+def plain_costs(costs: Any) -> Any:
+    """Return the ``costs`` argument as a dict if it has labels, as a pandas series does, and else as it is."""
+    return dict(costs.items()) if hasattr(costs, "items") else costs
+
+
+def read_prices(column_info: Columns, column_gates: np.ndarray, costs: Any, feature_groups: Any) -> np.ndarray:
+    """Return the price of each column's gate, from the arguments ``costs`` and ``feature_groups``.
+
+    A feature group costs what is given under its name, or else what its dearest column does.
+    """
+    costs = plain_costs(costs)
+    n_columns = len(column_gates)
+    if not isinstance(costs, Mapping):
+        if len(costs) != n_columns:
+            raise ValueError(f"costs has {len(costs)} prices, but X has {n_columns} columns to choose from.")
+        costs = dict(enumerate(costs))
+    named_groups = feature_groups if isinstance(feature_groups, Mapping) else {}
+
+    # Both arrays are indexed by gate, and hold NaN where no price is given.
+    group_prices = np.full(n_columns, np.nan)
+    dearest_prices = np.full(n_columns, np.nan)
+    for name, price in costs.items():
+        if name in named_groups:
+            members = find_columns(column_info, named_groups[name], "feature_groups")
+            group_prices[column_gates[members]] = _checked_price(price, f"group {name!r}")
+        else:
+            column = _column_named(column_info, name)
+            gate = column_gates[column]
+            dearest_prices[gate] = np.fmax(dearest_prices[gate], _checked_price(price, column_info.label(column)))
+
+    prices = np.where(np.isnan(group_prices), dearest_prices, group_prices)[column_gates]
+    if np.isnan(prices).any():
+        label = column_info.label(int(np.argmax(np.isnan(prices))))
+        raise ValueError(f"costs has no price for column {label}. Give it one, which may be 0.")
+    return prices
+
+
+def _column_named(column_info: Columns, key: Any) -> int:
+    """Return the column that a key of ``costs`` stands for. A column's name goes before a position."""
+    if key in column_info.positions:
+        return column_info.positions[key]
+    return find_columns(column_info, [key], "costs")[0]
+
+
+def _checked_price(given: Any, label: str) -> float:
+    """Return a price as a float, or raise a ValueError that names the column or group by its ``label``."""
+    is_number = isinstance(given, Real) or hasattr(given, "as_tuple")  # the latter is a Decimal
+    price = as_number(given, "costs") if is_number else None
+    if price is None or not 0 <= price < math.inf:
+        what = "a negative" if price is not None and price < 0 else "a missing or unusable"
+        raise ValueError(f"costs has {what} price for {label}: {given}. It must be a number of 0 or more.")
+    return price

@@ -1,121 +1,229 @@
-"""Putting a regression's gates in order, without reading a row."""
+"""Backward elimination and forward selection of a regression's gates, without reading a row.
+
+Let ``A = XᵀX + Λ``. Removing some terms and refitting the rest raises the penalised squared error by ``βᵀH⁻¹β``, where
+``β`` are their coefficients and ``H`` is their block of ``A⁻¹``. This is Hassibi and Stork's Optimal Brain Surgeon
+(1993), for groups of weights. Even useless terms lower the error by ``noise · dof``, so that is taken off every figure.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from gradselect._regression.ridge import Regression
+from gradselect._regression.terms import ranks_within_runs
+from gradselect._utils.linalg import LeastSquares, quadratic_forms
 
-# A round tries to drop up to this share of the gates that are left; or that share, if a rough order will do.
-_SHARE, _ROUGH_SHARE = 0.15, 0.4
-# From some gates' positions and what each loses or gains beyond chance, to what they are ordered by.
+# A round drops up to this share of the gates that are left, or adds this share of those that are chosen. So the number
+# of rounds grows only with the logarithm of the number of gates, and the best few still get a round each.
+_ROUND_SHARE = 0.15
+# If a rough order will do, a round drops up to this share.
+_ROUGH_SHARE = 0.4
+
+# Takes some slots, and how much each one's gate lowers the squared error. Returns what they are to be ordered by.
 Priority = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def _as_it_is(gates: np.ndarray, losses: np.ndarray) -> np.ndarray:
-    return losses
+def _by_improvement(slots: np.ndarray, improvements: np.ndarray) -> np.ndarray:
+    return improvements
 
 
 def backward_elimination(
-    fit: Regression, n_given: int, priority: Priority = _as_it_is, rough: bool = False
+    fit: Regression, n_given: int, priority: Priority = _by_improvement, rough: bool = False
 ) -> np.ndarray:
-    """Drop the gate whose terms lose least, again and again: Hassibi and Stork's Optimal Brain Surgeon, for groups of
-    weights. Returns the gates' positions, best first, of which the first ``n_given`` stay as they are."""
-    live = np.arange(n_given, fit.needs.shape[1])
-    inverse, coefficients = torch.from_numpy(fit.solver.inverse), torch.from_numpy(fit.coefficients)
-    needs, ridge, dropped = fit.needs[:, live], fit.ridge, list[int]()
-    while len(live) > 1:
-        chances = fit.noise * (1 - ridge * inverse.diagonal().numpy())  # what each term fits of pure noise
-        offsets = (needs * chances[:, None]).sum(axis=0)
-        losses = priority(live, _losses(inverse, coefficients, needs) - offsets)
-        ordered = len(live) - 1 - np.argsort(losses[::-1], kind="stable")  # of equals, the later one goes
-        worst = ordered[: max(int((_ROUGH_SHARE if rough else _SHARE) * len(live)), 1)]
+    """Drop the gates with the lowest priority, round after round, and return all slots, best first.
 
-        # One gate's loss may grow as another goes, if they are twins. The round ends before such a gate.
-        firsts = np.where(needs[:, worst].any(axis=1), needs[:, worst].argmax(axis=1), len(worst))
-        terms = np.argsort(firsts, kind="stable")
-        going = torch.from_numpy(terms[: np.count_nonzero(firsts < len(worst))])
-        factor = torch.linalg.cholesky_ex(inverse[going][:, going]).L
-        steps = torch.linalg.solve_triangular(factor, coefficients[going], upper=False)
-        in_turn = np.bincount(firsts[going.numpy()], steps.square().sum(dim=1).numpy(), len(worst))
-        in_turn = priority(live[worst], in_turn - offsets[worst])
-        n_going = 1 + int(np.argmax(np.append(in_turn[1:] > losses[ordered[len(worst)]], True)))
-
-        n_terms = np.count_nonzero(firsts < n_going)
-        rest = np.sort(terms[n_terms:])
-        index, factor = torch.from_numpy(rest), factor[:n_terms, :n_terms]
-        staying = inverse.index_select(0, index)
-        pulls = torch.linalg.solve_triangular(factor, staying[:, going[:n_terms]].T, upper=False)
-        inverse = staying.gather(1, index.expand(len(rest), -1)).addmm_(pulls.T, pulls, alpha=-1)
-        coefficients = coefficients[index].addmm_(pulls.T, steps[:n_terms], alpha=-1)
-        dropped += live[worst[:n_going]].tolist()
-        others = np.sort(ordered[n_going:])
-        live, needs, ridge = live[others], needs[rest][:, others], ridge[rest]
-    return np.array([*range(n_given), *live, *dropped[::-1]], dtype=np.intp)
+    The first ``n_given`` slots are never dropped, and stay in place.
+    """
+    slots = np.arange(n_given, fit.n_gates)
+    remaining = _RemainingFit(
+        slots=slots,
+        needs=fit.needs[:, slots],
+        term_ridges=fit.term_ridges,
+        inverse=torch.from_numpy(fit.solver.inverse),
+        coefficients=torch.from_numpy(fit.coefficients),
+        noise=fit.noise,
+    )
+    dropped: list[int] = []
+    while len(remaining.slots) > 1:
+        dropped += remaining.drop_worst(priority, _ROUGH_SHARE if rough else _ROUND_SHARE)
+    return np.array([*range(n_given), *remaining.slots, *reversed(dropped)], dtype=np.intp)
 
 
 def forward_selection(
-    fit: Regression, n_given: int, priority: Priority = _as_it_is, rest: np.ndarray | None = None
+    fit: Regression, n_given: int, priority: Priority = _by_improvement, fallback_order: np.ndarray | None = None
 ) -> np.ndarray:
-    """The same from the other end, by adding the gate that gains most. Once none gains, ``rest`` gives the order."""
-    order, n_gates = list(range(n_given)), fit.needs.shape[1]
-    while len(order) < n_gates:
-        merits = priority(np.arange(n_gates), gains(fit, np.isin(np.arange(n_gates), order)))
-        if rest is not None and merits.max() <= 0:
-            return np.append(order, rest[~np.isin(rest, order)]).astype(np.intp)
-        order += np.argsort(-merits, kind="stable")[: min(1 + int(_SHARE * len(order)), n_gates - len(order))].tolist()
+    """Add the gates with the highest priority to the first ``n_given``, round after round, and return all slots.
+
+    Once no priority is positive, the other gates follow in ``fallback_order``, if that is given.
+    """
+    slots = np.arange(fit.n_gates)
+    order = list(range(n_given))
+    while len(order) < fit.n_gates:
+        priorities = priority(slots, gains_of_adding(fit, np.isin(slots, order)))
+        if fallback_order is not None and priorities.max() <= 0:
+            others = fallback_order[~np.isin(fallback_order, order)]
+            return np.append(order, others).astype(np.intp)
+        n_added = min(1 + int(_ROUND_SHARE * len(order)), fit.n_gates - len(order))
+        order += np.argsort(-priorities, kind="stable")[:n_added].tolist()
     return np.array(order, dtype=np.intp)
 
 
-def gains(fit: Regression, chosen: np.ndarray) -> np.ndarray:
-    """What each gate would take off the squared error of a mask of them, beyond chance; -inf for those."""
+def gains_of_adding(fit: Regression, chosen: np.ndarray) -> np.ndarray:
+    """Return how much each gate would lower the squared error of the gates in the mask ``chosen``, in excess of chance.
+
+    A gate that is already chosen gets -inf. Any other brings the terms N that lack only this gate. Beside the present
+    terms P, they gain ``vᵀS⁻¹v``, where ``S = A_NN − A_NP A_PP⁻¹ A_PN`` is the Schur complement, and
+    ``v = X_Nᵀy − A_NP A_PP⁻¹ X_Pᵀy`` holds their products with the present residuals.
+    """
     lacking = fit.needs & ~chosen
-    counts = lacking.sum(axis=1)
-    present, new = np.flatnonzero(counts == 0), np.flatnonzero(counts == 1)
-    if not len(new):
+    n_lacking = lacking.sum(axis=1)
+    present_terms = np.flatnonzero(n_lacking == 0)
+    new_terms = np.flatnonzero(n_lacking == 1)
+    if not len(new_terms):
         return np.where(chosen, -np.inf, 0.0)
-    known, (index, mask) = fit.of_terms(present), _padded(lacking[new])
-    shared = torch.from_numpy(known.solver.whitened(fit.sums.xtx[present]).T)  # (terms, present)
-    links = torch.from_numpy(fit.sums.xty) - shared @ torch.from_numpy(known.solver.whitened(known.sums.xty))
-    index = new[index]
-    parts, ridge = shared[index], fit.ridge[index]
-    blocks = _blocks(fit.sums.xtx, index) - (parts @ parts.mT).numpy()
-    diagonals = blocks.reshape(len(blocks), -1)[:, :: index.shape[1] + 1]
-    diagonals += ridge
-    chances = fit.noise * (mask * (1 - ridge / diagonals.clip(ridge))).sum(axis=1)
-    return np.where(chosen, -np.inf, _forms(blocks, links.numpy()[index], mask) - chances)
+
+    # With A_PP = LLᵀ, each term's projection on the present ones is W = A_NP L⁻ᵀ, and S = A_NN − WWᵀ.
+    present = fit.of_terms(present_terms)
+    projections = torch.from_numpy(present.solver.whitened(fit.sums.xtx[present_terms]).T)  # (terms, present terms)
+    xtr = torch.from_numpy(fit.sums.xty) - projections @ torch.from_numpy(present.solver.whitened(present.sums.xty))
+
+    groups = _TermGroups.of(lacking[new_terms], new_terms)
+    ridges = fit.term_ridges[groups.terms]
+    gate_projections = projections[groups.terms]
+    schur = groups.blocks(fit.sums.xtx) - (gate_projections @ gate_projections.mT).numpy()
+    diagonals = _diagonals(schur)
+    diagonals += ridges
+
+    # A new term has 1 − λ/Sⱼⱼ degrees of freedom, if we neglect its correlation with its gate's other new terms.
+    by_chance = fit.noise * (groups.is_term * (1 - ridges / diagonals.clip(ridges))).sum(axis=1)
+    return np.where(chosen, -np.inf, groups.quadratic_forms(schur, xtr.numpy()) - by_chance)
 
 
-def losses_of(fit: Regression, noise: float) -> np.ndarray:
-    """What the squared error would gain without each gate, beyond what its terms fit of so much noise by chance."""
-    chances = noise * (fit.dof[:, None] * fit.needs).sum(axis=0)
-    return _losses(torch.from_numpy(fit.solver.inverse), torch.from_numpy(fit.coefficients), fit.needs) - chances
+def losses_of_dropping(fit: Regression, noise: float) -> np.ndarray:
+    """Return how much the squared error would rise without each gate, in excess of chance at this noise variance."""
+    by_chance = noise * (fit.dof[:, None] * fit.needs).sum(axis=0)
+    return _removal_costs(fit.solver.inverse, fit.coefficients, fit.needs) - by_chance
 
 
-def _losses(inverse: torch.Tensor, coefficients: torch.Tensor, needs: np.ndarray) -> np.ndarray:
-    """For each gate, ``βᵀH⁻¹β`` over its terms, where ``H`` is their block of the inverse."""
-    index, mask = _padded(needs)
-    return _forms(_blocks(inverse.numpy(), index), coefficients.numpy()[index], mask)
+@dataclass
+class _RemainingFit:
+    """The regression during backward elimination. Dropping terms updates ``A⁻¹`` and ``β``, so nothing is refitted."""
+
+    slots: np.ndarray  # of the gates that may still be dropped, ascending
+    needs: np.ndarray  # a mask (remaining terms, those gates)
+    term_ridges: np.ndarray
+    inverse: torch.Tensor  # A⁻¹ of the remaining terms
+    coefficients: torch.Tensor  # (remaining terms, outputs)
+    noise: float  # of the whole regression
+
+    def drop_worst(self, priority: Priority, share: float) -> list[int]:
+        """Drop at least one gate and at most this share of them. Return their slots, worst first."""
+        term_dof = 1 - self.term_ridges * self.inverse.diagonal().numpy()
+        by_chance = (self.needs * (self.noise * term_dof)[:, None]).sum(axis=0)
+        costs = _removal_costs(self.inverse.numpy(), self.coefficients.numpy(), self.needs)
+        priorities = priority(self.slots, costs - by_chance)
+        worst_first = len(self.slots) - 1 - np.argsort(priorities[::-1], kind="stable")  # of equals, the later one
+        worst = worst_first[: max(int(share * len(self.slots)), 1)]
+
+        # Each of two correlated gates is cheap to drop only while the other is there. So we price the worst again,
+        # each with those before it gone, and stop at the first that is then better than a gate which is to stay.
+        removal = _Removal(self, worst)
+        priorities_in_turn = priority(self.slots[worst], removal.costs_in_turn() - by_chance[worst])
+        is_too_good = priorities_in_turn[1:] > priorities[worst_first[len(worst)]]
+        n_dropped = 1 + int(np.argmax(is_too_good)) if is_too_good.any() else len(worst)
+
+        dropped = self.slots[worst[:n_dropped]].tolist()
+        self._remove(removal, n_dropped, staying_gates=np.sort(worst_first[n_dropped:]))
+        return dropped
+
+    def _remove(self, removal: "_Removal", n_gates: int, staying_gates: np.ndarray) -> None:
+        """Remove the terms of the first ``n_gates`` gates of a removal.
+
+        For the dropped terms D and the staying terms S, let ``LLᵀ = (A⁻¹)_DD`` and ``U = L⁻¹(A⁻¹)_DS``. The new inverse
+        is ``(A⁻¹)_SS − UᵀU``, and the new coefficients are ``β_S − Uᵀ L⁻¹β_D``.
+        """
+        n_terms = np.count_nonzero(removal.turns < n_gates)
+        dropped = torch.from_numpy(removal.terms[:n_terms])
+        staying = torch.from_numpy(np.sort(removal.terms[n_terms:]))
+        factor = removal.solver.factor[:n_terms, :n_terms]
+        whitened = torch.from_numpy(removal.whitened_coefficients[:n_terms])
+
+        staying_rows = self.inverse.index_select(0, staying)
+        update = torch.linalg.solve_triangular(factor, staying_rows[:, dropped].T, upper=False)
+        self.inverse = staying_rows.gather(1, staying.expand(len(staying), -1)).addmm_(update.T, update, alpha=-1)
+        self.coefficients = self.coefficients[staying].addmm_(update.T, whitened, alpha=-1)
+        self.slots = self.slots[staying_gates]
+        self.needs = self.needs[staying.numpy()][:, staying_gates]
+        self.term_ridges = self.term_ridges[staying.numpy()]
 
 
-def _padded(needs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(gates, most terms): each gate's terms, and 1 where that is no padding."""
-    gates, terms = np.nonzero(needs.T)
-    places = np.arange(len(gates)) - np.searchsorted(gates, gates)
-    index = np.zeros((needs.shape[1], places.max(initial=0) + 1), dtype=np.intp)
-    index[gates, places], mask = terms, np.zeros(index.shape)
-    mask[gates, places] = 1
-    return index, mask
+class _Removal:
+    """A plan to drop some gates one after another. ``gates`` are positions among those that remain in ``fit``.
+
+    We sort their terms by the turn at which they go, and factorise those terms' block of the inverse as ``LLᵀ``. The
+    squares of ``L⁻¹β`` are then what each term costs once all before it have gone.
+    """
+
+    def __init__(self, fit: _RemainingFit, gates: np.ndarray) -> None:
+        self.n_turns = len(gates)
+        # A term goes with the first gate that it needs. One that stays gets the turn after the last.
+        needs = fit.needs[:, gates]
+        turns = np.where(needs.any(axis=1), needs.argmax(axis=1), self.n_turns)
+        self.terms = np.argsort(turns, kind="stable")  # all terms, by turn
+        self.turns = turns[self.terms]
+
+        going = self.terms[self.turns < self.n_turns]
+        self.solver = LeastSquares(fit.inverse.numpy()[np.ix_(going, going)])
+        self.whitened_coefficients = self.solver.whitened(fit.coefficients.numpy()[going])
+
+    def costs_in_turn(self) -> np.ndarray:
+        """Return how much each gate raises the squared error, once those before it have gone."""
+        term_costs = np.square(self.whitened_coefficients).sum(axis=1)
+        return np.bincount(self.turns[: len(term_costs)], term_costs, self.n_turns)
 
 
-def _blocks(matrix: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return matrix.take(index[:, :, None] * len(matrix) + index[:, None])
+@dataclass(frozen=True)
+class _TermGroups:
+    """Each gate's terms, padded to one length, so that a single batched call solves for all gates."""
+
+    terms: np.ndarray  # (gates, most terms of a gate); the padding repeats an arbitrary term
+    is_term: np.ndarray  # of that shape: 1.0 for a term, and 0.0 for padding
+
+    @classmethod
+    def of(cls, needs: np.ndarray, terms: np.ndarray) -> "_TermGroups":
+        """Group ``terms`` by gate, given the mask (those terms, gates) of what they need."""
+        slots, members = np.nonzero(needs.T)
+        positions = ranks_within_runs(slots)
+        shape = (needs.shape[1], positions.max(initial=0) + 1)
+        padded = np.zeros(shape, dtype=np.intp)
+        padded[slots, positions] = terms[members]
+        is_term = np.zeros(shape)
+        is_term[slots, positions] = 1
+        return cls(padded, is_term)
+
+    def blocks(self, matrix: np.ndarray) -> np.ndarray:
+        """Return each gate's block of a matrix (terms, terms), as a new array (gates, most terms, most terms)."""
+        flat_positions = self.terms[:, :, None] * len(matrix) + self.terms[:, None]
+        return matrix.take(flat_positions)
+
+    def quadratic_forms(self, blocks: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """Return ``vᵀB⁻¹v`` for each gate's block B, and its rows v of ``vectors``. This overwrites ``blocks``."""
+        # The padding becomes a part of the identity in B, and zeros in v, so it adds nothing.
+        blocks *= self.is_term[:, :, None] * self.is_term[:, None]
+        diagonals = _diagonals(blocks)
+        diagonals += 1 - self.is_term
+        padded_vectors = vectors[self.terms] * self.is_term[..., None]
+        return quadratic_forms(torch.from_numpy(blocks), torch.from_numpy(padded_vectors)).nan_to_num().numpy()
 
 
-def _forms(blocks: np.ndarray, vectors: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """``vᵀB⁻¹v`` for each gate, added up over the outputs. It writes to the blocks."""
-    blocks *= mask[:, :, None] * mask[:, None]
-    blocks.reshape(len(blocks), -1)[:, :: mask.shape[1] + 1] += 1 - mask
-    factors, known = torch.linalg.cholesky_ex(torch.from_numpy(blocks)).L, torch.from_numpy(vectors * mask[..., None])
-    return torch.linalg.solve_triangular(factors, known, upper=False).square().sum(dim=(1, 2)).nan_to_num().numpy()
+def _removal_costs(inverse: np.ndarray, coefficients: np.ndarray, needs: np.ndarray) -> np.ndarray:
+    """Return ``βᵀH⁻¹β`` for each gate: the rise in the squared error if it alone is removed."""
+    groups = _TermGroups.of(needs, np.arange(len(needs)))
+    return groups.quadratic_forms(groups.blocks(inverse), coefficients)
+
+
+def _diagonals(blocks: np.ndarray) -> np.ndarray:
+    """Return a writable view (blocks, size) of the diagonals of square blocks."""
+    return np.einsum("bii->bi", blocks)

@@ -1,9 +1,10 @@
-"""What a baseline leaves of the target in a sample of the rows. Interactions are sought in it."""
+"""What the searches for further terms share: the residuals that they search, and the rule by which they accept."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from gradselect._gates.batches import sample_positions
 from gradselect._preprocessing.encoded import EncodedData
@@ -11,38 +12,50 @@ from gradselect._regression.sums import Baseline
 from gradselect._utils.linalg import leading_directions, product
 from gradselect._utils.processes import Processes
 
-# Of many outputs, this many leading directions are searched.
+# Of more outputs than this, only so many principal components are searched, since each costs as much time as the first.
 _MAX_OUTPUTS = 8
 
 
 @dataclass(frozen=True)
 class Residual:
+    """A baseline's residuals in a sample of the rows, centred and scaled."""
+
     encoded: EncodedData
-    values: np.ndarray  # (rows, outputs), with a mean square of 1 over all outputs
-    weights: np.ndarray  # an independent row counts as 1
+    values: np.ndarray  # (rows, outputs); the outputs' variances add up to 1
+    weights: np.ndarray  # (rows,); an independent row counts as 1
     processes: Processes
 
     @classmethod
     def of(cls, encoded: EncodedData, baseline: Baseline, processes: Processes) -> "Residual":
-        left, weights = encoded.dependence.scores(encoded.weights, baseline.residuals_of(encoded))
-        values, total = left.T.cpu().double().numpy(), processes.sum(weights.sum())
-        values = values - processes.sum(product(weights, values)) / total
-        values = product(values, leading_directions(processes.sum(product(values.T * weights, values)), _MAX_OUTPUTS))
-        squares = weights * np.square(values).sum(axis=1)
-        variance, scatter = processes.sum([squares.sum(), product(squares, encoded.weights)])
-        weights = weights * variance / (scatter or 1.0)
-        return cls(encoded, values / (np.sqrt(variance / total) or 1.0), weights, processes)
+        """Compute the baseline's residuals in these rows, allowing for rows that share a subject."""
+        residuals, weights = encoded.dependence.scores(encoded.weights, baseline.residuals_of(encoded))
+        values = residuals.T.cpu().double().numpy()
+        total_weight = processes.sum(weights.sum())
+        values = values - processes.sum(product(weights, values)) / total_weight
+        cross_products = processes.sum(product(values.T * weights, values))
+        values = product(values, leading_directions(cross_products, _MAX_OUTPUTS))
 
-    def drawn(self, size: int, seed: int) -> "Residual":
-        """At most this many rows over all processes."""
-        positions, weights = sample_positions(self.encoded, -(-size // self.processes.size), seed)
-        weights = self.weights[positions] * weights / self.encoded.weights[positions]
-        shrink = self.processes.sum(len(positions)) / self.processes.sum(len(self.encoded))
-        return Residual(self.encoded.take(positions), self.values[positions], weights * shrink, self.processes)
+        # One independent row has the weight Σ w² r² / Σ w r², as in ``SquaredError.from_totals``.
+        squares = weights * np.square(values).sum(axis=1)
+        sum_of_squares, scatter = processes.sum([squares.sum(), product(squares, encoded.weights)])
+        weights = weights * sum_of_squares / (scatter or 1.0)
+        std = np.sqrt(sum_of_squares / total_weight)
+        return cls(encoded, values / (std or 1.0), weights, processes)
+
+    def subsample(self, n_rows: int, seed: int) -> "Residual":
+        """Return at most about ``n_rows`` rows over all processes, weighted to count as no more than they are."""
+        processes = self.processes
+        rows, sampling_weights = sample_positions(self.encoded, math.ceil(n_rows / processes.size), seed)
+        weights = self.weights[rows] * sampling_weights / self.encoded.weights[rows]  # these stand for all rows
+        drawn_share = processes.sum(len(rows)) / processes.sum(len(self.encoded))
+        return Residual(self.encoded.take(rows), self.values[rows], weights * drawn_share, processes)
 
 
 def benjamini_hochberg(z_scores: np.ndarray, rate: float) -> np.ndarray:
-    """The positions of those that Benjamini and Hochberg's rule takes, best first."""
-    order = np.argsort(-z_scores, kind="stable")
-    passes = z_scores[order] > stats.norm.isf(rate * np.arange(1, len(order) + 1) / max(len(order), 1))
-    return order[: np.flatnonzero(passes).max(initial=-1) + 1]
+    """Return the positions of the one-sided z-scores that are significant at this false discovery rate, best first.
+
+    They are sorted by z-score, since the p-values of strong effects all round to zero. A NaN is never significant.
+    """
+    pvalues = np.nan_to_num(special.ndtr(-z_scores.astype(np.float64)), nan=1.0)
+    n_significant = np.count_nonzero(stats.false_discovery_control(pvalues) < rate)
+    return np.argsort(-z_scores, kind="stable")[:n_significant]

@@ -1,4 +1,9 @@
-"""Ridge regression on the sums: how much each kind of term is shrunk, and what each gate of an order adds."""
+"""Ridge regression from the sums alone.
+
+With a diagonal matrix ``Λ`` of ridge penalties, the coefficients are ``β = A⁻¹ Xᵀy``, where ``A = XᵀX + Λ``. The
+penalised squared error at that minimum is ``yᵀy − βᵀXᵀy``. ``Regression`` is one such fit, and chooses its penalties.
+``NestedFits`` are the fits on the first 0, 1, 2… gates of an order, which tell what each gate adds.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,173 +12,180 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.target import Standardised
-from gradselect._regression.sums import Baseline, SquaredError, Sums
-from gradselect._regression.terms import FREE, HINGE, JOINT, Terms
-from gradselect._utils.linalg import LeastSquares, product
-from gradselect._utils.processes import Processes
+from gradselect._regression.sums import Sums
+from gradselect._regression.terms import FREE, HINGE, N_KINDS
+from gradselect._utils.linalg import LeastSquares
 
-# The ridge of each kind of term before any is fitted, in rows.
-FIRST_RIDGES = np.array([1e-3, 1.0, 10.0, 10.0, 10.0, 10.0])
-# The ridges are fitted until none changes by this factor, in at most so many rounds.
-_SETTLED, _MAX_ROUNDS = 2.0, 8
-# The ramps' is at most this, or many useless gates would have a faint curve shrunk away, however many rows show it.
-_MAX_RIDGE = 300.0
-# What is left of the target counts as at least this share of it. Less is rounding error.
-EXACT = 1e-11
+# The penalties that fitting starts from, in rows, for the kinds FREE, LINE, HINGE, LEVEL, EFFECT and JOINT.
+INITIAL_RIDGES = np.array([1e-3, 1.0, 10.0, 10.0, 10.0, 10.0])
+# Fitting ends once no penalty would change by this factor. Each round costs a factorisation, so rough values must do.
+_RIDGE_TOLERANCE = 2.0
+# It also ends after this many rounds.
+_MAX_ROUNDS = 8
+# The hinges' penalty is at most this. Or else many useless gates would get one faint curve shrunk away, however many
+# rows show it.
+_MAX_HINGE_RIDGE = 300.0
+# A residual sum of squares counts as at least this share of the total. Less than that is rounding error.
+MIN_RESIDUAL_SHARE = 1e-11
 
 
 @dataclass(frozen=True)
 class Regression:
+    """A ridge regression with one penalty for each kind of term. It is solved when a result is first asked for."""
+
     sums: Sums
-    kinds: np.ndarray  # of each term
-    needs: np.ndarray  # a mask (terms, gates)
-    ridges: np.ndarray  # for each kind
+    kinds: np.ndarray  # (terms,)
+    needs: np.ndarray  # a mask (terms, slots) of the gates that each term needs
+    ridges: np.ndarray  # (kinds,): the penalties
+
+    @property
+    def n_gates(self) -> int:
+        """The number of the regression's gates."""
+        return self.needs.shape[1]
 
     @cached_property
-    def ridge(self) -> np.ndarray:
+    def term_ridges(self) -> np.ndarray:
+        """Each term's penalty, which is the diagonal of ``Λ``."""
         return self.ridges[self.kinds]
 
     @cached_property
     def solver(self) -> LeastSquares:
-        return LeastSquares(self.sums.xtx, self.ridge)
+        """The Cholesky factorisation of ``A``."""
+        return LeastSquares(self.sums.xtx, self.term_ridges)
 
     @cached_property
     def coefficients(self) -> np.ndarray:
+        """The coefficients ``β``, of shape (terms, outputs)."""
         return self.solver.solve(self.sums.xty)
 
     @cached_property
     def noise(self) -> float:
-        """The variance of one row, over all outputs, that the terms leave."""
+        """The residual variance of one row, ``(yᵀy − βᵀXᵀy) / n``, added up over the outputs. It is never zero."""
         total = self.sums.yty.sum()
-        return max(total - (self.coefficients * self.sums.xty).sum(), EXACT * total, 1e-100) / self.sums.n_rows
+        residual = total - (self.coefficients * self.sums.xty).sum()
+        return max(residual, MIN_RESIDUAL_SHARE * total, 1e-100) / self.sums.n_rows
 
     @property
     def dof(self) -> np.ndarray:
-        """Each term's degrees of freedom: 1, less what its ridge holds back."""
-        return 1 - self.ridge * self.solver.inverse.diagonal()
+        """Each term's effective degrees of freedom: the diagonal of ``A⁻¹XᵀX = I − A⁻¹Λ``."""
+        return 1 - self.term_ridges * self.solver.inverse.diagonal()
+
+    def explained(self, noise: float) -> float:
+        """Return the fall in the squared error, ``βᵀXᵀy``, less the ``noise · dof`` that chance alone would give."""
+        return (self.coefficients * self.sums.xty).sum() - noise * self.dof.sum()
 
     def with_fitted_ridges(self) -> "Regression":
-        """Those with the best marginal likelihood, by MacKay's updates. Each kind has one more term's worth of prior
-        for staying as it is."""
+        """Return the regression with the penalties that about maximise the marginal likelihood.
+
+        MacKay's update ("Bayesian interpolation", 1992) sets a kind's penalty ``λ`` to ``noise · dof / ‖β‖²``, over the
+        terms of that kind. So it multiplies ``λ`` by ``dof / (λ ‖β‖² / noise)``. We add 1 above and below the line,
+        which is one term's worth of prior belief in the present value, and keeps a kind without terms as it is.
+        """
         fit = self
         for _ in range(_MAX_ROUNDS):
-            dof = np.bincount(fit.kinds, fit.dof, JOINT + 1)
-            sizes = np.bincount(fit.kinds, fit.ridge * np.square(fit.coefficients).sum(axis=1) / fit.noise, JOINT + 1)
-            factors = (dof.clip(0) + 1) / (sizes + 1)
-            factors[FREE], factors[HINGE] = 1, min(factors[HINGE], _MAX_RIDGE / max(fit.ridges[HINGE], 1))
-            if np.abs(np.log(factors)).max() < np.log(_SETTLED):
+            term_penalties = fit.term_ridges * np.square(fit.coefficients).sum(axis=1) / fit.noise
+            penalties = np.bincount(fit.kinds, term_penalties, N_KINDS)
+            dof = np.bincount(fit.kinds, fit.dof, N_KINDS)
+            factors = (dof.clip(0) + 1) / (penalties + 1)
+            factors[FREE] = 1
+            factors[HINGE] = min(factors[HINGE], _MAX_HINGE_RIDGE / max(fit.ridges[HINGE], 1))
+            if np.abs(np.log(factors)).max() < np.log(_RIDGE_TOLERANCE):
                 break
             fit = replace(fit, ridges=fit.ridges * factors)
         return fit
 
     def of_terms(self, terms: np.ndarray) -> "Regression":
+        """Return the regression on the terms at these positions, in that order."""
         return Regression(self.sums.of_terms(terms), self.kinds[terms], self.needs[terms], self.ridges)
 
     def of_gates(self, chosen: np.ndarray) -> "Regression":
-        """The terms that need no gate beyond a mask of them."""
-        return self.of_terms(np.flatnonzero(~self.needs[:, ~chosen].any(axis=1)))
-
-    def explained(self, noise: float) -> float:
-        """The squared error that it takes off, less what its terms fit of so much noise by chance."""
-        return (self.coefficients * self.sums.xty).sum() - noise * self.dof.sum()
+        """Return the regression on the terms that need only the gates in ``chosen``, a mask of the slots."""
+        needs_others = self.needs[:, ~chosen].any(axis=1)
+        return self.of_terms(np.flatnonzero(~needs_others))
 
     def state(self) -> dict[str, Any]:
+        """Return the regression as plain data. The keys are part of the file format."""
         return {"sums": self.sums.state(), "kinds": self.kinds, "needs": self.needs, "ridges": self.ridges}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Regression":
+        """Rebuild the regression from what ``state`` gave."""
         return cls(Sums.from_state(state["sums"]), state["kinds"], state["needs"], state["ridges"])
 
 
 class NestedFits:
-    """The fits on the first 0, 1, 2… gates of an order. One Cholesky factor holds them all."""
+    """The fits on the first 0, 1, 2… gates of ``order``, which holds all the regression's slots.
+
+    We sort the terms by the count of gates at which they enter, and factorise ``A = LLᵀ`` once. The factor of a leading
+    block of ``A`` is the leading block of ``L``, so this solves all the fits. The whitened terms ``Q = XL⁻ᵀ`` have the
+    coefficients ``θ = L⁻¹Xᵀy``, which stay the same as later terms enter. So the fit on the first m terms predicts
+    ``Σ qⱼθⱼ`` over j ≤ m, and lowers the penalised squared error by ``Σ θⱼ²``.
+    """
 
     def __init__(self, regression: Regression, order: np.ndarray) -> None:
-        counts = (regression.needs[:, order] * np.arange(1, len(order) + 1, dtype=np.int16)).max(axis=1, initial=0)
-        self._terms = np.argsort(counts, kind="stable")  # by how many of the first gates they take
-        self._ends = np.searchsorted(counts[self._terms], np.arange(len(order) + 1), side="right")
-        self._fit = fit = regression.of_terms(self._terms)
-        self._steps = fit.solver.whitened(fit.sums.xty)  # (terms, outputs)
+        # A term enters with the last of the gates that it needs.
+        counts = np.arange(1, len(order) + 1, dtype=np.int16)
+        entry_counts = (regression.needs[:, order] * counts).max(axis=1, initial=0)
+        self._terms = np.argsort(entry_counts, kind="stable")
+        # The number of terms in the fit on 0, 1, 2… gates.
+        self._n_terms = np.searchsorted(entry_counts[self._terms], np.arange(len(order) + 1), side="right")
+        self._fit = regression.of_terms(self._terms)
+        self._theta = self._fit.solver.whitened(self._fit.sums.xty)  # (terms, outputs)
 
     @cached_property
     def dof(self) -> np.ndarray:
-        """For each count, the degrees of freedom: how many rows' noise its terms fit by chance."""
-        shrunk = np.square(self._fit.solver.whitened(np.diag(np.sqrt(self._fit.ridge)))).sum(axis=1)
-        return np.cumsum(1 - shrunk)[self._ends - 1]
+        """The effective degrees of freedom for each count: ``tr(I − A⁻¹Λ) = Σ (1 − ‖row j of L⁻¹√Λ‖²)``."""
+        root_ridges = np.diag(np.sqrt(self._fit.term_ridges))
+        shrinkage = np.square(self._fit.solver.whitened(root_ridges)).sum(axis=1)
+        return np.cumsum(1 - shrinkage)[self._n_terms - 1]
 
     @cached_property
     def noises(self) -> np.ndarray:
-        """For each count, the variance of one row that it leaves, allowing for what it fits by chance."""
+        """The residual variance for each count, adjusted for its degrees of freedom: ``(yᵀy − Σ θ²) / (n − dof)``."""
         sums = self._fit.sums
-        left = sums.yty.sum() - np.cumsum(np.square(self._steps).sum(axis=1))[self._ends - 1]
-        return np.maximum(left, EXACT * sums.yty.sum() + 1e-100) / np.maximum(sums.n_rows - self.dof, 1)
+        total = sums.yty.sum()
+        explained = np.cumsum(np.square(self._theta).sum(axis=1))[self._n_terms - 1]
+        residual = np.maximum(total - explained, MIN_RESIDUAL_SHARE * total + 1e-100)
+        return residual / np.maximum(sums.n_rows - self.dof, 1)
 
     @property
     def losses(self) -> np.ndarray:
-        """For each gate, the share of the target's variance that it adds to those before it."""
+        """What each gate adds to those before it, as a rise in the adjusted R², or zero if that falls."""
         return np.maximum(-np.diff(self.noises), 0) / self.noises[0]
 
-    def n_significant(self, n_given: int, price: float) -> int:
-        """The count with the best log-likelihood, doubled, less this price for each gate beyond the given ones."""
-        spare, noises = (self._fit.sums.n_rows - self.dof)[n_given:], self.noises[n_given:]
-        return n_given + int(np.argmax(spare.clip(0) * np.log(noises[0] / noises) - price * np.arange(len(noises))))
+    def n_significant(self, n_given: int, threshold: float) -> int:
+        """Return the count of gates that an information criterion chooses, which is at least ``n_given``.
 
-    def tested(self, test: Sums, n_given: int) -> np.ndarray:
-        """(3, counts from ``n_given`` on), which add up over folds. With r what the given gates leave of the test
-        rows' target, and p each count's prediction of r: the sums of p·r, p·p and r·r."""
-        solver, test, start = self._fit.solver, test.of_terms(self._terms), self._ends[n_given]
-        hessian, steps = (
-            torch.from_numpy(solver.whitened(solver.whitened(test.xtx).T)),
-            torch.from_numpy(self._steps),
-        )
-        links = torch.from_numpy(solver.whitened(test.xty))
-        left = links - hessian[:, :start] @ steps[:start]
-        baseline = float(test.yty.sum() - (steps * (links + left))[:start].sum())
-        shared = hessian[start:, start:] * (steps[start:] @ steps[start:].T)
-        parts = torch.stack([(steps * left)[start:].sum(dim=1), 2 * shared.tril().sum(dim=1) - shared.diagonal()])
-        running = np.pad(parts.cumsum(dim=1).numpy(), ((0, 0), (1, 0)))[:, self._ends[n_given:] - start]
-        return np.vstack([running, np.full(running.shape[1], max(baseline, EXACT * test.yty.sum()))])
+        It maximises twice the log-likelihood ratio against the given gates, ``(n − dof) · log(their noise / noise)``,
+        less ``threshold`` for each further gate.
+        """
+        residual_dof = (self._fit.sums.n_rows - self.dof)[n_given:].clip(0)
+        noises = self.noises[n_given:]
+        criterion = residual_dof * np.log(noises[0] / noises) - threshold * np.arange(len(noises))
+        return n_given + int(np.argmax(criterion))
 
+    def held_out_sums(self, test: Sums, n_given: int) -> np.ndarray:
+        """Return how well each count from ``n_given`` on predicts other rows, from those rows' sums.
 
-# A first fit, on a sample of the rows. It settles the baseline that all later sums are taken around.
+        Let r be the residuals of the first ``n_given`` gates in the test rows, and p a count's prediction of r. The
+        result has the shape (3, counts), and holds ``pᵀr``, ``pᵀp`` and ``rᵀr``. These add up over folds.
+        """
+        solver = self._fit.solver
+        test = test.of_terms(self._terms)
+        qtq = torch.from_numpy(solver.whitened(solver.whitened(test.xtx).T))
+        qty = torch.from_numpy(solver.whitened(test.xty))
+        theta = torch.from_numpy(self._theta)
 
-# A quantity's residuals are capped at this many times their median size: eight standard deviations, if normal.
-_REACH = 12.0
+        # The given gates have the terms before ``start``. With r = y − Qθ over those terms:
+        # Qᵀr = Qᵀy − QᵀQθ,  and  rᵀr = yᵀy − θᵀ(Qᵀy + Qᵀr).
+        start = self._n_terms[n_given]
+        qtr = qty - qtq[:, :start] @ theta[:start]
+        rtr = float(test.yty.sum() - (theta * (qty + qtr))[:start].sum())
+        rtr = max(rtr, MIN_RESIDUAL_SHARE * test.yty.sum())
 
-
-def fit_pilot(terms: Terms, gates: np.ndarray, encoded: EncodedData, processes: Processes) -> Regression:
-    """Of the capped target; or of the target as it is, if the terms predict the rows beyond the cap."""
-    n_outputs, beyond = (
-        encoded.target_transform.n_outputs,
-        np.flatnonzero((encoded.unclipped_targets != encoded.targets).any(axis=1)),
-    )
-    has_tails = bool(processes.sum(len(beyond)))
-    sums = SquaredError(terms, Baseline(), has_tails).sums(encoded, processes)
-    capped = Regression(sums.of_outputs(slice(n_outputs)), terms.kinds, terms.needs(gates), FIRST_RIDGES)
-    capped = capped.with_fitted_ridges()
-    if not has_tails:
-        return capped
-    whole = replace(capped, sums=sums.of_outputs(slice(n_outputs, None))).with_fitted_ridges()
-    far, unit = encoded.take(beyond), processes.sum(encoded.weights.sum()) / sums.n_rows
-    values = terms.read(far).cpu().double().numpy()
-    # Each row is left out of its own fit, or one wild row that a rare column happens to share would do.
-    leverages = np.square(whole.solver.whitened(values)).sum(axis=0) * far.weights / unit
-    left = [far.unclipped_targets - product(values.T, fit.coefficients) for fit in (capped, whole)]
-    errors = processes.sum(
-        [np.square(left[0]).sum(), np.square(left[1] / np.maximum(1 - leverages, 1e-6)[:, None]).sum()]
-    )
-    return whole if errors[1] < errors[0] / 2 else capped
-
-
-def baseline_of(terms: Terms, fit: Regression, encoded: EncodedData, processes: Processes) -> Baseline:
-    baseline = Baseline(terms, fit.coefficients)
-    if not encoded.target_kind.is_numeric or not isinstance(encoded.target_transform, Standardised):
-        return baseline
-    # Only rows off the target's median count, or one that is mostly zero would be capped at next to nothing.
-    sizes = baseline.residuals_of(encoded).abs().T.cpu().numpy()
-    varying = encoded.target_values != encoded.target_transform.centre
-    medians = [np.median(size[some]) if some.any() else 0 for size, some in zip(sizes.T, varying.T, strict=True)]
-    total, n_rows = processes.sum(np.stack([medians * varying.sum(axis=0), varying.sum(axis=0)]))
-    return replace(baseline, limits=_REACH * np.where(n_rows > 0, total / np.maximum(n_rows, 1), 1) + EXACT**0.5)
+        # Each later term j adds θⱼ (Qᵀr)ⱼ to pᵀr. To pᵀp it adds Cⱼⱼ + 2 Σ Cᵢⱼ over i < j, where Cᵢⱼ = θᵢθⱼ (QᵀQ)ᵢⱼ.
+        cross = qtq[start:, start:] * (theta[start:] @ theta[start:].T)
+        increments = torch.stack([(theta * qtr)[start:].sum(dim=1), 2 * cross.tril().sum(dim=1) - cross.diagonal()])
+        by_terms = np.pad(increments.cumsum(dim=1).numpy(), ((0, 0), (1, 0)))  # begins with no further term
+        by_count = by_terms[:, self._n_terms[n_given:] - start]
+        return np.vstack([by_count, np.full(by_count.shape[1], rtr)])

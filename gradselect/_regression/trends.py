@@ -1,5 +1,12 @@
-"""Two slow series go together by luck all the time. So each gate is tested band by band of time, where a slow one has
-only as much evidence as it has independent changes."""
+"""Tests that tell a real association in time from a shared trend, and the step that moves mere trends back.
+
+Two slowly changing series are often correlated by chance. So ``trend_tests`` splits each series into *bands* of time:
+its changes over one step, two steps, four and so on, which are Haar's wavelets. A band's numbers are about independent
+even for a random walk, so ordinary tests hold within it, and a slow series has only as much evidence as it has changes.
+A series' *spectrum* is its sum of squares in each band.
+
+The ranking and the count are made without regard to time. ``demote_trends`` then corrects both by those tests.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,166 +15,52 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from gradselect._dataset.dependence import Band
+from gradselect._dataset.dependence import Band, Dependence
 from gradselect._dataset.source import spans
 from gradselect._gates.context import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.model import GateOrder, RegressionModel
 from gradselect._regression.residual import benjamini_hochberg
 from gradselect._regression.ridge import NestedFits
-from gradselect._regression.terms import AdditiveBasis, Terms
+from gradselect._regression.terms import AdditiveBasis, Terms, ranks_within_runs, slots_of
 from gradselect._utils.linalg import LeastSquares, leading_directions
 from gradselect._utils.processes import Processes
 
-_MAX_TERMS, _MAX_OUTPUTS, _MAX_VALUES = 8, 8, 1 << 22
-# A band of the target is capped at this many times its root mean square.
-_CAP = 2.5
-# A gate is slow if its effective number of rows is at most this share of all.
-_SLOW = 0.6
-# At these false discovery rates, a link is proven, or plausible.
-_PROVEN, _PLAUSIBLE = 0.05, 0.3
-# A slow gate does no harm unless the noise is slow too, and so raises the variance of its link by this factor.
-_HARMFUL = 1.5
-# A column that moves one way by this share of all its steps only tells the time.
-_ONE_WAY = 0.9
+# A gate is tested on at most this many terms, which is the whole spline of one input.
+_MAX_TERMS = 8
+# Of more outputs than this, only so many principal components are tested, which bounds the time.
+_MAX_OUTPUTS = 8
+# Gates are tested in groups whose terms have at most this many values, which take 32 MiB in float64.
+_MAX_VALUES = 1 << 22
+# ``_best_z_scores`` takes the best of this many tests, for which the p-values are corrected.
+_N_TESTS = 4
+
+# A band of the target is clipped at this many times its root mean square, which about 1% of normal values exceed.
+_WINSOR_LIMIT = 2.5
+# Clipping lowers the root mean square, which a jump had raised. So it is done this many times.
+_WINSOR_ROUNDS = 3
+# A gate is slow if its autocorrelation leaves it an effective number of rows below this share of all.
+_SLOW_SHARE = 0.6
+# An association is proven at this false discovery rate.
+_PROVEN_RATE = 0.05
+# It is plausible at this one, which only decides how far back a gate moves.
+_PLAUSIBLE_RATE = 0.3
+# A slow gate misleads only if the noise is slow too, and raises the variance of a chance correlation by this factor.
+_HARMFUL_INFLATION = 1.5
+# A column only tells the time if its net movement is this share of all its movement.
+_CLOCK_SHARE = 0.9
+# The ridge, in rows, for the fit on the proven gates' lines. It only keeps copies from making that fit singular.
+_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
 class TrendTests:
-    """For each gate, in the order given."""
+    """What the tests found. Each array has a value for each gate, in the order in which they were given."""
 
-    pvalues: np.ndarray  # of its link with the target
-    proven: np.ndarray  # masks
-    doubted: np.ndarray  # slow, unproven, and in slow noise
-    plausible: np.ndarray
-
-
-def trend_tests(
-    encoded: EncodedData, targets: torch.Tensor, gates: np.ndarray, additive: AdditiveBasis, processes: Processes
-) -> TrendTests:
-    """``targets`` are (outputs, rows), and the gates come best first. Processes may share their times, and so their
-    luck: their figures are averaged, not added."""
-    dependence, targets = encoded.dependence, targets.cpu().double()
-    targets = (
-        torch.from_numpy(leading_directions(processes.sum((targets @ targets.T).numpy()), _MAX_OUTPUTS)).T @ targets
-    )
-    n_rows = processes.sum(len(encoded))
-    parts = [gates[span] for span in spans(len(gates), _MAX_VALUES * processes.size // (_MAX_TERMS * n_rows))]
-    of_targets, share = [list(map(_winsorize, bands)) for bands in dependence.series(targets)], len(encoded) / n_rows
-    found = []
-    for values in (_terms(encoded, part, additive) for part in parts):
-        bands = dependence.changes(values[:, 0])
-        spectra = _spectra(bands, len(values))
-        slow = processes.sum(share * _inflation(spectra, spectra, bands)) > 1 / _SLOW
-        series = zip(dependence.series(values.flatten(0, 1)), of_targets, strict=True)
-        z = processes.sum(share * np.max([_z_scores(*pair, slow) for pair in series], axis=0))
-        found.append((values[:, 0].numpy().copy(), slow, z))
-    lines, slow, z = map(np.concatenate, zip(*found, strict=True))
-    line, pvalues = torch.from_numpy(lines), np.minimum(4 * len(targets) * len(of_targets) * special.ndtr(-z), 1)
-
-    def passing(rate: float) -> np.ndarray:
-        passed = np.zeros(len(gates), dtype=bool)
-        for kind in map(np.flatnonzero, (slow, ~slow)):
-            passed[kind[benjamini_hochberg(-special.ndtri(pvalues[kind]), rate)]] = True
-        return passed
-
-    proven, plausible = passing(_PROVEN), passing(_PLAUSIBLE)
-    known = torch.cat([line.new_ones(1, len(encoded)), line[proven]])
-    products, links = (processes.sum((known @ part.T).numpy()) for part in (known, targets))
-    left = targets - torch.from_numpy(LeastSquares(products, 1e-3).solve(links)).T @ known
-    harm = _harm(dependence.changes(line), dependence.changes(left), len(gates))
-    doubted = slow & ~proven & (processes.sum(share * harm) > _HARMFUL)
-
-    # A clock can't be proven, but a forecast needs one if the target has a trend.
-    earlier, later = dependence.neighbours()
-    steps = line[:, later] - line[:, earlier]
-    clocks = doubted & (
-        processes.sum(steps.sum(dim=1).abs().numpy()) > _ONE_WAY * processes.sum(steps.abs().sum(dim=1).numpy())
-    )
-    doubted[np.flatnonzero(clocks)[:1]] = False
-    return TrendTests(pvalues, proven, doubted, plausible | clocks)
-
-
-def _terms(encoded: EncodedData, gates: np.ndarray, additive: AdditiveBasis) -> torch.Tensor:
-    """(gates, terms, rows), padded with zeros. The first is the line of the input with the most evidence."""
-    curves, sorter = additive.spline_terms(gates), np.argsort(gates)
-    owners = sorter[np.searchsorted(gates, curves.gates, sorter=sorter)]
-    order = np.lexsort([curves.inputs, -additive.z_squared[curves.inputs], owners])
-    places = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-    order, places = order[places < _MAX_TERMS], places[places < _MAX_TERMS]
-    values = torch.zeros(len(gates), _MAX_TERMS, len(encoded), dtype=torch.float64)
-    values[owners[order], places] = Terms().plus(curves.take(order)).read(encoded)[1:].cpu().double()
-    return values
-
-
-def _z_scores(terms: Sequence[Band], targets: Sequence[Band], slow: np.ndarray) -> np.ndarray:
-    """For each gate, the best of four ways to add up its bands' z-scores: those of its line or of all its terms, and
-    with equal weights or by the root of the bands' freedom."""
-    if not terms:
-        return np.zeros(len(slow))
-    tests = [_band(*pair, len(slow)) for pair in zip(terms, targets, strict=True)]
-    scores, weights = map(np.stack, zip(*tests, strict=True))
-    weights[0][:, slow] *= not terms[0].is_tied  # it may drift among rows of one time too, in an order that is unknown
-    # How the z-scores of two unrelated random walks correlate, between bands that lie so far apart.
-    apart, found = np.abs(np.subtract.outer(*2 * [np.arange(len(terms))])), []
-    correlations = np.eye(len(terms)) + 0.75 * (1 - 0.25**apart) * 0.5 ** (apart / 2)
-    for factors in (weights > 0, np.sqrt(weights)):  # (bands, line or all, gates, outputs)
-        variances = np.einsum("a...,ab,b...->...", factors, correlations, factors)
-        line, curved = (factors * scores).sum(axis=0) / np.sqrt(np.maximum(variances, 1e-9))
-        found += [np.abs(line), curved]
-    return np.max(found, axis=(0, 2))
-
-
-def _band(terms: Band, target: Band, n_gates: int) -> tuple[np.ndarray, np.ndarray]:
-    """The z-scores (line or all, gates, outputs) of a t-test and an F-test, and their freedom if they can be made."""
-    values, squares = terms.values.unflatten(0, (n_gates, -1)), target.values.square().sum(dim=1)
-    products, links = values @ values.mT, values @ target.values.T / squares.sqrt().clamp(min=1e-30)
-    sizes, axes = torch.linalg.eigh(products)
-    present = sizes > 1e-6 * sizes[:, -1:] + 1e-9
-    slopes = links[:, 0] / products[:, :1, 0].sqrt().clamp(min=1e-30)
-    whole = ((axes.mT @ links).square() * (present / sizes.clamp(min=1e-30))[..., None]).sum(dim=1)
-    explained = torch.stack([slopes.square(), whole]).numpy().clip(0, 1 - 1e-9)
-    n_terms = torch.stack([products[:, 0, 0] > 1e-9, present.sum(dim=1)]).numpy()[..., None]
-    spare = terms.dof - n_terms
-    usable = (n_terms > 0) & (spare > 0) & (squares.numpy() > 1e-9)
-    chances = stats.beta.sf(explained, np.maximum(n_terms, 1) / 2, np.maximum(spare, 1) / 2).clip(1e-300, 1 - 1e-4)
-    scores = np.stack([-special.ndtri(chances[0] / 2) * np.sign(slopes.numpy()), -special.ndtri(chances[1])])
-    return scores, usable * spare
-
-
-def _spectra(bands: Sequence[Band], n_series: int) -> np.ndarray:
-    """(series, bands): each band's sum of squares."""
-    return np.reshape([band.values.square().sum(dim=1).numpy() for band in bands], (len(bands), n_series)).T
-
-
-def _inflation(first: np.ndarray, second: np.ndarray, bands: Sequence[Band]) -> np.ndarray:
-    """For series with these spectra: the variance of their chance correlation, over that for independent rows."""
-    freedoms = np.array([band.dof for band in bands])
-    sizes = first.sum(axis=1) * second.sum(axis=1)
-    return (first * second * freedoms.sum() / freedoms).sum(axis=1) * (sizes > 1e-9) / np.maximum(sizes, 1e-9)
-
-
-def _harm(lines: Sequence[Band], noise: Sequence[Band], n_gates: int) -> np.ndarray:
-    """Each line's inflation beside the noise; or beside what it leaves of that, if it explains the slow part."""
-    if not lines:
-        return np.zeros(n_gates)
-    own, others = _spectra(lines, n_gates), _spectra(noise, len(noise[0].values)).sum(axis=0, keepdims=True)
-    links = np.stack([(line.values @ band.values.T).numpy() for line, band in zip(lines, noise, strict=True)], axis=1)
-    slopes = links.sum(axis=1, keepdims=True) / np.maximum(own.sum(axis=1), 1e-9)[:, None, None]
-    left = others - (slopes * (2 * links - slopes * own[..., None])).sum(axis=2)
-    return np.minimum(_inflation(own, others, lines), _inflation(own, left, lines))
-
-
-def _winsorize(band: Band) -> Band:
-    """A jump, such as one over a gap in time, hits many series at once. Capped, it can't prove a link on its own."""
-    values = band.values
-    for _ in range(3):
-        limit = _CAP * values.square().mean(dim=1, keepdim=True).sqrt()
-        values = values.clamp(-limit, limit)
-    return band._replace(values=values)
-
-
-# The ranking and count are made without regard to time. Then gates that may only trend with the target go back.
+    pvalues: np.ndarray  # of the gate's association with the target
+    proven: np.ndarray  # a mask of the significant ones
+    doubted: np.ndarray  # a mask of those that are slow and unproven, in slow noise
+    plausible: np.ndarray  # a mask of those that pass at a looser rate, or are doubted for only telling the time
 
 
 def demote_trends(model: RegressionModel, order: GateOrder, count: int, context: FitContext) -> tuple[GateOrder, int]:
@@ -187,22 +80,250 @@ def demote_trends(model: RegressionModel, order: GateOrder, count: int, context:
     if not tests.doubted.any():
         return order, count
 
-    # Tier 0 is trusted and matters, 1 is in doubt but plausible, 2 is trusted but faint, and 3 is the rest.
-    places = n_given + np.arange(len(gates))
-    is_significant = places < order.n_significant
-    conditions = [~tests.doubted & (is_significant | tests.proven), is_significant & tests.plausible, ~tests.doubted]
-    tiers = np.select(conditions, [0, 1, 2], 3)
-    by_tier = np.argsort(tiers, kind="stable")
-    is_wanted = (tiers == 0) | ((tiers == 1) & tests.proven.any()) | ((tiers == 2) & (places < count))
-    n_wanted = 1 + int(np.flatnonzero(is_wanted[by_tier]).max(initial=-1))
-
-    leaders = np.append(ranking.order[:n_given], gates[by_tier])
-    sorter = np.argsort(model.gates)
-    losses = NestedFits(model.fit, sorter[np.searchsorted(model.gates, leaders, sorter=sorter)]).losses
+    new_order, is_wanted = _sort_by_trust(tests, order.n_significant - n_given, count - n_given)
+    n_wanted = 1 + int(np.flatnonzero(is_wanted[new_order]).max(initial=-1))  # up to the last one that is wanted
+    leaders = np.append(ranking.order[:n_given], gates[new_order])
+    losses = NestedFits(model.fit, slots_of(leaders, model.gates)).losses
     ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
 
     for_budgets = order.budget_regression
     if for_budgets is not None:  # no budget is to buy a gate for a trend
-        is_distrusted = np.isin(for_budgets.gates, gates[tests.doubted & ~is_wanted])
-        for_budgets = replace(for_budgets, penalties=np.where(is_distrusted, np.inf, for_budgets.penalties))
+        is_barred = np.isin(for_budgets.gates, gates[tests.doubted & ~is_wanted])
+        for_budgets = replace(for_budgets, penalties=np.where(is_barred, np.inf, for_budgets.penalties))
     return replace(order, ranking=ranking, budget_regression=for_budgets), n_given + n_wanted
+
+
+def trend_tests(
+    encoded: EncodedData, targets: torch.Tensor, gates: np.ndarray, additive: AdditiveBasis, processes: Processes
+) -> TrendTests:
+    """Test each of ``gates``, which come best first, for an association with ``targets`` (outputs, rows) in time."""
+    dependence = encoded.dependence
+    targets = targets.cpu().double()
+    directions = leading_directions(processes.sum((targets @ targets.T).numpy()), _MAX_OUTPUTS)
+    targets = torch.from_numpy(directions).T @ targets
+
+    lines, is_slow, pvalues = _test_gates(encoded, targets, gates, additive, processes)
+    proven = _discoveries(pvalues, is_slow, _PROVEN_RATE)
+    plausible = _discoveries(pvalues, is_slow, _PLAUSIBLE_RATE)
+
+    noise = _residuals(targets, lines[proven], processes)
+    inflation = _inflation_in_noise(dependence.changes(lines), dependence.changes(noise), len(gates))
+    doubted = is_slow & ~proven & (_average(inflation, len(encoded), processes) > _HARMFUL_INFLATION)
+
+    # A column that only tells the time can't be proven, but a forecast needs one if the target has a trend.
+    is_clock = doubted & _moves_one_way(lines, dependence, processes)
+    if is_clock.any():
+        doubted[np.argmax(is_clock)] = False  # the best one stays
+    return TrendTests(pvalues, proven, doubted, plausible | is_clock)
+
+
+def _sort_by_trust(tests: TrendTests, n_significant: int, n_counted: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the tested gates' positions in their new order, and a mask (in the old order) of those to keep.
+
+    Without regard to time, the first ``n_significant`` of them were significant, and the first ``n_counted`` were kept.
+    They now come in four tiers: trusted and important, in doubt but plausible, trusted but faint, and the rest.
+    """
+    positions = np.arange(len(tests.doubted))
+    is_significant = positions < n_significant
+    is_important = ~tests.doubted & (is_significant | tests.proven)
+    is_plausible = ~is_important & is_significant & tests.plausible
+    is_faint = ~is_important & ~tests.doubted
+    tiers = np.select([is_important, is_plausible, is_faint], [0, 1, 2], 3)
+
+    is_wanted = is_important | (is_faint & (positions < n_counted))
+    if tests.proven.any():  # only then is the target known to be more than a trend of its own
+        is_wanted |= is_plausible
+    return np.argsort(tiers, kind="stable"), is_wanted
+
+
+def _test_gates(
+    encoded: EncodedData, targets: torch.Tensor, gates: np.ndarray, additive: AdditiveBasis, processes: Processes
+) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+    """Return the gates' linear terms (gates, rows), a mask of the slow gates, and each gate's p-value.
+
+    A panel is tested in three parts: each subject's own course, the course that they share, and their levels.
+    """
+    dependence = encoded.dependence
+    target_parts = [list(map(_winsorize, bands)) for bands in dependence.series(targets)]
+    group_size = _MAX_VALUES * processes.size // (_MAX_TERMS * processes.sum(len(encoded)))
+    lines = torch.empty(len(gates), len(encoded), dtype=torch.float64)
+    is_slow = np.empty(len(gates), dtype=bool)
+    z_scores = np.empty(len(gates))
+    for group in spans(len(gates), group_size):
+        values = _read_terms(encoded, gates[group], additive)
+        lines[group] = values[:, 0]
+        is_slow[group] = _average(_own_inflation(values[:, 0], dependence), len(encoded), processes) > 1 / _SLOW_SHARE
+        by_part = [
+            _best_z_scores(term_bands, target_bands, is_slow[group])
+            for term_bands, target_bands in zip(dependence.series(values.flatten(0, 1)), target_parts, strict=True)
+        ]
+        z_scores[group] = _average(np.max(by_part, axis=0), len(encoded), processes)
+
+    # Bonferroni's correction, for having taken the best over the tests, the outputs and the parts.
+    return lines, is_slow, np.minimum(_N_TESTS * len(targets) * len(target_parts) * special.ndtr(-z_scores), 1)
+
+
+def _average(values: np.ndarray, n_own_rows: int, processes: Processes) -> np.ndarray:
+    """Return the mean of each process's values, weighted by its rows.
+
+    Processes may share their times, and so their chance correlations. So their evidence is averaged, and not added.
+    """
+    return processes.sum(n_own_rows / processes.sum(n_own_rows) * values)
+
+
+def _discoveries(pvalues: np.ndarray, is_slow: np.ndarray, rate: float) -> np.ndarray:
+    """Return a mask of the gates that are significant at this false discovery rate.
+
+    Slow and quick gates are judged apart, so that discoveries among the quick ones don't ease the test of the slow.
+    """
+    is_significant = np.zeros(len(pvalues), dtype=bool)
+    for family in (np.flatnonzero(is_slow), np.flatnonzero(~is_slow)):
+        is_significant[family[benjamini_hochberg(-special.ndtri(pvalues[family]), rate)]] = True
+    return is_significant
+
+
+def _residuals(targets: torch.Tensor, lines: torch.Tensor, processes: Processes) -> torch.Tensor:
+    """Return what a regression on a constant and ``lines`` (gates, rows) leaves of ``targets`` (outputs, rows)."""
+    terms = torch.cat([lines.new_ones(1, lines.shape[1]), lines])
+    xtx = processes.sum((terms @ terms.T).numpy())
+    xty = processes.sum((terms @ targets.T).numpy())
+    return targets - torch.from_numpy(LeastSquares(xtx, _RIDGE).solve(xty)).T @ terms
+
+
+def _moves_one_way(lines: torch.Tensor, dependence: Dependence, processes: Processes) -> np.ndarray:
+    """Return a mask of the series (gates, rows) that nearly always rise with time, or nearly always fall."""
+    earlier, later = dependence.neighbours()
+    steps = lines[:, later] - lines[:, earlier]
+    net_movement = processes.sum(steps.sum(dim=1).abs().numpy())
+    all_movement = processes.sum(steps.abs().sum(dim=1).numpy())
+    return net_movement > _CLOCK_SHARE * all_movement
+
+
+def _read_terms(encoded: EncodedData, gates: np.ndarray, additive: AdditiveBasis) -> torch.Tensor:
+    """Return the gates' terms (gates, terms, rows), padded with zeros. Each one's first is its best input's line."""
+    splines = additive.spline_terms(gates)
+    slots = slots_of(splines.gates, gates)
+    terms = np.lexsort([splines.inputs, -additive.z_squared[splines.inputs], slots])  # by gate, then best input first
+    positions = ranks_within_runs(slots[terms])
+    terms = terms[positions < _MAX_TERMS]
+    positions = positions[positions < _MAX_TERMS]
+
+    values = torch.zeros(len(gates), _MAX_TERMS, len(encoded), dtype=torch.float64)
+    values[slots[terms], positions] = Terms().plus(splines.take(terms)).read(encoded)[1:].cpu().double()
+    return values
+
+
+def _best_z_scores(term_bands: Sequence[Band], target_bands: Sequence[Band], is_slow: np.ndarray) -> np.ndarray:
+    """Return each gate's best z-score, over the outputs and four ways to combine its bands.
+
+    We combine the tests of its line, or those of all its terms. The bands get equal weights a, or the roots of their
+    degrees of freedom. By Stouffer's method, the z-score is ``aᵀz / √(aᵀCa)``, where C is the bands' correlation.
+    """
+    if not term_bands:
+        return np.zeros(len(is_slow))
+    tests = [_test_band(terms, target, len(is_slow)) for terms, target in zip(term_bands, target_bands, strict=True)]
+    z_scores, dof = map(np.stack, zip(*tests, strict=True))  # both (bands, line or all terms, gates, outputs)
+    if term_bands[0].is_tied:  # a slow gate may drift among the rows of one time too, in an order that is unknown
+        dof[0][:, is_slow] = 0
+
+    # This approximates how the z-scores of two unrelated random walks correlate, between bands that lie so far apart.
+    numbers = np.arange(len(term_bands))
+    distances = np.abs(numbers[:, None] - numbers)
+    correlations = np.eye(len(term_bands)) + 0.75 * (1 - 0.25**distances) * 0.5 ** (distances / 2)
+
+    combined = []
+    for weights in (dof > 0, np.sqrt(dof)):
+        variances = np.einsum("a...,ab,b...->...", weights, correlations, weights)
+        of_line, of_all_terms = (weights * z_scores).sum(axis=0) / np.sqrt(np.maximum(variances, 1e-9))
+        combined += [np.abs(of_line), of_all_terms]
+    return np.max(combined, axis=(0, 2))
+
+
+def _test_band(terms: Band, target: Band, n_gates: int) -> tuple[np.ndarray, np.ndarray]:
+    """Make a t-test of each gate's line, and an F-test of all its terms, in one band.
+
+    Return the z-scores (2, gates, outputs), of which the line's has the sign of its slope, and the residual degrees of
+    freedom, which are 0 where no test can be made. Without an association, the R² of k terms in a band with n degrees
+    of freedom follows ``Beta(k / 2, (n − k) / 2)``, which gives both tests.
+    """
+    values = terms.values.unflatten(0, (n_gates, -1))  # (gates, terms, the band's numbers)
+    yty = target.values.square().sum(dim=1)
+    xty = values @ target.values.T / yty.sqrt().clamp(min=1e-30)  # for a target of unit length
+    correlations, r_squared, ranks = _fits_in_band(values @ values.mT, xty)
+
+    residual_dof = terms.dof - ranks
+    pvalues = stats.beta.sf(r_squared.clip(0, 1 - 1e-9), np.maximum(ranks, 1) / 2, np.maximum(residual_dof, 1) / 2)
+    pvalues = pvalues.clip(1e-300, 1 - 1e-4)  # keeps the z-scores finite
+    z_scores = np.stack([-special.ndtri(pvalues[0] / 2) * np.sign(correlations), -special.ndtri(pvalues[1])])
+    is_testable = (ranks > 0) & (residual_dof > 0) & (yty.numpy() > 1e-9)
+    return z_scores, np.where(is_testable, residual_dof, 0)
+
+
+def _fits_in_band(xtx: torch.Tensor, xty: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Regress a target of unit length on each gate's line, and on all its terms.
+
+    Return the line's correlations (gates, outputs), both fits' R² (2, gates, outputs), and their ranks (2, gates, 1).
+    A band often has fewer numbers than a gate has terms, and the test must count exactly the directions that the fit
+    uses. A ridge gives no such rank, so ``R² = xtyᵀ xtx⁺ xty`` is taken over the eigenvectors that aren't null.
+    """
+    correlations = xty[:, 0] / xtx[:, :1, 0].sqrt().clamp(min=1e-30)
+    eigenvalues, eigenvectors = torch.linalg.eigh(xtx)
+    is_spanned = eigenvalues > 1e-6 * eigenvalues[:, -1:] + 1e-9
+    inverse_eigenvalues = is_spanned / eigenvalues.clamp(min=1e-30)
+    of_all_terms = ((eigenvectors.mT @ xty).square() * inverse_eigenvalues[..., None]).sum(dim=1)
+    r_squared = torch.stack([correlations.square(), of_all_terms])
+    ranks = torch.stack([xtx[:, 0, 0] > 1e-9, is_spanned.sum(dim=1)])
+    return correlations.numpy(), r_squared.numpy(), ranks.numpy()[..., None]
+
+
+def _spectra(bands: Sequence[Band], n_series: int) -> np.ndarray:
+    """Return each series' sum of squares in each band, as an array (series, bands)."""
+    return np.reshape([band.values.square().sum(dim=1).numpy() for band in bands], (len(bands), n_series)).T
+
+
+def _inflation(first: np.ndarray, second: np.ndarray, bands: Sequence[Band]) -> np.ndarray:
+    """Return the variance of the chance correlation of series with these spectra, over that for independent rows.
+
+    With the shares f and g of their sums of squares in each band, that variance is ``Σ f g / dof`` over the bands. For
+    independent rows, it is ``1 / Σ dof``. A constant series gets 0.
+    """
+    dof = np.array([band.dof for band in bands])
+    totals = first.sum(axis=1) * second.sum(axis=1)
+    inflation = (first * second * dof.sum() / dof).sum(axis=1) / np.maximum(totals, 1e-9)
+    return np.where(totals > 1e-9, inflation, 0)
+
+
+def _own_inflation(lines: torch.Tensor, dependence: Dependence) -> np.ndarray:
+    """Return each line's inflation beside a series like itself, which is its rows over its effective number of rows."""
+    bands = dependence.changes(lines)
+    spectra = _spectra(bands, len(lines))
+    return _inflation(spectra, spectra, bands)
+
+
+def _inflation_in_noise(line_bands: Sequence[Band], noise_bands: Sequence[Band], n_gates: int) -> np.ndarray:
+    """Return each line's inflation beside the noise, or beside what the line leaves of the noise, if that is less.
+
+    The second is less if the noise is only slow because this line's own effect is still in it.
+    """
+    if not line_bands:
+        return np.zeros(n_gates)
+    line_spectra = _spectra(line_bands, n_gates)
+    noise_spectrum = _spectra(noise_bands, len(noise_bands[0].values)).sum(axis=0, keepdims=True)
+
+    # With one slope b for all bands, a line x leaves ‖r − bx‖² = rᵀr − b (2 xᵀr − b xᵀx) of the noise r in each.
+    by_band = [(line.values @ noise.values.T).numpy() for line, noise in zip(line_bands, noise_bands, strict=True)]
+    xtr = np.stack(by_band, axis=1)  # (gates, bands, outputs)
+    slopes = xtr.sum(axis=1, keepdims=True) / np.maximum(line_spectra.sum(axis=1), 1e-9)[:, None, None]
+    residual_spectra = noise_spectrum - (slopes * (2 * xtr - slopes * line_spectra[..., None])).sum(axis=2)
+    return np.minimum(
+        _inflation(line_spectra, noise_spectrum, line_bands), _inflation(line_spectra, residual_spectra, line_bands)
+    )
+
+
+def _winsorize(band: Band) -> Band:
+    """Clip a band's outliers. A jump, as over a break in time, hits many series at once, and must prove nothing."""
+    values = band.values
+    for _ in range(_WINSOR_ROUNDS):
+        limit = _WINSOR_LIMIT * values.square().mean(dim=1, keepdim=True).sqrt()
+        values = values.clamp(-limit, limit)
+    return band._replace(values=values)

@@ -123,6 +123,12 @@ def xor(rng, n_rows=1000, n_columns=100):
     return X, (X[:, 0] > 0) ^ (X[:, 1] > 0), None
 
 
+def product_of_three(rng):
+    """No column and no pair of columns shows anything, so only a smooth term can."""
+    X = rng.normal(size=(3000, 10))
+    return X, X[:, :3].prod(axis=1), None
+
+
 def flags_with_sentinels(rng):
     X = (rng.random((3000, 30)) < 0.1) * 1.0
     y = X[:, :3].sum(axis=1) / X.std() + rng.normal(size=3000)
@@ -204,6 +210,7 @@ FIVE_TRUE = [
 # With the number of true columns.
 ALL = dict.fromkeys([*FIVE_TRUE, friedman, few_noisy_rows, small_friedman], 5)
 ALL |= dict.fromkeys([flags_with_sentinels, mostly_sentinels, rare_large_outcomes, tails_drive_the_target], 3)
+ALL[product_of_three] = 3
 ALL |= dict.fromkeys([xor, pair_of_bends, small_xor, suppressor], 2)
 ALL |= dict.fromkeys([weak_effects, faint_effects_in_a_tall_table], 6)
 

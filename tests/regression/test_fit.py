@@ -7,7 +7,7 @@ import pytest
 
 from gradselect._regression import elimination
 from gradselect._regression.count import ErrorCurve
-from gradselect._regression.elimination import backward_elimination, forward_selection, gains
+from gradselect._regression.elimination import backward_elimination, forward_selection, gains_of_adding
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.sums import Sums
 from gradselect._regression.terms import FREE, LINE
@@ -60,7 +60,7 @@ def test_the_order_is_that_of_refitting_without_each_gate(plain, n_given):
     assert backward_elimination(plain.fit, n_given).tolist() == live + dropped[::-1]
 
 
-def test_dropping_several_at_once_never_loses_both_twins(rng, monkeypatch):
+def test_dropping_several_at_once_never_loses_both_of_two_correlated_gates(rng, monkeypatch):
     monkeypatch.setattr(elimination, "_ROUGH_SHARE", 0.6)
     F = rng.normal(size=(500, 12))
     F[:, 1] = F[:, 0] + 0.01 * F[:, 1]
@@ -73,7 +73,7 @@ def test_dropping_several_at_once_never_loses_both_twins(rng, monkeypatch):
 def test_gains_are_those_of_refitting_with_each_gate(plain):
     chosen = [0, 4]
     expected = [plain.refit(chosen)[0] - plain.refit([*chosen, gate])[0] for gate in range(N_GATES)]
-    found = gains(plain.fit, np.isin(np.arange(N_GATES), chosen))
+    found = gains_of_adding(plain.fit, np.isin(np.arange(N_GATES), chosen))
     by_chance = plain.fit.noise * np.array([2, 3, 2, 2, 2, 2, 2, 3, 2])
     np.testing.assert_allclose(
         np.delete(found + by_chance, chosen), np.delete(expected, chosen), atol=0.03 * by_chance[0]
@@ -94,7 +94,7 @@ def test_losses_are_the_falls_in_the_adjusted_error(plain, rng):
 @pytest.mark.parametrize("n_given", [0, 3])
 def test_a_fold_is_tested_from_sums_as_from_its_rows(plain, rng, n_given):
     order, test = rng.permutation(N_GATES), plain.sums(slice(200, None))
-    found = NestedFits(replace(plain.fit, sums=plain.fit.sums - test), order).tested(test, n_given)
+    found = NestedFits(replace(plain.fit, sums=plain.fit.sums - test), order).held_out_sums(test, n_given)
     fits = np.array([plain.refit(order[:k], slice(200))[2][200:] for k in range(n_given, N_GATES + 1)])
     p, r = fits - fits[0], plain.T[200:] - fits[0]
     expected = [(p * r).sum(axis=(1, 2)), (p * p).sum(axis=(1, 2)), np.full(len(p), (r * r).sum())]

@@ -72,5 +72,5 @@ def test_noise_seldom_gives_a_pair():
 def test_a_pair_names_its_factors(rng):
     X = rng.uniform(-1, 1, size=(1000, 30))
     products, cells = pairs_of(X, X[:, 4] * (X[:, 9] ** 2 - 1 / 3) + 0.3 * rng.normal(size=1000))
-    assert dict(zip(products.inputs[0], products.bent[0], strict=True)) == {4: False, 9: True}
+    assert dict(zip(products.inputs[0], products.is_quadratic[0], strict=True)) == {4: False, 9: True}
     assert cells.needs[0].tolist() == [4, 9]
