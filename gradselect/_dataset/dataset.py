@@ -1,4 +1,9 @@
-"""A table as numbers: checked, and in one form whatever it came from."""
+"""The data set: a table as numbers, checked, and in one form whatever it came from.
+
+A ``Dataset`` holds the values of some rows with their targets, weights, subjects and times. Its ``Columns`` describe
+the columns. A stream comes as one ``Dataset`` for each chunk: ``common_columns`` checks that the chunks agree, and
+``stack`` joins them.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,18 +21,39 @@ from gradselect._utils import migrations
 
 @dataclass(frozen=True)
 class Columns:
-    """What the candidate columns are, and what the target's container says of the target."""
+    """What the candidate columns are, and what the target's container says of the target.
 
-    names: list[Any] | None  # None for an array
-    categorical: np.ndarray  # mask
-    consumed: tuple[str, ...] = ()  # the columns that served as target, weights or groups, and aren't among the names
+    Attributes
+    ----------
+    names : list or None
+        The columns' names, or None for an array.
+    categorical : ndarray of shape (columns,)
+        A mask of the columns that hold the codes of categories.
+    consumed : tuple of str
+        The columns that served as the target, weights, groups or timestamps. They aren't among the names.
+    target_type : str
+        The type of the target's container, as ``per_row.target_type`` gives it.
+    readings : mapping
+        How each column that isn't plain numbers was read, by its name, or for an array by its position.
+    ordered_classes : tuple
+        The target's classes from the lowest to the highest, if they have an order.
+    notes : tuple of str
+        Whole sentences for the user, on what was decided about the columns and the rows.
+    identifiers : tuple of int, or None
+        The columns that only name rows or subjects. It is None until the dependence between rows is settled.
+    target_names : tuple of str
+        The names of the target's columns, if it has several with names.
+    """
+
+    names: list[Any] | None
+    categorical: np.ndarray
+    consumed: tuple[str, ...] = ()
     target_type: str = PLAIN
-    readings: Readings = field(default_factory=dict)  # by name, or else by position
-    ordered_classes: tuple[Any, ...] = ()  # the target's classes, if they have an order
-    notes: tuple[str, ...] = ()  # whole sentences on what the text of the columns settled
-    # The columns that only name rows or subjects. It is None until the dependence between rows is settled.
+    readings: Readings = field(default_factory=dict)
+    ordered_classes: tuple[Any, ...] = ()
+    notes: tuple[str, ...] = ()
     identifiers: tuple[int, ...] | None = None
-    target_names: tuple[str, ...] = ()  # of the target's columns, if it has several with names
+    target_names: tuple[str, ...] = ()
 
     @cached_property
     def positions(self) -> dict[Any, int]:
@@ -44,7 +70,8 @@ class Columns:
     @cached_property
     def zones(self) -> dict[int, str]:
         """The time zone of each column of dates, by ascending position."""
-        return {column: one.zone for column, one in sorted(self.readings_by_position.items()) if one.kind == DATE}
+        readings = sorted(self.readings_by_position.items())
+        return {column: reading.zone for column, reading in readings if reading.kind == DATE}
 
     def label(self, column: int) -> str:
         """Return what messages call this column."""
@@ -55,8 +82,8 @@ class Columns:
         if len(other.categorical) != len(self.categorical):
             return f"it has {len(other.categorical)} columns, not {len(self.categorical)}"
         if self.names is not None and other.names is not None and other.names != self.names:
-            position = next(i for i, name in enumerate(self.names) if other.names[i] != name)
-            return f"its column {position} is {other.label(position)}, not {self.label(position)}"
+            column = next(column for column, name in enumerate(self.names) if other.names[column] != name)
+            return f"its column {column} is {other.label(column)}, not {self.label(column)}"
         differing = np.flatnonzero(other.categorical != self.categorical)
         if not len(differing):
             return None
@@ -114,8 +141,8 @@ class DependenceHints:
 class WholeStream:
     """A stream that is too large for memory, and the way to read it again."""
 
-    n_rows: int  # of this process
-    chunks: Callable[[], Iterator["Dataset"]]
+    n_rows: int  # the rows of the stream that this process reads
+    chunks: Callable[[], Iterator["Dataset"]]  # each call starts at the beginning
 
     def read_again(self) -> Iterator["Dataset"]:
         """Yield all chunks, and then check that they held as many rows as the first time."""
@@ -132,20 +159,45 @@ class WholeStream:
 
 @dataclass(frozen=True)
 class Dataset:
-    """One process's rows in memory: a whole table, a chunk of a stream, or a sample of one."""
+    """One process's rows in memory: a whole table, a chunk of a stream, or a sample of a stream.
+
+    The last three attributes describe the table as it was loaded. A part, a stack or a stored copy of the rows has
+    their defaults.
+
+    Attributes
+    ----------
+    columns : Columns
+        What the columns are.
+    values : array, memory map or CSR matrix of shape (rows, columns)
+        Numbers, seconds for dates, and codes for categories. NaN is a missing value, and nothing is infinite.
+    target : ndarray of shape (rows,) or (rows, targets)
+        The target, which may hold text. Without a target, its shape is (rows, 0).
+    weights : ndarray of shape (rows,)
+        The rows' weights, which are zero or more.
+    groups : ndarray of shape (rows,), or None
+        Each row's subject.
+    row_numbers : ndarray of shape (rows,)
+        Each row's position in the whole table or stream.
+    times : ndarray of shape (rows,), or None
+        Each row's time.
+    hints : DependenceHints
+        What the search for subjects and for an order in time may use.
+    was_streamed : bool
+        Whether the rows came from a file or a torch data set.
+    stream : WholeStream or None
+        The whole stream, if these rows are only a sample of it.
+    """
 
     columns: Columns
-    values: Any  # (rows, columns): an array, a memory map or a CSR matrix. NaN is missing, and nothing is infinite.
-    target: np.ndarray  # (rows,) or (rows, columns); without a target, no column
+    values: Any
+    target: np.ndarray
     weights: np.ndarray
     groups: np.ndarray | None
-    row_numbers: np.ndarray  # each row's position in the whole table or stream
+    row_numbers: np.ndarray
     times: np.ndarray | None = None
-
-    # These three describe the table as it was loaded. A part, a stack or a stored copy of the rows has none of them.
     hints: DependenceHints = field(default_factory=DependenceHints)
-    was_streamed: bool = False  # whether it came from a file or a torch data set
-    stream: WholeStream | None = None  # set if the rows are only a sample of that
+    was_streamed: bool = False
+    stream: WholeStream | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -174,7 +226,8 @@ class Dataset:
     def blank_columns(self) -> np.ndarray:
         """Return a mask of the columns with no value at all, which a reader may have given any type."""
         if sparse.issparse(self.values):
-            return np.full(self.values.shape[1], not len(self))
+            return np.full(self.values.shape[1], len(self) == 0)  # what isn't stored is a zero, and so a value
+        # Only the columns that are missing in the first row need to be read further.
         blank = np.isnan(self.values[:1]).all(axis=0)
         blank[blank] = np.isnan(self.values[:, blank]).all(axis=0)
         return blank
@@ -212,44 +265,51 @@ class Dataset:
 
 
 def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], subject: str) -> Columns:
-    """Return the columns of several sets of rows, each given with its blank columns.
+    """Merge the columns of several chunks or processes, and raise ValueError if they differ.
 
-    ``subject`` is how an error names a set whose columns differ. It may hold ``{}`` for that set's number.
+    Each part comes with the mask of its blank columns. Those have no value in it, so they take their kind and their
+    reading from the other parts. ``subject`` is how an error names a part, and may hold ``{}`` for the part's number.
     """
     columns, blank = parts[0]
     for number, (other, other_blank) in enumerate(parts[1:], start=1):
         if len(other_blank) == len(blank):
             columns = replace(columns, categorical=np.where(blank, other.categorical, columns.categorical))
             other = replace(other, categorical=np.where(other_blank, columns.categorical, other.categorical))
-        if (difference := columns.difference(other)) is not None:
+        difference = columns.difference(other)
+        if difference is not None:
             raise ValueError(f"{subject.format(number)} has other columns than the first: {difference}.")
-        columns = replace(
-            columns,
-            readings={**_readings_of_filled(other, other_blank), **_readings_of_filled(columns, blank)},
-            ordered_classes=max(columns.ordered_classes, other.ordered_classes, key=len),
-            notes=tuple(dict.fromkeys([*columns.notes, *other.notes])),
-        )
+
+        readings = {**_readings_of_filled(other, other_blank), **_readings_of_filled(columns, blank)}  # earlier wins
+        ordered_classes = max(columns.ordered_classes, other.ordered_classes, key=len)
+        distinct_notes = tuple(dict.fromkeys([*columns.notes, *other.notes]))
+        columns = replace(columns, readings=readings, ordered_classes=ordered_classes, notes=distinct_notes)
         blank = blank & other_blank
     return columns
 
 
 def readings_to_follow(columns: Columns, blank: np.ndarray) -> Readings:
-    """Return how a later chunk is to read its text. A column of numbers stays one, though a "?" has made it text."""
+    """Return how a later chunk is to read its text, given the columns so far and the mask of those that are blank.
+
+    A column that held numbers gets the reading of numbers, so it stays one though a "?" in that chunk makes it text.
+    """
     if columns.names is None:
         return columns.readings
     holds_numbers = ~(blank | columns.categorical)
-    numbers = (name for name, is_numeric in zip(columns.names, holds_numbers, strict=True) if is_numeric)
-    return {**dict.fromkeys(numbers, Reading()), **_readings_of_filled(columns, blank)}
+    numeric_names = (name for name, is_numeric in zip(columns.names, holds_numbers, strict=True) if is_numeric)
+    return {**dict.fromkeys(numeric_names, Reading()), **_readings_of_filled(columns, blank)}
 
 
 def _readings_of_filled(columns: Columns, blank: np.ndarray) -> Readings:
+    """Return the readings of the columns that aren't blank. That of a blank column is only a guess."""
     pairs = zip(columns.readings.items(), columns.readings_by_position, strict=True)
     return {name: reading for (name, reading), column in pairs if not blank[column]}
 
 
 def stack(parts: Sequence[Dataset]) -> Dataset:
     """Put the parts' rows one below the other, under the last part's columns."""
-    filled = [part for part in parts if len(part)] or [parts[0]]
+    filled = [part for part in parts if len(part)]  # an empty part's dtypes may be anything
+    if not filled:
+        filled = [parts[0]]
     return Dataset(
         parts[-1].columns,
         _concatenate([part.values for part in filled]),
@@ -262,6 +322,7 @@ def stack(parts: Sequence[Dataset]) -> Dataset:
 
 
 def _concatenate(arrays: list[Any]) -> Any:
+    """Join arrays along their rows. The result is sparse if any of them is."""
     if any(sparse.issparse(array) for array in arrays):
         return sparse.vstack([sparse.csr_matrix(array) for array in arrays], format="csr")
     is_mixed = len({array.dtype.kind in "biuf" for array in arrays}) > 1  # numbers beside text must stay numbers

@@ -1,282 +1,387 @@
-"""The one object that knows how a table's rows depend on each other. It gives the folds, the kernel's shared noise, the
-transform before summing, and the units and bands that tests count their evidence in."""
+"""How a table's rows depend on each other, and all that follows from it.
+
+Rows depend on each other if they belong to one *subject*, such as a patient with several visits, or if they lie close
+together in time. ``Dependence`` holds the rows' subjects and times. The rest of the package asks it for folds that
+don't leak, for values whose rows count as independent, and for the units in which a test counts its evidence.
+
+Subjects follow the random-intercept model: a row's target is its subject's level plus noise of its own. The levels'
+share of the variance is the intraclass correlation, ρ. Time is handled by the wavelet bands of ``bands.py``.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from gradselect._dataset.bands import Band, bands_of
 from gradselect._utils.codes import hash_uniform
 from gradselect._utils.processes import Processes
 
-# Moving values between rows and their subjects.
-
-
-class Means:
-    """Takes values (any, rows) to their weighted means (any, subjects)."""
-
-    def __init__(self, subjects: np.ndarray, weights: np.ndarray, like: torch.Tensor) -> None:
-        codes = np.unique(subjects, return_inverse=True)[1]
-        self.totals = np.bincount(codes, weights)
-        shares = weights / self.totals[codes]
-        self.sizes = 1 / np.bincount(codes, shares**2)  # Kish's effective numbers of rows
-        self.codes, self._shares = torch.from_numpy(codes).to(like.device), like.new_tensor(shares)
-
-    def __call__(self, values: torch.Tensor) -> torch.Tensor:
-        return values.new_zeros(len(values), len(self.totals)).index_add_(1, self.codes, values * self._shares)
-
-
-class Members:
-    """Takes square matrices between a batch's rows and its subjects."""
-
-    def __init__(self, subjects: np.ndarray, like: torch.Tensor) -> None:
-        _, codes, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
-        self.codes = torch.as_tensor(codes, device=like.device)
-        self.identity = like.new_tensor(np.eye(len(sizes)))
-        self.members = self.identity[self.codes]  # (rows, subjects)
-        self.pairs = like.new_tensor(np.outer(sizes, sizes))
-
-    def total(self, matrix: torch.Tensor) -> torch.Tensor:
-        return self.members.T @ matrix @ self.members
-
-    def average(self, matrix: torch.Tensor) -> torch.Tensor:
-        return self.total(matrix) / self.pairs
-
-    def spread(self, matrix: torch.Tensor) -> torch.Tensor:
-        return matrix.index_select(1, self.codes).index_select(0, self.codes)
-
-
-# Haar's wavelets on the ranks of the times: changes from one time to the next, from one pair to the next, and so on.
-#
-# A band's numbers are about independent, for noise and for a random walk alike. So a slow column has few numbers that
-# count, and a test can go by those, without being told how the noise behaves.
-
-
-class Band(NamedTuple):
-    values: torch.Tensor  # (any, blocks): each block's mean less its parent's, times the root of its rows
-    ranks: np.ndarray  # of the blocks' times
-    dof: int
-    is_tied: bool  # whether it lies among rows of one time
-
-    def split(self) -> tuple["Band", "Band"]:
-        """What is each subject's own, and what they share."""
-        ranks, codes, sizes = np.unique(self.ranks, return_inverse=True, return_counts=True)
-        places, counts = torch.from_numpy(codes), self.values.new_tensor(sizes)
-        totals = self.values.new_zeros(len(self.values), len(ranks)).index_add_(1, places, self.values)
-        dof = len(ranks) // 2 * (not self.is_tied)
-        own = self._replace(values=self.values - (totals / counts)[:, places], dof=self.dof - dof)
-        return own, Band(totals / counts.sqrt(), ranks, dof, self.is_tied)
-
-
-def bands_of(values: torch.Tensor, subjects: np.ndarray, ranks: np.ndarray) -> list[Band]:
-    """Quickest first, from values (any, rows). Differences among a subject's rows of one time are the first band."""
-    bands, sizes = [], values.new_ones(values.shape[1])
-    span = 2 << int(ranks.max(initial=0)).bit_length()
-    keys, ranks = subjects.astype(np.int64) * span, ranks.astype(np.int64)
-    for level in range(span.bit_length() - 1):
-        above = ranks >> bool(level)
-        _, first, codes, counts = np.unique(keys + above, return_index=True, return_inverse=True, return_counts=True)
-        if len(first) < len(keys):
-            parents, paired = torch.from_numpy(codes), counts[codes] > 1
-            totals = sizes.new_zeros(len(first)).index_add_(0, parents, sizes)
-            means = values.new_zeros(len(values), len(first)).index_add_(1, parents, values * sizes) / totals
-            changes = ((values - means[:, parents]) * sizes.sqrt())[:, torch.from_numpy(paired)]
-            bands.append(Band(changes, ranks[paired], len(keys) - len(first), not level and span > 2))
-            values, sizes, keys, above = means, totals, keys[first], above[first]
-        ranks = above
-    return bands
-
-
-Fold = tuple[np.ndarray, np.ndarray]  # training and test positions
-# Subjects hardly matter up to the first share. From the second on, the target is fixed for each, as a diagnosis is.
-_NEGLIGIBLE, _FIXED = 0.1, 0.99
+# Up to this intraclass correlation, subjects hardly matter.
+_NEGLIGIBLE_CORRELATION = 0.1
+# From this intraclass correlation on, the target counts as fixed for each subject, as a diagnosis is.
+_FIXED_CORRELATION = 0.99
+# The intraclass correlation is one number, so at most this many pairs of rows are spent on it.
 _MAX_PAIRS = 10_000
-# In time order, the first fold trains on this share of the rows.
-_FIRST_TRAINING = 0.4
-# Values drift if neighbours in time share this much of their variance, and that many standard errors.
-_MIN_DRIFT, _SIGNIFICANT = 0.05, 3.0
-# If the noise drifts, time is cut into stretches of about this many rows, but no more than that many.
-_STRETCH_ROWS, _MAX_STRETCHES = 8, 200
+# In time order, the first fold trains on this share of the rows, and the folds' test rows divide the rest.
+_FIRST_TRAINING_SHARE = 0.4
+# Values drift only if neighbours in time share this much of their variance. Less would be significant in a long table.
+_MIN_DRIFT = 0.05
+# The drift must also be this many standard errors, so that a short table doesn't drift by chance.
+_MIN_DRIFT_Z_SCORE = 3.0
+# Values with a smaller variance than this are constant but for rounding.
+_MIN_VARIANCE = 1e-9
+# If the target drifts, time is cut into stretches of about this many rows, within which it hardly moves.
+_STRETCH_ROWS = 8
+# Each stretch gets a level of its own in a test, so their number is bounded.
+_MAX_STRETCHES = 200
+
+# The positions of a fold's training rows, and those of its test rows.
+Fold = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Dependence:
-    keys: np.ndarray  # each row's subject, or else its number in the stream; the same in every pass
+    """The subjects and the times of some rows. Without either, the rows are independent.
+
+    Attributes
+    ----------
+    keys : ndarray of shape (rows,)
+        Each row's subject, or without subjects its row number in the whole table. It is the same in every pass.
+    has_subjects : bool
+        Whether the keys are subjects.
+    times : ndarray of shape (rows,), or None
+        Each row's time. Only the order of the times counts.
+    share : float
+        The target's intraclass correlation, ρ. It is 0 until ``measured`` has estimated it.
+    originals : ndarray or None
+        If copies of rows were merged: for each row of the source, the first of its copies, which stands for them all.
+    """
+
+    keys: np.ndarray
     has_subjects: bool = False
-    times: np.ndarray | None = None  # only their order counts
-    share: float = 0.0  # of the target's variance, that lies between subjects; once it is measured
-    originals: np.ndarray | None = None  # for each row of the source: the first of its copies, which stands for them
+    times: np.ndarray | None = None
+    share: float = 0.0
+    originals: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def take(self, positions: np.ndarray | slice) -> "Dependence":
+        """Return the dependence among some of the rows."""
         times = None if self.times is None else self.times[positions]
         return Dependence(self.keys[positions], self.has_subjects, times, self.share, self.originals)
 
     def with_copies(self, rows: np.ndarray) -> np.ndarray:
-        """These rows of the source, and those that they stand for."""
-        return rows if self.originals is None else np.flatnonzero(np.isin(self.originals, rows))
+        """Return these rows of the source, together with the copies that were merged into them."""
+        if self.originals is None:
+            return rows
+        return np.flatnonzero(np.isin(self.originals, rows))
 
     # Folds
 
     def fold_numbers(self, n_folds: int, seed: int) -> np.ndarray:
-        """Each row's fold, whichever chunk of a stream it is in. Subjects take turns, in the order that they come."""
+        """Return each row's fold. It depends only on the row's key, so all chunks and passes of a stream agree.
+
+        Subjects go to the folds in turn, in the order of their numbers. Independent rows go at random.
+        """
         if self.has_subjects or n_folds == 1:
             return self.keys % n_folds
-        return (n_folds * hash_uniform(self.keys + (seed << 32) + (1 << 31))).astype(np.intp)
+        # The offset gives each seed its own draws, apart from those of the plain row numbers, which sample a stream.
+        offset = (seed << 32) + (1 << 31)
+        return (n_folds * hash_uniform(self.keys + offset)).astype(np.intp)
 
     def stratified_folds(self, strata: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
-        """Shuffle whole subjects, and deal them out stratum by stratum."""
-        _, first, units = np.unique(self.keys, return_index=True, return_inverse=True)
-        order = np.random.default_rng(seed).permutation(len(first))
-        order = order[np.argsort(strata[first[order]], kind="stable")]
-        folds = (np.argsort(order) % n_folds)[units]
-        return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(n_folds)]
+        """Return random folds that keep each subject whole, and spread each stratum evenly.
+
+        ``strata`` has a number for each row, such as its class. A subject counts in the stratum of its first row.
+        """
+        _, first_rows, subject_of_row = np.unique(self.keys, return_index=True, return_inverse=True)
+        shuffled = np.random.default_rng(seed).permutation(len(first_rows))
+        by_stratum = shuffled[np.argsort(strata[first_rows[shuffled]], kind="stable")]
+        fold_of_subject = np.argsort(by_stratum) % n_folds  # in that order, subjects go to the folds in turn
+        fold_of_row = fold_of_subject[subject_of_row]
+        return [(np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)) for fold in range(n_folds)]
 
     def forward(self, n_folds: int) -> list[Fold]:
-        """Each tests on a stretch of the later rows, and trains on all before it."""
-        blocks = self._cut(np.linspace(_FIRST_TRAINING, 1, n_folds + 1)[:-1])
-        return [(np.flatnonzero(blocks <= fold), np.flatnonzero(blocks == fold + 1)) for fold in range(n_folds)]
+        """Return folds in time order. Each tests on one stretch of the later rows, and trains on all rows before it."""
+        test_starts = np.linspace(_FIRST_TRAINING_SHARE, 1, n_folds + 1)[:-1]
+        stretches = self._cut_at(test_starts)
+        return [(np.flatnonzero(stretches <= fold), np.flatnonzero(stretches == fold + 1)) for fold in range(n_folds)]
 
     def halves(self, strata: np.ndarray, seed: int) -> Fold:
-        """At random. In time order, one is a single stretch, since every gap would put a jump in all slow columns."""
+        """Split the rows into two random halves.
+
+        With times, the first half is one unbroken stretch, since every break would put a jump in all slow columns.
+        """
         if self.times is None:
             return self.stratified_folds(strata, 2, seed)[0]
-        inner = self._cut(np.random.default_rng(seed).random() / 2 + np.array([0, 0.5])) == 1
-        return np.flatnonzero(inner), np.flatnonzero(~inner)
+        start = np.random.default_rng(seed).random() / 2
+        is_inside = self._cut_at(np.array([start, start + 0.5])) == 1
+        return np.flatnonzero(is_inside), np.flatnonzero(~is_inside)
 
     def periods(self, count: int) -> np.ndarray:
-        """Each row's stretch of time, among so many of about equal size."""
-        return self._cut(np.arange(1, count) / count)
+        """Cut time into ``count`` stretches of about equally many rows, and return each row's stretch."""
+        return self._cut_at(np.arange(1, count) / count)
 
-    def _cut(self, shares: np.ndarray) -> np.ndarray:
-        """Each row's stretch, with cuts after these shares of the rows. Rows of one time stay together."""
+    def _cut_at(self, shares: np.ndarray) -> np.ndarray:
+        """Cut time after these shares of the rows, and return each row's stretch. Rows of one time stay together."""
         assert self.times is not None
-        return np.searchsorted(np.quantile(self.times, shares, method="inverted_cdf"), self.times)
+        last_times = np.quantile(self.times, shares, method="inverted_cdf")
+        return np.searchsorted(last_times, self.times)
 
     # Subjects
 
     def measured(self, targets: np.ndarray, weights: np.ndarray, processes: Processes) -> "Dependence":
-        """With its share: the intraclass correlation of the targets (rows, outputs), which have a variance of 1."""
+        """Return a copy whose ``share`` is estimated from ``targets`` (rows, outputs), whose total variance is 1.
+
+        Half the mean squared difference between two rows of one subject is the variance within subjects, 1 - ρ.
+        With subjects, every process must make this call.
+        """
         if not self.has_subjects:
             return self
-        first, second = (part[:: 1 + len(part) // _MAX_PAIRS] for part in self._pairs(None, True))
-        steps = np.square(targets[first] - targets[second]).sum(axis=1) / 2
-        within, total = processes.sum([(weights[first] * steps).sum(), weights[first].sum()])
-        return replace(self, share=float(max(1 - within / total, 0.0)) if total else 0.0)
+        first, second = self._adjacent_rows(times=None, by_subject=True)
+        step = 1 + len(first) // _MAX_PAIRS
+        first = first[::step]
+        second = second[::step]
+
+        half_squares = np.square(targets[first] - targets[second]).sum(axis=1) / 2
+        within, total_weight = processes.sum([(weights[first] * half_squares).sum(), weights[first].sum()])
+        if not total_weight:  # no subject has two rows
+            return replace(self, share=0.0)
+        return replace(self, share=float(max(1 - within / total_weight, 0.0)))
 
     @property
     def subjects_matter(self) -> bool:
-        return self.share > _NEGLIGIBLE
+        """Whether the target differs enough between subjects for them to mislead a fit."""
+        return self.share > _NEGLIGIBLE_CORRELATION
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the target says nothing about differences within a subject."""
-        return self.share >= _FIXED
+        """Whether each subject has one target, which then says nothing about differences among its rows."""
+        return self.share >= _FIXED_CORRELATION
 
-    def members(self, like: torch.Tensor) -> Members | None:
-        """For the kernel's shared noise, if there is any."""
-        return Members(self.keys, like) if self.share else None
+    def members(self, like: torch.Tensor) -> "Membership | None":
+        """Return which rows belong to which subject, in the dtype and on the device of ``like``.
+
+        The kernel model needs that for the noise that a subject's rows share. If they share none, return None.
+        """
+        return Membership(self.keys, like) if self.share else None
 
     def batches(self, size: int) -> list[np.ndarray]:
-        """Ascending positions of about this many rows each, that keep subjects whole unless they are larger."""
-        marks = np.arange(size, len(self), size)
+        """Split the rows into batches of about ``size``, and return the ascending positions of each.
+
+        If a subject's rows are correlated, they stay in one batch, unless they are too many for that.
+        """
+        cuts = np.arange(size, len(self), size)
         if not self.share:
-            return np.split(np.arange(len(self)), marks)
+            return np.split(np.arange(len(self)), cuts)
         order = np.argsort(self.keys, kind="stable")
-        starts = np.searchsorted(self.keys[order], self.keys[order[marks]])
-        return [np.sort(part) for part in np.split(order, np.where(marks - starts < size, starts, marks))]
+        # Each cut moves back to the first row of the subject that it would divide, if that is less than a batch away.
+        subject_starts = np.searchsorted(self.keys[order], self.keys[order[cuts]])
+        cuts = np.where(cuts - subject_starts < size, subject_starts, cuts)
+        return [np.sort(batch) for batch in np.split(order, cuts)]
 
     def decorrelated(self, weights: np.ndarray, *parts: torch.Tensor) -> tuple[list[torch.Tensor], np.ndarray]:
-        """The parts (any, rows) and weights of rows that count as independent. As in a random-effects fit, each loses
-        some of its subject's mean; or if the target is fixed, only the means are left."""
+        """Transform each of ``parts`` (variables, rows) so that its rows count as independent.
+
+        This is the transform of a random-effects fit: a value x becomes x - θ * (its subject's mean of x), where
+        θ = 1 - sqrt(relative precision of that mean). If the target is fixed, only the means are left, with the shape
+        (variables, subjects), and a subject weighs as much as one of its rows. Return the parts and their weights.
+        """
         if not self.share or not len(self):
             return list(parts), weights
-        means = Means(self.keys, weights, parts[0])
+        means = SubjectMeans(self.keys, weights, parts[0])
         if self.is_fixed:
-            return list(map(means, parts)), means.totals / means.sizes
-        lost = parts[0].new_tensor(1 - np.sqrt(self._worth(means.sizes)))
-        return [values - (means(values) * lost)[:, means.codes] for values in parts], weights
+            return [means.of(values) for values in parts], means.total_weights / means.effective_sizes
+        theta = parts[0].new_tensor(1 - np.sqrt(self._relative_precision(means.effective_sizes)))
+        return [values - means.to_rows(means.of(values) * theta) for values in parts], weights
 
     def restored(self, weights: np.ndarray, *parts: torch.Tensor) -> tuple[list[torch.Tensor], np.ndarray]:
-        """The inverse of that, if the target isn't fixed."""
-        means = Means(self.keys, weights, parts[0])
-        gained = parts[0].new_tensor(1 / np.sqrt(self._worth(means.sizes)) - 1)
-        return [values + (means(values) * gained)[:, means.codes] for values in parts], weights
+        """Undo ``decorrelated``, which is possible only if the target isn't fixed."""
+        means = SubjectMeans(self.keys, weights, parts[0])
+        # A subject's mean was left at 1 - θ of its size, so 1 / (1 - θ) - 1 of what is left must be added.
+        gain = parts[0].new_tensor(1 / np.sqrt(self._relative_precision(means.effective_sizes)) - 1)
+        return [values + means.to_rows(means.of(values) * gain) for values in parts], weights
 
     def scores(self, weights: np.ndarray, residuals: torch.Tensor) -> tuple[torch.Tensor, np.ndarray]:
-        """Residuals (any, rows) and weights whose products with a term add up to the gradient of that fit."""
+        """Return residuals (outputs, rows) and weights that give the gradient of the random-effects fit.
+
+        The sum of weight * residual * term over the rows is then the same as if both the residuals and the term had
+        been decorrelated. So the transform is applied twice to the residuals, and never to the many terms.
+        """
         if not self.share or not len(self):
             return residuals, weights
-        means = Means(self.keys, weights, residuals)
+        means = SubjectMeans(self.keys, weights, residuals)
         if self.is_fixed:
-            return means(residuals)[:, means.codes], weights / means.sizes[means.codes.cpu().numpy()]
-        lost = residuals.new_tensor(1 - self._worth(means.sizes))
-        return residuals - (means(residuals) * lost)[:, means.codes], weights
+            size_by_row = means.effective_sizes[means.subject_of_row.cpu().numpy()]
+            return means.to_rows(means.of(residuals)), weights / size_by_row
+        removed_share = residuals.new_tensor(1 - self._relative_precision(means.effective_sizes))  # 1 - (1 - θ)²
+        return residuals - means.to_rows(means.of(residuals) * removed_share), weights
 
-    def _worth(self, sizes: np.ndarray) -> np.ndarray:
-        """How much a subject's mean counts, against that of as many independent rows."""
+    def _relative_precision(self, sizes: np.ndarray) -> np.ndarray:
+        """Return the precision of the mean of a subject's n rows, relative to that without subjects' levels.
+
+        The mean's variance is ρ + (1 - ρ) / n rather than (1 - ρ) / n, so the ratio is (1 - ρ) / (1 - ρ + nρ).
+        """
         return (1 - self.share) / (1 - self.share + sizes * self.share)
 
     # Time
 
     def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of rows, and of those next after them in time, among their subject's if they have one."""
-        return self._pairs(self.times, self.has_subjects)
-
-    def _pairs(self, times: np.ndarray | None, by_subject: bool) -> tuple[np.ndarray, np.ndarray]:
-        ties = hash_uniform(np.arange(len(self)))  # not the file's order, which may be that of the target
-        order = np.lexsort([ties, *([] if times is None else [times]), *[self.keys] * by_subject])
-        linked = np.diff(self.keys[order]) == 0 if by_subject else slice(None)
-        return order[:-1][linked], order[1:][linked]
+        """Return the positions of rows, and of the rows that follow them in time. Pairs stay within a subject."""
+        return self._adjacent_rows(self.times, self.has_subjects)
 
     def drift(self, values: torch.Tensor) -> float:
-        """The share of the variance of values (any, rows) that neighbours in time have in common, among all rows or a
-        subject's; 0 unless it is clear."""
-        shares = [0.0]
-        for by_subject in (False, True)[: (self.times is not None) * (1 + self.has_subjects)]:
-            earlier, later = self._pairs(self.times, by_subject)
-            means = Means(self.keys * by_subject, np.ones(len(self)), values)
-            near = float((values[:, later] - values[:, earlier]).square().sum()) / 2
-            far = float((values - means(values)[:, means.codes]).square().sum())
-            if far > 1e-9 * len(self) and 1 - near / far > max(_MIN_DRIFT, _SIGNIFICANT / len(later) ** 0.5):
-                shares.append(1 - near / far)
-        return max(shares)
+        """Return the autocorrelation of ``values`` (variables, rows) from one time to the next, or 0 if it is slight.
+
+        With subjects, it is the greater of that among all rows and that within subjects. Without times, it is 0.
+        """
+        if self.times is None:
+            return 0.0
+        overall = self._significant_autocorrelation(values, by_subject=False)
+        if not self.has_subjects:
+            return overall
+        return max(overall, self._significant_autocorrelation(values, by_subject=True))
 
     def changes(self, values: torch.Tensor) -> list[Band]:
-        """How values (any, rows) change, within subjects, in bands of time whose numbers count as independent."""
-        return bands_of(values, self.keys * self.has_subjects, self._ranks)
+        """Return how ``values`` (variables, rows) change over time within subjects, in bands from quick to slow."""
+        subjects = self.keys if self.has_subjects else np.zeros_like(self.keys)
+        return bands_of(values, subjects, self._time_ranks)
 
     def series(self, values: torch.Tensor) -> list[list[Band]]:
-        """The same in three parts, for a panel: each subject's own course, the one they share, and their levels."""
+        """Return the bands of each independent part of ``values`` (variables, rows).
+
+        A single time series has one part, its ``changes``. A panel has three: each subject's own changes, the changes
+        that all subjects share, and the differences between the subjects' means.
+        """
         if not self.has_subjects:
             return [self.changes(values)]
-        parts, levels = (
-            [band.split() for band in self.changes(values)],
-            Means(self.keys, np.ones(len(self)), values)(values),
-        )
-        same = np.zeros(levels.shape[1], dtype=np.intp)
-        return [[own for own, _ in parts], [shared for _, shared in parts], bands_of(levels, same, same)]
+        split_bands = [band.split() for band in self.changes(values)]
+        own = [band for band, _ in split_bands]
+        shared = [band for _, band in split_bands]
+
+        levels = SubjectMeans(self.keys, np.ones(len(self)), values).of(values)
+        # As rows of one subject at one time, the means give a single band: their differences from the grand mean.
+        zeros = np.zeros(levels.shape[1], dtype=np.intp)
+        return [own, shared, bands_of(levels, subjects=zeros, ranks=zeros)]
+
+    def _significant_autocorrelation(self, values: torch.Tensor, by_subject: bool) -> float:
+        """Return 1 - d / 2, for the Durbin-Watson statistic d of the values, or 0 if that isn't significant."""
+        earlier, later = self._adjacent_rows(self.times, by_subject)
+        subjects = self.keys if by_subject else np.zeros_like(self.keys)
+        means = SubjectMeans(subjects, np.ones(len(self)), values)
+        step_squares = float((values[:, later] - values[:, earlier]).square().sum()) / 2
+        total_squares = float((values - means.to_rows(means.of(values))).square().sum())
+        if total_squares <= _MIN_VARIANCE * len(self):
+            return 0.0
+
+        autocorrelation = 1 - step_squares / total_squares
+        threshold = max(_MIN_DRIFT, _MIN_DRIFT_Z_SCORE / len(later) ** 0.5)  # the standard error is 1 / sqrt(pairs)
+        return autocorrelation if autocorrelation > threshold else 0.0
+
+    def _adjacent_rows(self, times: np.ndarray | None, by_subject: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Sort the rows by subject and time, as far as asked, and return the positions of each row and of the next."""
+        # Ties are broken at random, since the table's own order may be that of the target.
+        sort_keys = [hash_uniform(np.arange(len(self)))]
+        if times is not None:
+            sort_keys.append(times)
+        if by_subject:
+            sort_keys.append(self.keys)
+        order = np.lexsort(sort_keys)  # the last key counts most
+        if not by_subject:
+            return order[:-1], order[1:]
+        is_same_subject = np.diff(self.keys[order]) == 0
+        return order[:-1][is_same_subject], order[1:][is_same_subject]
 
     @cached_property
-    def _ranks(self) -> np.ndarray:
-        """So that neither a stray date nor a coding such as 20200131 can stretch time."""
+    def _time_ranks(self) -> np.ndarray:
+        """The rank of each row's time. Neither a stray date nor a coding such as 20200131 can stretch ranks."""
         assert self.times is not None
         return np.unique(self.times, return_inverse=True)[1]
 
-    # Tests
+    # Units of evidence for tests
 
     def drifting_stretches(self, targets: torch.Tensor) -> np.ndarray | None:
-        """If the targets (outputs, rows) drift, each row's stretch of time. Given a level for each, only changes within
-        one count, and those of different stretches are independent even for a random walk."""
-        count = int(np.clip(len(self) // _STRETCH_ROWS, 2, _MAX_STRETCHES))
-        return self.periods(count) if self.drift(targets) else None
+        """Return each row's short stretch of time if the ``targets`` (outputs, rows) drift, and otherwise None.
+
+        A test that fits a level for each stretch sees only the changes within it. Those of different stretches are
+        independent, even for a random walk.
+        """
+        if not self.drift(targets):
+            return None
+        return self.periods(int(np.clip(len(self) // _STRETCH_ROWS, 2, _MAX_STRETCHES)))
 
     def units(self, stretches: np.ndarray | None) -> np.ndarray | None:
-        """Each row's unit of evidence, numbered from 0: its subject, or else its stretch. ``None`` if it is the row."""
+        """Return each row's independent unit, numbered from 0: its subject, or else its stretch of time.
+
+        Return None if every row is a unit of its own.
+        """
         labels = self.keys if self.has_subjects else stretches
-        codes = None if labels is None else np.unique(labels, return_inverse=True)[1]
-        return None if codes is None or codes.max() + 1 == len(codes) else codes
+        if labels is None:
+            return None
+        distinct, units = np.unique(labels, return_inverse=True)
+        return None if len(distinct) == len(labels) else units
+
+
+class SubjectMeans:
+    """Takes weighted means over each subject's rows, in the dtype and on the device of ``like``.
+
+    Attributes
+    ----------
+    subject_of_row : tensor of shape (rows,)
+        Each row's subject, numbered from 0.
+    total_weights : ndarray of shape (subjects,)
+        The sum of each subject's weights.
+    effective_sizes : ndarray of shape (subjects,)
+        Kish's effective number of rows, (Σw)² / Σw². With equal weights it is the number of rows.
+    """
+
+    def __init__(self, subjects: np.ndarray, weights: np.ndarray, like: torch.Tensor) -> None:
+        subject_of_row = np.unique(subjects, return_inverse=True)[1]
+        self.subject_of_row = torch.from_numpy(subject_of_row).to(like.device)
+        self.total_weights = np.bincount(subject_of_row, weights)
+        shares = weights / self.total_weights[subject_of_row]
+        self.effective_sizes = 1 / np.bincount(subject_of_row, shares**2)
+        self._shares = like.new_tensor(shares)
+
+    def of(self, values: torch.Tensor) -> torch.Tensor:
+        """Return the means (variables, subjects) of ``values`` (variables, rows)."""
+        means = values.new_zeros(len(values), len(self.total_weights))
+        return means.index_add_(1, self.subject_of_row, values * self._shares)
+
+    def to_rows(self, values: torch.Tensor) -> torch.Tensor:
+        """Give each row its subject's entry of ``values`` (variables, subjects)."""
+        return values[:, self.subject_of_row]
+
+
+class Membership:
+    """Converts between square matrices over a batch's rows, such as a kernel, and square matrices over its subjects.
+
+    Attributes
+    ----------
+    identity : tensor of shape (subjects, subjects)
+        The identity matrix.
+    pairs : tensor of shape (subjects, subjects)
+        For two subjects, the number of pairs of a row of one and a row of the other.
+    """
+
+    def __init__(self, subjects: np.ndarray, like: torch.Tensor) -> None:
+        _, subject_of_row, sizes = np.unique(subjects, return_inverse=True, return_counts=True)
+        self.identity = like.new_tensor(np.eye(len(sizes)))
+        self.pairs = like.new_tensor(np.outer(sizes, sizes))
+        self._subject_of_row = torch.as_tensor(subject_of_row, device=like.device)
+        self._indicators = self.identity[self._subject_of_row]  # (rows, subjects)
+
+    def total(self, matrix: torch.Tensor) -> torch.Tensor:
+        """Add up the entries of ``matrix`` (rows, rows) for each pair of subjects."""
+        return self._indicators.T @ matrix @ self._indicators
+
+    def average(self, matrix: torch.Tensor) -> torch.Tensor:
+        """Average the entries of ``matrix`` (rows, rows) for each pair of subjects."""
+        return self.total(matrix) / self.pairs
+
+    def spread(self, matrix: torch.Tensor) -> torch.Tensor:
+        """Give each pair of rows their subjects' entry of ``matrix`` (subjects, subjects)."""
+        return matrix.index_select(1, self._subject_of_row).index_select(0, self._subject_of_row)

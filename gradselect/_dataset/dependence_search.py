@@ -1,7 +1,9 @@
-"""The one place that settles how the rows depend on each other, wherever the user hasn't said.
+"""Finding how the rows depend on each other, wherever the user hasn't said.
 
-Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. What is found
-here is written into the rows as if the user had passed it, as ``groups``, ``timestamps`` and weights, with a note.
+Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. The search has
+four steps: serial numbers (``subject_keys``), rows that SMOTE made up (``smote``), subjects (``subject_keys`` and
+``lookalikes``), and an order in time (here). What it finds is written into the data set as if the user had passed it,
+as ``groups``, ``timestamps`` and weights, with a note. It runs in every default fit, so it looks at a sample first.
 """
 
 import warnings
@@ -12,86 +14,72 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
-from gradselect._dataset.lookalikes import find_lookalikes, find_real_rows
+from gradselect._dataset.lookalikes import find_lookalikes
 from gradselect._dataset.preview import Preview
-from gradselect._dataset.subject_keys import find_serial_numbers, find_subject_key
+from gradselect._dataset.smote import find_real_rows
+from gradselect._dataset.subject_keys import Key, find_serial_numbers, find_subject_key
 from gradselect._dataset.values import seconds
 from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.processes import Processes
 from gradselect.exceptions import LeakWarning
 
-# Whether rows that came without timestamps are a time series in some order.
-
-_MIN_ROWS = 50
-# So many rows in a row are looked at.
-_MAX_ROWS = 2000
-# A table that is sorted by a column that matters has a smooth trend, and no drift around it. So a polynomial of this
-# degree in the row's position is taken off first.
-_TREND_DEGREE = 5
-# What is left of the target must have this autocorrelation, and that many standard errors of one.
-_TARGET_AUTOCORRELATION = 0.3
-_STANDARD_ERRORS = 3.0
-# A column drifts if it changes in most rows and has this autocorrelation.
-_COLUMN_AUTOCORRELATION = 0.5
-# A sorted target may go the other way in this share of its steps, as where two sorted files were joined.
-_UNSORTED_SHARE = 0.05
-
-
-def drifts(everything: Preview, order: np.ndarray) -> bool:
-    """Tell whether the target and some column both wander from row to row in this order, and so may seem related."""
-    order = order[:_MAX_ROWS]
-    if len(order) < _MIN_ROWS:
-        return False
-    ascending = np.sort(order)
-    start = everything.take(ascending)
-    places = np.searchsorted(ascending, order)
-    least = max(_TARGET_AUTOCORRELATION, _STANDARD_ERRORS / np.sqrt(len(order)))
-    if _autocorrelations(start.target[places]).mean() < least:
-        return False
-
-    places = places[start.first_copies[places] == places]  # a copy resembles its original, wherever that lies
-    target = start.target[places]
-    if len(places) < _MIN_ROWS or _autocorrelations(target).mean() < least or _is_sorted(target):
-        return False
-    values = start.standardised[places][:, ~start.categorical]
-    changes_often = (values[1:] != values[:-1]).mean(axis=0) > 0.5
-    return bool((changes_often & (_autocorrelations(values) > _COLUMN_AUTOCORRELATION)).any())
-
-
-def _autocorrelations(values: np.ndarray) -> np.ndarray:
-    """For each column of values (rows, any): the correlation of one row with the next, around the smooth trend."""
-    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(values)), _TREND_DEGREE)
-    left = values - basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
-    # What a trend leaves of a sorted column is smooth too, but next to nothing.
-    floor = 0.02 * np.square(values - values.mean(axis=0)).sum(axis=0) + 1e-12
-    return (left[1:] * left[:-1]).sum(axis=0) / np.maximum(np.square(left).sum(axis=0), floor)
-
-
-def _is_sorted(target: np.ndarray) -> bool:
-    """By a quantity, or class by class; perhaps in a few parts, such as a training and a test set."""
-    steps = np.diff(target, axis=0)
-    n_changes = np.count_nonzero(steps.any(axis=1))
-    if n_changes < 3 * len(np.unique(target, axis=0)) < len(target) / 2:
-        return True
-    rises = (steps > 0).sum(axis=0)
-    falls = (steps < 0).sum(axis=0)
-    is_one_way = np.minimum(rises, falls) <= _UNSORTED_SHARE * (rises + falls)
-    return bool(is_one_way[rises + falls > 0].any())
-
-
 # Fewer rows than this show no dependence.
-_MIN_ROWS_OF_SETTLE = 20
+_MIN_ROWS = 20
 # A sample of this many times the root of the rows holds about 50 pairs, even if each subject has only two rows.
 _SAMPLE_FACTOR = 10
+# A table of up to this many rows is quick to search whole, and no sample is smaller.
 _MIN_SAMPLE_ROWS = 1000
 # So many columns of dates are tried as the order in time.
 _MAX_DATE_COLUMNS = 2
 # A serial number goes with the target if their correlation is this many standard errors.
-_CLEAR_Z_SCORE = 4.0
+_LEAK_Z_SCORE = 4.0
+
+# Drift can't be told from chance in fewer rows than this.
+_MIN_DRIFT_ROWS = 50
+# Drift is sought in the first so many rows of an order, which bounds the time that it takes.
+_MAX_DRIFT_ROWS = 2000
+# A table that is sorted by a column that matters has a smooth trend, and no drift around it. So a polynomial of this
+# degree in the row's position is taken off first.
+_TREND_DEGREE = 5
+# What that leaves of a sorted column is smooth too, but tiny. So it counts as at least this share of the variance.
+_MIN_RESIDUAL_SHARE = 0.02
+# The target drifts if what is left of it has this autocorrelation.
+_TARGET_AUTOCORRELATION = 0.3
+# That must also be this many standard errors, which matters below 100 rows.
+_MIN_DRIFT_Z_SCORE = 3.0
+# A column drifts if it changes in most rows and has this autocorrelation.
+_COLUMN_AUTOCORRELATION = 0.5
+# A sorted target may go the other way in this share of its steps, as where two sorted files were joined.
+_UNSORTED_SHARE = 0.05
+# A target is sorted class by class if its classes come in fewer than about this many runs each.
+_RUNS_PER_SORTED_CLASS = 3
 
 _OR_INDEPENDENT = "Pass groups to name the subjects yourself, or groups=False if the rows are independent."
 _OR_UNORDERED = "Pass timestamps to give the times yourself, or timestamps=False if the rows have no order."
 ORDER_OF_THE_ROWS = f"Took the order of the rows as their order in time, since they drift in it. {_OR_UNORDERED}"
+
+
+def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, processes: Processes) -> Dataset:
+    """Return the data with its identifiers, made-up rows, subjects and order in time settled.
+
+    The ``kept_columns`` are those in ``keep``, which are neither identifiers nor subjects. Without a target, nothing
+    can pass for signal, so nothing is sought.
+    """
+    data = replace(data, columns=replace(data.columns, identifiers=()))
+    if not has_target:
+        return data
+    search = _DependenceSearch(data, kept_columns, processes)
+    if data.times is None:  # beside timestamps, a serial number is a clock, and the test of trends judges it
+        search.set_serial_numbers_aside()
+    if data.hints.find_subjects:
+        search.merge_made_up_rows()
+    if data.hints.find_subjects and data.groups is None:
+        search.find_subjects()
+    if data.hints.find_order and data.times is None:
+        search.find_order()
+    if search.data.weights is not data.weights:  # a stream's other rows would bring the made-up ones back
+        return search.data.without_stream()
+    return search.data
 
 
 def index_levels_of(X: Any) -> list[np.ndarray]:
@@ -113,46 +101,29 @@ def index_levels_of(X: Any) -> list[np.ndarray]:
     return levels
 
 
-def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, processes: Processes) -> Dataset:
-    """Return the data with its identifiers, made-up rows, subjects and order in time settled.
+class _DependenceSearch:
+    """The steps of the search, each of which writes what it finds into ``data``.
 
-    The ``kept_columns`` are those in ``keep``, which are neither identifiers nor subjects. Without a target, nothing
-    can pass for signal, so nothing is sought.
+    In a distributed fit, every process looks at its own rows, and all follow the first that found something. So a
+    process with too few rows to look at still makes every call of ``processes``.
     """
-    data = replace(data, columns=replace(data.columns, identifiers=()))
-    if not has_target:
-        return data
-    search = _Search(data, kept_columns, processes)
-    if data.times is None:  # beside timestamps, a serial number is a clock, and the test of trends judges it
-        search.set_serial_numbers_aside()
-    if data.hints.find_subjects:
-        search.merge_made_up_rows()
-    if data.hints.find_subjects and data.groups is None:
-        search.find_subjects()
-    if data.hints.find_order and data.times is None:
-        search.find_order()
-    if search.data.weights is not data.weights:  # a stream's other rows would bring the made-up ones back
-        return search.data.without_stream()
-    return search.data
-
-
-class _Search:
-    """Each step changes ``data``. Every process looks at its own, and all follow the first that found something."""
 
     def __init__(self, data: Dataset, kept_columns: Set[int], processes: Processes) -> None:
         self.data = data
         self._kept_columns = kept_columns
         self._processes = processes
         self._index = [level[data.row_numbers] for level in data.hints.index]
-        self._look_again()
+        self._refresh_previews()
 
     def set_serial_numbers_aside(self) -> None:
-        found = find_serial_numbers(self._sample) if self._can_tell else []
-        columns = sorted(set().union(*self._processes.gather(found)) - self._kept_columns)
+        """Mark the columns that number the rows as identifiers, and warn of any that goes with the target."""
+        found_here = find_serial_numbers(self._sample) if self._has_enough_rows else []
+        found_anywhere = set().union(*self._processes.gather(found_here))
+        columns = sorted(found_anywhere - self._kept_columns)
         for column in columns:
             label = self.data.columns.label(column)
             self._note(f"Left out column {label}, which numbers the rows. To use it all the same, put it in keep.")
-            if self._can_tell and _goes_with_target(self._sample, column):
+            if self._has_enough_rows and _goes_with_target(self._sample, column):
                 message = (
                     f"Column {label} numbers the rows, and goes with the target. That would be a leak, so it isn't "
                     "kept. If it is a true cause, put it in keep; if it tells the time, pass it as timestamps."
@@ -160,18 +131,18 @@ class _Search:
                 warnings.warn(message, LeakWarning, stacklevel=5)
         if columns:
             self._add_identifiers(columns)
-            self._look_again()
+            self._refresh_previews()
 
     def merge_made_up_rows(self) -> None:
-        """Give each made-up row's weight to the nearest real row."""
-        real_rows = find_real_rows(self._everything, self._sample) if self._can_tell else None
+        """Give the weight of each row that SMOTE made up to the nearest real row."""
+        real_rows = find_real_rows(self._all_rows, self._sample) if self._has_enough_rows else None
         n_made_up = 0
         if real_rows is not None:
-            positions = self._everything.positions
+            positions = self._all_rows.positions
             weights = np.bincount(positions[real_rows], self.data.weights[positions], len(self.data))
             n_made_up = len(positions) - int(np.count_nonzero(weights))
             self.data = replace(self.data, weights=weights)
-            self._look_again()
+            self._refresh_previews()
         n_made_up = int(self._processes.sum(n_made_up))
         if n_made_up:
             self._note(
@@ -180,46 +151,46 @@ class _Search:
             )
 
     def find_subjects(self) -> None:
-        """Prefer a key that names the subjects, then sets of lookalikes, then a key that merely measures them."""
-        index = [codes_by_appearance(level)[0].astype(np.float64) for level in self._index if level.dtype.kind != "M"]
-        key = None
-        if self._can_tell:
-            exempt = {*self._kept_columns, *(self.data.columns.identifiers or ())}
-            key = find_subject_key(self._everything, self._sample, index, exempt)
-        key = next(filter(None, self._processes.gather(key)), None)
+        """Set the subjects: by a key that names them, or else by sets of lookalikes, or by a key that measures them."""
+        index_codes = []
+        for level in self._index:
+            if level.dtype.kind != "M":
+                codes, _ = codes_by_appearance(level)
+                index_codes.append(codes.astype(np.float64))
+        key = self._agree_on_key(index_codes)
         is_label = key is not None and key.is_label
 
         lookalikes = None
-        if self._can_tell and not is_label:
-            lookalikes = find_lookalikes(self._everything, self._sample)
+        if self._has_enough_rows and not is_label:
+            lookalikes = find_lookalikes(self._all_rows, self._sample)
         if any(self._processes.gather(lookalikes is not None)):
             subjects = np.full(len(self.data), np.nan)
             if lookalikes is not None:
-                subjects[self._everything.positions] = lookalikes
+                subjects[self._all_rows.positions] = lookalikes
             self._set_subjects(subjects, "sets of rows that repeat or closely resemble each other")
-        elif key is not None and key.column is None:
-            self._set_subjects(index[key.index_level or 0], "the levels of the index")
+        elif key is not None and key.index_level is not None:
+            self._set_subjects(index_codes[key.index_level], "the levels of the index")
         elif key is not None and key.column is not None:
-            values = Preview(self.data, np.arange(len(self.data))).read(np.array([key.column]))[:, 0]
-            self._set_subjects(values, f"the values of column {self.data.columns.label(key.column)}")
+            label = self.data.columns.label(key.column)
+            self._set_subjects(self._read_column(key.column), f"the values of column {label}")
             if is_label:
                 self._add_identifiers([key.column])
 
     def find_order(self) -> None:
-        """Prefer a date index, then a column of dates, then the order of the rows."""
+        """Set the times: by a date index, or else by a column of dates, or else by the order of the rows."""
         dates = [seconds(level) for level in self._index if level.dtype.kind == "M"]
         is_usable = bool(dates) and self._is_time_index(dates[0])
-        if self._all_with_rows(is_usable):
-            self.data = replace(self.data, times=dates[0] if dates else np.zeros(0))
+        if self._holds_everywhere(is_usable):
+            times = dates[0] if dates else np.zeros(0)  # a process without rows may have no dates
+            self.data = replace(self.data, times=times)
             self._note(f"Took the dates of the index as the timestamps. {_OR_UNORDERED}")
             return
         if self.data.groups is not None:  # a subject's rows may drift together as they like
             return
 
-        everything = Preview(self.data, np.arange(len(self.data)))
         for column in list(self.data.columns.zones)[:_MAX_DATE_COLUMNS]:
-            times = everything.read(np.array([column]))[:, 0]
-            is_complete = self._all_with_rows(not np.isnan(times).any())
+            times = self._read_column(column)
+            is_complete = self._holds_everywhere(not np.isnan(times).any())
             if is_complete and any(self._processes.gather(self._drifts_in(times))):
                 self.data = replace(self.data, times=times)
                 label = self.data.columns.label(column)
@@ -229,53 +200,119 @@ class _Search:
             self.data = replace(self.data, times=self.data.row_numbers.astype(np.float64))
             self._note(ORDER_OF_THE_ROWS)
 
-    def _look_again(self) -> None:
-        self._everything = Preview(self.data, np.flatnonzero(self.data.weights))
-        self._sample = self._everything
-        if len(self._everything) >= _MIN_ROWS_OF_SETTLE:
-            size = max(_MIN_SAMPLE_ROWS, int(_SAMPLE_FACTOR * len(self._everything) ** 0.5))
-            self._sample = self._everything.sample(size).distinct()
-        self._can_tell = len(self._sample) >= _MIN_ROWS_OF_SETTLE
+    def _agree_on_key(self, index_codes: list[np.ndarray]) -> Key | None:
+        """Return the key of the subjects that the first process found, if any did."""
+        key = None
+        if self._has_enough_rows:
+            exempt = {*self._kept_columns, *(self.data.columns.identifiers or ())}
+            key = find_subject_key(self._all_rows, self._sample, index_codes, exempt)
+        return next((found for found in self._processes.gather(key) if found is not None), None)
+
+    def _read_column(self, column: int) -> np.ndarray:
+        """Return a column's value in every row, even in those without weight."""
+        return Preview(self.data, np.arange(len(self.data))).read_column(column)
+
+    def _refresh_previews(self) -> None:
+        """Take new views of the rows that have weight, and of a sample of them without copies."""
+        self._all_rows = Preview(self.data, np.flatnonzero(self.data.weights))
+        self._sample = self._all_rows
+        if len(self._all_rows) >= _MIN_ROWS:
+            size = max(_MIN_SAMPLE_ROWS, int(_SAMPLE_FACTOR * len(self._all_rows) ** 0.5))
+            self._sample = self._all_rows.sample(size).distinct()
+        self._has_enough_rows = len(self._sample) >= _MIN_ROWS
 
     def _note(self, note: str) -> None:
-        columns = self.data.columns
-        self.data = replace(self.data, columns=replace(columns, notes=(*columns.notes, note)))
+        column_info = self.data.columns
+        self.data = replace(self.data, columns=replace(column_info, notes=(*column_info.notes, note)))
 
     def _add_identifiers(self, columns: list[int]) -> None:
-        column_info = self.data.columns
-        self.data = replace(
-            self.data, columns=replace(column_info, identifiers=(*(column_info.identifiers or ()), *columns))
-        )
+        earlier = self.data.columns.identifiers or ()
+        self.data = replace(self.data, columns=replace(self.data.columns, identifiers=(*earlier, *columns)))
 
-    def _all_with_rows(self, holds: bool) -> bool:
+    def _holds_everywhere(self, holds: bool) -> bool:
         """Tell whether something holds on every process that has rows, of which there must be one."""
         answers = [answer for answer, n_rows in self._processes.gather((holds, len(self.data))) if n_rows]
         return bool(answers) and all(answers)
 
     def _set_subjects(self, labels: np.ndarray, origin: str) -> None:
-        """A row without a label is a subject of its own."""
+        """Take equal labels as one subject, and note their ``origin``. A row labelled NaN is a subject of its own."""
         subjects = np.unique(labels, return_inverse=True, equal_nan=False)[1]
         self.data = replace(self.data, groups=subjects)
-        n_subjects = int(self._processes.sum(len(np.unique(subjects[self._everything.positions]))))
+        n_subjects = int(self._processes.sum(len(np.unique(subjects[self._all_rows.positions]))))
         self._note(
             f"Took {origin} as {n_subjects:,} subjects, since the rows of one are alike in the target and in most "
             f"columns. {_OR_INDEPENDENT}"
         )
 
     def _is_time_index(self, times: np.ndarray) -> bool:
-        """A panel's dates are sorted within each subject at best, and a shuffled series' not at all."""
+        """Tell whether an index's dates give the order in time.
+
+        Sorted dates do. A panel's dates are sorted within each subject at best, so they count if there are subjects or
+        further levels. A shuffled series' dates aren't sorted at all, and count if the rows drift with them.
+        """
         if np.isnan(times).any() or len(np.unique(times)) < 2:
             return False
         steps = np.diff(times)
         is_sorted = (steps >= 0).all() or (steps <= 0).all()
-        return bool(is_sorted or len(self._index) > 1 or self.data.groups is not None or self._drifts_in(times))
+        is_panel = len(self._index) > 1 or self.data.groups is not None
+        return bool(is_sorted or is_panel or self._drifts_in(times))
 
     def _drifts_in(self, times: np.ndarray) -> bool:
-        return self._can_tell and drifts(self._everything, np.argsort(times[self._everything.positions], kind="stable"))
+        """Tell whether the rows drift when they are sorted by these times."""
+        if not self._has_enough_rows:
+            return False
+        return _drifts(self._all_rows, np.argsort(times[self._all_rows.positions], kind="stable"))
 
 
 def _goes_with_target(sample: Preview, column: int) -> bool:
-    ranks = sample.read(np.array([column]))[:, 0].argsort().argsort()
+    """Tell whether a column's ranks correlate significantly with any output of the target."""
+    ranks = sample.read_column(column).argsort().argsort()
     ranks = (ranks - ranks.mean()) / ranks.std()
-    z_scores = ranks @ sample.target / np.maximum(np.linalg.norm(sample.target, axis=0), 1e-12)
-    return bool(np.abs(z_scores).max() > _CLEAR_Z_SCORE)
+    z_scores = ranks @ sample.target / np.maximum(np.linalg.norm(sample.target, axis=0), 1e-12)  # r * sqrt(rows)
+    return bool(np.abs(z_scores).max() > _LEAK_Z_SCORE)
+
+
+def _drifts(all_rows: Preview, order: np.ndarray) -> bool:
+    """Tell whether the target and some column both wander from row to row in this order, and so may seem related."""
+    order = order[:_MAX_DRIFT_ROWS]
+    if len(order) < _MIN_DRIFT_ROWS:
+        return False
+    ascending = np.sort(order)
+    preview = all_rows.take(ascending)
+    rows = np.searchsorted(ascending, order)  # the same order, as positions in that preview
+    threshold = max(_TARGET_AUTOCORRELATION, _MIN_DRIFT_Z_SCORE / np.sqrt(len(order)))
+    if _autocorrelations(preview.target[rows]).mean() < threshold:  # this settles most tables, and reads no column
+        return False
+
+    rows = rows[preview.first_copies[rows] == rows]  # drop copies, which resemble their originals in any order
+    target = preview.target[rows]
+    if len(rows) < _MIN_DRIFT_ROWS or _autocorrelations(target).mean() < threshold or _is_sorted(target):
+        return False
+    values = preview.standardised[rows][:, ~preview.categorical]
+    changes_in_most_rows = (values[1:] != values[:-1]).mean(axis=0) > 0.5
+    return bool((changes_in_most_rows & (_autocorrelations(values) > _COLUMN_AUTOCORRELATION)).any())
+
+
+def _autocorrelations(values: np.ndarray) -> np.ndarray:
+    """Return for each column of ``values`` (rows, any) the correlation of a row with the next, around the trend."""
+    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(values)), _TREND_DEGREE)
+    residuals = values - basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
+    min_squares = _MIN_RESIDUAL_SHARE * np.square(values - values.mean(axis=0)).sum(axis=0) + 1e-12
+    return (residuals[1:] * residuals[:-1]).sum(axis=0) / np.maximum(np.square(residuals).sum(axis=0), min_squares)
+
+
+def _is_sorted(target: np.ndarray) -> bool:
+    """Tell whether a target (rows, outputs) is sorted by its value, or class by class.
+
+    It may be sorted in a few parts, such as a training set and a test set.
+    """
+    steps = np.diff(target, axis=0)
+    n_changes = np.count_nonzero(steps.any(axis=1))
+    max_runs = _RUNS_PER_SORTED_CLASS * len(np.unique(target, axis=0))
+    has_classes = max_runs < len(target) / 2
+    if has_classes and n_changes < max_runs:
+        return True
+    rises = (steps > 0).sum(axis=0)
+    falls = (steps < 0).sum(axis=0)
+    is_one_way = np.minimum(rises, falls) <= _UNSORTED_SHARE * (rises + falls)
+    return bool(is_one_way[rises + falls > 0].any())

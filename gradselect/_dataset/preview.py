@@ -13,15 +13,18 @@ from gradselect._utils.codes import codes_by_appearance
 _COMPARED_COLUMNS = 64
 # A target with at most this many values is compared as classes.
 _MAX_CLASSES = 20
-# A standardised value ends this many mean deviations from its column's mean, so that no outlier decides a distance.
-_REACH = 4.0
-# Of several targets, so many are compared.
+# Standardised values are clipped at this many mean absolute deviations, so that no outlier decides a distance.
+_MAX_DEVIATIONS = 4.0
+# Of several targets, only the first so many are compared, since each adds up to _MAX_CLASSES outputs.
 _COMPARED_TARGETS = 4
 
 
 @dataclass(frozen=True)
 class Preview:
-    """Some rows that have weight, in the table's order."""
+    """Some rows of a data set, given by their ascending ``positions``.
+
+    Each form of their values is computed when a detector first asks for it, and then shared by all detectors.
+    """
 
     data: Dataset
     positions: np.ndarray
@@ -29,9 +32,9 @@ class Preview:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def take(self, which: np.ndarray) -> "Preview":
+    def take(self, rows: np.ndarray) -> "Preview":
         """Return a view of some of these rows, given by ascending positions."""
-        return Preview(self.data, self.positions[which])
+        return Preview(self.data, self.positions[rows])
 
     def sample(self, size: int) -> "Preview":
         """Return at most ``size`` rows, drawn at random but always the same."""
@@ -42,6 +45,10 @@ class Preview:
     def read(self, columns: np.ndarray) -> np.ndarray:
         """Return the values (rows, columns) of ascending columns, as float64."""
         return source_of(self.data.values).read(self.positions, columns).astype(np.float64)
+
+    def read_column(self, column: int) -> np.ndarray:
+        """Return the values (rows,) of one column, as float64."""
+        return self.read(np.array([column]))[:, 0]
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -59,22 +66,23 @@ class Preview:
 
     @cached_property
     def values(self) -> np.ndarray:
-        """The values (rows, compared columns), in which a gap is 0."""
+        """The values (rows, compared columns), in which a missing one is 0."""
         values = self.read(self.columns)
         values[np.isnan(values)] = 0
         return values
 
     @cached_property
     def standardised(self) -> np.ndarray:
-        """The same values, centred and in units of their column's mean deviation."""
+        """The same values, centred and in units of their column's mean absolute deviation."""
+        # Dividing by the greatest size first keeps the sums from overflowing.
         values = self.values / np.maximum(np.abs(self.values).max(axis=0), np.finfo(float).tiny)
         values -= values.mean(axis=0)
         values /= np.maximum(np.abs(values).mean(axis=0), 1e-14)
-        return values.clip(-_REACH, _REACH).astype(np.float32)
+        return values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).astype(np.float32)
 
     @cached_property
     def target(self) -> np.ndarray:
-        """The target as centred numbers (rows, outputs): a quantity's ranks, or an indicator for each class."""
+        """The target as centred numbers (rows, outputs): a numeric one's ranks, or an indicator for each class."""
         target = self.data.target[self.positions].reshape(len(self), -1)
         outputs = np.hstack([_as_numbers(column) for column in target.T[:_COMPARED_TARGETS]])
         return outputs - outputs.mean(axis=0)
@@ -83,8 +91,8 @@ class Preview:
     def first_copies(self) -> np.ndarray:
         """For each row, the first that equals it in the target and in all compared columns."""
         cells = hashed(np.hstack([self.values, self.target]))
-        _, first, inverse = np.unique(cells.sum(axis=1), return_index=True, return_inverse=True)
-        return first[inverse]
+        _, first_rows, hash_of_row = np.unique(cells.sum(axis=1), return_index=True, return_inverse=True)
+        return first_rows[hash_of_row]
 
     def distinct(self) -> "Preview":
         """Return these rows without copies, which count as weight and say nothing about subjects or time."""
@@ -110,6 +118,10 @@ def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> n
 
 
 def _as_numbers(target: np.ndarray) -> np.ndarray:
+    """Return one target as (rows, outputs): its mid-ranks in (0, 1) if it is numeric, or else class indicators.
+
+    If there are too many classes, several share an indicator.
+    """
     if target.dtype.kind in "biuf":
         _, codes, counts = np.unique(np.nan_to_num(target), return_inverse=True, return_counts=True)
         if len(counts) > _MAX_CLASSES:

@@ -16,15 +16,15 @@ _MAX_LETTERS = 10
 
 def missing_words_among(labels: Collection[Any]) -> list[Any]:
     """Return the labels that stand for a missing one, such as "?". They are classes if no two others are left."""
-    gaps = [label for label in labels if isinstance(label, str) and plain_name(label) in MISSING]
-    if not gaps:
+    missing_words = [label for label in labels if isinstance(label, str) and plain_name(label) in MISSING]
+    if not missing_words:
         return []
-    others = {_without_spacing(label) for label in labels if label not in gaps}
+    others = {_without_spacing(label) for label in labels if label not in missing_words}
     if len(others) < 2:
         return []
     if is_na_a_class(others):
-        return [label for label in gaps if label.strip() != "NA"]
-    return gaps
+        return [label for label in missing_words if label.strip() != "NA"]
+    return missing_words
 
 
 def is_na_a_class(labels: Collection[str]) -> bool:
@@ -52,7 +52,10 @@ def label_key(label: Any) -> str:
 
 
 def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:
-    """Case counts if nothing else tells the classes apart, as in AA, Aa and aa; and in an alphabet."""
+    """Return the function that gives all spellings of one class the same text.
+
+    It ignores case, unless nothing else tells the classes apart, as in AA, Aa and aa, or they are an alphabet.
+    """
     spellings = defaultdict(set)
     for label in labels:
         spellings[label_key(label)].add(_without_spacing(label))
@@ -63,7 +66,10 @@ def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:
 
 
 def _without_spacing(label: Any) -> str:
-    """A reader that guesses types chunk by chunk leaves 1 beside "1", so numbers are compared as text."""
+    """Return a label as text, with single spaces between its words and none around them.
+
+    Numbers become text too, since a reader that guesses types chunk by chunk leaves 1 beside "1".
+    """
     if isinstance(label, Real) and not isinstance(label, bool) and label % 1 == 0:
         label = int(label)  # type: ignore[call-overload]
     return " ".join(str(label).split())

@@ -1,8 +1,11 @@
-"""Finding subjects by a key: a column or index whose value the rows of one subject share.
+"""Finding the columns that identify rows or subjects, and so say nothing about new ones.
 
-Sort the rows by a column, and look at each row and the next. If the column names subjects, two rows with the same value
-are much more alike than two rows whose values are merely adjacent. If it measures something, they are equally alike.
-One less the ratio of their squared differences is the intraclass correlation.
+A *serial number* numbers the rows, and shows by its values: they lie close together and never repeat.
+
+A *key* is a column or index whose value the rows of one subject share. Sort the rows by a column, and look at each row
+and the next. If the column names subjects, two rows with the same value are much more alike than two rows whose values
+are merely adjacent. If it measures something, they are equally alike. One less the ratio of their squared differences
+is the intraclass correlation. A key that only names its subjects, and doesn't measure them as age does, is a *label*.
 """
 
 import re
@@ -13,8 +16,6 @@ from scipy import sparse
 
 from gradselect._dataset.dataset import Columns
 from gradselect._dataset.preview import Preview
-
-# Columns that number the rows or the subjects, and so say nothing about new ones.
 
 # Measured whole numbers that lie close together also tie, about once for every two steps of 1. Serial numbers never
 # do. With this many steps of 1 and no tie, the chance that they were measured is about one in 250,000.
@@ -31,70 +32,6 @@ _YEARS = (1800, 2200)
 _FIRST_ROWS = 16
 # Subjects are numbered if this share of the steps between their numbers are 1.
 _CONSECUTIVE_SHARE = 0.4
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_WORDS_OF_IDENTIFIERS = frozenset(
-    {"id", "idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "serial", "unnamed"}
-    | {"identifier", "patient", "subject", "participant"}
-)
-
-
-def find_serial_numbers(preview: Preview) -> list[int]:
-    """Return the columns that number the rows.
-
-    Their values are whole and lie close together, yet never repeat. A rank does that too, so the column must also rise
-    or fall from row to row, come first, start far above 1, or be named like an identifier.
-    """
-    columns = preview.data.columns
-    if sparse.issparse(preview.data.values) or len(preview) <= _MIN_UNIT_STEPS:
-        return []
-    numbers = np.flatnonzero(~columns.categorical)
-    start = np.sort(preview.take(np.arange(_FIRST_ROWS)).read(numbers), axis=0)
-    suspects = numbers[(start == np.round(start)).all(axis=0) & (start[1:] > start[:-1]).all(axis=0)]
-    if not len(suspects):
-        return []
-
-    values = preview.read(suspects)
-    steps = 2 * np.diff(np.sort(values, axis=0) / 2, axis=0).clip(max=2)  # halves can't overflow
-    n_unit_steps = (steps == 1).sum(axis=0)
-    never_repeats = (steps == 0).sum(axis=0) * _UNIT_STEPS_PER_TIE <= n_unit_steps
-    are_years = (values.min(axis=0) >= _YEARS[0]) & (values.max(axis=0) <= _YEARS[1])
-    places = np.flatnonzero((n_unit_steps >= _MIN_UNIT_STEPS) & never_repeats & ~are_years)
-    if len(places) > min(_MAX_SERIAL_NUMBERS, len(columns.categorical) / 2):
-        return []
-    return [int(suspects[place]) for place in places if _is_placed_as_label(columns, suspects[place], values[:, place])]
-
-
-def labels_subjects(columns: Columns, column: int, values: np.ndarray) -> bool:
-    """Tell whether a column that differs between subjects only names them, and doesn't measure them as age does."""
-    if columns.categorical[column]:
-        return True
-    distinct = np.unique(values[~np.isnan(values)])
-    if (distinct != np.round(distinct)).any():
-        return False
-    if is_named_as_label(columns, column):
-        return True
-    are_consecutive = np.mean(np.diff(distinct) == 1) >= _CONSECUTIVE_SHARE
-    return bool(are_consecutive and _is_monotone(values))
-
-
-def _is_placed_as_label(columns: Columns, column: int, values: np.ndarray) -> bool:
-    return (
-        column == 0 or values.min() > _GREATEST_FIRST_RANK or _is_monotone(values) or is_named_as_label(columns, column)
-    )
-
-
-def _is_monotone(values: np.ndarray) -> bool:
-    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
-
-
-def is_named_as_label(columns: Columns, column: int) -> bool:
-    """Tell by the name's last word: PatientID and row_no name something, while patient_age measures it."""
-    if columns.names is None:
-        return False
-    words = _WORD.findall(str(columns.names[column]))
-    return bool(words) and words[-1].lower() in _WORDS_OF_IDENTIFIERS
-
 
 # Fewer levels than this are sites or kinds, and too few to be the units of a test.
 MIN_SUBJECTS = 10
@@ -116,8 +53,9 @@ _FEW_ROWS = 20
 # Subjects have about equally many rows, while makes and places have very unequal ones. The mean size of a row's subject
 # may be this many times the mean size of a subject.
 _MAX_UNEVENNESS = 3.0
-# A correlation needs this many pairs of rows, and their median this many columns.
+# An intraclass correlation needs this many pairs of rows.
 _MIN_PAIRS = 15
+# The median of the columns' correlations needs this many columns.
 _MIN_COLUMNS = 4
 # Of a wider table, the categories, this many columns at either end, and those named like a label are tried as keys.
 _COLUMNS_AT_EACH_END = 20
@@ -125,6 +63,15 @@ _COLUMNS_AT_EACH_END = 20
 _MAX_NAMES = 1000
 # Of the numbers, this many with the most levels are tried. The rows are compared for as many of all keys.
 _FINALISTS = 3
+# A finalist's sample must have this share of the pairs that the rows with a partner would be expected to give.
+_MIN_SHARE_OF_PAIRS = 0.4
+
+# The words of a name, whether it is written as patient_id or as PatientID.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORDS_OF_IDENTIFIERS = frozenset(
+    {"id", "idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "serial", "unnamed"}
+    | {"identifier", "patient", "subject", "participant"}
+)
 
 
 @dataclass(frozen=True)
@@ -132,64 +79,144 @@ class Key:
     """A column or a level of the index that tells the subjects apart."""
 
     column: int | None  # None for the index
-    index_level: int | None
+    index_level: int | None  # None for a column
     is_label: bool  # whether it only names the subjects, and doesn't measure them
 
 
-def find_subject_key(everything: Preview, sample: Preview, index: list[np.ndarray], exempt: set[int]) -> Key | None:
-    """Return the best key, if there is any. ``index`` has a code for each row, and ``exempt`` columns aren't tried."""
-    columns = _tried_columns(sample, exempt)
-    sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
-    strengths = {}
+def find_serial_numbers(preview: Preview) -> list[int]:
+    """Return the columns that number the rows.
+
+    Their values are whole and lie close together, yet never repeat. A rank does that too, so the column must also rise
+    or fall from row to row, come first, start far above 1, or be named like an identifier.
+    """
+    column_info = preview.data.columns
+    if sparse.issparse(preview.data.values) or len(preview) <= _MIN_UNIT_STEPS:
+        return []
+    numeric = np.flatnonzero(~column_info.categorical)
+    first_values = np.sort(preview.take(np.arange(_FIRST_ROWS)).read(numeric), axis=0)
+    are_whole = (first_values == np.round(first_values)).all(axis=0)
+    are_distinct = (first_values[1:] > first_values[:-1]).all(axis=0)
+    suspects = numeric[are_whole & are_distinct]
+    if not len(suspects):
+        return []
+
+    values = preview.read(suspects)
+    found = np.flatnonzero(_count_without_repeating(values))
+    if len(found) > min(_MAX_SERIAL_NUMBERS, len(column_info.categorical) / 2):
+        return []
+    return [int(suspects[one]) for one in found if _is_placed_as_label(column_info, suspects[one], values[:, one])]
+
+
+def _count_without_repeating(values: np.ndarray) -> np.ndarray:
+    """Return a mask of the columns of ``values`` whose sorted numbers often step by 1, hardly tie, and aren't years."""
+    steps = 2 * np.diff(np.sort(values, axis=0) / 2, axis=0).clip(max=2)  # halves can't overflow
+    n_unit_steps = (steps == 1).sum(axis=0)
+    never_repeats = (steps == 0).sum(axis=0) * _UNIT_STEPS_PER_TIE <= n_unit_steps
+    are_years = (values.min(axis=0) >= _YEARS[0]) & (values.max(axis=0) <= _YEARS[1])
+    return (n_unit_steps >= _MIN_UNIT_STEPS) & never_repeats & ~are_years
+
+
+def _labels_subjects(column_info: Columns, column: int, values: np.ndarray) -> bool:
+    """Tell whether a column that differs between subjects only names them, and doesn't measure them as age does."""
+    if column_info.categorical[column]:
+        return True
+    distinct = np.unique(values[~np.isnan(values)])
+    if (distinct != np.round(distinct)).any():
+        return False
+    if _is_named_as_label(column_info, column):
+        return True
+    are_consecutive = np.mean(np.diff(distinct) == 1) >= _CONSECUTIVE_SHARE
+    return bool(are_consecutive and _is_monotone(values))
+
+
+def _is_placed_as_label(column_info: Columns, column: int, values: np.ndarray) -> bool:
+    """Tell a serial number from a rank: it comes first, starts high, is sorted, or has the name of an identifier."""
+    if column == 0 or values.min() > _GREATEST_FIRST_RANK:
+        return True
+    return _is_monotone(values) or _is_named_as_label(column_info, column)
+
+
+def _is_monotone(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+
+
+def _is_named_as_label(column_info: Columns, column: int) -> bool:
+    """Tell by the name's last word: PatientID and row_no name something, while patient_age measures it."""
+    if column_info.names is None:
+        return False
+    words = _WORD.findall(str(column_info.names[column]))
+    return bool(words) and words[-1].lower() in _WORDS_OF_IDENTIFIERS
+
+
+def find_subject_key(all_rows: Preview, sample: Preview, index: list[np.ndarray], exempt: set[int]) -> Key | None:
+    """Return the strongest key of subjects, or None. A label beats any key that measures them.
+
+    ``index`` has, for each level of the frame's index, a code for each row. The ``exempt`` columns aren't tried.
+    """
     column_info = sample.data.columns
-    may_be_label = [_is_plainly_a_label(column_info, column) for column in columns]
-    may_be_label += [True] * len(index)
-    for place in _finalists(sampled, np.array(may_be_label, bool), sample.target, len(sample) / len(everything)):
-        if place < len(columns):
-            column = int(columns[place])
-            values = everything.read(np.array([column]))[:, 0]
-            key = Key(column, None, labels_subjects(column_info, column, values))
+    columns = _tried_columns(sample, exempt)
+    # The candidates are those columns, followed by the levels of the index.
+    sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
+    may_be_label = np.ones(len(sampled), dtype=bool)
+    may_be_label[: len(columns)] = [_is_plainly_a_label(column_info, column) for column in columns]
+
+    strengths = {}
+    for candidate in _finalists(sampled, may_be_label, sample.target, len(sample) / len(all_rows)):
+        if candidate < len(columns):
+            column = int(columns[candidate])
+            values = all_rows.read_column(column)
+            key = Key(column, index_level=None, is_label=_labels_subjects(column_info, column, values))
         else:
-            values = index[place - len(columns)][everything.positions]
-            key = Key(None, place - len(columns), True)
-        strength = _strength(sample, key, sampled[place], _level_sizes(values))
+            index_level = candidate - len(columns)
+            values = index[index_level][all_rows.positions]
+            key = Key(None, index_level, is_label=True)
+        strength = _strength(sample, key, sampled[candidate], _level_sizes(values))
         if strength > 0:
             strengths[key] = strength
     return max(strengths, key=lambda key: (key.is_label, strengths[key]), default=None)
 
 
 def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
-    columns = sample.data.columns
+    """Return the columns that may be keys: categories, those at either end, and those named like a label."""
+    column_info = sample.data.columns
     if sparse.issparse(sample.data.values):
         return np.zeros(0, dtype=np.intp)
-    tried = columns.categorical.copy()
+    tried = column_info.categorical.copy()
     tried[:_COLUMNS_AT_EACH_END] = True
     tried[-_COLUMNS_AT_EACH_END:] = True
     if len(tried) <= _MAX_NAMES:
-        tried |= [is_named_as_label(columns, column) for column in range(len(tried))]
-    tried[[*exempt, *columns.zones]] = False
+        tried |= [_is_named_as_label(column_info, column) for column in range(len(tried))]
+    tried[[*exempt, *column_info.zones]] = False
     return np.flatnonzero(tried)
 
 
 def _finalists(values: np.ndarray, may_be_label: np.ndarray, target: np.ndarray, sampled_share: float) -> list[int]:
-    """From values (keys, rows): the keys with many levels, none of them large, by which the target is most alike."""
+    """Return the few candidates in ``values`` (candidates, rows) within whose levels the target is most alike."""
+    is_possible, n_levels = _have_many_small_levels(values, sampled_share)
+    labels = np.flatnonzero(is_possible & may_be_label)
+    numbers = np.flatnonzero(is_possible & ~may_be_label)
+    finest_numbers = numbers[np.argsort(-n_levels[numbers], kind="stable")[:_FINALISTS]]
+
+    correlations = {}
+    for candidate in [*labels, *finest_numbers]:
+        order, is_same = _neighbours(values[candidate])
+        correlation = _target_correlation(target[order], is_same)
+        if correlation >= MIN_TARGET_CORRELATION:
+            correlations[int(candidate)] = correlation
+    return sorted(correlations, key=lambda candidate: -correlations[candidate])[:_FINALISTS]
+
+
+def _have_many_small_levels(values: np.ndarray, sampled_share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return a mask of the candidates with many levels that repeat, none of them large, and their numbers of levels."""
     ordered = np.sort(values, axis=1)
     n_rows = values.shape[1]
     n_pairs = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)
     n_levels = 1 + (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1)
-    largest = 2 * n_rows // MIN_SUBJECTS
-    has_large_level = (ordered[:, largest:] == ordered[:, :-largest]).any(axis=1)
-    least_pairs = max(_MIN_PAIRS, 0.4 * MIN_SHARE_WITH_PARTNER * sampled_share * n_rows)
-    possible = (n_pairs >= least_pairs) & (n_levels >= MIN_SUBJECTS) & ~has_large_level
-
-    others = np.flatnonzero(possible & ~may_be_label)
-    finest = others[np.argsort(-n_levels[others], kind="stable")[:_FINALISTS]]
-    correlations = {}
-    for place in [*np.flatnonzero(possible & may_be_label), *finest]:
-        order, is_same = _neighbours(values[place])
-        correlations[int(place)] = _target_correlation(target[order], is_same)
-    passed = [place for place, correlation in correlations.items() if correlation >= MIN_TARGET_CORRELATION]
-    return sorted(passed, key=lambda place: -correlations[place])[:_FINALISTS]
+    # A level is large if it has more than twice the rows that each of the fewest subjects would have.
+    max_size = 2 * n_rows // MIN_SUBJECTS
+    has_large_level = (ordered[:, max_size:] == ordered[:, :-max_size]).any(axis=1)
+    min_pairs = max(_MIN_PAIRS, _MIN_SHARE_OF_PAIRS * MIN_SHARE_WITH_PARTNER * sampled_share * n_rows)
+    return (n_pairs >= min_pairs) & (n_levels >= MIN_SUBJECTS) & ~has_large_level, n_levels
 
 
 def _neighbours(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -203,7 +230,11 @@ def _neighbours(key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _target_correlation(target: np.ndarray, is_same: np.ndarray) -> float:
-    """Against any two rows, not adjacent ones: subjects are often numbered class by class."""
+    """Return the intraclass correlation of a target (rows, outputs), in the order that ``_neighbours`` gave.
+
+    Rows of one level are compared with any two rows, not with adjacent ones, since subjects are often numbered class by
+    class.
+    """
     within = np.square(np.diff(target, axis=0)[is_same]).mean() / 2
     return float(1 - (within + 1e-12) / (np.square(target).mean() + 1e-12))
 
@@ -235,8 +266,9 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
         correlations = correlations[correlations < _CONSTANT]
     if len(correlations) < _MIN_COLUMNS:
         return 0.0
-    is_named = key.column is None or is_named_as_label(sample.data.columns, key.column)
-    correlation = float(np.quantile(correlations, 1 - _SHARE_IF_NAMED if is_named else 0.5))
+    is_named = key.column is None or _is_named_as_label(sample.data.columns, key.column)
+    share_of_columns = _SHARE_IF_NAMED if is_named else 0.5
+    correlation = float(np.quantile(correlations, 1 - share_of_columns))
     if correlation < max(_MIN_COLUMN_CORRELATION, by_chance):
         return 0.0
     return correlation * float(share_with_partner)
@@ -247,11 +279,13 @@ def _column_correlations(sample: Preview, key: Key, order: np.ndarray, is_same: 
     differences = _squared_differences(sample, order)
     within = differences[is_same].mean(axis=0)
     others = differences[~is_same]
-    if key.column is None or _is_plainly_a_label(sample.data.columns, key.column):  # any two rows are as adjacent
+    if key.column is None or _is_plainly_a_label(sample.data.columns, key.column):
+        # The order of labels means nothing, so random pairs of rows serve as well as adjacent ones, and are more.
         others = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample)))
     between = others.mean(axis=0)
     varies = (between > 0) & (sample.columns != key.column)
-    return 1 - within[varies] / between[varies], 2 / np.sqrt(min(is_same.sum(), len(others)))
+    by_chance = 2 / np.sqrt(min(is_same.sum(), len(others)))  # two standard errors
+    return 1 - within[varies] / between[varies], by_chance
 
 
 def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:
@@ -262,5 +296,6 @@ def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:
     return differences
 
 
-def _is_plainly_a_label(columns: Columns, column: int) -> bool:
-    return bool(columns.categorical[column]) or is_named_as_label(columns, column)
+def _is_plainly_a_label(column_info: Columns, column: int) -> bool:
+    """Tell whether a column's dtype or name shows it to be a label, without a look at its values."""
+    return bool(column_info.categorical[column]) or _is_named_as_label(column_info, column)

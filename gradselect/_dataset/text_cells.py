@@ -1,4 +1,10 @@
-"""What the text of each cell can mean. A number or date has a reading under each of two conventions, or under one."""
+"""What the text of each cell can mean, before its column's kind is known.
+
+``interpret`` gives each cell its *traits*, which are the constants below, and two *readings*: its value under each of
+two *conventions*. For a number those are the decimal point and the decimal comma, and for a date the day first and the
+month first. So ``1,5`` has one reading, and ``03/04/2024`` has two. The last functions of the file tidy and hash the
+text of names and categories.
+"""
 
 import unicodedata
 import zlib
@@ -17,8 +23,8 @@ from gradselect._dataset.text_numbers import matches
 NUMBER = "number"
 DATE = "date"  # which includes durations and times of day
 TEXT = "text"
-GAP = "gap"
-DASH = "dash"  # a gap among numbers or dates, but a level among words
+GAP = "gap"  # a missing value
+DASH = "dash"  # a missing value among numbers or dates, but a level among words
 
 # TEXT may also have these.
 AFFIXED = "affixed"  # a number with a unit, a multiplier or a bound, which counts as one only among others
@@ -41,6 +47,7 @@ TIMED = "timed"  # it has a time other than midnight
 ZONED = "zoned"  # it has an offset from UTC
 LOCAL = "local"  # it has none
 
+# The reader sets these traits as it goes, and derives the others at the end.
 _FOUND_ON_THE_WAY = (
     NUMBER,
     DATE,
@@ -56,15 +63,20 @@ _FOUND_ON_THE_WAY = (
     TIMED,
 )
 
+# The names of conventions 0 and 1, for each kind of value.
 CONVENTIONS = {NUMBER: amounts.DECIMAL_MARKS, DATE: dates.DAY_ORDERS}
 
+# The errors of spreadsheets, such as #div/0!, count as missing.
 _ERRORS = "n/a na div/0! value! ref! num! name? null! spill! calc! field! blocked! connect! busy! unknown! error!"
 MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "\\n"]  # in lower case
 MISSING += [f"#{error}" for error in _ERRORS.split()]
 DASHES = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing"]
+# A frame has missing values of its own, so NA in one is a word: Namibia, or North America.
+_MISSING_IN_FRAMES = frozenset(MISSING) - {"na"}
 
-# In characters. A longer row of digits is a code, and only a date with the name of its zone is longer.
+# A row of more digits than this is a code.
 _LONGEST_NUMBER = 64
+# A date may have more characters, since it may spell out the name of its zone.
 _LONGEST_DATE = 90
 
 
@@ -74,7 +86,8 @@ class Meanings:
 
     texts: pa.Array  # without the spaces around them
     readings: np.ndarray  # (2 conventions, cells): a number, or seconds since 1970 or midnight; NaN if it doesn't fit
-    # Masks of cells, by the names above; and by (kind, convention), those that need it, or with None, take either.
+    # For each trait, a mask of the cells that have it. The key (kind, convention) marks the numbers or dates that fit
+    # only that convention, and (kind, None) those that fit both with different values.
     traits: dict[Any, np.ndarray]
     offsets: np.ndarray  # (cells,): a date's seconds east of UTC, or NaN
     units: np.ndarray  # (cells,): the position of a number's unit in `unit_names`, or -1
@@ -88,7 +101,7 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 def interpret(cells: pa.Array, gaps: list[str]) -> Meanings:
     """Give each cell its possible meanings. ``gaps`` are the user's own spellings of a missing value, in lower case."""
-    reader = _Reader(trimmed(cells), gaps)
+    reader = _CellReader(trimmed(cells), gaps)
     reader.read_numbers()
     reader.read_durations()
     reader.read_dates()
@@ -105,7 +118,7 @@ def _usual_forms(texts: pa.Array) -> pa.Array:
     return pc.replace_with_mask(texts, pa.array(is_unusual), pc.utf8_normalize(texts.filter(is_unusual), "NFKC"))
 
 
-class _Reader:
+class _CellReader:
     """Tries one kind of value after another on the cells that are still unread."""
 
     def __init__(self, texts: pa.Array, gaps: list[str]) -> None:
@@ -125,6 +138,7 @@ class _Reader:
         self._unread = matches(self._lower, r"\p{Nd}") & ~self._traits[GAP]
 
     def read_numbers(self) -> None:
+        """Read plain numbers, with any sign of a currency or of percent."""
         rows = self._unread_rows(_LONGEST_NUMBER)
         rows = rows[self._accept(rows, amounts.read_numbers(self._lower.take(rows)), NUMBER)]
         cells = self._lower.take(rows)
@@ -133,6 +147,7 @@ class _Reader:
         self._describe_digits(rows, self._readings[:, rows])
 
     def read_durations(self) -> None:
+        """Read durations, and times of day that have neither am or pm nor a zone."""
         rows = self._unread_rows(_LONGEST_NUMBER)
         rows = rows[dates.is_duration(self._lower.take(rows))]
         if len(rows):
@@ -140,6 +155,7 @@ class _Reader:
             self._traits[DURATION][rows] = self._accept(rows, np.array([seconds, seconds]), DATE)
 
     def read_dates(self) -> None:
+        """Read dates, with or without a time, and the remaining times of day."""
         rows = self._unread_rows(_LONGEST_DATE)
         rows = rows[dates.may_be_date(self._lower.take(rows))]
         if not len(rows):
@@ -154,6 +170,7 @@ class _Reader:
         self._traits[VERSION][rows] = fits & matches(cells, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")
 
     def read_affixed(self) -> None:
+        """Read numbers with a unit, a multiplier or a bound."""
         rows = self._unread_rows(_LONGEST_NUMBER)
         rows = rows[amounts.is_affixed(self._usual.take(rows))]
         if not len(rows):
@@ -166,6 +183,7 @@ class _Reader:
         self._describe_digits(rows[is_measured], found.figures[:, is_measured])
 
     def meanings(self) -> Meanings:
+        """Derive the remaining traits, and return all that was found."""
         traits = self._traits
         traits[TEXT] = ~(traits[NUMBER] | traits[DATE] | traits[GAP] | traits[DASH])
         traits[FIGURED] = self._unread
@@ -199,31 +217,26 @@ class _Reader:
         return fits
 
     def _describe_digits(self, rows: np.ndarray, figures: np.ndarray) -> None:
+        """Set the traits UNMARKED and HUNDREDS, from the readings (2, rows) of the numbers' digits alone."""
         sizes = np.where(figures[0] == figures[1], np.abs(figures[0]), 0)
         self._traits[UNMARKED][rows] = sizes > 0
         self._traits[HUNDREDS][rows] = (sizes >= 100) & (sizes < 1000)
 
 
-# The text of names and levels.
-
-# A frame has gaps of its own, so NA in one is a word: Namibia, or North America.
-_GAPS = frozenset(MISSING) - {"na"}
-
-
 def plain_name(name: str) -> str:
-    """A name without the differences in case, spacing and accents' encoding that people don't mean."""
+    """Return a name without the differences in case, spacing and accents' encoding that people don't mean."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def tidy_level(text: str) -> str | None:
-    """Return a frame's cell as a file's would be read: without spaces around it, or None if it spells a gap."""
+    """Return a frame's cell as a file's would be read: without spaces around it, or None if it means missing."""
     text = unicodedata.normalize("NFC", text.strip().lstrip("\ufeff"))
-    return None if text.lower() in _GAPS else text
+    return None if text.lower() in _MISSING_IN_FRAMES else text
 
 
 def level_code(text: str) -> int:
-    """It depends on the text alone, so that chunks and processes agree without a shared list.
+    """Return a category's code, a hash of its text, so that chunks and processes agree without a shared list.
 
-    It has 24 bits, which float32 holds exactly; among 10,000 levels about three pairs share one.
+    It has 24 bits, which float32 holds exactly. Among 10,000 levels, about three pairs share a code.
     """
     return zlib.crc32(text.encode(errors="replace")) % (1 << 24)

@@ -1,4 +1,9 @@
-"""Deciding how each column of text is read, from all its cells."""
+"""Deciding how each column of text is read, from all its cells.
+
+``ColumnKinds`` counts the traits of the cells (see ``text_cells``) block by block. It then settles each column's unit,
+its kind (numbers, dates or text), its convention, and the century of its two-digit years, in that order. Where the
+cells can't settle one of these, the column gets a ``Doubt``, and the caller refuses it rather than guess.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -28,16 +33,23 @@ from gradselect._dataset.text_cells import (
     ZONED,
     plain_name,
 )
+from gradselect._dataset.text_date_patterns import day_order, first_year, in_century, seem_year_first
 from gradselect._dataset.text_dates import OWN_OFFSETS, SECONDS_PER_DAY
 from gradselect._dataset.text_numbers import LIKELY_MULTIPLIERS, MULTIPLE
 from gradselect._dataset.text_parsing import Parsed
-from gradselect._dataset.text_tally import Mixture, Tally, day_order, first_year, in_century, main_unit, seem_year_first
+from gradselect._dataset.text_tally import Mixture, Tally, main_unit
 
 # So many cells like 1,583 among whole numbers, and none like 1,58, show a mark between thousands.
 _ENOUGH_THOUSANDS = 5
 # Cells that need the other convention are slips if those that need the column's own are this many times as many.
 _CLEAR_MAJORITY = 20
+# An error quotes at most this many characters of a cell, to stay readable.
 _LONGEST_QUOTE = 60
+
+# The two conventions of numbers, as positions in CONVENTIONS[NUMBER].
+_DECIMAL_POINT = 0
+# With a decimal comma, a point stands between thousands.
+_DECIMAL_COMMA = 1
 
 # What a note can say of a column's reading.
 _STRAYS = "Its cells that aren't {kind}s like the rest count as gaps."
@@ -58,11 +70,33 @@ class Doubt:
 
 
 class ColumnKinds:
-    """Shown every block, and then settled. Each array has an entry for each column."""
+    """The kinds and conventions of a table's columns. Call ``observe`` with every block, and then ``settle``.
+
+    Parameters
+    ----------
+    as_text : ndarray of shape (columns,)
+        A mask of the columns that the user declared to be text.
+    wordy : ndarray of shape (columns,)
+        A mask of the columns that are expected to hold words, so that their text is kept from the first block on.
+    place : str, default="line"
+        The word for a row in messages.
+
+    Attributes
+    ----------
+    kinds : ndarray of shape (columns,)
+        NUMBER, DATE or TEXT.
+    conventions : ndarray of shape (columns,)
+        Each column's position in ``CONVENTIONS[kind]``.
+    doubts : dict
+        By column, why it can't be read.
+    misjudged : ndarray of shape (columns,)
+        A mask of the columns that seem text, but began with values whose text wasn't kept. If there are any, show all
+        blocks to a new ``ColumnKinds`` that expects them to be wordy.
+    counts, wordy, units
+        Those of the ``Tally`` of the cells.
+    """
 
     def __init__(self, as_text: np.ndarray, wordy: np.ndarray, place: str = "line") -> None:
-        """``as_text`` marks the columns that the user declared text, and ``wordy`` those expected to be. ``place`` is
-        the word for a row in messages."""
         width = len(as_text)
         self._tally = Tally(as_text, wordy)
         self._place = place
@@ -73,8 +107,6 @@ class ColumnKinds:
         self.kinds = np.full(width, NUMBER)
         self.conventions = np.zeros(width, dtype=int)
         self.doubts: dict[int, Doubt] = {}
-        # The columns that seem text, but began with values whose text wasn't kept. Show all blocks to new `Columns`
-        # that expect these to be wordy.
         self.misjudged = np.zeros(width, dtype=bool)
         self._main_units: dict[int, str] = {}
         self._first_years: dict[int, int] = {}
@@ -111,7 +143,7 @@ class ColumnKinds:
                 self._follow(column, earlier)
 
     def remark_on_strays(self, column: int) -> None:
-        """Let the column's note say that some of its cells became gaps."""
+        """Let the column's note say that some of its cells became missing values."""
         self._remark(column, _STRAYS)
 
     @property
@@ -122,7 +154,7 @@ class ColumnKinds:
         return lossy & (self.kinds != TEXT)
 
     def values(self, block: Parsed) -> np.ndarray:
-        """Return a block's values (rows, columns): numbers, seconds and the codes of levels, with NaN for gaps."""
+        """Return a block's values (rows, columns): numbers, seconds and the codes of levels, with NaN if missing."""
         values = block.values(self.kinds == TEXT, self.conventions, self.kinds == DATE)
         meanings = block.meanings
         for column, codes in block.codes_of(self._main_units):
@@ -159,8 +191,10 @@ class ColumnKinds:
         return [f"Read column {name!r} as {kind}s. {remarks} To read it as categories, {remedy}."]
 
     def lookalikes(self) -> Iterator[tuple[int, list[str]]]:
-        """Yield the levels of each column that differ only in case, spacing or a full stop. They may be slips, or as
-        distinct as Aa and aa."""
+        """Yield each column with levels that differ only in case, spacing or a full stop, and those levels.
+
+        They may be slips, or as distinct as Aa and aa.
+        """
         for column in np.flatnonzero(self.kinds == TEXT).tolist():
             plain = {word: plain_name(word).rstrip(".") for word in self._words(column)}
             counts = Counter(plain.values())
@@ -172,6 +206,7 @@ class ColumnKinds:
         return sorted(self._tally.levels[TEXT][column] | self._tally.levels[AFFIXED][column])
 
     def _reading_of_text(self, column: int) -> Reading:
+        """Return the reading of a column that stays text. It is UNREAD if a good part of its cells were values."""
         counts = self.counts
         n_values = counts[NUMBER][column] + counts[DATE][column]
         is_by_choice = self._tally.as_text[column] or counts[CODE][column] > 0
@@ -180,6 +215,7 @@ class ColumnKinds:
         return reading_of_words(self._words(column))
 
     def _settle_units(self) -> None:
+        """Choose each column's main unit. Beside 1.2K, the suffixes of 3.4m and 1b count as multipliers."""
         for column, units in self.units.items():
             if MULTIPLE in units:
                 units[MULTIPLE] += sum(units.pop(unit, 0) for unit in LIKELY_MULTIPLIERS)
@@ -187,6 +223,7 @@ class ColumnKinds:
                 self._main_units[column] = main_unit(self._tally, column)
 
     def _settle_kinds(self, expects_dates: bool) -> None:
+        """Give each column the kind of most of its values, and judge those that mix kinds, units or words."""
         counts = self.counts
         n_numbers = counts[NUMBER] + counts[AFFIXED]
         has_values = n_numbers + counts[DATE] > 0
@@ -202,6 +239,7 @@ class ColumnKinds:
             self._settle_mixed(column, mixture)
 
     def _settle_mixed(self, column: int, mixture: Mixture) -> None:
+        """Decide whether a mixed column holds values with some strays, or text, or is in doubt."""
         counts = self.counts
         self.kinds[column] = mixture.kind
         n_with_currency = counts[UNIT][column] - counts[AFFIXED][column]
@@ -222,6 +260,7 @@ class ColumnKinds:
             self._remark(column, _STRAYS)
 
     def _impose_convention(self, kind: str, chosen: str) -> None:
+        """Use the user's convention for all columns of a kind, and doubt those with many cells that don't fit it."""
         is_of_kind = self.kinds == kind
         convention = CONVENTIONS[kind].index(chosen)
         self.conventions[is_of_kind] = convention
@@ -235,8 +274,10 @@ class ColumnKinds:
                 self._remark(column, _STRAYS)
 
     def _infer_conventions(self, kind: str, point_is_usual: bool) -> None:
+        """Choose the convention of each column of a kind: by its own cells, by the other columns, or by its pattern."""
         is_of_kind = self.kinds == kind
-        n_needing = np.array([self.counts[kind, 0], self.counts[kind, 1]]) * is_of_kind
+        # (2 conventions, columns): the number of cells that fit only that convention
+        n_needing = np.where(is_of_kind, [self.counts[kind, 0], self.counts[kind, 1]], 0)
         is_shown = n_needing.any(axis=0)
         self.conventions[is_shown] = n_needing.argmax(axis=0)[is_shown]
         for column in np.flatnonzero(n_needing.all(axis=0)).tolist():
@@ -272,22 +313,22 @@ class ColumnKinds:
         ``shown`` has the conventions that other columns need.
         """
         has_point = "." in self._tally.examples[NUMBER, None][1, column]
-        between_thousands = int(has_point)
+        between_thousands = _DECIMAL_COMMA if has_point else _DECIMAL_POINT
         has_hundreds = self.counts[HUNDREDS][column] > 0
         has_many_marks = self.counts[NUMBER, None][column] >= _ENOUGH_THOUSANDS
         unit = self._main_units.get(column, "")
-        if has_hundreds and unit:
+        if has_hundreds and unit:  # as in $950 beside $1,200
             self.conventions[column] = between_thousands
             return True
 
-        may_be_european = has_point and unit == "€" and 1 not in shown
+        may_be_european = has_point and unit == "€" and _DECIMAL_COMMA not in shown
         if len(shown) == 1 and not may_be_european:
             return True
         if point_is_usual and has_point and not has_hundreds and not may_be_european:
             return True
 
-        if not self.counts[UNMARKED][column]:
-            self.conventions[column] = int(may_be_european or not point_is_usual)
+        if not self.counts[UNMARKED][column]:  # all cells have the mark, so both readings give the same order
+            self.conventions[column] = _DECIMAL_COMMA if may_be_european or not point_is_usual else _DECIMAL_POINT
             self._remark(column, _EITHER_MARK)
             return True
         if has_many_marks or (has_hundreds and point_is_usual and not has_point):
@@ -305,6 +346,7 @@ class ColumnKinds:
         return True
 
     def _settle_century(self, column: int) -> None:
+        """Choose the hundred years in which a column's two-digit years lie, or doubt the column."""
         days = self._tally.days(SHORT_YEAR, column)[self.conventions[column]]
         first = first_year(days)
         if first is None or seem_year_first(days):
@@ -331,6 +373,7 @@ class ColumnKinds:
             self._remarks[column].append(remark)
 
     def _quote(self, trait: Any, column: int) -> str:
+        """Quote a column's first cell with this trait, and say where it is."""
         line, cell = self._tally.examples[trait][:, column]
         return f"{cell[:_LONGEST_QUOTE]!r} in {self._place} {line}"
 
@@ -339,4 +382,6 @@ def _factor_of(unit: str, main_unit: str) -> float:
     """Return what turns a number in this unit into one in the column's own, or NaN."""
     if unit == main_unit:
         return 1.0
-    return LIKELY_MULTIPLIERS.get(unit, np.nan) if main_unit == MULTIPLE else np.nan
+    if main_unit == MULTIPLE:
+        return LIKELY_MULTIPLIERS.get(unit, np.nan)
+    return np.nan

@@ -3,6 +3,11 @@
 A cell is cut into its day, its clock time and its zone. Even a long column has few distinct days, clock times and
 zones, and each of those is parsed once, by a list of formats. pandas' own guess of a format isn't used: it gives one
 reading of ``03/04/24``, where we need both, and it finds dates in codes.
+
+Times that each keep their own offset from UTC are *packed* into one float: the seconds since 1970, rounded to the
+millisecond, plus 4 microseconds for each quarter of an hour of the offset. So the float is the instant to well within a
+millisecond, and whatever copies it copies the offset too: chunks, samples of rows, other processes and stored files.
+float64 holds those digits from 1700 to 2240.
 """
 
 import datetime
@@ -16,15 +21,25 @@ import pyarrow.compute as pc
 
 from gradselect._dataset.text_numbers import matches
 
+# The two conventions of dates: the day first, or the month first.
 DAY_ORDERS = ("dmy", "mdy")
+# Every day is taken to have 24 hours, without leap seconds.
 SECONDS_PER_DAY = 86_400
+# The zone of a column of packed times.
+OWN_OFFSETS = "own offsets"
+# Offsets are whole multiples of a quarter of an hour, which has this many seconds.
+_QUARTER_HOUR = 900
+# The seconds that each quarter of an hour adds to a packed time. A day's worth stays below half a millisecond.
+_PACKED_QUARTER_HOUR = 4e-6
 
+# These patterns find the cells, in lower case, that are worth parsing.
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _WEEKDAY = r"^(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b\.?,? *"
 _DAY_IN_DIGITS = "|".join(rf"\d{{1,4}}{mark}\d\d?{mark}\d{{1,4}}" for mark in ("- ?", "/ ?", r"\. ?", " "))
 _MONTH_IN_DIGITS = r"(?:19|20)\d\d[-/]\d\d|\d\d[-/](?:19|20)\d\d"
 _LOOKS_LIKE_DAY = rf"^(?:{_DAY_IN_DIGITS}|{_MONTH_IN_DIGITS}|\d{{8}})\.?$|{_MONTH}|^\d{{4}}年"
 _LOOKS_LIKE_DATE = rf"{_LOOKS_LIKE_DAY}|\d:\d\d|^\d{{8}}t\d{{6}}"
+# This cuts a cell with a clock time into its parts. "half" is am or pm, and the year may come last, as in C's ctime.
 _CUT = (
     r"^(?:(?P<day>.*?)(?:,? at |[t, :_]+))??"
     r"(?P<clock>\d\d?:\d\d(?::[0-5]\d|:60)?|\d{6})(?:[.,](?P<fraction>\d+))? ?(?P<half>[ap]\.?m\.?)? ?"
@@ -39,12 +54,15 @@ _TIDYING = (
     (r"\bsept\b", "sep"),
     ("[-/., 年月日]+", " "),
 )
+# The formats of tidied days that have only one reading.
 _PLAIN_DAYS = (
     *("%Y %m %d", "%Y %m", "%m %Y", "%Y%m%d"),
     *("%d %b %Y", "%b %d %Y", "%Y %b %d", "%b %Y", "%Y %b", "%d %b %y", "%b %d %y"),
     *("%d %B %Y", "%B %d %Y", "%Y %B %d", "%B %Y", "%Y %B", "%d %B %y", "%B %d %y"),
 )
+# The formats of tidied days that depend on the convention.
 _ORDERED_DAYS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y")}
+# The first format that fits counts. So %I comes before %H with am or pm, or 12:30 am would be read as noon.
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%H:%M:%S%p", "%H:%M%p", "%H%M%S")
 # The zones that RFC 2822 names, in hours east of UTC, and those of central Europe. Other names have several meanings,
 # so such a time is taken by its wall clock.
@@ -52,6 +70,7 @@ _NAMED_ZONES = {
     **dict.fromkeys(("z", "ut", "utc", "gmt"), 0),
     **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7, "cet": 1, "cest": 2},
 }
+# A duration, or a time of day without am or pm.
 _DURATION = r"^(?:-?\d{1,5} days?,? \+?|-)?\d{1,6}:[0-5]\d:[0-5]\d(?:[.,]\d+)?$|^\d\d?:[0-5]\d(?:[.,]\d+)?$"
 
 
@@ -101,7 +120,8 @@ def read_dates(cells: pa.Array) -> Dates:
 
     has_day = np.asarray(pc.not_equal(day_texts, ""))
     has_colon = np.asarray(pc.match_substring(part("clock"), ":"))
-    midnights = np.where(~has_day & has_colon, 0, days)
+    is_time_of_day = ~has_day & has_colon  # six digits without a day are no time
+    midnights = np.where(is_time_of_day, 0, days)
     readings = midnights + clocks + fractions - np.nan_to_num(offsets)
     return Dates(readings, offsets, has_day, clocks > 0, has_day & ~matches(day_texts, r"\d{4}"))
 
@@ -117,6 +137,7 @@ def iso_offsets(cells: pa.Array) -> np.ndarray:
 
 
 def _for_each_distinct(texts: pa.Array, read: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    """Call ``read`` on the distinct texts only, and return its result (..., texts) for all of them."""
     encoded = texts.dictionary_encode()
     return read(encoded.dictionary)[..., encoded.indices.to_numpy()]
 
@@ -146,7 +167,7 @@ def _read_clocks(texts: pa.Array) -> np.ndarray:
 
 
 def _read_zones(texts: pa.Array) -> np.ndarray:
-    """Return the seconds east of UTC, with NaN for text that names no one offset."""
+    """Return the seconds east of UTC, with NaN for text that names no single offset."""
     texts = pc.replace_substring_regex(texts, "^(?:gmt|utc)? ?([-+])", r"\1")
     texts = pc.replace_substring_regex(texts, r"^([-+])(\d(?::\d\d)?)$", r"\10\2")
     texts = pc.replace_substring_regex(texts, r"^([-+]\d\d)$", r"\100")
@@ -154,6 +175,7 @@ def _read_zones(texts: pa.Array) -> np.ndarray:
 
 
 def _offset_of(zone: str) -> float:
+    """Return the seconds east of UTC of a zone's name or of an offset such as +0100, or NaN."""
     if zone in _NAMED_ZONES:
         return 3600 * _NAMED_ZONES[zone]
     try:
@@ -167,31 +189,18 @@ def _parse(texts: pa.Array, formats: Sequence[str]) -> np.ndarray:
     """Return the seconds since 1970 by the first format that fits each text, or NaN."""
     objects = texts.to_numpy(zero_copy_only=False)
     seconds = np.full(len(texts), np.nan)
-    for one in formats:
+    for date_format in formats:
         unread = np.isnan(seconds)
         if not unread.any():
             break
-        times = pd.to_datetime(objects[unread], format=one, errors="coerce", cache=False).to_numpy()
+        times = pd.to_datetime(objects[unread], format=date_format, errors="coerce", cache=False).to_numpy()
         seconds[unread] = (times.astype("datetime64[s]") - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     return seconds
 
 
-# Times that each keep their own offset from UTC, in one float.
-#
-# A time is its seconds since 1970, rounded to the millisecond, plus 4 microseconds for each quarter of an hour of its
-# offset. So it is the instant to well within a millisecond, and whatever copies the number copies the offset with it:
-# chunks, samples of rows, other processes and stored files. float64 holds those digits from 1700 to 2240.
-
-# The zone of a column whose values are such times.
-OWN_OFFSETS = "own offsets"
-
-_QUARTER_HOUR = 900
-_STEP = 4e-6
-
-
 def with_offsets(instants: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Pack instants and their offsets, both in seconds. An instant whose offset is NaN stays as it is."""
-    packed = instants_in(instants) + _STEP * np.round(offsets / _QUARTER_HOUR)
+    packed = instants_in(instants) + _PACKED_QUARTER_HOUR * np.round(offsets / _QUARTER_HOUR)
     return np.where(np.isnan(offsets), instants, packed)
 
 
@@ -204,4 +213,4 @@ def instants_in(times: np.ndarray) -> np.ndarray:
 def local_times_in(times: np.ndarray) -> np.ndarray:
     """Return the seconds since 1970 of packed times, each by its own wall clock."""
     instants = instants_in(times)
-    return instants + _QUARTER_HOUR * np.round((times - instants) / _STEP)
+    return instants + _QUARTER_HOUR * np.round((times - instants) / _PACKED_QUARTER_HOUR)

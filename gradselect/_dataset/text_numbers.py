@@ -10,19 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Regular expressions on arrays of text.
-
-
-def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    """Return a mask of the cells in which the pattern occurs."""
-    if not len(cells):  # Compiling a pattern takes up to a millisecond, which counts in a file of many blocks.
-        return np.zeros(0, dtype=bool)
-    return np.array(pc.match_substring_regex(cells, pattern))
-
-
+# The two conventions of numbers.
 DECIMAL_MARKS = (".", ",")
 
 _MINUS = "−–-"  # The hyphen is last, so that it stands for itself in a character class.
+# These may stand between thousands under either convention.
 _SPACERS = "' \u2019"
 _SIGNS = "$€£¥₹₽₩₺₪₫₱₦₴₸฿"
 _CURRENCY = rf"\s*[{_SIGNS}]?\s*"
@@ -38,6 +30,7 @@ def _number_pattern(mark: str, whole: str) -> str:
     return f"^(?:{signed}|{in_brackets}|{minus_last})$"
 
 
+# The pattern of a number under each convention.
 _NUMBERS = (
     _number_pattern(".", rf"\d+|[1-9]\d{{0,2}}(?:[,{_SPACERS}]\d{{3}})+|{_INDIAN_GROUPS}"),
     _number_pattern(",", rf"\d+|[1-9]\d{{0,2}}(?:[.{_SPACERS}]\d{{3}})+"),
@@ -84,6 +77,13 @@ class Affixed:
     is_bound: np.ndarray  # (cells,)
 
 
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Return a mask of the cells in which the pattern occurs."""
+    if not len(cells):  # Compiling a pattern takes up to a millisecond, which counts in a file of many blocks.
+        return np.zeros(0, dtype=bool)
+    return np.array(pc.match_substring_regex(cells, pattern))
+
+
 def read_numbers(cells: pa.Array) -> np.ndarray:
     """Return the readings (2, cells) of cells in lower case, with NaN where a cell doesn't fit the decimal mark."""
     readings = np.full((2, len(cells)), np.nan)
@@ -95,7 +95,8 @@ def read_numbers(cells: pa.Array) -> np.ndarray:
         digits = pc.utf8_trim(pc.replace_substring_regex(numbers, rf"[^-+\de{mark}]", ""), "-+")
         sizes = np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
         signs = np.where(matches(numbers, rf"^{_CURRENCY}[({_MINUS}]|[{_MINUS}]$"), -1, 1)
-        reading[fits] = signs / np.where(pc.match_substring(numbers, "%"), 100, 1) * sizes
+        divisors = np.where(pc.match_substring(numbers, "%"), 100, 1)
+        reading[fits] = signs / divisors * sizes
     return np.where(np.isinf(readings), np.nan, readings)
 
 
@@ -121,19 +122,25 @@ def read_affixed(cells: pa.Array) -> Affixed:
     figures = read_numbers(pc.utf8_lower(joined))
 
     currencies = pc.if_else(pc.equal(part("money"), ""), currency_signs(cells), part("money"))
-    affixes = pc.binary_join_element_wise(currencies, part("suffix"), "\n").dictionary_encode()
-    meanings = [_factor_and_unit(*pair.split("\n")) for pair in affixes.dictionary.to_pylist()]
-    codes = affixes.indices.to_numpy()
-    factors = np.array([factor for factor, _ in meanings])[codes]
-    units = np.array([unit for _, unit in meanings], dtype=object)[codes]
+    factors, units = _factors_and_units(currencies, part("suffix"))
 
     with np.errstate(over="ignore"):
         readings = figures * factors
     readings[np.isinf(readings)] = np.nan
-    side = matches(part("bound"), "^>$").astype(int) - matches(part("bound"), "^<$")
+    side = np.select([matches(part("bound"), "^>$"), matches(part("bound"), "^<$")], [1, -1], default=0)
     readings += side * _BEYOND_BOUND * np.where(readings == 0, 1, np.abs(readings))
     is_bound = matches(part("bound"), "[<>≤≥]") | matches(part("suffix"), r"^\+$")
     return Affixed(figures, readings, units, is_bound)
+
+
+def _factors_and_units(currencies: pa.Array, suffixes: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's multiplier and unit. Each distinct pair of a currency and a suffix is worked out once."""
+    pairs = pc.binary_join_element_wise(currencies, suffixes, "\n").dictionary_encode()
+    meanings = [_factor_and_unit(*pair.split("\n")) for pair in pairs.dictionary.to_pylist()]
+    pair_of_cell = pairs.indices.to_numpy()
+    factors = np.array([factor for factor, _ in meanings])
+    units = np.array([unit for _, unit in meanings], dtype=object)
+    return factors[pair_of_cell], units[pair_of_cell]
 
 
 def _factor_and_unit(currency: str, suffix: str) -> tuple[float, str]:

@@ -1,4 +1,4 @@
-"""What the user passes as rows is checked here, once, and put in one form."""
+"""Checking the arguments of a fit, once, and turning them into a ``Dataset``. The code after this trusts its input."""
 
 from dataclasses import replace
 from typing import Any
@@ -23,104 +23,9 @@ from gradselect._dataset.per_row import (
 )
 from gradselect._dataset.readings import NO_READINGS, Reading, Readings
 from gradselect._dataset.source import tiles
-from gradselect._dataset.text_cells import DATE, tidy_level
-from gradselect._dataset.values import level_codes, seconds
-from gradselect._utils.codes import codes_by_appearance
-
-# Refusing a frame that still holds the target, as in ``fit(frame, frame["y"])``.
-#
-# That column would be the only one kept. It can't merely be ranked last, since the user's own model would still get it
-# wherever all columns are scored. Arrays are left alone: nothing there says that a column is the target's own.
-
-# With fewer rows, or fewer off the most frequent target, some column of a wide table could match by chance.
-_MIN_ROWS = 30
-_MIN_UNUSUAL = 10
-# Only columns that match in this many first rows are compared in all.
-_FIRST_ROWS = 32
-# A mapping of values to labels shows only if each has this many rows on average.
-_ROWS_PER_VALUE = 3
-
-
-def refuse_copy_of_target(data: Dataset, y: Any) -> None:
-    """Refuse if a column equals the target, or if the target was made from the column whose name it still has."""
-    targets = [data.target] if data.target.ndim == 1 else list(data.target.T)
-    for target, name in zip(targets, _names_of(y, len(targets)), strict=True):
-        namesake = data.columns.positions.get(name)
-        if namesake is not None and _is_made_from(target, _column(data, namesake)):
-            raise _error(data, namesake)
-        for position in _matching_at_first(data, target):
-            is_equal = _are_equal(_column(data, position)[:, None], target).all()
-            if is_equal and (_is_beyond_chance(target) or (position == namesake and len(set(target.tolist())) > 1)):
-                raise _error(data, position)
-
-
-def _names_of(y: Any, n_targets: int) -> list[Any]:
-    frame = as_frame(y)
-    if frame is not None and frame.shape[1] == n_targets:
-        return frame.columns
-    return [getattr(y, "name", None)] * n_targets
-
-
-def _column(data: Dataset, position: int) -> np.ndarray:
-    column = data.values[:, [position]]
-    return (column.toarray() if sparse.issparse(column) else column)[:, 0]
-
-
-def _matching_at_first(data: Dataset, target: np.ndarray) -> list[int]:
-    """A rare class matches many sparse columns in the first rows, so some of its own rows are compared too."""
-    unlike_first = np.flatnonzero(target != target[:1])
-    if not len(unlike_first):
-        return []
-    some = np.union1d(np.arange(min(len(target), _FIRST_ROWS)), unlike_first[:_FIRST_ROWS])
-    values = data.values[some]
-    values = values.toarray() if sparse.issparse(values) else values
-    return np.flatnonzero(_are_equal(values, target[some])).tolist()
-
-
-def _are_equal(values: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Return a mask of the columns (rows, columns) that hold the target, as numbers or as the codes of its levels."""
-    labels = target.tolist()
-    forms = [level_codes(labels)]
-    if target.dtype.kind in "biuf":
-        forms.append(target.astype(np.float64))
-    else:
-        forms.append(level_codes([tidy_level(label) if isinstance(label, str) else label for label in labels]))
-    matches = [(values == form[:, None]) | (np.isnan(values) & np.isnan(form)[:, None]) for form in forms]
-    return np.any([match.all(axis=0) for match in matches], axis=0)
-
-
-def _is_beyond_chance(target: np.ndarray) -> bool:
-    counts = np.bincount(codes_by_appearance(target)[0], minlength=1)
-    return len(target) >= _MIN_ROWS and len(target) - counts.max() >= _MIN_UNUSUAL
-
-
-def _is_made_from(target: np.ndarray, column: np.ndarray) -> bool:
-    """Whether the target is a logarithm, a binning or a renaming of the column. Its value in the next row is not."""
-    known = np.flatnonzero(~np.isnan(column))
-    order = known[np.argsort(column[known], kind="stable")]
-    if not _is_beyond_chance(target[order]):
-        return False
-    codes, labels = codes_by_appearance(target[order])
-    changes = np.diff(codes) != 0
-    ties = column[order][1:] == column[order][:-1]
-    if (changes & ties).any():
-        return False
-    if _ROWS_PER_VALUE * np.count_nonzero(~ties) <= len(order):
-        return True
-    if (order == known).all():  # a running total rises with its own next value
-        return False
-    if target.dtype.kind not in "biuf":
-        return bool(changes.sum() < len(labels) <= len(order) / _ROWS_PER_VALUE)
-    steps = np.diff(target[order].astype(np.float64))
-    return bool((steps >= 0).all() or (steps <= 0).all())
-
-
-def _error(data: Dataset, position: int) -> ValueError:
-    label = data.columns.label(position)
-    return ValueError(
-        f"Column {label} of X is the target itself, or y was made from it, so no other column would be kept. "
-        f"Drop it from X. If it is the target as it stands, you can pass y={label} instead, which leaves it out."
-    )
+from gradselect._dataset.target_copy import refuse_copy_of_target
+from gradselect._dataset.text_cells import DATE
+from gradselect._dataset.values import seconds
 
 
 def check_dataset(
@@ -133,11 +38,25 @@ def check_dataset(
     known_readings: Readings = NO_READINGS,
     interpret_text: bool = True,
 ) -> Dataset:
-    """Check the arguments of a fit, and return them as rows. Those after ``X`` may name its columns.
+    """Check the arguments of a fit, and return them as a data set.
 
-    If these are a chunk of a stream, ``start`` is the number of the first row, and ``known_readings`` says how the
-    earlier chunks were read. Without ``interpret_text``, all text is categories, and no cell has a say in how another
-    is read. A private fit needs that.
+    Parameters
+    ----------
+    X : array, sparse matrix, tensor or frame of shape (rows, columns)
+        The table, in memory.
+    y, sample_weight, groups, timestamps : array-like, str or None
+        Each has a value for every row, or names a column of a frame ``X``, which then isn't a candidate.
+    start : int, default=0
+        The number of the first row, if these rows are a chunk of a stream.
+    known_readings : mapping, optional
+        How the earlier chunks read each column, by its name.
+    interpret_text : bool, default=True
+        If False, all text is categories, and no cell has a say in how another is read. A private fit needs that.
+
+    Returns
+    -------
+    Dataset
+        The rows as numbers. An array of numbers isn't copied.
     """
     arguments = [y, sample_weight, groups, timestamps]
     frame = as_frame(X)
@@ -151,7 +70,7 @@ def check_dataset(
             _named_columns(frame, names) if names else argument
             for argument, names in zip(arguments, named, strict=True)
         )
-        may_hold_target = not named[0]
+        may_hold_target = not named[0]  # a target that was given by its name has been left out
     _refuse_infinity(values, columns, start)
 
     columns = replace(columns, target_type=target_type(y), target_names=target_names(y))
@@ -176,10 +95,11 @@ def check_dataset(
 
 
 def _open_array(X: Any, arguments: list[Any]) -> tuple[Any, Columns]:
+    """Return the values and the columns of a table without names, so that none of the ``arguments`` may be a name."""
     for argument in arguments:
         if isinstance(argument, str):
             raise ValueError(f"{argument!r} names a column, but X isn't a frame or a file with named columns.")
-    values = _numbers(X)
+    values = _as_matrix(X)
     n_columns = values.shape[1]
     readings: dict[Any, Reading] = {}
     if isinstance(X, np.ndarray) and X.dtype.kind == "M":
@@ -200,19 +120,20 @@ def _open_frame(
         frame = frame.drop(*left_out)
 
     names = frame.columns
-    values, by_position, notes = read_frame(frame, known_readings, start, interpret_text)
+    values, readings_by_column, notes = read_frame(frame, known_readings, start, interpret_text)
     categorical = np.zeros(len(names), dtype=bool)
-    categorical[[position for position, reading in by_position.items() if reading.is_category]] = True
-    readings = {names[position]: reading for position, reading in by_position.items()}
-    return _numbers(values), Columns(names, categorical, consumed, readings=readings, notes=notes)
+    categorical[[column for column, reading in readings_by_column.items() if reading.is_category]] = True
+    readings = {names[column]: reading for column, reading in readings_by_column.items()}
+    return _as_matrix(values), Columns(names, categorical, consumed, readings=readings, notes=notes)
 
 
 def _named_columns(frame: nw.DataFrame, names: list[str]) -> Any:
+    """Return one column as a series, or several as a frame, in the frame's own library."""
     columns = frame[names] if len(names) > 1 else frame.get_column(names[0])
     return columns.to_native()
 
 
-def _numbers(X: Any) -> Any:
+def _as_matrix(X: Any) -> Any:
     """Return an array, a memory map or a CSR matrix of numbers, without a copy if ``X`` is one."""
     if isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 2:
         for column, cell in enumerate(X[:1].flat):
@@ -222,7 +143,7 @@ def _numbers(X: Any) -> Any:
                 )
     if isinstance(X, np.ma.MaskedArray):
         filled = np.where(X.mask, np.zeros((), X.dtype), X.data)
-        X = np.where(np.ma.getmaskarray(X), np.nan, _numbers(filled).astype(float))
+        X = np.where(np.ma.getmaskarray(X), np.nan, _as_matrix(filled).astype(float))
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         X = seconds(X)
     values = check_array(as_numpy(X), accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
@@ -236,9 +157,10 @@ def _numbers(X: Any) -> Any:
 
 
 def _refuse_infinity(values: Any, columns: Columns, start: int) -> None:
-    place = _first_infinity(values)
-    if place is not None:
-        row, column = place
+    """Raise a ValueError that says where the values hold an infinite one, if they do."""
+    cell = _first_infinity(values)
+    if cell is not None:
+        row, column = cell
         raise ValueError(
             f"Column {columns.label(column)} has an infinite value in row {start + row}. "
             "Replace it with NaN to treat it as missing."
@@ -253,7 +175,8 @@ def _first_infinity(values: Any) -> tuple[int, int] | None:
         positions = np.flatnonzero(np.isinf(values.data))
         if not len(positions):
             return None
-        return int(np.searchsorted(values.indptr, positions[0], side="right")) - 1, values.indices[positions[0]]
+        row = np.searchsorted(values.indptr, positions[0], side="right") - 1  # indptr says where each row begins
+        return int(row), values.indices[positions[0]]
     for rows, columns in tiles(*values.shape):
         infinite = np.isinf(values[rows, columns])
         if infinite.any():
