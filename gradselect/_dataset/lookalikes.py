@@ -61,11 +61,14 @@ def find_lookalikes(all_rows: Preview, sample: Preview) -> np.ndarray | None:
         return None
     sampled_share = len(sample) / len(all_rows)
     for as_points in (_by_equal_values, _by_nearness):
-        if _radius(as_points(sample), sample.target, sampled_share) is None:
+        points = as_points(sample)
+        radius = _radius(points, sample.target, sampled_share)
+        if radius is None:
             continue
         distinct = all_rows.distinct()
-        points = as_points(distinct)
-        radius = _radius(points, distinct.target, 1.0)
+        if len(sample) < len(all_rows):  # what the sample suggests must hold for all rows
+            points = as_points(distinct)
+            radius = _radius(points, distinct.target, 1.0)
         if radius is None:
             continue
         subjects = _linked_sets(points, distinct.target, radius)
@@ -77,7 +80,7 @@ def find_lookalikes(all_rows: Preview, sample: Preview) -> np.ndarray | None:
 
 def _by_equal_values(preview: Preview) -> torch.Tensor:
     """Return points whose squared distance grows with the number of columns in which two rows differ."""
-    return _on_sphere(_random_signs(hashed(preview.values)))
+    return _on_sphere(_random_signs(preview.hashes))
 
 
 def _by_nearness(preview: Preview) -> torch.Tensor:

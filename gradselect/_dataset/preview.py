@@ -33,7 +33,9 @@ class Preview:
         return len(self.positions)
 
     def take(self, rows: np.ndarray) -> "Preview":
-        """Return a view of some of these rows, given by ascending positions."""
+        """Return a view of some of these rows, given by distinct ascending positions."""
+        if len(rows) == len(self):  # all of them, so what has been computed still holds
+            return self
         return Preview(self.data, self.positions[rows])
 
     def sample(self, size: int) -> "Preview":
@@ -88,24 +90,31 @@ class Preview:
         return outputs - outputs.mean(axis=0)
 
     @cached_property
+    def hashes(self) -> np.ndarray:
+        """The hash of each of the values (rows, compared columns)."""
+        return hashed(self.values)
+
+    @cached_property
     def first_copies(self) -> np.ndarray:
         """For each row, the first that equals it in the target and in all compared columns."""
-        cells = hashed(np.hstack([self.values, self.target]))
-        _, first_rows, hash_of_row = np.unique(cells.sum(axis=1), return_index=True, return_inverse=True)
+        target_hashes = hashed(self.target, first_column=len(self.columns))
+        row_hashes = self.hashes.sum(axis=1) + target_hashes.sum(axis=1)
+        _, first_rows, hash_of_row = np.unique(row_hashes, return_index=True, return_inverse=True)
         return first_rows[hash_of_row]
 
     def distinct(self) -> "Preview":
         """Return these rows without copies, which count as weight and say nothing about subjects or time."""
         is_first = self.first_copies == np.arange(len(self))
-        if is_first.all():
-            return self
         return self.take(np.flatnonzero(is_first))
 
 
-def hashed(values: np.ndarray) -> np.ndarray:
-    """Return 64 random-looking bits for each cell of a matrix, which equal values in one column share."""
-    salts = np.random.default_rng(0).integers(2**64, size=values.shape[1], dtype=np.uint64)
-    return hash_values(values, salts)
+def hashed(values: np.ndarray, first_column: int = 0) -> np.ndarray:
+    """Return 64 random-looking bits for each cell of a matrix, which equal values in one column share.
+
+    Each column has its own salt. The columns are numbered from ``first_column``, so a table can be hashed in parts.
+    """
+    salts = np.random.default_rng(0).integers(2**64, size=first_column + values.shape[1], dtype=np.uint64)
+    return hash_values(values, salts[first_column:])
 
 
 def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> np.ndarray:

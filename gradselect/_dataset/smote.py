@@ -72,11 +72,17 @@ def find_real_rows(all_rows: Preview, sample: Preview) -> np.ndarray | None:
 
 
 def _continuous_columns(sample: Preview) -> np.ndarray:
-    """Return the first few columns that hold fractions with many distinct values."""
-    ordered = np.sort(sample.values[:_COUNTED_ROWS], axis=0)
-    distinct_shares = (ordered[1:] > ordered[:-1]).mean(axis=0)
-    is_whole = (ordered == np.round(ordered)).all(axis=0)
-    return sample.columns[(distinct_shares > _DISTINCT_SHARE) & ~is_whole & ~sample.categorical][:_MAX_COLUMNS]
+    """Return the first few columns that hold fractions with many distinct values. Later ones aren't looked at."""
+    found: list[int] = []
+    for span in spans(len(sample.columns), _MAX_COLUMNS):
+        ordered = np.sort(sample.values[:_COUNTED_ROWS, span], axis=0)
+        distinct_shares = (ordered[1:] > ordered[:-1]).mean(axis=0)
+        is_whole = (ordered == np.round(ordered)).all(axis=0)
+        is_continuous = (distinct_shares > _DISTINCT_SHARE) & ~is_whole & ~sample.categorical[span]
+        found.extend(sample.columns[span][is_continuous])
+        if len(found) >= _MAX_COLUMNS:
+            break
+    return np.array(found[:_MAX_COLUMNS], dtype=np.intp)
 
 
 def _points(preview: Preview, columns: np.ndarray) -> torch.Tensor:

@@ -255,14 +255,15 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
 
     order, is_same = _neighbours(values)
     has_many_per_class = len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS
-    repeats_target = has_many_per_class and _target_correlation(sample.target[order], is_same) >= _CONSTANT
+    is_target_constant = _target_correlation(sample.target[order], is_same) >= _CONSTANT
+    repeats_target = has_many_per_class and is_target_constant
     if key.is_label and repeats_target:  # whatever the columns do, there is only one outcome for each level
         return float(share_with_partner)
     if not key.is_label and not repeats_target:  # molecules of one weight are alike without being one subject
         return 0.0
 
     correlations, by_chance = _column_correlations(sample, key, order, is_same)
-    if typical_size > _FEW_ROWS and _target_correlation(sample.target[order], is_same) < _CONSTANT:
+    if typical_size > _FEW_ROWS and not is_target_constant:
         correlations = correlations[correlations < _CONSTANT]
     if len(correlations) < _MIN_COLUMNS:
         return 0.0
