@@ -335,3 +335,22 @@ def test_a_stray_word_is_refused_among_timestamps_and_can_be_a_gap_in_a_target(a
     with pytest.raises(ValueError, match="also 'pending' in row 400"):
         numbers_in(cells, "timestamps")
     np.testing.assert_array_equal(numbers_in(cells, "y", strays_are_gaps=True), [*amounts, np.nan])
+
+
+@pytest.mark.parametrize("day", ["", "1970-01-01 "])
+@pytest.mark.parametrize(
+    ("clock", "hours"),
+    [
+        ("12:30 am", 0.5),
+        ("12:30:00 AM", 0.5),
+        ("12:00 a.m.", 0),
+        ("1:30 am", 1.5),
+        ("12:30 pm", 12.5),
+        ("12:30:00 PM", 12.5),
+        ("11:30 pm", 23.5),
+        ("13:30 pm", 13.5),
+    ],
+)
+def test_twelve_am_is_midnight_and_twelve_pm_is_noon(day, clock, hours):
+    readings = interpret(pa.array([day + clock]), []).readings
+    np.testing.assert_array_equal(readings, 3600 * hours)
