@@ -1,17 +1,20 @@
 """Telling a file's format, and reading it as far as its limits and layout. Nothing here imports torch."""
 
-from gradselect._io import delimited, svmlight
-from gradselect._io import excel as workbook
-from gradselect._io.column_roles import some_of
+from gradselect._io import delimited, excel, svmlight
+from gradselect._io.column_roles import list_names
 from gradselect._io.grid import Grid
-from gradselect._io.layout import find_headings
+from gradselect._io.layout import find_headers
 from gradselect._io.options import ReadOptions
 
+# Files of each format start with these bytes.
 _PARQUET = b"PAR1"
-_ZIP = b"PK\x03\x04"
-_OLD_OFFICE = b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"  # which an xlsx workbook is
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"  # an .xls file, or any workbook with a password
+# This much of a file's start is read, which leaves room for comments above the first row of svmlight.
+_SNIFFED_BYTES = 4096
 
-Contents = Grid | svmlight.Svmlight | None  # None stands for Parquet, which is read as the library reads it
+# What examining a file gives. None stands for Parquet, which has no limits to check and is opened later.
+Contents = Grid | svmlight.SvmlightFile | None
 
 
 def examine(options: ReadOptions) -> Contents:
@@ -24,7 +27,7 @@ def examine(options: ReadOptions) -> Contents:
     if not path.is_file():
         raise ValueError(f"{path} isn't a regular file, which can be read twice.")
     with delimited.unpacked(path) as file:
-        start = file.read(4096)
+        start = file.read(_SNIFFED_BYTES)
     if start.startswith(_PARQUET):
         return None
     if start.startswith(_ZIP):
@@ -37,27 +40,28 @@ def examine(options: ReadOptions) -> Contents:
 
 
 def _examine_text(options: ReadOptions) -> Grid:
-    """The delimiter is the one that gives the header most cells."""
+    """Read CSV or the like. The delimiter is the one that gives the header most cells."""
     encoding = delimited.encoding_of(options.file, options.encoding)
+    is_encoding_guessed = options.encoding is None
     files = {
-        delimiter: delimited.TextFile(options.file, encoding, delimiter, is_guessed=options.encoding is None)
+        delimiter: delimited.TextFile(options.file, encoding, delimiter, is_encoding_guessed)
         for delimiter in delimited.DELIMITERS
     }
-    headings = find_headings({delimiter: file.records for delimiter, file in files.items()}, options.target)
-    delimiter = max(headings, key=lambda delimiter: len(headings[delimiter].cells))
-    return Grid(files[delimiter], headings[delimiter], options)
+    headers = find_headers({delimiter: file.records for delimiter, file in files.items()}, options.target)
+    delimiter = max(headers, key=lambda delimiter: len(headers[delimiter].cells))
+    return Grid(files[delimiter], headers[delimiter], options)
 
 
 def _examine_workbook(options: ReadOptions) -> Grid:
-    """The sheet is the one that was asked for, or the one that has the target."""
-    names = workbook.sheet_names(options.file)
+    """Read an xlsx file. The sheet is the one that was asked for, or the one that has the target."""
+    names = excel.sheet_names(options.file)
     if options.sheet is not None and options.sheet not in names:
-        raise ValueError(f"--sheet names {options.sheet!r}, but the sheets are {some_of(names)}.")
-    sheets = {
-        name: workbook.Sheet(options.file, name, options.decimal) for name in names if options.sheet in (None, name)
-    }
-    headings = find_headings({name: sheet.records for name, sheet in sheets.items()}, options.target)
-    if len(headings) > 1:
-        raise ValueError(f"The sheets {some_of(list(headings))} all could hold the table. Choose with --sheet.")
-    ((name, heading),) = headings.items()
-    return Grid(sheets[name], heading, options)
+        raise ValueError(f"--sheet names {options.sheet!r}, but the sheets are {list_names(names)}.")
+    if options.sheet is not None:
+        names = [options.sheet]
+    sheets = {name: excel.Sheet(options.file, name, options.decimal) for name in names}
+    headers = find_headers({name: sheet.records for name, sheet in sheets.items()}, options.target)
+    if len(headers) > 1:
+        raise ValueError(f"The sheets {list_names(list(headers))} all could hold the table. Choose with --sheet.")
+    name, header = headers.popitem()
+    return Grid(sheets[name], header, options)

@@ -1,9 +1,12 @@
-"""From whatever was passed to ``fit`` to rows in memory: all of them, or a sample and a way to read the rest."""
+"""From whatever was passed to ``fit`` to a ``Dataset``: all rows, or a sample and a way to read the rest.
+
+In a distributed fit every process runs ``read_dataset``, and they end with the same description of the columns.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import DataLoader
@@ -17,12 +20,13 @@ from gradselect._dataset.reservoir import Reservoir
 from gradselect._dataset.validation import check_dataset
 from gradselect._io.parquet import ParquetStream
 from gradselect._io.parquet_files import ParquetFiles
-from gradselect._io.streams import Stream, TorchStream, is_path
+from gradselect._io.streams import RowArguments, Stream, TorchStream, is_path
 from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 
 
 def is_stream(X: Any) -> bool:
+    """Tell whether ``X`` is read in chunks, as a file or a torch data set is, rather than held in memory."""
     return isinstance(X, Stream | TorchDataset | DataLoader) or is_path(X)
 
 
@@ -33,46 +37,63 @@ def read_dataset(
     known_readings: Readings = NO_READINGS,
     interpret_text: bool = True,
 ) -> Dataset:
-    """Read this process's rows: all of them, or of a large stream a sample.
+    """Read this process's rows: all of them, or a sample if they are a stream that is too large for memory.
 
-    ``raw.X`` may also be a ``Dataset`` that was read before. The last two arguments are those of ``check_dataset``.
+    ``raw.X`` may also be a ``Dataset`` that was read before. ``workers`` load the items of a torch data set. The last
+    two arguments are those of ``check_dataset``.
     """
-    groups = None if raw.groups is False else raw.groups
-    timestamps = None if raw.timestamps is False else raw.timestamps
-    per_row = (raw.y, raw.sample_weight, groups, timestamps)
+    data = _read_own_rows(raw, workers, processes, known_readings, interpret_text)
+    if processes.size == 1:
+        return data
+
+    if known_readings is NO_READINGS:
+        common_readings = _resolve_readings(processes.gather(dict(data.columns.readings)))
+        if common_readings:  # Every process finds the same ones, so all of them read again, or none does.
+            data = _read_own_rows(raw, workers, processes, common_readings, interpret_text)
+    return _align_with_other_processes(data, processes)
+
+
+def _read_own_rows(
+    raw: RawData, workers: Workers, processes: Processes, known_readings: Readings, interpret_text: bool
+) -> Dataset:
+    """Read ``raw``. If all processes were given the same stream, each reads only its share of it."""
+    # False is no value for the rows: it only says that subjects, or an order in time, aren't to be inferred.
+    row_arguments = RowArguments(
+        y=raw.y,
+        sample_weight=raw.sample_weight,
+        groups=None if raw.groups is False else raw.groups,
+        timestamps=None if raw.timestamps is False else raw.timestamps,
+    )
+    identity = None
     with processes.together():
-        stream = _open_stream(raw.X, per_row, workers, known_readings)
-        identity = None if stream is None or processes.size == 1 else stream.identity()
-    is_shared = all(other == identity is not None for other in processes.gather(identity))
+        stream = _open_stream(raw.X, row_arguments, workers, known_readings)
+        if stream is not None and processes.size > 1:
+            identity = stream.identity()
+    identities = processes.gather(identity)
+    is_shared = identity is not None and all(other == identity for other in identities)
 
     with processes.together():
         if stream is not None:
-            data = _sample(partial(stream.share, processes.rank, processes.size) if is_shared else stream.chunks)
+            read_chunks = partial(stream.share, processes.rank, processes.size) if is_shared else stream.chunks
+            data = _sample_stream(read_chunks)
         elif isinstance(raw.X, Dataset):
             data = raw.X
         else:
-            data = check_dataset(raw.X, *per_row, known_readings=known_readings, interpret_text=interpret_text)
+            data = check_dataset(raw.X, *row_arguments, known_readings=known_readings, interpret_text=interpret_text)
         index = index_levels_of(raw.X) if stream is None else stream.index
-    hints = DependenceHints(raw.groups is not False, raw.timestamps is not False, index)
-    data = replace(data, hints=hints, was_streamed=stream is not None)
 
-    if processes.size == 1:
-        return data
-    if known_readings is NO_READINGS and (common := _common_readings(data, processes)):
-        return read_dataset(raw, workers, processes, common, interpret_text)
-    return _agreed(data, processes)
+    hints = DependenceHints(find_subjects=raw.groups is not False, find_order=raw.timestamps is not False, index=index)
+    return replace(data, hints=hints, was_streamed=stream is not None)
 
 
-def _open_stream(
-    X: Any, per_row: tuple[Any, Any, Any, Any], workers: Workers, known_readings: Readings
-) -> Stream | None:
-    """Return ``X`` as a stream, or None for a table in memory. ``per_row`` is the target, weights, groups and times."""
+def _open_stream(X: Any, row_arguments: RowArguments, workers: Workers, known_readings: Readings) -> Stream | None:
+    """Return ``X`` as a stream, or None if it is a table in memory."""
     if isinstance(X, Stream):
         return X
     if is_path(X):
-        return ParquetStream(ParquetFiles(X), *per_row, known_readings=known_readings)
+        return ParquetStream(ParquetFiles(X), row_arguments, known_readings=known_readings)
     if isinstance(X, TorchDataset | DataLoader):
-        if any(argument is not None for argument in per_row):
+        if any(argument is not None for argument in row_arguments):
             raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass nothing else for its rows.")
         return TorchStream(X, workers)
     if isinstance(X, Iterator):
@@ -80,40 +101,64 @@ def _open_stream(
     return None
 
 
-def _sample(chunks: Callable[[], Iterator[Dataset]]) -> Dataset:
-    reservoir = reduce(Reservoir.added, chunks(), Reservoir())
+def _sample_stream(read_chunks: Callable[[], Iterator[Dataset]]) -> Dataset:
+    """Read a stream once. Return all of its rows if they fit in memory, or else a sample that can read it again."""
+    reservoir = Reservoir()
+    for chunk in read_chunks():
+        reservoir = reservoir.added(chunk)
     if not reservoir.parts:
         raise ValueError("X yielded no rows.")
     if reservoir.is_whole:
         return reservoir.sample()
-    return replace(reservoir.sample(), stream=WholeStream(reservoir.n_seen, chunks))
+    return replace(reservoir.sample(), stream=WholeStream(reservoir.n_seen, read_chunks))
 
 
-def _common_readings(data: Dataset, processes: Processes) -> Readings:
-    """If the processes read a column's text differently, how all are to: as values, if any saw enough of those."""
-    everyone = processes.gather(dict(data.columns.readings))
+def _resolve_readings(readings_by_process: list[dict[Any, Reading]]) -> Readings:
+    """Return the readings that all processes are to use, or none if they already read every column's text alike.
+
+    A process that saw too few numbers or dates in a column takes it for categories. So the first process that read it
+    as values decides.
+    """
     common: dict[Any, Reading] = {}
-    for name, reading in sorted(
-        (pair for own in everyone for pair in own.items()), key=lambda pair: pair[1].is_category
-    ):
-        common.setdefault(name, reading)
-    of_text = [name for name, reading in common.items() if reading.convention is not None]
-    return common if any(own.get(name, common[name]) != common[name] for own in everyone for name in of_text) else {}
+    for readings in readings_by_process:
+        for name, reading in readings.items():
+            if name not in common or (common[name].is_category and not reading.is_category):
+                common[name] = reading
+
+    for readings in readings_by_process:
+        for name, reading in readings.items():
+            is_read_from_text = common[name].convention is not None
+            if is_read_from_text and reading != common[name]:
+                return common
+    return {}
 
 
-def _agreed(data: Dataset, processes: Processes) -> Dataset:
+class _RowShape(NamedTuple):
+    """What each row has besides its columns."""
+
+    target_shape: tuple[int, ...] = ()
+    has_groups: bool = False
+    has_times: bool = False
+
+
+def _align_with_other_processes(data: Dataset, processes: Processes) -> Dataset:
     """Check that all processes hold the same columns and targets. One without rows takes the others' shapes."""
     columns = common_columns(processes.gather((data.columns, data.blank_columns())), "Process {}")
-    own_shape = (data.target.shape[1:], data.groups is None, data.times is None) if len(data) else None
-    shapes = processes.gather(own_shape)
-    if len(set(shapes) - {None}) > 1:
+    data = replace(data, columns=columns)
+
+    own_shape = None
+    if len(data):
+        own_shape = _RowShape(data.target.shape[1:], data.groups is not None, data.times is not None)
+    shapes = {shape for shape in processes.gather(own_shape) if shape is not None}
+    if len(shapes) > 1:
         raise ValueError("The processes differ in the number of targets, or in whether they have groups or timestamps.")
-    if not len(data):
-        target_shape, lacks_groups, lacks_times = next(filter(None, shapes), ((), True, True))
-        data = replace(
-            data,
-            target=data.target.reshape(0, *target_shape),
-            groups=None if lacks_groups else data.row_numbers,
-            times=None if lacks_times else np.zeros(0),
-        )
-    return replace(data, columns=columns)
+    if len(data):
+        return data
+
+    shape = shapes.pop() if shapes else _RowShape()
+    return replace(
+        data,
+        target=data.target.reshape(0, *shape.target_shape),
+        groups=data.row_numbers if shape.has_groups else None,  # an empty array of integers
+        times=np.zeros(0) if shape.has_times else None,
+    )

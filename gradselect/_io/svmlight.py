@@ -1,4 +1,7 @@
-"""Reading and copying svmlight files."""
+"""Reading and copying svmlight files.
+
+The format is sparse text. Each line is a row: ``label [qid:query] index:value index:value ... [# comment]``.
+"""
 
 import re
 from collections.abc import Collection
@@ -11,18 +14,21 @@ import numpy as np
 from gradselect._io.column_roles import MAX_COLUMNS
 from gradselect._io.delimited import check_size, unpacked
 
+# A file with one of these suffixes is svmlight, whatever it starts with.
 SUFFIXES = (".svm", ".svmlight", ".libsvm")
+# Any other is svmlight if it starts, after any comments, with a label and then a pair.
 FIRST_LINE = re.compile(rb"(?:#.*\n)*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\d]")
+# Indices may go higher than the columns of a dense file, since those that occur in no row are left out.
 MAX_INDICES = 10 * MAX_COLUMNS
 
 
 @dataclass(frozen=True)
-class Svmlight:
-    """What a file holds."""
+class SvmlightFile:
+    """The whole contents of an svmlight file."""
 
     path: Path
     matrix: Any  # CSR, with a column for each index from 0
-    labels: np.ndarray
+    labels: np.ndarray  # each row's target; NaN if it is missing
     queries: np.ndarray  # each row's qid; empty if the file has none
 
     def copy_to(self, indices: Collection[int], path: Path) -> None:
@@ -30,16 +36,17 @@ class Svmlight:
         has_label = iter(~np.isnan(self.labels))
         with unpacked(self.path) as lines, path.open("wb") as file:
             for line in lines:
-                pairs, mark, comment = line.rstrip().partition(b"#")
-                words = pairs.split()
-                if words and next(has_label):
-                    kept = [
-                        word for word in words[1:] if word.startswith(b"qid") or int(word.split(b":")[0]) in indices
-                    ]
-                    file.write(b" ".join([words[0], *kept, mark + comment]).rstrip() + b"\n")
+                content, comment_sign, comment = line.rstrip().partition(b"#")
+                words = content.split()
+                if not words:  # A blank line, or a comment alone, is no row.
+                    continue
+                if next(has_label):
+                    label, *pairs = words
+                    kept_pairs = [pair for pair in pairs if _is_kept(pair, indices)]
+                    file.write(b" ".join([label, *kept_pairs, comment_sign + comment]).rstrip() + b"\n")
 
 
-def read_svmlight(path: Path) -> Svmlight:
+def read_svmlight(path: Path) -> SvmlightFile:
     """Read a whole file into memory."""
     check_size(path)
     from sklearn.datasets import load_svmlight_file  # it takes a second, which no other file should wait for
@@ -53,4 +60,9 @@ def read_svmlight(path: Path) -> Svmlight:
         raise ValueError(f"{path} can't be read as svmlight: {error}") from error
     if matrix.shape[1] > MAX_INDICES:
         raise ValueError(f"The file has {matrix.shape[1]:,} columns, and the limit is {MAX_INDICES:,}.")
-    return Svmlight(path, matrix, labels, queries)
+    return SvmlightFile(path, matrix, labels, queries)
+
+
+def _is_kept(pair: bytes, indices: Collection[int]) -> bool:
+    """Tell whether ``index:value`` has one of these indices. The query id is always kept."""
+    return pair.startswith(b"qid") or int(pair.split(b":")[0]) in indices

@@ -10,8 +10,7 @@ import pytest
 from gradselect._cli.main import _parser
 from gradselect._cli.select import read_options
 from gradselect._dataset import text_parsing as parsing
-from gradselect._io import delimited, grid
-from gradselect._io import grid as spool
+from gradselect._io import delimited, grid, spool
 from gradselect._io.grid_input import open_input
 from tests.cli.test_reading import FORMS, REFUSED, csv, write
 
