@@ -8,105 +8,156 @@ from pathlib import Path
 
 from gradselect._cli.messages import say
 
+# The exit code for an error that the user can mend. For a wrong flag, argparse itself exits with 2.
+_EXIT_ERROR = 1
+# Shells report Ctrl-C as 128 + the number of the signal SIGINT.
+_EXIT_INTERRUPTED = 130
 
-def _count(text: str) -> int | float | str:
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, by default the process's own, and return its exit code."""
+    options = _parser().parse_args(arguments)
     try:
-        count = text if text == "auto" else float(text) if "." in text else int(text)
-    except ValueError:
-        count = 0
-    if not isinstance(count, str) and (count <= 0 or (isinstance(count, float) and count > 1)):
-        raise argparse.ArgumentTypeError(f"{text!r} isn't a count, a share such as 0.1, or auto")
-    return count
+        return _run_command(options)
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
 
 
-def _placeholders(text: str) -> list[float | str] | str:
+def _run_command(options: argparse.Namespace) -> int:
+    """Run ``select``. An error that the user can mend is printed as one line, without a traceback."""
+    from gradselect._cli.select import select
+    from gradselect.exceptions import PeerError
+
+    try:
+        select(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python flushes again at exit, so send that nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (ValueError, OSError, ImportError, PeerError) as error:
+        say(f"error: {error}")
+        return _EXIT_ERROR
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Build the parser, with its flags in the order that --help lists them."""
+    parser = argparse.ArgumentParser(prog="gradselect", description="Pick the columns of a table that matter.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    summary = "rank a file's columns by how well they predict one of them"
+    select = commands.add_parser("select", help=summary, description=summary)
+    _add_main_flags(select)
+    _add_cost_flags(select)
+    _add_fdr_flags(select)
+    _add_result_flags(select)
+    _add_reading_flags(select)
+    _add_fitting_flags(select)
+    return parser
+
+
+def _add_main_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the file, the roles of its columns, and how many to keep."""
+    parser.add_argument("file", type=Path, help="CSV or TSV (also gzipped), Parquet file or folder, xlsx, or svmlight")
+    parser.add_argument("--target", metavar="COLUMN", help="the column to predict; not needed for svmlight")
+    parser.add_argument(
+        "--target-placeholders",
+        type=_parse_placeholders,
+        default="auto",
+        metavar="VALUES",
+        help="values that stand for a missing target, as in --target-placeholders=-200,-999; or none (default: auto)",
+    )
+    parser.add_argument("--event", metavar="COLUMN", help="for survival: 1 or yes if it happened at the target's time")
+    parser.add_argument(
+        "-k", type=_parse_count, default="auto", metavar="N", help="a count, a share, or auto (the default)"
+    )
+    _add_list_flag(parser, "--keep", "COLUMN", "columns to keep in any case")
+    _add_list_flag(parser, "--ignore", "COLUMN", "columns to leave out")
+    parser.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
+    parser.add_argument("--timestamps", metavar="COLUMN", help="the time of each row, if the noise may drift")
+    parser.add_argument("--independent", action="store_true", help="infer no subjects and no order in time")
+    parser.add_argument("--weights", metavar="COLUMN", help="how much each row counts")
+    parser.add_argument(
+        "--task", choices=["auto", "classification", "regression", "survival", "unsupervised"], default="auto"
+    )
+
+
+def _add_cost_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("paying for columns")
+    group.add_argument("--costs", type=Path, metavar="FILE", help="a column's name and its price on each line")
+    group.add_argument("--budget", type=float, metavar="AMOUNT", help="the most that the kept columns may cost")
+
+
+def _add_fdr_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose columns by tests, at a false discovery rate."""
+    group = parser.add_argument_group("keeping the columns that are real, instead of a count")
+    group.add_argument("--fdr", type=float, metavar="LEVEL", help="the false discovery rate, such as 0.1")
+    group.add_argument(
+        "--find",
+        choices=["relevant", "necessary"],
+        help="all that are related to the target (the default), or those that add to all others",
+    )
+
+
+def _add_result_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("results")
+    group.add_argument("--output", type=Path, metavar="FILE", help="write the kept columns, with the target")
+    group.add_argument("--report", type=Path, metavar="FILE.html", help="write a page on what was kept, and its cost")
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that settle what a file's text leaves in doubt."""
+    group = parser.add_argument_group("reading text and spreadsheets")
+    _add_list_flag(group, "--na", "WORD", "more spellings of a missing value")
+    _add_list_flag(group, "--text", "COLUMN", "columns to read as categories, even if they hold numbers")
+    group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if 1,234 is unclear")
+    group.add_argument("--dates", choices=["dmy", "mdy"], help="the order in dates, if 01/02/2024 is unclear")
+    group.add_argument("--encoding", help="such as cp1251, if the one that is guessed is wrong")
+    group.add_argument("--sheet", help="the sheet of an xlsx file (default: the one that has the target)")
+
+
+def _add_fitting_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that say how, and where, the selector is trained."""
+    group = parser.add_argument_group("fitting")
+    group.add_argument("--model", choices=["auto", "kernel", "linear", "mlp"], default="auto")
+    group.add_argument("--effort", type=float, default=1.0, help="more steps and rows, for more time (default: 1)")
+    group.add_argument("--seed", type=int, default=0, help="default: 0")
+    group.add_argument("--device", default="cpu", help="a torch device, or auto (default: cpu)")
+    group.add_argument("--checkpoint", type=Path, metavar="FILE", help="write progress here, and resume from it")
+    group.add_argument("--distributed", action="store_true", help="share the rows among torchrun's processes")
+    group.add_argument("--timeout", type=float, default=600, help="seconds to wait for a process (default: 600)")
+
+
+def _add_list_flag(group: argparse._ActionsContainer, flag: str, metavar: str, description: str) -> None:
+    """Add a flag that takes one or more values, and that may be repeated."""
+    group.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=description)
+
+
+def _parse_count(text: str) -> int | float | str:
+    """Read the value of -k. With a point it is a share, so 1 keeps one column, and 1.0 keeps all."""
     if text == "auto":
         return text
+    refusal = argparse.ArgumentTypeError(f"{text!r} isn't a count, a share such as 0.1, or auto")
+    is_share = "." in text
+    try:
+        number = float(text) if is_share else int(text)
+    except ValueError:
+        raise refusal from None
+    if number <= 0 or (is_share and number > 1):
+        raise refusal
+    return number
+
+
+def _parse_placeholders(text: str) -> list[float | str] | str:
+    """Read the value of --target-placeholders: auto, none, or numbers and words with commas between them."""
+    if text == "auto":
+        return text
+    if text == "none":
+        return []
     values: list[float | str] = []
-    for word in [] if text == "none" else text.split(","):
+    for word in text.split(","):
         try:
             values.append(float(word))
         except ValueError:
             values.append(word)
     return values
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gradselect", description="Pick the columns of a table that matter.")
-    about = "rank a file's columns by how well they predict one of them"
-    select = parser.add_subparsers(dest="command", required=True).add_parser("select", help=about, description=about)
-    select.add_argument("file", type=Path, help="CSV or TSV (also gzipped), Parquet file or folder, xlsx, or svmlight")
-    select.add_argument("--target", metavar="COLUMN", help="the column to predict; not needed for svmlight")
-    select.add_argument(
-        "--target-placeholders",
-        type=_placeholders,
-        default="auto",
-        metavar="VALUES",
-        help="values that stand for a missing target, as in --target-placeholders=-200,-999; or none (default: auto)",
-    )
-    select.add_argument("--event", metavar="COLUMN", help="for survival: 1 or yes if it happened at the target's time")
-    select.add_argument("-k", type=_count, default="auto", metavar="N", help="a count, a share, or auto (the default)")
-
-    def several(group: argparse._ActionsContainer, flag: str, text: str, metavar: str = "COLUMN") -> None:
-        group.add_argument(flag, nargs="+", action="extend", default=[], metavar=metavar, help=text)
-
-    several(select, "--keep", "columns to keep in any case")
-    several(select, "--ignore", "columns to leave out")
-    select.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
-    select.add_argument("--timestamps", metavar="COLUMN", help="the time of each row, if the noise may drift")
-    select.add_argument("--independent", action="store_true", help="infer no subjects and no order in time")
-    select.add_argument("--weights", metavar="COLUMN", help="how much each row counts")
-    select.add_argument(
-        "--task", choices=["auto", "classification", "regression", "survival", "unsupervised"], default="auto"
-    )
-
-    paying = select.add_argument_group("paying for columns")
-    paying.add_argument("--costs", type=Path, metavar="FILE", help="a column's name and its price on each line")
-    paying.add_argument("--budget", type=float, metavar="AMOUNT", help="the most that the kept columns may cost")
-
-    testing = select.add_argument_group("keeping the columns that are real, instead of a count")
-    testing.add_argument("--fdr", type=float, metavar="LEVEL", help="the false discovery rate, such as 0.1")
-    about = "all that are related to the target (the default), or those that add to all others"
-    testing.add_argument("--find", choices=["relevant", "necessary"], help=about)
-
-    results = select.add_argument_group("results")
-    results.add_argument("--output", type=Path, metavar="FILE", help="write the kept columns, with the target")
-    results.add_argument("--report", type=Path, metavar="FILE.html", help="write a page on what was kept, and its cost")
-    results.add_argument("--json", action="store_true", help="print the result as JSON")
-
-    reading = select.add_argument_group("reading text and spreadsheets")
-    several(reading, "--na", "more spellings of a missing value", "WORD")
-    several(reading, "--text", "columns to read as categories, even if they hold numbers")
-    reading.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark, if 1,234 is unclear")
-    reading.add_argument("--dates", choices=["dmy", "mdy"], help="the order in dates, if 01/02/2024 is unclear")
-    reading.add_argument("--encoding", help="such as cp1251, if the one that is guessed is wrong")
-    reading.add_argument("--sheet", help="the sheet of an xlsx file (default: the one that has the target)")
-
-    fitting = select.add_argument_group("fitting")
-    fitting.add_argument("--model", choices=["auto", "kernel", "linear", "mlp"], default="auto")
-    fitting.add_argument("--effort", type=float, default=1.0, help="more steps and rows, for more time (default: 1)")
-    fitting.add_argument("--seed", type=int, default=0, help="default: 0")
-    fitting.add_argument("--device", default="cpu", help="a torch device, or auto (default: cpu)")
-    fitting.add_argument("--checkpoint", type=Path, metavar="FILE", help="write progress here, and resume from it")
-    fitting.add_argument("--distributed", action="store_true", help="share the rows among torchrun's processes")
-    fitting.add_argument("--timeout", type=float, default=600, help="seconds to wait for a process (default: 600)")
-    return parser
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    try:
-        from gradselect._cli.select import select
-        from gradselect.exceptions import PeerError
-
-        try:
-            select(options)
-            sys.stdout.flush()
-        except BrokenPipeError:  # the reader, such as `head`, has seen enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except (ValueError, OSError, ImportError, PeerError) as error:
-            say(f"error: {error}")
-            return 1
-    except KeyboardInterrupt:
-        return 130
-    return 0

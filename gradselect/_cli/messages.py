@@ -6,7 +6,8 @@ from typing import Any
 
 from gradselect._utils.display import printable
 
-# Patterns of the library's advice, each with the command's words for it.
+# The library's messages advise Python's arguments, where the command's user needs flags. Each pattern here is replaced
+# by the words beside it, in this order.
 _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"\btask='(\w+)'", r"--task \1"),
     (r"drop it from X", "leave it out with --ignore"),
@@ -15,10 +16,10 @@ _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"\b(in|since) keep\b", r"\1 --keep"),
     (r"^timestamps has", "--timestamps has"),
     (r"^sample_weight is", "--weights is"),
-    (r": X = X\.assign\(.*", "."),
+    (r": X = X\.assign\(.*", "."),  # a line of pandas, for which there is no flag
     (r"\b(groups|timestamps)=False\b", "--independent"),
     (r"\btarget_placeholders=\[\]", "--target-placeholders none"),
-    (r"\btarget_placeholders=\[(.*?)\]", lambda found: f"--target-placeholders={found[1].replace(' ', '')}"),
+    (r"\btarget_placeholders=\[(.*?)\]", lambda match: f"--target-placeholders={match[1].replace(' ', '')}"),
     (r"^(fdr|costs|budget) ", r"--\1 "),
     (r"\bbudget=", "--budget "),
     (r"\bn_features=", "-k "),
@@ -31,8 +32,8 @@ def say(message: object) -> None:
     print(f"gradselect: {printable(message)}", file=sys.stderr)
 
 
-def in_flags(message: object) -> str:
-    """Put one of the library's messages in the command's words."""
+def in_command_terms(message: object) -> str:
+    """Reword one of the library's messages for the command, so that ``n_features=5`` becomes ``-k 5``."""
     text = str(message)
     for pattern, replacement in _TRANSLATIONS:
         text = re.sub(pattern, replacement, text)

@@ -1,4 +1,4 @@
-"""What the command found, whichever selector it used."""
+"""What the command found, and its two forms on standard output: a table for people, and JSON for programs."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gradselect._cli.messages import in_flags
+from gradselect._cli.messages import in_command_terms
 from gradselect._io.input_files import InputFile
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
 from gradselect._selectors.result import Result
@@ -17,146 +17,161 @@ from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns
 from gradselect._utils.display import printable
 
+# The table lists this many columns, or more if it takes more to show all that are kept. JSON has them all.
+_MIN_PRINTED_COLUMNS = 100
+# Names are padded to at most this width, so that a longer one pushes only its own line to the right.
+_MAX_NAME_WIDTH = 40
+# To keep its line short, a discovery names at most this many columns that could be its substitutes.
+_MAX_PRINTED_SUBSTITUTES = 5
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """A fitted selector, with the file and the warnings of its fit."""
+    """A fitted selector, plain or FDR, with the file and the warnings of its fit."""
 
-    fitted: Any
+    selector: Any
     source: InputFile
     warnings: list[str]
     fit_arguments: dict[str, bool] = field(default_factory=dict)  # what `fit` got besides the source
 
     @property
-    def notes(self) -> list[str]:
-        """How the file was read, and then what the fit settled, in the command's words."""
-        return [*self.source.notes, *map(in_flags, getattr(self.fitted, "notes_", []))]
+    def fit_notes(self) -> list[str]:
+        """What the fit settled, in the command's words."""
+        return [in_command_terms(note) for note in getattr(self.selector, "notes_", [])]
 
     @property
-    def is_tested(self) -> bool:
-        return isinstance(self.fitted, GradientFeatureSelectorFDR)
+    def notes(self) -> list[str]:
+        """How the file was read, and then what the fit settled."""
+        return [*self.source.notes, *self.fit_notes]
+
+    @property
+    def uses_fdr(self) -> bool:
+        """Whether tests chose the columns, at a false discovery rate."""
+        return isinstance(self.selector, GradientFeatureSelectorFDR)
 
     @property
     def ranker(self) -> GradientFeatureSelector:
-        return self.fitted.selector_ if self.is_tested else self.fitted
-
-    @property
-    def settled(self) -> Any:
-        """An unfitted copy, which needn't guess the task again."""
-        return clone(self.fitted).set_params(**{"selector__task" if self.is_tested else "task": self.ranker.task_})
+        """The selector that ranked the columns. An FDR selector has one inside."""
+        return self.selector.selector_ if self.uses_fdr else self.selector
 
     @cached_property
-    def columns(self) -> dict[str, np.ndarray]:
-        """Best first."""
-        return summary_columns(Result.of(self.ranker), self.fitted.support_)
+    def summary(self) -> dict[str, np.ndarray]:
+        """The fields of the selector's summary, such as "name" and "loss". Each lists the columns, best first."""
+        return summary_columns(Result.of(self.ranker), self.selector.support_)
 
     @cached_property
     def discoveries(self) -> list[dict[str, Any]]:
-        return describe_discoveries(self.fitted) if self.is_tested else []
+        """What an FDR selector found. A plain selector has none."""
+        return describe_discoveries(self.selector) if self.uses_fdr else []
 
-
-# The command's result on standard output: a table for people, or JSON for programs.
-
-# The table lists this many columns, or all that are kept.
-_PRINTED_COLUMNS = 100
-# A longer name pushes only its own line to the right.
-_NAME_WIDTH = 40
-_PRINTED_STAND_INS = 5
+    def unfitted_copy(self) -> Any:
+        """Return a clone of the selector that is told the task, so that it needn't guess again from fewer rows."""
+        task_argument = "selector__task" if self.uses_fdr else "task"
+        return clone(self.selector).set_params(**{task_argument: self.ranker.task_})
 
 
 def as_json(outcome: Outcome) -> str:
-    """Describe the whole result."""
-    columns = outcome.columns
+    """Return the whole result as JSON. docs/command-line.md describes its keys."""
+    summary = outcome.summary
     source = outcome.source
-    fitted = outcome.fitted
+    selector = outcome.selector
     result = {
-        "selected": columns["name"][columns["kept"]].tolist(),
-        "ranking": columns["name"].tolist(),
-        "scores": columns["score"].tolist(),
-        "losses": [None if math.isnan(loss) else loss for loss in columns["loss"].tolist()],
-        "read_as": columns["read_as"].tolist(),
+        "selected": summary["name"][summary["kept"]].tolist(),
+        "ranking": summary["name"].tolist(),
+        "scores": summary["score"].tolist(),
+        "losses": [None if math.isnan(loss) else loss for loss in summary["loss"].tolist()],
+        "read_as": summary["read_as"].tolist(),
         "target": source.roles.target,
         "event": source.roles.by_flag.get("event"),
-        "task": fitted.task_,
+        "task": selector.task_,
         "rows": source.n_rows,
         "rows_without_target": source.n_without_target,
         "notes": outcome.notes,
         "warnings": outcome.warnings,
     }
-    if hasattr(fitted, "cost_"):
-        result |= {"cost": fitted.cost_, "prices": columns["price"].tolist()}
-    if outcome.is_tested:
-        result |= {"fdr": fitted.fdr, "find": fitted.find, "discoveries": outcome.discoveries}
+    if hasattr(selector, "cost_"):
+        result |= {"cost": selector.cost_, "prices": summary["price"].tolist()}
+    if outcome.uses_fdr:
+        result |= {"fdr": selector.fdr, "find": selector.find, "discoveries": outcome.discoveries}
     return json.dumps(result, indent=2)
 
 
 def as_table(outcome: Outcome) -> str:
-    """Give a headline, the warnings, and the best columns or the discoveries."""
-    fitted = outcome.fitted
+    """Return the result as text: a headline, the warnings, and then the best columns or the discoveries."""
+    selector = outcome.selector
+    aim = printable(outcome.source.roles.aim)
     lines = [
-        f"Kept {fitted.n_features_:,} of {fitted.n_features_in_:,} columns to {printable(outcome.source.aim)} "
-        f"({fitted.task_}, {outcome.source.n_rows:,} rows)."
+        f"Kept {selector.n_features_:,} of {selector.n_features_in_:,} columns to {aim} "
+        f"({selector.task_}, {outcome.source.n_rows:,} rows)."
     ]
-    if hasattr(fitted, "cost_"):
-        lines.append(f"They cost {fitted.cost_:,.10g}.")
+    if hasattr(selector, "cost_"):
+        lines.append(f"They cost {selector.cost_:,.10g}.")
     lines += [f"Warning: {printable(warning)}" for warning in outcome.warnings]
-    lines += _discoveries(outcome) if outcome.is_tested else _ranking(outcome)
+    lines += _discovery_lines(outcome) if outcome.uses_fdr else _ranking_lines(outcome.summary)
     return "\n".join(lines)
 
 
-def _ranking(outcome: Outcome) -> list[str]:
-    columns = outcome.columns
-    n_rows = max(_PRINTED_COLUMNS, np.flatnonzero(columns["kept"]).max(initial=0) + 1)
-    names = [printable(name) for name in columns["name"][:n_rows]]
+def _ranking_lines(summary: dict[str, np.ndarray]) -> list[str]:
+    """Return a header, and a line for each of the best columns."""
+    last_kept = np.flatnonzero(summary["kept"]).max(initial=0)
+    n_printed = max(_MIN_PRINTED_COLUMNS, last_kept + 1)
+    names = [printable(name) for name in summary["name"][:n_printed]]
     width = _name_width(names)
+    has_prices = "price" in summary
     header = f"rank  {'column':<{width}}   score    loss"
-    if "price" in columns:
+    if has_prices:
         header += "     price"
 
     lines = ["", header]
-    for row, name in enumerate(names):
-        score = "" if columns["forced"][row] else f"{columns['score'][row]:.4f}"
-        loss = "" if math.isnan(columns["loss"][row]) else f"{columns['loss'][row]:.2%}"
-        price = f"{columns['price'][row]:>10,.6g}" if "price" in columns else ""
-        line = f"{columns['rank'][row]:>4}  {name:<{width}}  {score:>6}  {loss:>6}{price}  {_remark(columns, row)}"
+    for entry, name in enumerate(names):
+        score = "" if summary["forced"][entry] else f"{summary['score'][entry]:.4f}"
+        loss = "" if math.isnan(summary["loss"][entry]) else f"{summary['loss'][entry]:.2%}"
+        price = f"{summary['price'][entry]:>10,.6g}" if has_prices else ""
+        line = f"{summary['rank'][entry]:>4}  {name:<{width}}  {score:>6}  {loss:>6}{price}  {_remark(summary, entry)}"
         lines.append(line.rstrip())
-    n_more = len(columns["name"]) - len(names)
-    if n_more:
-        lines.append(f"... and {n_more:,} more, which --json lists.")
+    n_unprinted = len(summary["name"]) - len(names)
+    if n_unprinted:
+        lines.append(f"... and {n_unprinted:,} more, which --json lists.")
     return lines
 
 
-def _remark(columns: dict[str, np.ndarray], row: int) -> str:
-    remark = ""
-    if columns["forced"][row]:
-        remark = "given"
-    elif columns["kept"][row]:
-        remark = "kept"
-    if columns["correlation"][row] >= SUBSTITUTE_CORRELATION:
-        return f"{remark:<6}like {printable(columns['resembles'][row])} (r = {columns['correlation'][row]:.2f})"
-    return remark
+def _remark(summary: dict[str, np.ndarray], entry: int) -> str:
+    """Say whether a column of the summary is kept, and name any column with which it is strongly correlated."""
+    status = ""
+    if summary["forced"][entry]:
+        status = "given"
+    elif summary["kept"][entry]:
+        status = "kept"
+    correlation = summary["correlation"][entry]
+    if correlation >= SUBSTITUTE_CORRELATION:
+        return f"{status:<6}like {printable(summary['resembles'][entry])} (r = {correlation:.2f})"
+    return status
 
 
-def _discoveries(outcome: Outcome) -> list[str]:
-    found = outcome.discoveries
-    lines = [f"Found {len(found):,} {outcome.fitted.find}, at a false discovery rate of {outcome.fitted.fdr:g}."]
+def _discovery_lines(outcome: Outcome) -> list[str]:
+    """Return the number of discoveries, and a line for each with its q-value, its direction and its substitutes."""
+    discoveries = outcome.discoveries
+    selector = outcome.selector
+    lines = [f"Found {len(discoveries):,} {selector.find}, at a false discovery rate of {selector.fdr:g}."]
     if outcome.source.roles.keep:
         lines.append(f"Adjusted for, and kept as given: {printable(', '.join(outcome.source.roles.keep))}.")
-    if not found:
+    if not discoveries:
         return lines
 
-    width = _name_width([printable(discovery["name"]) for discovery in found])
+    width = _name_width([printable(discovery["name"]) for discovery in discoveries])
     lines += ["", f"{'column':<{width}}  q-value  direction"]
-    for discovery in found:
+    for discovery in discoveries:
         remark = discovery["direction"]
-        stand_ins = discovery["columns"][1:]
-        if stand_ins:
-            remark += f"  or {', '.join(stand_ins[:_PRINTED_STAND_INS])}"
-        if len(stand_ins) > _PRINTED_STAND_INS:
+        substitutes = discovery["columns"][1:]
+        if substitutes:
+            remark += f"  or {', '.join(substitutes[:_MAX_PRINTED_SUBSTITUTES])}"
+        if len(substitutes) > _MAX_PRINTED_SUBSTITUTES:
             remark += ", ..."
         lines.append(f"{printable(discovery['name']):<{width}}  {discovery['q_value']:7.2g}  {printable(remark)}")
     return lines
 
 
 def _name_width(names: list[str]) -> int:
-    return min(max(map(len, [*names, "column"])), _NAME_WIDTH)
+    """Return the width to which these names, and the heading "column", are padded."""
+    longest = max(len(name) for name in [*names, "column"])
+    return min(longest, _MAX_NAME_WIDTH)
