@@ -113,3 +113,14 @@ def test_an_error_that_is_least_at_8_and_no_better_up_to_22_keeps_about_8(n_rows
     counts = [0, 1, 2, 3, 4, 5, 6, 8, 12, 18, 22, 40]
     errors = np.interp(np.arange(41), counts, [1, 0.9, 0.8, 0.7, 0.6, 0.55, 0.5, 0.4, 0.401, 0.403, 0.402, 0.43])
     assert 8 <= ErrorCurve(errors, n_rows).best(60) <= 10
+
+
+def test_columns_that_add_next_to_nothing_are_not_worth_their_price():
+    """On so many rows, each of the last 55 columns is significant. Together they explain 0.55% of the target."""
+    errors = np.interp(np.arange(61), [0, 5, 60], [1, 0.5, 0.4945])
+    assert ErrorCurve(errors, n_rows=1_000_000).best(60) == 5
+
+
+def test_a_few_faint_columns_are_worth_their_price():
+    errors = np.interp(np.arange(61), [0, 5, 8, 60], [1, 0.5, 0.497, 0.497])
+    assert ErrorCurve(errors, n_rows=1_000_000).best(60) == 8

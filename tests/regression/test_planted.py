@@ -13,7 +13,9 @@ from tests.regression.tables import (
     mostly_zero_target,
     normal,
     one_dominant_column,
+    product_of_three,
     rare_class,
+    share_found,
     xor,
 )
 
@@ -59,6 +61,10 @@ def test_a_pure_pair_is_found_among_a_thousand_columns(rng, n_classes):
     X = rng.integers(3, size=(1600, 1000))
     y = np.where(rng.random(1600) < 0.6, (X[:, 0] + X[:, 1]) % 3, rng.integers(3, size=1600)) % n_classes
     assert sorted(fit_shuffled(X, y, None, rng, 2)) == [0, 1]
+
+
+def test_a_product_of_three_columns_is_found_in_every_seed():
+    assert share_found(product_of_three, n_true=3, n_seeds=5) == 1
 
 
 @pytest.mark.slow
