@@ -1,9 +1,9 @@
-"""What every test is adjusted for.
+"""Find what every test is adjusted for.
 
-A test is misled by whatever the covariates do to both the target and a column, beyond the terms that are projected out.
-So the kept columns' levels and curves are followed by their products, by curves of the target's fit, and by any step or
-product that the target or the columns' leading components still show (Belloni, Chernozhukov and Hansen's double
-selection). Where that can't be done, the fit is refused, since its rate wouldn't hold.
+A test is misled by whatever the covariates do to both the target and a column, beyond the terms that are regressed out.
+So the kept columns' levels and splines are followed by their products, by a spline of the target's fitted values, and by
+any step or product that the target or the columns' principal components still show. That last search is Belloni,
+Chernozhukov and Hansen's double selection. Where it can't be finished, the fit is refused, since its rate wouldn't hold.
 """
 
 import math
@@ -13,394 +13,391 @@ import numpy as np
 import torch
 from scipy import special
 
+from gradselect._fdr.batches import (
+    batch_codes,
+    codes_beyond_fixed_effects,
+    f_test_pvalue,
+    has_few_levels,
+    rows_with_company,
+    shows_batches,
+)
 from gradselect._fdr.features import normal_scores
-from gradselect._fdr.study import Basis, StudyDesign
+from gradselect._fdr.projection import Basis
+from gradselect._fdr.study import StudyDesign
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import EFFECT, VALUE
 from gradselect._preprocessing.splines import SplineBasis, clipped
 from gradselect._regression.terms import SplineTerms, Terms, n_hinges_for
 from gradselect._utils.linalg import leading_directions
 from gradselect._utils.processes import SINGLE_PROCESS
 
-# Columns in ``keep`` that name batches, and so are adjusted for level by level.
-#
-# A batch may shift the target and the other columns by any amount. So a row that is alone in its batch shows nothing,
-# and is left out of the tests.
+# The levels and splines must leave this share of the rows' degrees of freedom, or the tests would have little to go on.
+_MIN_DOF_SHARE = 0.1
+# They must also leave this many, which is what the features of one number take.
+_MIN_DOF = 3
 
-# Whole numbers with so many rows for each are adjusted for level by level, whether or not they are codes.
-_ROWS_PER_VALUE = 5
-# That holds up to this many values. More are most likely a quantity, so they must show that they are codes.
-_MOST_VALUES = 1000
-# Other numbers are taken for codes if rows with the same number agree at this p-value.
-_LEVEL_FOR_WHOLE_NUMBERS = 0.05
-_LEVEL_FOR_FRACTIONS = 1e-4
-# Fractions are a measurement if more than this share of the rows have one of their own.
-_MOST_LONE_FRACTIONS = 0.2
-# Rows that are alone would be lost, so the level for whole numbers falls by this factor to the power of their share.
-_LEVEL_FOR_LONE_ROWS = 1e-4
-# The levels are meant for so many responses. With more, as for many classes, they fall in proportion.
-_USUAL_RESPONSES = 5
-# The agreement must also be this many standard errors if each row's noise has a size of its own.
-_LEAST_ROBUST_Z = 1.5
-
-
-def batch_codes(study: StudyDesign, column: int) -> np.ndarray:
-    """Return each row's level, numbered from 0. Gaps are one level."""
-    return np.unique(study.encoded.read_column(column), return_inverse=True)[1]
-
-
-def has_few_levels(study: StudyDesign, column: int) -> bool:
-    """Return whether a column is a category, or whole numbers with many rows for each."""
-    if study.categorical[column]:
-        return True
-    values = np.unique(study.encoded.read_column(column))
-    return _are_whole(values) and len(values) <= min(len(study) // _ROWS_PER_VALUE, _MOST_VALUES)
-
-
-def shows_batches(study: StudyDesign, column: int, responses: np.ndarray) -> bool:
-    """Return whether rows with the same number agree in any response (any, rows), by an analysis of variance."""
-    values, codes, sizes = np.unique(study.encoded.read_column(column), return_inverse=True, return_counts=True)
-    shared = sizes[codes] > 1
-    n_batches = int((sizes > 1).sum())
-    if n_batches < 2:
-        return False
-    lone_share = 1 - shared.mean()
-    if _are_whole(values):
-        level = _LEVEL_FOR_WHOLE_NUMBERS * _LEVEL_FOR_LONE_ROWS**lone_share
-    elif lone_share <= _MOST_LONE_FRACTIONS:
-        level = _LEVEL_FOR_FRACTIONS
-    else:
-        return False
-    level *= min(_USUAL_RESPONSES / len(responses), 1)
-
-    codes = np.unique(codes[shared], return_inverse=True)[1]
-    weights = study.weights.double().numpy()[shared]
-    totals = np.bincount(codes, weights)
-    for response in responses[:, shared]:
-        parts = weights * (response - np.average(response, weights=weights))
-        between = np.bincount(codes, parts) ** 2 / totals
-        explained = min(between.sum() / (np.sum(parts**2 / weights) + 1e-30), 1.0)
-        pvalue = special.betainc((len(codes) - n_batches) / 2, (n_batches - 1) / 2, 1 - explained)
-
-        squares = np.bincount(codes, parts**2) / totals
-        variance = 2 * np.sum(squares**2 - np.bincount(codes, parts**4) / totals**2)
-        if pvalue < level and np.sum(between - squares) > _LEAST_ROBUST_Z * math.sqrt(max(variance, 0)):
-            return True
-    return False
-
-
-def rows_with_company(study: StudyDesign, columns: list[int]) -> np.ndarray:
-    """Return the positions of rows that share their batch in each column. Dropping one may leave another alone."""
-    codes = [batch_codes(study, column) for column in columns]
-    positions = np.arange(len(study))
-    while True:
-        is_alone = np.zeros(len(positions), dtype=bool)
-        for own in codes:
-            is_alone |= np.bincount(own[positions])[own[positions]] == 1
-        if not is_alone.any():
-            return positions
-        positions = positions[~is_alone]
-
-
-def _are_whole(values: np.ndarray) -> bool:
-    return not (values[np.isfinite(values)] % 1).any()
-
-
-# The levels and curves must leave this share of the rows' degrees of freedom, and at least that many.
-_LEAST_SPARE_SHARE = 0.1
-_LEAST_SPARE = 3
-# The batch column with the most levels becomes fixed effects if it has more than this many.
+# With more levels than this, the largest batch column becomes fixed effects, whose indicators aren't stored.
 _MANY_LEVELS = 200
-# Every other level is a vector over the rows. They are at most this many, with at most that many values in all.
-_MOST_LEVELS = 4000
-_MOST_LEVEL_VALUES = 500_000_000
-# All products of two covariates are taken if they are at most this share of the rows.
-_PRODUCTS_SHARE = 0.03
-# Up to this share of the spare rows, and that many values, they are taken if they bear on the target at that p-value.
+# Every other level is a stored vector. They are at most this many, since their Gram matrix is decomposed.
+_MAX_LEVELS = 4000
+# They hold at most this many values in all, which is 2 GB.
+_MAX_LEVEL_VALUES = 500_000_000
+
+# A covariate whose normal scores correlate with it by less than this is skewed, and is adjusted for in both forms.
+_MAX_CORRELATION_IF_SKEWED = 0.98
+# At most this many of the covariates' inputs are factors of steps and products, whose number grows with the square.
+_MAX_FACTORS = 60
+# All products of two factors are taken untested if they are at most this share of the rows, since they cost little.
+_FREE_PRODUCTS_SHARE = 0.03
+# Up to this share of the degrees of freedom, they are taken if together they are related to the target.
 _TESTED_PRODUCTS_SHARE = 0.4
-_MOST_TESTED_VALUES = 50_000_000
-_PRODUCTS_LEVEL = 0.01
-# Curves of the target's fit are taken if they are at most this share of the spare degrees of freedom.
-_FIT_CURVES_SHARE = 0.5
-# The search adds one term for so many spare rows, and at most that many. Then it adds as many for the target alone.
-_ROWS_PER_ADDED = 8
-_MOST_ADDED = 80
-# So many inputs of the covariates are factors of steps and products, and so many directions of the target's fit.
-_MOST_FACTORS = 60
-_MOST_FITS = 4
-# The narrowest window in which a step is sought holds one in so many rows.
-_CUTS = 200
-# The leading components are so many, of that many of the best columns.
-_COMPONENTS = 3
-_MARKERS = 200
-# A covariate is skewed if its normal scores correlate with it by less than this.
-_SKEWED = 0.98
-# More of a subject's mean than this share would leave too little of columns that are fixed for each.
-_MOST_SHARE = 0.95
+# That test is made only if they hold at most this many values, which is 200 MB.
+_MAX_TESTED_VALUES = 50_000_000
+# It has this significance level.
+_PRODUCTS_ALPHA = 0.01
+
+# Splines are taken of at most this many principal components of the target's fitted values.
+_MAX_FITTED_COMPONENTS = 4
+# They are taken only if they use less than this share of the degrees of freedom.
+_LINK_DOF_SHARE = 0.5
+# As factors, the fitted values are clipped at this many standard deviations, so that no row dominates a product.
+_FITTED_CLIP = 4
+
+# Each round of double selection adds at most one term for this many degrees of freedom, to leave most to the tests.
+_DOF_PER_SELECTED_TERM = 8
+# A round adds at most this many terms, since each takes passes over the rows.
+_MAX_SELECTED_TERMS = 80
+# This many inputs of the best columns show what the covariates do to the columns.
+_N_MARKERS = 200
+# Only this many of their principal components are followed, since what moves many columns misleads many tests.
+_N_MARKER_COMPONENTS = 3
+# A step is sought with windows of one in so many rows on either side of it: narrow for close steps, wide for faint ones.
+_WINDOW_DIVISORS = (200, 30, 8)
+# At most this many cut points are tried in each factor, which is ten to the narrowest window.
+_MAX_CUTS = 2000
+# This many products are tested for each response, since the screen doesn't allow for the terms that are in already.
+_PRODUCTS_PER_RESPONSE = 4
+# The selection penalty counts a factor's steps as this many independent tests.
+_STEPS_PER_FACTOR = 10
+
+# With a greater intraclass correlation, random effects would leave too little of columns that are fixed for a subject.
+_MAX_INTRACLASS_CORRELATION = 0.95
 
 
 def adjust_for_covariates(study: StudyDesign) -> StudyDesign:
-    """Return the study with its adjustments, and without the rows that they would fit exactly."""
+    """Return the study with its adjustments, and without the rows that they would fit exactly.
+
+    Raise a ``ValueError`` if the covariates are too many for the rows, or act in too many ways.
+    """
     if len(study.roles.kept) and len(study.order):
         study = _with_covariates(study)
     return _with_random_effects(study)
 
 
-def sizes_of(study: StudyDesign, residuals: torch.Tensor, basis: Basis | None = None) -> torch.Tensor:
-    """Return how large each residual is, for quantities. Uneven weights may stand for that, so they give none."""
-    is_quantity = study.first_output_only or study.encoded.target_kind.is_numeric
-    if not is_quantity or study.weights.max() > study.weights.min():
-        return residuals[:0]
-    return (basis or study.covariates).without(torch.from_numpy(normal_scores(residuals.abs().numpy())))
+def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) -> torch.Tensor | None:
+    """Return the normal scores of the absolute residuals (outputs, rows), with a basis regressed out.
+
+    An effect on the noise's spread shows in these, as in the Fligner-Killeen test. The result is ``None`` for a target
+    that isn't numeric, and for uneven weights, which may themselves stand for the spread.
+    """
+    is_numeric = study.first_output_only or study.encoded.target_kind.is_numeric
+    if not is_numeric or study.weights.max() > study.weights.min():
+        return None
+    return basis.residuals(torch.from_numpy(normal_scores(residuals.abs().numpy())))
 
 
 def _with_covariates(study: StudyDesign) -> StudyDesign:
-    """Start again whenever a column of numbers turns out to name batches, since that changes the rows."""
-    batches = [column for column in study.kept_columns.tolist() if has_few_levels(study, column)]
+    """Find the adjustments. Start again whenever a numeric column turns out to name batches, as that changes the rows."""
+    batch_columns = [column for column in study.kept_columns.tolist() if has_few_levels(study, column)]
     while True:
-        search = _Search(_with_batches(study, batches))
-        search.add_levels_and_curves()
+        search = _AdjustmentSearch(_with_batches(study, batch_columns))
+        search.add_levels_and_splines()
         column = search.hidden_batch_column()
         if column is None:
-            return search.finished()
-        batches.append(column)
+            return search.finish()
+        batch_columns.append(column)
 
 
 def _with_batches(study: StudyDesign, columns: list[int]) -> StudyDesign:
-    """Leave out the rows that are alone in a batch. The batch columns are noted with the most levels first."""
-    positions = rows_with_company(study, columns)
-    if len(positions) <= _LEAST_SPARE:
-        raise _too_many("nearly every row is alone in its batch, and can be compared with no other")
-    if len(positions) < len(study):
-        study = replace(study, encoded=study.encoded.take(positions))
+    """Return the study with these batch columns, and without the rows that are alone in a batch."""
+    rows = rows_with_company(study, columns)
+    if len(rows) <= _MIN_DOF:
+        raise _cannot_adjust("nearly every row is alone in its batch, and can be compared with no other")
+    if len(rows) < len(study):
+        study = replace(study, encoded=study.encoded.take(rows))
 
     n_levels = {column: int(batch_codes(study, column).max()) + 1 for column in columns}
-    ordered = sorted(columns, key=n_levels.__getitem__, reverse=True)
-    if ordered and n_levels[ordered[0]] > _MANY_LEVELS:
-        study = replace(study, absorbed=batch_codes(study, ordered[0]))
-    return replace(study, batch_columns=ordered)
+    by_levels = sorted(columns, key=lambda column: n_levels[column], reverse=True)
+    if by_levels and n_levels[by_levels[0]] > _MANY_LEVELS:
+        study = replace(study, fixed_effect_codes=batch_codes(study, by_levels[0]))
+    return replace(study, batch_columns=by_levels)
 
 
 def _with_random_effects(study: StudyDesign) -> StudyDesign:
-    """With subjects, measure the share of the noise that lies between them. That gains power, and isn't needed."""
-    table = study.encoded
-    if not table.dependence.has_subjects or table.target_kind.is_refinable:
+    """Give subjects a random effect, with the intraclass correlation of the residuals, where that is possible.
+
+    It only gains power: the tests take the subject as their unit with or without it.
+    """
+    encoded = study.encoded
+    dependence = encoded.dependence
+    if not dependence.has_subjects or encoded.target_kind.is_refinable:
         return study
-    if study.stretches is not None or study.absorbed is not None:
+    if study.stretches is not None or study.fixed_effect_codes is not None:
         return study
-    left = study.residuals(study.covariates)[0].T.numpy()
-    measured = table.dependence.measured(left * math.sqrt(len(left) / left.shape[1]), table.weights, SINGLE_PROCESS)
+
+    residuals = study.null_residuals.T.numpy()
+    n_rows, n_outputs = residuals.shape
+    # ``measured`` expects a total variance of 1.
+    measured = dependence.measured(residuals * math.sqrt(n_rows / n_outputs), encoded.weights, SINGLE_PROCESS)
     if measured.is_fixed or not measured.subjects_matter:
         return study
-    if table.dependence.measured(study.encoded.targets, table.weights, SINGLE_PROCESS).is_fixed:
-        return study
-    table = replace(table, dependence=replace(measured, share=min(measured.share, _MOST_SHARE)))
-    return replace(study, encoded=table)
+    if dependence.measured(encoded.targets, encoded.weights, SINGLE_PROCESS).is_fixed:
+        return study  # The target is the same in all of a subject's rows, and only the covariates vary.
+    measured = replace(measured, share=min(measured.share, _MAX_INTRACLASS_CORRELATION))
+    return replace(study, encoded=replace(encoded, dependence=measured))
 
 
-def _too_many(reason: str) -> ValueError:
+def _cannot_adjust(reason: str) -> ValueError:
     return ValueError(
         f"The tests can't be adjusted for the columns in keep: {reason}. Name fewer or coarser columns in keep."
     )
 
 
-class _Search:
-    """A growing basis of what the covariates may do."""
+class _AdjustmentSearch:
+    """A growing basis of what the covariates may do.
+
+    A *factor* is a vector of which steps and products are tried. A *response* is a vector in which they are sought: the
+    target's residuals, their size, or a principal component of the tested columns.
+    """
 
     def __init__(self, study: StudyDesign) -> None:
+        encoded = study.encoded
+        encoder = encoded.encoder
         self._study = study
         self._basis = study.covariates
-        self._terms = [torch.zeros(0, len(study), dtype=torch.float32)]
+        self._adjustments = [torch.zeros(0, len(study), dtype=torch.float32)]
 
-        rows = study.encoded
-        expansion = rows.encoder
-        is_usable = (rows.encoder.variance > 0) & (expansion.input_kinds != EFFECT)  # effects are made from the target
-        self._inputs = np.flatnonzero(np.isin(expansion.input_columns, study.kept_columns) & is_usable)
-        lines = rows.read_inputs(self._inputs).T
-        scores = torch.from_numpy(normal_scores(rows.read_inputs(self._inputs, clip=False).T.numpy()))
-        is_skewed = torch.cosine_similarity(lines, scores).numpy() < _SKEWED
-        self._scores = scores[
-            is_skewed & (expansion.input_kinds[self._inputs] == VALUE) & rows.encoder.has_quadratic[self._inputs]
-        ]
-        self._factors = torch.cat([lines, self._scores])[:_MOST_FACTORS]
-        self._markers = rows.read_inputs(
-            np.flatnonzero(np.isin(expansion.input_columns, study.order[:_MARKERS]))[:_MARKERS]
-        ).T
+        # A category's mean target is left out, because it is made from the target.
+        is_usable = (encoder.variance > 0) & (encoder.input_kinds != EFFECT)
+        self._inputs = np.flatnonzero(np.isin(encoder.input_columns, study.kept_columns) & is_usable)
+        linear_terms = encoded.read_inputs(self._inputs).T
+        self._skewed_scores = _normal_scores_if_skewed(encoded, self._inputs, linear_terms)
+        self._factors = torch.cat([linear_terms, self._skewed_scores])[:_MAX_FACTORS]
+
+        marker_inputs = np.flatnonzero(np.isin(encoder.input_columns, study.order[:_N_MARKERS]))
+        self._markers = encoded.read_inputs(marker_inputs[:_N_MARKERS]).T
 
     @property
-    def _n_spare(self) -> int:
+    def _dof(self) -> int:
+        """The degrees of freedom that the basis leaves."""
         return len(self._study) - len(self._basis)
 
-    def add_levels_and_curves(self) -> None:
-        """Add what is always adjusted for, and refuse if that leaves too little of the rows."""
-        study = self._study
-        self._add(self._levels())
-        self._add(torch.cat([self._curves(), self._scores]))
-        self._add_products()
-        if self._n_spare < max(_LEAST_SPARE_SHARE * len(study), _LEAST_SPARE):
-            raise _too_many(f"their levels and curves use up {len(self._basis):,} of the {len(study):,} rows")
+    def add_levels_and_splines(self) -> None:
+        """Add what is always adjusted for, and refuse if that leaves too few degrees of freedom."""
+        n_rows = len(self._study)
+        self._add(self._level_indicators())
+        self._add(torch.cat([self._splines(), self._skewed_scores]))
+        self._add_all_products()
+        if self._dof < max(_MIN_DOF_SHARE * n_rows, _MIN_DOF):
+            raise _cannot_adjust(f"their levels and curves use up {len(self._basis):,} of the {n_rows:,} rows")
 
     def hidden_batch_column(self) -> int | None:
-        """Return a column of numbers whose curves leave differences between its values, if there is one."""
+        """Return a numeric covariate whose spline leaves differences between its values, if there is one."""
         study = self._study
-        responses = torch.cat([self._of_target(), self._of_columns()]).numpy()
+        responses = torch.cat([self._target_responses(), self._column_responses()]).numpy()
         for column in np.setdiff1d(study.kept_columns, study.batch_columns).tolist():
             if shows_batches(study, column, responses):
                 return column
         return None
 
-    def finished(self) -> StudyDesign:
+    def finish(self) -> StudyDesign:
         """Add whatever else the covariates show, and return the study with all adjustments."""
-        self._add_curves_of_fit()
+        self._add_link_spline()
         n_before = len(self._basis)
-        most = min(self._n_spare // _ROWS_PER_ADDED, _MOST_ADDED)
-        # What acts on the columns alone misleads no test, so only the target must be followed to the end.
-        if not self._add_what_shows(most, with_columns=True) and not self._add_what_shows(most, with_columns=False):
-            raise _too_many(f"they act on the target in more ways than {len(self._basis):,} terms can follow")
+        max_terms = min(self._dof // _DOF_PER_SELECTED_TERM, _MAX_SELECTED_TERMS)
+        is_complete = self._select_terms(max_terms, follow_columns=True)
+        if not is_complete:
+            # What acts on the columns alone misleads no test, so only the target must be followed to the end.
+            is_complete = self._select_terms(max_terms, follow_columns=False)
+        if not is_complete:
+            raise _cannot_adjust(f"they act on the target in more ways than {len(self._basis):,} terms can follow")
         if len(self._basis) > n_before:
-            self._add_curves_of_fit()
-        return replace(self._study, adjustments=torch.cat(self._terms))
+            self._add_link_spline()  # The fitted values have changed.
+        return replace(self._study, adjustments=torch.cat(self._adjustments))
 
-    def _add(self, vectors: torch.Tensor) -> None:
+    def _add(self, vectors: torch.Tensor) -> int:
+        """Add vectors (vectors, rows) to the basis, and return the number of new axes."""
         axes = self._study.new_axes(vectors, self._basis)
-        self._terms.append(axes)
+        self._adjustments.append(axes)
         self._basis = self._basis.extended(axes)
+        return len(axes)
 
-    def _add_products(self) -> None:
-        """Add the products of all pairs of covariates if they are few, or if together they bear on the target."""
+    # Terms that are taken without a search
+
+    def _level_indicators(self) -> torch.Tensor:
+        """Return an indicator (levels, rows) for each batch that the fixed effects don't cover."""
+        n_rows = len(self._study)
+        codes_by_column = codes_beyond_fixed_effects(self._study)
+        n_levels = sum(int(codes.max()) + 1 for codes in codes_by_column)
+        if n_levels > min(_MAX_LEVELS, _MAX_LEVEL_VALUES // n_rows):
+            raise _cannot_adjust(f"beside the one with the most levels, they have {n_levels:,} more")
+        indicators = [np.zeros((0, n_rows), dtype=bool)]
+        indicators += [np.arange(codes.max() + 1)[:, None] == codes for codes in codes_by_column]
+        return torch.from_numpy(np.vstack(indicators)).float()
+
+    def _splines(self) -> torch.Tensor:
+        """Return the linear terms and hinges (terms, rows) of the covariates that aren't batches."""
+        encoded = self._study.encoded
+        input_columns = encoded.encoder.input_columns
+        inputs = self._inputs[~np.isin(input_columns[self._inputs], self._study.batch_columns)]
+        basis = SplineBasis.of(encoded, inputs, n_hinges_for(len(encoded)), SINGLE_PROCESS, clip=False)
+        terms = Terms().plus(SplineTerms.of(basis, input_columns[inputs], encoded))
+        return terms.read(encoded)[1:]  # The first is the intercept.
+
+    def _add_all_products(self) -> None:
+        """Add the products of all pairs of factors if they are few, or if a joint F-test relates them to the target."""
         study = self._study
-        first, second = torch.triu_indices(len(self._factors), len(self._factors), 1)
-        if len(first) <= _PRODUCTS_SHARE * len(study):
-            self._add(self._factors[first] * self._factors[second])
+        firsts, seconds = torch.triu_indices(len(self._factors), len(self._factors), 1)
+        n_products = len(firsts)
+        if n_products <= _FREE_PRODUCTS_SHARE * len(study):
+            self._add(self._factors[firsts] * self._factors[seconds])
             return
-        if len(first) > min(_TESTED_PRODUCTS_SHARE * self._n_spare, _MOST_TESTED_VALUES / len(study)):
+        if n_products > min(_TESTED_PRODUCTS_SHARE * self._dof, _MAX_TESTED_VALUES / len(study)):
             return
-        axes = study.new_axes(self._factors[first] * self._factors[second], self._basis)
-        left = study.residuals(self._basis)[0]
-        explained = float(((axes * study.weights) @ left.T).square().sum()) / len(left)
-        dofs = len(left) * np.array([self._n_spare - len(axes), len(axes)])
-        if len(axes) and special.betainc(*dofs / 2, max(1 - explained, 0)) < _PRODUCTS_LEVEL:  # an F-test
+
+        axes = study.new_axes(self._factors[firsts] * self._factors[seconds], self._basis)
+        if not len(axes):
+            return
+        residuals = study.target_residuals(self._basis)
+        n_outputs = len(residuals)
+        r_squared = float(((axes * study.weights) @ residuals.T).square().sum()) / n_outputs
+        if f_test_pvalue(r_squared, n_outputs * len(axes), n_outputs * (self._dof - len(axes))) < _PRODUCTS_ALPHA:
             self._add(axes)
 
-    def _levels(self) -> torch.Tensor:
-        """Return an indicator (levels, rows) for each batch that no fixed effect stands for."""
-        study = self._study
-        columns = study.batch_columns if study.absorbed is None else study.batch_columns[1:]
-        codes = [batch_codes(study, column) for column in columns]
-        if study.absorbed is not None:
-            codes = [own for own in codes if not _is_nested(study.absorbed, own)]
-        n_levels = sum(int(own.max()) + 1 for own in codes)
-        if n_levels > min(_MOST_LEVELS, _MOST_LEVEL_VALUES // len(study)):
-            raise _too_many(f"beside the one with the most levels, they have {n_levels:,} more")
-        indicators = [np.arange(own.max() + 1)[:, None] == own for own in codes]
-        return torch.from_numpy(np.vstack([np.zeros((0, len(study)), dtype=bool), *indicators])).float()
+    def _add_link_spline(self) -> None:
+        """Add a spline of the target's fitted values, which allows for any link function. Those become factors too."""
+        _, fitted = self._study.fit_target(self._basis)
+        fitted = _standardized(_principal_components(fitted, _MAX_FITTED_COMPONENTS))
+        # The knots are the quantiles at evenly spaced normal scores, out to two standard deviations.
+        probabilities = special.ndtr(np.linspace(-2, 2, 1 + n_hinges_for(len(self._study))))
+        knots = torch.from_numpy(np.quantile(fitted.numpy(), probabilities, axis=1)).float()[..., None]
+        if knots.numel() < _LINK_DOF_SHARE * self._dof:
+            self._add(clipped(fitted, knots[:-1], knots[1:]).flatten(0, 1))
+            self._add(torch.maximum(fitted, knots[-1]))
+        self._factors = torch.cat([self._factors, fitted.clamp(-_FITTED_CLIP, _FITTED_CLIP)])
 
-    def _curves(self) -> torch.Tensor:
-        """Return the lines and ramps (terms, rows) of the covariates that aren't batches."""
-        rows = self._study.encoded
-        columns = rows.encoder.input_columns
-        inputs = self._inputs[~np.isin(columns[self._inputs], self._study.batch_columns)]
-        curves = SplineBasis.of(rows, inputs, n_hinges_for(len(rows)), SINGLE_PROCESS, clip=False)
-        return Terms().plus(SplineTerms.of(curves, columns[inputs], rows)).read(rows)[1:]
+    # Double selection
 
-    def _of_target(self) -> torch.Tensor:
-        """Return what is left of the target, and of its noise's size, with unit norm."""
-        left = self._study.residuals(self._basis)[0]
-        return self._normalized(torch.cat([left, sizes_of(self._study, left, self._basis)]))
+    def _select_terms(self, max_terms: int, follow_columns: bool) -> bool:
+        """Add significant steps and products, up to about ``max_terms``, and return whether none is left.
 
-    def _of_columns(self) -> torch.Tensor:
-        """Return the leading components of what is left of the best columns, with unit norm."""
-        markers = self._basis.without(self._markers)
-        directions = torch.from_numpy(leading_directions((markers @ markers.T).numpy(), _COMPONENTS))
-        return self._normalized(directions.T @ markers)
-
-    def _normalized(self, vectors: torch.Tensor) -> torch.Tensor:
-        return vectors / (vectors.square() @ self._study.weights).sqrt().clamp(min=1e-6)[:, None]
-
-    def _add_curves_of_fit(self) -> None:
-        """Allow for any link between a sum of the covariates and the target."""
-        fits = self._study.residuals(self._basis)[1]
-        fits = torch.from_numpy(leading_directions((fits @ fits.T).numpy(), _MOST_FITS)).T @ fits
-        fits = _standardized(fits)
-        shares = special.ndtr(np.linspace(-2, 2, 1 + n_hinges_for(len(self._study))))
-        knots = torch.from_numpy(np.quantile(fits.numpy(), shares, axis=1)).float()[..., None]
-        if knots.numel() < _FIT_CURVES_SHARE * self._n_spare:
-            self._add(clipped(fits, knots[:-1], knots[1:]).flatten(0, 1))
-            self._add(torch.maximum(fits, knots[-1]))
-        self._factors = torch.cat([self._factors, fits.clamp(-4, 4)])
-
-    def _add_what_shows(self, most: int, with_columns: bool) -> bool:
-        """Add about ``most`` steps and products at most, and return whether no other shows.
-
-        A term that is added becomes a factor of later products.
+        A term that is added becomes a factor of later products, but not of steps.
         """
         orders = self._factors.argsort(dim=1, stable=True)
         n_added = 0
         while True:
-            responses = self._of_target()
-            if with_columns:
-                responses = torch.cat([responses, self._of_columns()])
-            # A needless term costs little, but a needless refusal much, so the last round allows for every response.
-            n_tests = 1 if with_columns else len(responses)
-            new = self._significant_terms(responses * self._study.weights, orders, n_tests)
-            if not len(new):
+            responses = self._target_responses()
+            if follow_columns:
+                responses = torch.cat([responses, self._column_responses()])
+            # A needless term costs little, but a needless refusal much. So only the last round, which may refuse,
+            # corrects for the number of responses.
+            n_tests = 1 if follow_columns else len(responses)
+            terms = self._significant_terms(responses * self._study.weights, orders, n_tests)
+            if not len(terms):
                 return True
-            if n_added >= most:
+            if n_added >= max_terms:
                 return False
-            self._add(new)
-            self._factors = torch.cat([self._factors, _standardized(new)])
-            n_added += max(len(self._terms[-1]), 1)
+            n_added += max(self._add(terms), 1)
+            self._factors = torch.cat([self._factors, _standardized(terms)])
 
     def _significant_terms(self, scores: torch.Tensor, orders: torch.Tensor, n_tests: int) -> torch.Tensor:
-        """Return each response's best step or product, if it is beyond chance. ``scores`` are weighted."""
+        """Return each response's best step or product (terms, rows), if its score test passes the selection penalty.
+
+        ``scores`` are the responses times the weights. ``orders`` sorts the rows by each factor that may have steps. A
+        squared z-score is about chi-squared with one degree of freedom under the null hypothesis, so the greatest of
+        ``n`` is seldom above ``2 * log(n)``.
+        """
         factors = self._factors
         weights = self._study.weights
-        candidates = torch.cat([_steps(factors[: len(orders)], orders, scores), _products(factors, scores)])
-        left = self._basis.without(candidates)
-        norms = (left.square() @ weights).clamp(min=1e-5 * (candidates.square() @ weights) + 1e-9)
-        squares = (left @ scores.T).square()
-        plain = squares / norms[:, None] * self._n_spare
-        # Where the noise varies, a product's own parts tell its variance better.
-        robust = squares / (left.square() @ scores.square().T + 1e-30)
-        best = torch.minimum(plain, robust).max(dim=0)
-        threshold = 2 * math.log(n_tests * len(factors) * (len(factors) + 10))
-        return candidates[best.indices[best.values > threshold].unique()]
+        steps = _best_steps(factors[: len(orders)], orders, scores)
+        candidates = torch.cat([steps, _best_products(factors, scores)])
+        new = self._basis.residuals(candidates)
+
+        # The floor keeps rounding error from making a candidate that is in the basis significant.
+        xtx = (new.square() @ weights).clamp(min=1e-5 * (candidates.square() @ weights) + 1e-9)
+        squared_xty = (new @ scores.T).square()  # (candidates, responses)
+        usual_z_squared = squared_xty / xtx[:, None] * self._dof
+        # Where the noise varies, the sandwich estimate of the variance is the better one. A term must pass with both.
+        robust_z_squared = squared_xty / (new.square() @ scores.square().T + 1e-30)
+        best = torch.minimum(usual_z_squared, robust_z_squared).max(dim=0)
+
+        selection_penalty = 2 * math.log(n_tests * len(factors) * (len(factors) + _STEPS_PER_FACTOR))
+        return candidates[best.indices[best.values > selection_penalty].unique()]
+
+    def _target_responses(self) -> torch.Tensor:
+        """Return the target's residuals, and their sizes if those are tested, with unit norm."""
+        responses = self._study.target_residuals(self._basis)
+        sizes = residual_sizes(self._study, responses, self._basis)
+        if sizes is not None:
+            responses = torch.cat([responses, sizes])
+        return self._with_unit_norm(responses)
+
+    def _column_responses(self) -> torch.Tensor:
+        """Return the principal components of the best columns' residuals, with unit norm."""
+        residuals = self._basis.residuals(self._markers)
+        return self._with_unit_norm(_principal_components(residuals, _N_MARKER_COMPONENTS))
+
+    def _with_unit_norm(self, vectors: torch.Tensor) -> torch.Tensor:
+        return vectors / (vectors.square() @ self._study.weights).sqrt().clamp(min=1e-6)[:, None]
 
 
-def _is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Return whether each inner level lies within one outer level."""
-    of_level = np.zeros(inner.max() + 1, dtype=outer.dtype)
-    of_level[inner] = outer
-    return bool((of_level[inner] == outer).all())
+def _normal_scores_if_skewed(encoded: EncodedData, inputs: np.ndarray, linear_terms: torch.Tensor) -> torch.Tensor:
+    """Return the normal scores (some inputs, rows) of the inputs that are skewed numbers, given their values."""
+    encoder = encoded.encoder
+    scores = torch.from_numpy(normal_scores(encoded.read_inputs(inputs, clip=False).T.numpy()))
+    is_skewed = torch.cosine_similarity(linear_terms, scores).numpy() < _MAX_CORRELATION_IF_SKEWED
+    is_number = (encoder.input_kinds[inputs] == VALUE) & encoder.has_quadratic[inputs]
+    return scores[is_skewed & is_number]
+
+
+def _principal_components(vectors: torch.Tensor, max_components: int) -> torch.Tensor:
+    """Return the leading unweighted components of vectors (vectors, rows), or the vectors if they are that few."""
+    directions = leading_directions((vectors @ vectors.T).numpy(), max_components)
+    return torch.from_numpy(directions).T @ vectors
 
 
 def _standardized(vectors: torch.Tensor) -> torch.Tensor:
     return (vectors - vectors.mean(dim=1, keepdim=True)) / vectors.std(dim=1, keepdim=True).clamp(min=1e-6)
 
 
-def _steps(factors: torch.Tensor, orders: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """Return the sharpest step in any factor, for each response and width of window.
+def _best_steps(factors: torch.Tensor, orders: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """Return the indicator (steps, rows) of the sharpest step in any factor, for each response and width of window.
 
-    What curves leave of a step is a wiggle, so the sums on either side of it are compared.
+    A spline leaves of a step only a local jump. So this is a moving-sum scan for a change point: with the rows sorted
+    by a factor, it compares the scores' sums in the windows just before and just after each cut.
     """
     n_rows = orders.shape[1]
-    places = torch.linspace(1, n_rows - 1, min(10 * _CUTS, n_rows - 1)).long()
-    found = []
+    cuts = torch.linspace(1, n_rows - 1, min(_MAX_CUTS, n_rows - 1)).long()
+    steps = []
     for score in scores:
-        running = torch.nn.functional.pad(score[orders].cumsum(dim=1), (1, 0))
-        for width in (n_rows // _CUTS + 1, n_rows // 30 + 1, n_rows // 8 + 1):
-            before = running[:, (places - width).clamp(min=0)]
-            after = running[:, (places + width).clamp(max=n_rows)]
-            factor, place = divmod(int((before + after - 2 * running[:, places]).abs().argmax()), len(places))
-            found.append(factors[factor] > factors[factor, orders[factor, places[place] - 1]])
-    return torch.stack(found).float()
+        cumulative = torch.nn.functional.pad(score[orders].cumsum(dim=1), (1, 0))
+        for divisor in _WINDOW_DIVISORS:
+            width = n_rows // divisor + 1
+            at_start = cumulative[:, (cuts - width).clamp(min=0)]
+            at_end = cumulative[:, (cuts + width).clamp(max=n_rows)]
+            jumps = at_start + at_end - 2 * cumulative[:, cuts]  # the sum after each cut, less the sum before it
+            factor, cut = divmod(int(jumps.abs().argmax()), len(cuts))
+            last_row_before = orders[factor, cuts[cut] - 1]
+            steps.append(factors[factor] > factors[factor, last_row_before])
+    return torch.stack(steps).float()
 
 
-def _products(factors: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """Return the few products of two factors that are most like each response."""
-    norms = (factors.square() @ factors.square().T).clamp(min=1e-9)
-    found = []
+def _best_products(factors: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """Return the few products (products, rows) of two factors, or squares of one, that explain most of each response."""
+    sums_of_squares = (factors.square() @ factors.square().T).clamp(min=1e-9)
+    products = []
     for score in scores:
-        likeness = ((factors * score) @ factors.T).square() / norms
-        best = likeness.triu().flatten().topk(min(4, norms.numel())).indices
-        found.append(factors[best // len(factors)] * factors[best % len(factors)])
-    return torch.cat(found)
+        explained = ((factors * score) @ factors.T).square() / sums_of_squares
+        best = explained.triu().flatten().topk(min(_PRODUCTS_PER_RESPONSE, explained.numel())).indices
+        products.append(factors[best // len(factors)] * factors[best % len(factors)])
+    return torch.cat(products)

@@ -1,7 +1,8 @@
-"""Does a column add to all the others? docs/discoveries.md gives the null hypothesis and the reasons.
+"""Does a gate add to all the others? docs/discoveries.md gives the null hypothesis and the reasons.
 
-Terms join an additive model while they are significant. If other columns resemble a term, rival models are drawn from
-the posterior, and the term's discovery is a small set of columns of which nearly every rival uses one.
+A stepwise search finds a model whose terms are all significant. Each of its gates, a *lead*, is a discovery on its own
+if no other gate is correlated with it. Otherwise the search may have taken the wrong one. Then other models are drawn
+from the posterior, and the discovery is a credible set: a few gates, of which nearly every drawn model uses one.
 """
 
 import math
@@ -10,225 +11,141 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
-from scipy import special
 
-from gradselect._fdr.additive import AdditiveModel, ModelComparison, Term
 from gradselect._fdr.credible_sets import CredibleSet, credible_sets
-from gradselect._fdr.rivals import rival_models
+from gradselect._fdr.model_space import ModelSpace, Term
+from gradselect._fdr.posterior import draw_posterior
+from gradselect._fdr.stepwise import MAX_TERMS, StepwiseSearch
 from gradselect._fdr.study import Finding, StudyDesign, with_qvalues
-from gradselect._regression.residual import benjamini_hochberg
-from gradselect._utils.linalg import LeastSquares
+from gradselect._fdr.term_tests import ModelComparison
 from gradselect.exceptions import GradSelectWarning
 
-# The search for an additive model in which every term is significant, and no other would be.
+# The stepwise search runs at this share of the rate, since a term that is noise is only one way to a false discovery.
+_SEARCH_SHARE = 0.5
+# A credible set's error covers both ways: a term that is noise, and a true gate that the set misses. The sets' mean
+# error is at most this share of the rate, which leaves a margin for models that aren't quite right.
+_MEAN_ERROR_SHARE = 0.7
+# No set's error exceeds this multiple of the rate, so that a few sure sets can't pay for a bad one.
+_MAX_ERROR_MULTIPLE = 2.0
+# Whatever the rate is, no set is likelier to be false than true.
+_MAX_ERROR = 0.5
 
-# Strong effects hide each other in few rows, so this many terms that aren't significant are tried before giving up.
-_LOOK_AHEAD = 3
-# Each step ahead is one more chance for noise, so it has only this share of the first term's level.
-_LEVEL_AHEAD = 0.1
-# The search grows and settles its model at most this often.
-_MOST_ROUNDS = 4
-# A model has at most one term for so many rows, and that many in all.
-_ROWS_PER_TERM = 3
-MAX_TERMS = 100
-# All columns' lines are fitted if they take at most this share of the rows, and that many multiplications.
-_FULL_SHARE = 0.8
-_FULL_BUDGET = 2e10
-
-
-class Search:
-    """A stepwise search at a false discovery rate. With k terms, each has ``rate * k / gates`` as its level."""
-
-    def __init__(self, model: AdditiveModel, rate: float) -> None:
-        self._model = model
-        self._rate = rate
-        self._recent: dict[tuple[frozenset[Term], int | None], ModelComparison] = {}
-
-        study = model.study
-        self._level = rate / len(study.order)
-        n_rows: float = study.n_units
-        if study.encoded.dependence.share:
-            n_rows += (len(study) - study.n_units) * (1 - study.encoded.dependence.share)
-        self._most_terms = min(int(n_rows * study.spare_share) // _ROWS_PER_TERM, MAX_TERMS)
-
-    def run(self) -> list[Term]:
-        """Return the model's terms."""
-        terms = self._settled(self._lines_beside_all_others())
-        for _ in range(_MOST_ROUNDS):
-            before = set(terms)
-            terms = self._settled(self._grown(terms))
-            if set(terms) == before:
-                break
-        return terms
-
-    def comparison(self, terms: list[Term], partner: int | None = None) -> ModelComparison:
-        """Return the comparison of all gates for one more place beside these terms, alone or times a partner."""
-        key = (frozenset(terms), partner)
-        if key not in self._recent:
-            for old in list(self._recent)[: -2 * len(terms) - 8]:  # a search returns only to recent ones
-                del self._recent[old]
-            self._recent[key] = ModelComparison(self._model, terms, partner)
-        return self._recent[key]
-
-    def _lines_beside_all_others(self) -> list[Term]:
-        """Return the lines that count in a fit of all. Many effects of like size hide each other in smaller fits."""
-        study = self._model.study
-        features = self._model.features
-        gates = [gate for gate in features if features[gate][1]]
-        n_spare = len(study) - len(study.covariates)
-        if not 0 < len(gates) <= _FULL_SHARE * n_spare or len(gates) ** 2 * len(study) > _FULL_BUDGET:
-            return []
-
-        lines = torch.stack([features[gate][0][0] for gate in gates])
-        outputs = study.residuals(study.covariates)[0]
-        weighted = lines * study.weights
-        solver = LeastSquares((weighted @ lines.T).numpy(), 1e-4)
-        xty = (weighted @ outputs.T).numpy()
-        slopes = solver.solve(xty)
-
-        dof = n_spare - len(gates)
-        noise = max(len(outputs) - (slopes * xty).sum(), 1e-6) / dof
-        ratios = np.square(slopes).sum(axis=1) / solver.inverse.diagonal() / noise
-        pvalues = special.fdtrc(len(outputs), dof * len(outputs), ratios)
-        significant = benjamini_hochberg(-special.ndtri(pvalues), self._rate)
-        return [Term(gates[place]) for place in significant[: self._most_terms]]
-
-    def _grown(self, terms: list[Term]) -> list[Term]:
-        """Add the best term again and again, and keep those up to the last one that was significant."""
-        tried = list(terms)
-        accepted = list(terms)
-        while len(tried) < min(len(accepted) + _LOOK_AHEAD + 1, self._most_terms):
-            comparison = self.comparison(tried)
-            pvalues = {term: comparison.test(term) for term in comparison.leaders() if term not in tried}
-            if not pvalues:
-                break
-            term = min(pvalues, key=pvalues.__getitem__)
-            is_ahead = len(tried) > len(accepted)
-            level = self._level * (_LEVEL_AHEAD if is_ahead else len(accepted) + 1)
-            tried.append(term)
-            if pvalues[term] <= level:
-                accepted = list(tried)
-        return accepted
-
-    def _settled(self, terms: list[Term]) -> list[Term]:
-        """Choose each term again given the others, and drop the weakest for as long as it isn't significant."""
-        terms = list(terms)
-        while terms:
-            pvalues = []
-            for position in range(len(terms)):
-                others = terms[:position] + terms[position + 1 :]
-                terms[position], pvalue = self._chosen_again(terms[position], others)
-                pvalues.append(pvalue)
-            if max(pvalues) <= self._level * len(terms):
-                break
-            terms.pop(int(np.argmax(pvalues)))
-        return terms
-
-    def _chosen_again(self, term: Term, others: list[Term]) -> tuple[Term, float]:
-        """Return the best term for this one's place, and its p-value. A product's gates are chosen one at a time."""
-        if term.partner is None:
-            comparison = self.comparison(others)
-            best = comparison.best()
-        else:
-            first = self.comparison(others, term.partner).best().gate
-            comparison = self.comparison(others, first)
-            best = Term.product(first, comparison.best().gate)
-        return best, comparison.test(best)
-
-
-# The search for terms has this share of the rate.
-_NOISE_SHARE = 0.5
-# A credible set's error covers both a term that is noise and a missed column. In units of the rate, the sets' mean
-# error is at most this, which leaves a margin for models that aren't quite right, and each one's is at most that.
-_MEAN_ERROR = 0.7
-_MOST_ERROR = 2.0
-# Two columns resemble each other from this correlation on, if it is also that many standard errors.
-_LEAST_LIKENESS = 0.3
-_LIKENESS_ERRORS = 5.0
+# A gate that correlates less than this with a lead could hardly be mistaken for it.
+_MIN_CORRELATION = 0.3
+# Among many gates, some correlate by chance. So the correlation must also be this many standard errors.
+_CORRELATION_STANDARD_ERRORS = 5.0
 # This correlation is enough, however few the rows are.
-_SURE_LIKENESS = 0.6
-# From this correlation on, one is a copy of the other.
-_COPY = 0.99999
+_SUFFICIENT_CORRELATION = 0.6
+# Above this correlation, two gates are copies: they rank the rows in the same order, but for rounding.
+_COPY_CORRELATION = 0.99999
 
 
 def find_necessary(study: StudyDesign, fdr: float, seed: int) -> list[Finding]:
-    """Return the discoveries, strongest first."""
-    model = AdditiveModel(study)
-    search = Search(model, _NOISE_SHARE * fdr)
+    """Return the discoveries at this false discovery rate, strongest first."""
+    space = ModelSpace(study)
+    search = StepwiseSearch(space, _SEARCH_SHARE * fdr)
     terms = search.run()
     if len(terms) == MAX_TERMS:
         message = f"The search stops at {MAX_TERMS} terms, so there may be more."
         warnings.warn(message, GradSelectWarning, stacklevel=5)
 
+    # For each side of each term, the comparison of all gates for its place, given the other terms.
     comparisons = {}
-    findings: dict[int, Finding] = {}
     for term in terms:
         others = [other for other in terms if other != term]
         for side in term.sides:
-            comparison = search.comparison(others, side.partner)
-            comparisons[side] = comparison
-            if side.gate not in findings or side.partner is None:
-                gates = np.array([side.gate])
-                findings[side.gate] = Finding(gates, comparison.test(side), comparison.direction(side), side.partner)
+            comparisons[side] = search.comparison(others, side.partner)
 
-    # Each p-value is scaled so that it counts as one test among as many as there are gates.
-    tested = with_qvalues(list(findings.values()), len(study.order) / _NOISE_SHARE)
-    significant = [finding for finding in tested if finding.qvalue <= fdr]
-    return _with_stand_ins(significant, model, terms, comparisons, fdr, seed)
+    significant = [finding for finding in _test_leads(study, comparisons) if finding.qvalue <= fdr]
+    sets = _sets_of_leads([_lead_of(finding) for finding in significant], space, terms, comparisons, fdr, seed)
+
+    discoveries = []
+    for finding in significant:
+        lead = _lead_of(finding)
+        if lead not in sets:  # It has no substitute. It may still be noise, but its p-value answers for that.
+            discoveries.append(replace(finding, certainty=1.0))
+            continue
+        credible_set = sets[lead]
+        if credible_set is not None:
+            discoveries.append(_with_set(finding, credible_set, space, terms))
+    return discoveries
 
 
-def _with_stand_ins(
-    findings: list[Finding],
-    model: AdditiveModel,
+def _test_leads(study: StudyDesign, comparisons: dict[Term, ModelComparison]) -> list[Finding]:
+    """Return a finding for each gate of the model, strongest first. A gate's own term goes before its products."""
+    findings: dict[int, Finding] = {}
+    for side, comparison in comparisons.items():
+        if side.gate not in findings or not side.is_product:
+            gates = np.array([side.gate])
+            findings[side.gate] = Finding(gates, comparison.pvalue(side), comparison.direction(side), side.partner)
+    # Each p-value counts as one test among as many as there are gates. The q-values are on the scale of the whole rate.
+    return with_qvalues(list(findings.values()), len(study.order) / _SEARCH_SHARE)
+
+
+def _sets_of_leads(
+    leads: list[int],
+    space: ModelSpace,
     terms: Sequence[Term],
     comparisons: dict[Term, ModelComparison],
     fdr: float,
     seed: int,
-) -> list[Finding]:
-    """Widen each finding to a credible set, and drop those that have none.
+) -> dict[int, CredibleSet | None]:
+    """Return the credible set of each lead that another gate is correlated with, or ``None`` if none is good enough."""
+    correlations = {gate: space.correlations(gate) for term in terms for gate in term.gates}
+    ambiguous = [lead for lead in leads if _has_substitute(correlations[lead], len(space.study))]
+    if not ambiguous:
+        return {}
 
-    A gate that resembles no other has no stand-in. It may still be noise, but its p-value answers for that.
-    """
-    least = max(_LEAST_LIKENESS, min(_LIKENESS_ERRORS / math.sqrt(len(model.study)), _SURE_LIKENESS))
-    likeness = {gate: model.likeness(gate) for term in terms for gate in term.gates}
-    leads = [int(finding.gates[0]) for finding in findings]
-    doubtful = [lead for lead in leads if sum(one >= least for one in likeness[lead].values()) > 1]
-    if not doubtful:
-        return [replace(finding, certainty=1.0) for finding in findings]
+    closeness = {gate: max(with_lead[gate] for with_lead in correlations.values()) for gate in space.features}
+    posterior = draw_posterior(space, terms, comparisons, closeness, seed)
+    posterior = posterior.without([lead for lead in leads if lead not in ambiguous])
+    # Copies would divide their lead's draws among them. They count as the lead here, and join its set afterwards.
+    for lead in ambiguous:
+        posterior = posterior.with_copies_as(lead, [gate for gate in _copies(correlations[lead]) if gate not in leads])
 
-    closest = {gate: max(own[gate] for own in likeness.values()) for gate in model.features}
-    posterior = rival_models(model, terms, comparisons, closest, seed)
-    posterior = posterior.without([lead for lead in leads if lead not in doubtful])
-    for lead in doubtful:
-        posterior = posterior.with_copies_as(lead, [gate for gate in _copies(likeness[lead]) if gate not in leads])
-    of_doubtful = {lead: likeness[lead] for lead in doubtful}
-    sets = credible_sets(posterior, of_doubtful, min(_MOST_ERROR * fdr, 0.5), _MEAN_ERROR * fdr)
-
-    widened = []
-    for lead, finding in zip(leads, findings, strict=True):
-        if lead not in doubtful:
-            widened.append(replace(finding, certainty=1.0))
-        elif lead in sets:
-            widened.append(_widened(finding, sets[lead], model, terms))
-    return widened
+    sets = credible_sets(
+        posterior,
+        {lead: correlations[lead] for lead in ambiguous},
+        max_error=min(_MAX_ERROR_MULTIPLE * fdr, _MAX_ERROR),
+        mean_error=_MEAN_ERROR_SHARE * fdr,
+    )
+    return {lead: sets.get(lead) for lead in ambiguous}
 
 
-def _widened(finding: Finding, found: CredibleSet, model: AdditiveModel, terms: Sequence[Term]) -> Finding:
-    """Give a finding its set. If another gate now comes first, the direction is that gate's, in the term's place."""
-    lead = int(finding.gates[0])
-    first = int(found.gates[0])
-    if first != lead and finding.partner is None:
-        replaced = {lead, *found.gates.tolist()}
-        others = [term for term in terms if term.partner is not None or term.gate not in replaced]
-        comparison = ModelComparison(model, others, None)
-        finding = replace(finding, direction=comparison.direction(comparison.term_of(first)))
-    copies = [_copies(model.likeness(gate)) for gate in found.gates.tolist()]
-    gates = dict.fromkeys([*found.gates.tolist(), *(gate for own in copies for gate in own)])
-    n_like_first = max(len(copies[0]), 1) if first == lead else 1  # the lead's share is that of all its copies
-    return replace(finding, gates=np.array(list(gates)), certainty=found.certainty / n_like_first)
+def _with_set(finding: Finding, credible_set: CredibleSet, space: ModelSpace, terms: Sequence[Term]) -> Finding:
+    """Return a lead's finding with the gates of its credible set, followed by their copies."""
+    lead = _lead_of(finding)
+    members = credible_set.gates.tolist()
+    likeliest = members[0]
+    if likeliest != lead and finding.partner is None:
+        # The direction must be that of the gate that is now reported, in the lead's place in the model.
+        replaced = {lead, *members}
+        others = [term for term in terms if term.is_product or term.gate not in replaced]
+        comparison = ModelComparison(space, others, None)
+        finding = replace(finding, direction=comparison.direction(comparison.term_of(likeliest)))
+
+    copies = {gate: _copies(space.correlations(gate)) for gate in members}
+    gates = list(members)
+    for gate in members:
+        gates += [copy for copy in copies[gate] if copy not in gates]
+
+    certainty = credible_set.certainty
+    if likeliest == lead:  # Its draws are those of all its copies, and each of those is as likely.
+        certainty /= max(len(copies[lead]), 1)
+    return replace(finding, gates=np.array(gates), certainty=certainty)
 
 
-def _copies(likeness: dict[int, float]) -> list[int]:
-    """Return the gates that rank the rows as one gate does, itself included, from its correlation with each."""
-    return [gate for gate, correlation in likeness.items() if correlation > _COPY]
+def _lead_of(finding: Finding) -> int:
+    return int(finding.gates[0])
+
+
+def _has_substitute(correlations: dict[int, float], n_rows: int) -> bool:
+    """Return whether any other gate is clearly correlated with a gate, given its correlation with each and itself."""
+    significant = min(_CORRELATION_STANDARD_ERRORS / math.sqrt(n_rows), _SUFFICIENT_CORRELATION)
+    threshold = max(_MIN_CORRELATION, significant)
+    return sum(correlation >= threshold for correlation in correlations.values()) > 1
+
+
+def _copies(correlations: dict[int, float]) -> list[int]:
+    """Return a gate's copies, itself included, given its correlation with each gate."""
+    return [gate for gate, correlation in correlations.items() if correlation > _COPY_CORRELATION]

@@ -1,263 +1,327 @@
-"""Is a column related to the target at all? docs/discoveries.md gives the null hypothesis and the reasons.
+"""Is a gate related to the target at all? docs/discoveries.md gives the null hypothesis and the reasons.
 
-Each column's features are scored against a few probes: the target; what the partners leave of it; that times each
-partner; and its size. The scores make one number, which is compared with that of like columns after a shuffle.
+A gate's p-value combines up to three tests by a weighted Bonferroni correction:
+
+1. The permutation test of ``score_tests``. It covers the gate's own effects, and its interactions with a few
+   *partners*, which are chosen here.
+2. A score test of its product with any other well-ranked gate, for interactions that no partner takes part in.
+3. If the target drifts, the selector's test of slowly changing columns.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.stats import chi2
+from scipy import special, stats
 
-from gradselect._dataset.source import spans
-from gradselect._fdr.covariates import sizes_of
-from gradselect._fdr.features import Features, direction, features_of
-from gradselect._fdr.other_tests import pair_chances, trend_chances
+from gradselect._fdr.model_space import MAX_PRODUCT_OUTPUTS, product_scores, product_sums_of_squares
+from gradselect._fdr.features import Features, features_of
+from gradselect._fdr.score_tests import NullDistribution, Partner, Probes, ScoreTest, score_tests
 from gradselect._fdr.study import Finding, StudyDesign
+from gradselect._fdr.term_tests import poisson_deviance
+from gradselect._regression.trends import trend_tests
+from gradselect._utils.processes import SINGLE_PROCESS
 
-_MOST_PARTNERS, _CANDIDATES = 6, 16
-# A partner must be so plainly related that the best of all columns, or of all pairs, would be with this chance.
+# The number of features of a typical gate, for counting tests and multiplications.
+_FEATURES_PER_GATE = 3
+
+# There are as many permutations as fit into this many multiplications.
+_PERMUTATION_BUDGET = 1e10
+# A wide table needs no more than this many, because its gates pool their draws.
+_MIN_PERMUTATIONS = 60
+# A small table gets no more than this many. Smaller p-values than they resolve are extrapolated.
+_MAX_PERMUTATIONS = 2000
+# Each block of gates makes all permutations again, so blocks are joined up to this many values, which is 128 MB.
+_JOINED_BLOCK_VALUES = 1 << 25
+# Gates pool their draws if their kurtosis lies between the same powers of this number.
+_KURTOSIS_STEP = 3
+# A draw counts as reaching a statistic that is this much greater, so that rounding doesn't break ties.
+_TIE_TOLERANCE = 1e-3
+# The exponential tail starts at the draw with this rank from the top, whose tail probability is still well estimated.
+_TAIL_DRAWS = 20
+# Its scale is estimated from this many of the greatest draws.
+_TAIL_SCALE_DRAWS = 100
+# The scale is widened by this factor, so that the extrapolation errs towards large p-values.
+_TAIL_WIDENING = 1.25
+
+# Partners are sought among this many of the ranking's best gates.
+_PARTNER_CANDIDATES = 16
+# Each partner adds a probe to every permutation, so there are at most this many.
+_MAX_PARTNERS = 6
+# Regressing out a partner's features costs degrees of freedom, so there is at most one partner for this many rows.
+_ROWS_PER_PARTNER = 20
+# A partner is significant at this level, after Bonferroni's correction for all features, or for all their pairs.
 _PARTNER_LEVEL = 0.01
-# The prior variance of a true line's z-score. That of k features is this over the root of k.
-_PRIOR = 8.0
-# The prior of an effect on the noise's size alone, against 1 for the others.
-_SIZE_PRIOR = 0.1
-SPREAD = "spread"
-# The share of each p-value's level that goes to pairs beyond the partners.
+# A number has at most this many features. A gate with more is tried as a partner only through that many of them.
+_MAX_FACTORS = 4
+
+# The test of products gets this share of each p-value's level, which costs the main test next to nothing.
 _PAIR_SHARE = 0.02
-# Shuffles: as many as these multiplications allow, within the bounds.
-_BUDGET, _LEAST_SHUFFLES, _MOST_SHUFFLES = 1e10, 60, 2000
-# Beyond this many of the greatest shuffled values, the tail is taken to be exponential.
-_TAIL = 20
-_CHUNK_VALUES = 1 << 22
+# Products are sought among as many of the best gates as fit into this many multiplications.
+_PAIR_BUDGET = 2e8
+# A tall table may exceed the budget for this many gates.
+_MIN_PAIRED_GATES = 24
+# The selector proposes about this many candidates, and its ranking says little about the rest.
+_MAX_PAIRED_GATES = 100
+# Only this many of the best products get a p-value, since each takes a pass over the rows.
+_MAX_TESTED_PAIRS = 40
+# A gate whose main test has a p-value this small needs no partner to show, so the test of products doesn't name one.
+_SIGNIFICANT_ALONE = 1e-3
+
+# This many of the best gates take the test of slowly changing columns, which bounds its cost.
+_TREND_TESTED_GATES = 200
 
 
-@dataclass(frozen=True)
-class _Probes:
-    scores: torch.Tensor  # (probes, outputs, rows): unit norm, and they add up to zero
-    spreads: torch.Tensor  # (probes, rows): how the variance of each is expected to vary, with a mean of 1
-    partners: list[int]  # of the probes from the third on
-    priors: torch.Tensor  # for each probe
+class _PairTest(NamedTuple):
+    """The best product that a gate takes part in."""
 
-    @classmethod
-    def of(cls, study: StudyDesign, partners: dict[int, tuple[torch.Tensor, torch.Tensor]]) -> "_Probes":
-        """Each partner has its features, and the one of them that multiplies."""
-        alone, _ = study.residuals(study.covariates)
-        probes, factors, priors, left = [alone], [torch.ones_like(study.weights)], [1.0], alone
-        if partners:
-            known = study.covariates.without(torch.cat([values for values, _ in partners.values()]))
-            left, _ = study.residuals(study.covariates.extended(study.orthonormal(known)))
-            left = torch.cat([left, 0 * alone])[: len(alone)]
-            factors += [factors[0], *(factor for _, factor in partners.values())]
-            probes += [study.covariates.without(left * factor) for factor in factors[1:]]
-            priors = [0.55, 0.15, *[0.3 / len(partners)] * len(partners)]
-        if len(sizes := sizes_of(study, left)):
-            probes, factors, priors = [*probes, sizes], [*factors, factors[0]], [*priors, _SIZE_PRIOR]
-        scores = torch.stack(probes) * study.weights
-        scores /= scores.norm(dim=2, keepdim=True).clamp(min=1e-30)
-        spreads = torch.stack(factors).square() * _noise(study, alone) * study.weights.square()
-        spreads /= spreads.mean(dim=1, keepdim=True).clamp(min=1e-30)
-        return cls(scores, spreads, list(partners), torch.tensor(priors, dtype=torch.float32))
-
-
-def _noise(study: StudyDesign, residuals: torch.Tensor) -> torch.Tensor:
-    """Each row's variance, as far as the covariates and its weight tell it."""
-    squares, logs = residuals.square().mean(dim=0), study.weights.log()
-    by_weight = study.orthonormal(study.covariates.without(torch.stack([logs, logs.square()])))
-    return (squares - study.covariates.extended(by_weight).without(squares)).clamp(min=0.05 * squares.mean())
+    pvalue: float  # corrected for the number of other gates and of outputs
+    partner: int
 
 
 def find_relevant(study: StudyDesign, seed: int) -> list[Finding]:
     """Return a finding for each gate that can be tested, as yet without its q-value."""
-    partners = _partners(study)
-    probes = _Probes.of(study, partners)
-    without = {gate: _Probes.of(study, {g: one for g, one in partners.items() if g != gate}) for gate in partners}
-    size = 3 * len(study.order) * probes.scores.numel()
-    shuffles = _Shuffles(study, probes, int(np.clip(_BUDGET / size, _LEAST_SHUFFLES, _MOST_SHUFFLES)), seed)
+    main_findings = _permutation_tests(study, seed)
+    pair_tests = _pair_tests(study)
+    trend_pvalues = _trend_pvalues(study)
 
-    found: list[tuple[int, tuple[int, int], tuple[float, str, int | None]]] = []
-    by_chance = defaultdict(list)
-    for features in _gathered(study):
-        shapes, shuffled = _shapes(features), shuffles.evidence(features)
-        for shape in set(shapes):
-            by_chance[shape].append(shuffled[[other == shape for other in shapes]].reshape(-1))
-        results = _observe(study, features, probes)
-        for position in np.flatnonzero(np.isin(features.gates, list(partners))).tolist():
-            own = without[int(features.gates[position])]
-            results[position] = _observe(study, features.take(slice(position, position + 1)), own)[0]
-        found += zip(features.gates.tolist(), shapes, results, strict=True)
-
-    pvalues = np.ones(len(found))
-    for shape, parts in by_chance.items():
-        alike = [position for position, one in enumerate(found) if one[1] == shape]
-        pvalues[alike] = tail_chances(np.array([found[position][2][0] for position in alike]), np.concatenate(parts))
-    pairs, trends, findings = pair_chances(study), trend_chances(study), []
-    for (gate, _, (_, word, partner)), pvalue in zip(found, pvalues / (1 - _PAIR_SHARE), strict=True):
-        if gate in pairs and pairs[gate][0] / _PAIR_SHARE < pvalue:
-            pvalue, partner = pairs[gate][0] / _PAIR_SHARE, pairs[gate][1] if pvalue > 1e-3 else partner
-        pvalue = 2 * min(pvalue, trends[gate]) if gate in trends else pvalue
-        findings.append(Finding(np.array([gate]), min(pvalue, 1.0), word, partner))
+    findings = []
+    for finding in main_findings:
+        gate = int(finding.gates[0])
+        pvalue = finding.pvalue / (1 - _PAIR_SHARE)
+        partner = finding.partner
+        pair = pair_tests.get(gate)
+        if pair is not None and pair.pvalue / _PAIR_SHARE < pvalue:
+            if pvalue > _SIGNIFICANT_ALONE:
+                partner = pair.partner
+            pvalue = pair.pvalue / _PAIR_SHARE
+        if gate in trend_pvalues:
+            pvalue = 2 * min(pvalue, trend_pvalues[gate])
+        findings.append(replace(finding, pvalue=min(pvalue, 1.0), partner=partner))
     return findings
 
 
-def tail_chances(observed: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
-    """The share of shuffled values that are as great; beyond nearly all of them, a cautious extrapolation."""
-    shuffled = np.sort(shuffled)
-    chances = (1 + len(shuffled) - np.searchsorted(shuffled, observed - 1e-3)) / (1 + len(shuffled))
-    start, widest = shuffled[-_TAIL], shuffled[-min(5 * _TAIL, len(shuffled)) :]
-    beyond = np.maximum(observed - start, 0) / max(1.25 * (widest.mean() - widest[0]), 1)
-    return np.where(
-        observed > shuffled[-1] + 1e-3, np.minimum(chances, _TAIL / len(shuffled) * np.exp(-beyond)), chances
-    )
+# The permutation test
 
 
-def _partners(study: StudyDesign) -> dict[int, tuple[torch.Tensor, torch.Tensor]]:
-    """The ranking's best gates that are related beyond doubt, alone or in a pair.
+def _permutation_tests(study: StudyDesign, seed: int) -> list[Finding]:
+    """Return each gate's finding by the main test. Gates of one pool share their draws from the null distribution."""
+    partners = _choose_partners(study)
+    probes = Probes.of(study, partners)
+    null = NullDistribution(study, probes, _n_permutations(study, probes), seed)
 
-    The ranking has seen these rows. Were its best taken as they are, a pair of noise that it liked would pass the test.
+    tests: dict[int, ScoreTest] = {}
+    gates_of_pool = defaultdict(list)
+    draws_of_pool = defaultdict(list)
+    for features in _joined_blocks(study):
+        tests |= _observed_tests(study, features, probes, partners)
+        for gate, pool, draws in zip(features.gates.tolist(), _pools(features), null.statistics(features), strict=True):
+            gates_of_pool[pool].append(gate)
+            draws_of_pool[pool].append(draws)
+
+    pvalues: dict[int, float] = {}
+    for pool, gates in gates_of_pool.items():
+        observed = np.array([tests[gate].statistic for gate in gates])
+        pvalues.update(zip(gates, permutation_pvalues(observed, np.concatenate(draws_of_pool[pool])), strict=True))
+    return [Finding(np.array([gate]), pvalues[gate], test.direction, test.partner) for gate, test in tests.items()]
+
+
+def permutation_pvalues(observed: np.ndarray, null_draws: np.ndarray) -> np.ndarray:
+    """Return a p-value for each observed statistic, from draws of its null distribution.
+
+    It is ``(1 + the number of draws that are as great) / (1 + the number of draws)``. Beyond all draws, it is at most
+    that of an exponential tail: ``P(statistic > start) * exp(-(observed - start) / scale)``.
     """
-    best = {
-        int(gate): values
-        for features in features_of(study, study.order[:_CANDIDATES])
-        for gate, values in zip(features.gates, features.values, strict=True)
-    }
-    if len(best) < 2:
-        return {}
-    gates = [gate for gate in study.order[:_CANDIDATES].tolist() if gate in best]
-    usable = {gate: best[gate][:2] if len(best[gate]) <= 4 else best[gate][-4:] for gate in gates}  # a line and a bend
-    owners = torch.tensor([gate for gate in gates for _ in usable[gate]])
-    factors = torch.cat([*usable.values()]) * len(study) ** 0.5
-    scores = study.residuals(study.covariates)[0] * study.weights
-    n_tried, n_outputs = 3 * len(study.order), len(scores)
+    null_draws = np.sort(null_draws)
+    n_draws = len(null_draws)
+    n_as_great = n_draws - np.searchsorted(null_draws, observed - _TIE_TOLERANCE)
+    pvalues = (1 + n_as_great) / (1 + n_draws)
 
-    def excess(vectors: torch.Tensor, n_tests: float) -> torch.Tensor:
-        parts = study.by_unit(vectors[:, None] * scores)
-        floor = vectors.square().mean(dim=1, keepdim=True) * scores.square().sum(dim=1)
-        evidence = (parts.sum(dim=2).square() / torch.maximum(parts.square().sum(dim=2), floor).clamp(min=1e-30)).sum(1)
-        return evidence - chi2.isf(_PARTNER_LEVEL / n_tests, n_outputs)
+    start = null_draws[-_TAIL_DRAWS]
+    greatest = null_draws[-_TAIL_SCALE_DRAWS:]
+    mean_excess = greatest.mean() - greatest[0]
+    # Under the null hypothesis, P(log Bayes factor > t) <= exp(-t) by Markov's inequality. No steeper tail is assumed.
+    scale = max(_TAIL_WIDENING * mean_excess, 1)
+    extrapolated = _TAIL_DRAWS / n_draws * np.exp(-np.maximum(observed - start, 0) / scale)
 
-    proof = excess(factors, n_tried)
-    for position, factor in enumerate(factors):
-        others = factors[position + 1 :][owners[position + 1 :] != owners[position]]
-        if len(others):
-            paired = excess(study.covariates.without(others * factor), n_tried**2 / 2)
-            places = position + 1 + torch.nonzero(owners[position + 1 :] != owners[position])[:, 0]
-            proof[places], proof[position] = torch.maximum(proof[places], paired), max(proof[position], paired.max())
-    proven = [gate for gate in gates if proof[owners == gate].max() > 0][: min(_MOST_PARTNERS, len(study) // 20)]
-    return {gate: (best[gate], factors[owners == gate][proof[owners == gate].argmax()]) for gate in proven}
+    is_beyond_all = observed > null_draws[-1] + _TIE_TOLERANCE
+    return np.where(is_beyond_all, np.minimum(pvalues, extrapolated), pvalues)
 
 
-def _gathered(study: StudyDesign) -> Iterator[Features]:
-    """Blocks of up to about 64 MB, since each needs all shuffles made again."""
+def _n_permutations(study: StudyDesign, probes: Probes) -> int:
+    """Return the number of permutations that the budget allows."""
+    cost_of_one = _FEATURES_PER_GATE * len(study.order) * probes.scores.numel()
+    return int(np.clip(_PERMUTATION_BUDGET / cost_of_one, _MIN_PERMUTATIONS, _MAX_PERMUTATIONS))
+
+
+def _joined_blocks(study: StudyDesign) -> Iterator[Features]:
+    """Yield the features of all tested gates, in few and large blocks."""
     waiting: dict[tuple[int, bool], list[Features]] = defaultdict(list)
     for features in features_of(study, study.order):
-        waiting[key := (features.values.shape[1], features.has_line)].append(features)
-        if sum(part.values.numel() for part in waiting[key]) > 8 * _CHUNK_VALUES:
-            yield Features.joined(waiting.pop(key))
-    yield from (Features.joined(waiting.pop(key)) for key in list(waiting))
+        waiting[features.layout].append(features)
+        if sum(block.values.numel() for block in waiting[features.layout]) > _JOINED_BLOCK_VALUES:
+            yield Features.joined(waiting.pop(features.layout))
+    for layout in list(waiting):
+        yield Features.joined(waiting.pop(layout))
 
 
-def _shapes(features: Features) -> list[tuple[int, int]]:
-    """Columns are alike if they have about as many features, with about the same kurtosis."""
-    kurtosis = (
-        torch.stack([part.square().square_().sum(dim=1) for part in features.values.unbind(dim=1)]).max(dim=0).values
-    )
-    levels = np.log((kurtosis * features.values.shape[2]).clamp(min=1).numpy()) // math.log(3)
-    return [(features.values.shape[1].bit_length(), level) for level in levels.astype(int).tolist()]
+def _observed_tests(
+    study: StudyDesign, features: Features, probes: Probes, partners: dict[int, Partner]
+) -> dict[int, ScoreTest]:
+    """Return the test of each gate in a block. A partner is tested given only the other partners."""
+    gates = features.gates.tolist()
+    tests = dict(zip(gates, score_tests(study, features, probes), strict=True))
+    for slot, gate in enumerate(gates):
+        if gate in partners:
+            others = {other: partner for other, partner in partners.items() if other != gate}
+            (tests[gate],) = score_tests(study, features.take(slice(slot, slot + 1)), Probes.of(study, others))
+    return tests
 
 
-def _evidence(squares: torch.Tensor, probes: _Probes, has_line: bool) -> tuple[torch.Tensor, torch.Tensor]:
-    """From squared z-scores (gates, features, ..., probes), summed over outputs: the log Bayes factor of each probe
-    times its prior, and whether the features beyond the line are needed."""
+def _pools(features: Features) -> list[tuple[int, int]]:
+    """Return a key for each gate, which is equal for gates whose statistics have about the same null distribution.
 
-    n_outputs = probes.scores.shape[1]
-
-    def factor(total: torch.Tensor, n_features: int) -> torch.Tensor:
-        prior = _PRIOR / math.sqrt(n_features * n_outputs)
-        return total * (prior / (1 + prior) / 2) - n_features * n_outputs * math.log1p(prior) / 2
-
-    whole = factor(squares.sum(dim=1), squares.shape[1])
-    line = factor(squares[:, 0], 1) if has_line else whole
-    return torch.logaddexp(line + math.log(0.7), whole + math.log(0.3)) + probes.priors.log(), whole > line
+    Those have as many features within a factor of two, and about the same kurtosis in their most heavy-tailed feature.
+    """
+    n_rows = features.values.shape[2]
+    fourth_powers = torch.stack([feature.square().square_().sum(dim=1) for feature in features.values.unbind(dim=1)])
+    kurtosis = fourth_powers.max(dim=0).values * n_rows  # The features have unit norm.
+    kurtosis_bins = np.log(kurtosis.clamp(min=1).numpy()) // math.log(_KURTOSIS_STEP)
+    size_bin = features.n_features.bit_length()
+    return [(size_bin, kurtosis_bin) for kurtosis_bin in kurtosis_bins.astype(int).tolist()]
 
 
-def _observe(study: StudyDesign, features: Features, probes: _Probes) -> list[tuple[float, str, int | None]]:
-    """Each gate's evidence, direction and partner."""
-    values = features.values
-    if study.units is None:
-        # A score varies more than after a shuffle if the column is large where the probe is noisy.
-        squares = values.square()
-        variances = torch.maximum(squares @ probes.spreads.T, squares.sum(dim=2, keepdim=True)) / len(study)
-        z = torch.einsum("gfr,por->gfpo", values, probes.scores) / variances.sqrt()[..., None]
-    else:
-        z = torch.cat([parts.sum(dim=-1) for parts in _by_subject(study, features, probes)])
-    z = z * math.sqrt(study.spare_share)
-    evidence, curved = _evidence(z.square().sum(dim=3), probes, features.has_line)
-    n_plain, found = 1 + bool(probes.partners), list[tuple[float, str, int | None]]()
-    # The plainest probe that is clear names the effect, or else the best.
-    clear = evidence >= evidence.max(dim=1, keepdim=True).values.clamp(max=math.log(1000))
-    totals, firsts = evidence.logsumexp(dim=1).tolist(), clear.int().argmax(dim=1).tolist()
-    for place, (total, first) in enumerate(zip(totals, firsts, strict=True)):
-        own, gate = min(first, n_plain - 1), int(features.gates[place])
-        slope = float(z[place, 0, own, 0]) if features.has_line else None
-        word = direction(study, gate, slope, bool(curved[place, own]) and total > 1, study.covariates)
-        if first < n_plain:
-            found.append((total, word, None))
-        elif first - n_plain < len(probes.partners):
-            found.append((total, word, probes.partners[int(evidence[place, 2 : 2 + len(probes.partners)].argmax())]))
-        else:
-            found.append((total, SPREAD, None))
-    return found
+# The partners
 
 
-def _by_subject(study: StudyDesign, features: Features, probes: _Probes) -> Iterator[torch.Tensor]:
-    """Blocks (gates, features, probes, outputs, subjects) of each subject's part in a z-score."""
-    between = (
-        study.by_unit(probes.scores).square().sum(dim=2) / study.by_unit(torch.ones_like(study.weights)).square().sum()
-    )
-    for span in spans(len(features.gates), _CHUNK_VALUES // (features.values.shape[1] * probes.scores.numel())):
-        values = features.values[span]
-        parts = study.by_unit(values[:, :, None, None] * probes.scores)
-        # Rare subjects that happen to agree would have next to no scatter, so it is at least what shuffling would give.
-        floor = torch.maximum(
-            values.square().mean(dim=2)[..., None, None],
-            study.by_unit(values).square().sum(dim=2)[..., None, None] * between,
-        )
-        yield parts / torch.maximum(parts.square().sum(dim=4), floor).sqrt()[..., None]
+def _choose_partners(study: StudyDesign) -> dict[int, Partner]:
+    """Return those of the ranking's best gates that are significant, alone or in a product with another of them.
+
+    The ranking has seen these rows. If its best gates were taken untested, a pair of noise columns that it happened to
+    like would make each other significant.
+    """
+    candidates = study.order[:_PARTNER_CANDIDATES]
+    features = {}
+    for block in features_of(study, candidates):
+        features.update(zip(block.gates.tolist(), block.values, strict=True))
+    if len(features) < 2:
+        return {}
+
+    gates = [gate for gate in candidates.tolist() if gate in features]
+    factors_by_gate = [_possible_factors(features[gate]) for gate in gates]
+    factors = torch.cat(factors_by_gate) * len(study) ** 0.5
+    factor_gates = torch.from_numpy(np.repeat(gates, [len(own) for own in factors_by_gate]))
+    excess = _best_excess(study, factors, factor_gates)
+
+    significant = [gate for gate in gates if excess[factor_gates == gate].max() > 0]
+    partners = {}
+    for gate in significant[: min(_MAX_PARTNERS, len(study) // _ROWS_PER_PARTNER)]:
+        is_own = factor_gates == gate
+        partners[gate] = Partner(features[gate], factors[is_own][excess[is_own].argmax()])
+    return partners
 
 
-@dataclass(frozen=True)
-class _Shuffles:
-    """The rows in random orders; or with subjects, each one's part with a random sign."""
+def _possible_factors(features: torch.Tensor) -> torch.Tensor:
+    """Return the features (factors, rows) through which a gate may interact."""
+    if len(features) <= _MAX_FACTORS:
+        return features[:2]  # For a number, these are its linear term and its first bend.
+    return features[-_MAX_FACTORS:]  # These are the strongest principal components.
 
-    study: StudyDesign
-    probes: _Probes
-    count: int
-    seed: int
 
-    def evidence(self, features: Features) -> np.ndarray:
-        """(gates, shuffles)"""
-        rng = np.random.default_rng(self.seed)
-        squares = (
-            self._with_signs(features, rng) if self.study.units is not None else self._in_other_orders(features, rng)
-        )
-        found = [_evidence(part, self.probes, features.has_line)[0].logsumexp(dim=-1) for part in squares]
-        return torch.cat(found, dim=int(self.study.units is None)).numpy()
+def _best_excess(study: StudyDesign, factors: torch.Tensor, factor_gates: torch.Tensor) -> torch.Tensor:
+    """Return each factor's greatest excess over its threshold, alone or times a factor of another gate."""
+    n_features = _FEATURES_PER_GATE * len(study.order)
+    excess = _excess_over_threshold(study, factors, n_tests=n_features)
+    positions = torch.arange(len(factors))
+    for position, factor in enumerate(factors):
+        others = positions[(positions > position) & (factor_gates != factor_gates[position])]
+        if not len(others):
+            continue
+        products = study.covariates.residuals(factors[others] * factor)
+        of_products = _excess_over_threshold(study, products, n_tests=n_features**2 / 2)
+        excess[others] = torch.maximum(excess[others], of_products)
+        excess[position] = torch.maximum(excess[position], of_products.max())
+    return excess
 
-    def _in_other_orders(self, features: Features, rng: np.random.Generator) -> Iterator[torch.Tensor]:
-        scores, values = self.probes.scores, features.values.flatten(0, 1)
-        by_row, norms = scores.flatten(0, 1).T.contiguous(), values.var(dim=1, correction=0, keepdim=True)
-        for span in spans(self.count, _CHUNK_VALUES // (by_row.shape[1] * max(values.shape))):
-            orders = rng.permuted(np.tile(np.arange(len(by_row)), (span.stop - span.start, 1)), axis=1)
-            z = values @ by_row.index_select(0, torch.from_numpy(orders.T.reshape(-1))).view(len(by_row), -1)
-            yield z.square_().div_(norms).view(*features.values.shape[:2], -1, *scores.shape[:2]).sum(dim=4)
 
-    def _with_signs(self, features: Features, rng: np.random.Generator) -> Iterator[torch.Tensor]:
-        signs = torch.from_numpy(rng.choice(np.array([-1, 1], dtype=np.float32), (self.study.n_units, self.count)))
-        for parts in _by_subject(self.study, features, self.probes):
-            for some in parts.split(max(_CHUNK_VALUES // (self.count * parts[0, ..., 0].numel()), 1)):
-                yield (some @ signs).square_().sum(dim=3).transpose(2, 3)
+def _excess_over_threshold(study: StudyDesign, vectors: torch.Tensor, n_tests: float) -> torch.Tensor:
+    """Return by how much each vector's robust score statistic exceeds the threshold for a partner among so many tests.
+
+    With ``u = sum(x * score)`` over a unit's rows, the statistic is ``sum(u)² / sum(u²)``, added up over the outputs.
+    The denominator is at least what it would be for independent rows with equal noise. Under the null hypothesis, the
+    statistic is about chi-squared with one degree of freedom for each output.
+    """
+    scores = study.null_residuals * study.weights
+    contributions = study.unit_sums(vectors[:, None] * scores)  # (vectors, outputs, units)
+    floor = vectors.square().mean(dim=1, keepdim=True) * scores.square().sum(dim=1)
+    variances = torch.maximum(contributions.square().sum(dim=2), floor).clamp(min=1e-30)
+    statistics = (contributions.sum(dim=2).square() / variances).sum(dim=1)
+    return statistics - stats.chi2.isf(_PARTNER_LEVEL / n_tests, len(scores))
+
+
+# The test of products
+
+
+def _pair_tests(study: StudyDesign) -> dict[int, _PairTest]:
+    """Return a test for each gate that takes part in one of the best products of two linear terms."""
+    n_paired = int(np.clip(math.sqrt(_PAIR_BUDGET / len(study)), _MIN_PAIRED_GATES, _MAX_PAIRED_GATES))
+    blocks = [block for block in features_of(study, study.order[:n_paired]) if block.has_linear]
+    gates = [gate for block in blocks for gate in block.gates.tolist()]
+    if len(gates) < 2 or len(study.null_residuals) > MAX_PRODUCT_OUTPUTS:
+        return {}
+
+    factors = study.restored(torch.cat([block.values[:, 0] for block in blocks])) * len(study) ** 0.5
+    screening = product_scores(study, factors, study.null_residuals, product_sums_of_squares(factors)).flatten()
+    n_tested = min(_MAX_TESTED_PAIRS, int((screening > 0).sum()))
+
+    tests: dict[int, _PairTest] = {}
+    no_test = _PairTest(pvalue=1.0, partner=-1)
+    for pair in screening.topk(n_tested).indices.tolist():
+        first, second = divmod(pair, len(gates))
+        pvalue = _product_pvalue(study, factors[first] * factors[second])
+        tests[gates[first]] = min(tests.get(gates[first], no_test), _PairTest(pvalue, gates[second]))
+        tests[gates[second]] = min(tests.get(gates[second], no_test), _PairTest(pvalue, gates[first]))
+    return tests
+
+
+def _product_pvalue(study: StudyDesign, product: torch.Tensor) -> float:
+    """Return the p-value of a robust score test of one product (rows,), times the numbers of outputs and of gates.
+
+    With ``u = sum(product * score)`` over a unit's rows, the statistic is the greatest ``sum(u)² / sum(u²)`` of any
+    output, which is about chi-squared with one degree of freedom. Dividing by the units' own squares is safe for any
+    tails. The statistic is also lowered for the sum's skewness, whose square is ``sum(u³)² / sum(u²)³``.
+    """
+    scores = study.null_residuals * study.weights
+    product = study.covariates.residuals(study.decorrelated(product))
+    contributions = study.unit_sums(product * scores).double()  # (outputs, units)
+    variances = contributions.square().sum(dim=1)
+
+    floor = product.square().mean() * scores.square().sum(dim=1)  # the variance for independent rows with equal noise
+    z_squared = float((contributions.sum(dim=1).square() / variances.clamp(min=floor + 1e-30)).max())
+    # A Poisson count's excess kurtosis is its squared skewness.
+    squared_skewness = float((contributions.pow(3).sum(dim=1).square() / variances.pow(3).clamp(min=1e-60)).max())
+    statistic = poisson_deviance(z_squared * study.dof_share, squared_skewness)
+    return float(special.chdtrc(1, statistic) * len(scores) * len(study.order))
+
+
+# The test of slowly changing columns
+
+
+def _trend_pvalues(study: StudyDesign) -> dict[int, float]:
+    """Return the best gates' p-values from ``trend_tests`` if the target drifts, and otherwise none.
+
+    The other tests then give each stretch of time a level of its own, which hides a cause that changes slowly. This
+    test sees the target's residuals without those levels.
+    """
+    if study.stretches is None:
+        return {}
+    dependence = replace(study.encoded.dependence, times=None)
+    without_stretches = replace(study, encoded=replace(study.encoded, dependence=dependence))
+    residuals = without_stretches.null_residuals * len(study) ** 0.5
+    gates = study.order[:_TREND_TESTED_GATES]
+    tests = trend_tests(study.encoded, residuals, gates, study.additive_basis, SINGLE_PROCESS)
+    return dict(zip(gates.tolist(), tests.pvalues.tolist(), strict=True))

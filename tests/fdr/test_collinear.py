@@ -9,7 +9,8 @@ import pytest
 
 from gradselect import GradientFeatureSelectorFDR
 from gradselect._fdr.credible_sets import credible_sets
-from gradselect._fdr.rivals import Posterior, SparseRegression, sample_models
+from gradselect._fdr.gibbs import SparseRegression, sample_models
+from gradselect._fdr.posterior import Posterior
 
 
 def necessary_sets(X, y, fdr=0.1):
@@ -83,8 +84,8 @@ def test_the_sampler_agrees_with_a_sum_over_all_models(rng, n_outputs):
 
 def test_a_set_covers_a_rival_in_which_two_columns_stand_in_for_one():
     uses = np.array([[1, 0, 0, 1]] * 70 + [[0, 1, 1, 1]] * 30, dtype=bool)
-    likeness = {0: {0: 1.0, 1: 0.5, 2: 0.5, 3: 0.0}}
-    found = credible_sets(Posterior(np.arange(4), uses), likeness, most_error=0.1, mean_error=0.05)[0]
+    correlations = {0: {0: 1.0, 1: 0.5, 2: 0.5, 3: 0.0}}
+    found = credible_sets(Posterior(np.arange(4), uses), correlations, max_error=0.1, mean_error=0.05)[0]
     assert found.gates.tolist() in ([0, 1], [0, 2])
     assert (found.error, found.certainty) == (0, 0.7)
 

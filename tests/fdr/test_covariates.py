@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR
-from gradselect._fdr.study import Basis, FixedEffects
+from gradselect._fdr.projection import Basis, FixedEffects
 from gradselect.exceptions import GradSelectWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradselect.exceptions.NoSignalWarning")
@@ -140,7 +140,7 @@ def test_fixed_effects_leave_what_least_squares_on_indicators_does(rng):
 
     own_weights = torch.from_numpy(weights).float()
     basis = Basis([torch.zeros(0, 90)], torch.zeros(0, 0), own_weights, FixedEffects.of(codes, own_weights))
-    np.testing.assert_allclose(basis.without(torch.from_numpy(vectors).float()), vectors - means[codes].T, atol=1e-5)
+    np.testing.assert_allclose(basis.residuals(torch.from_numpy(vectors).float()), vectors - means[codes].T, atol=1e-5)
 
 
 def sequenced(rng, deeper, n_changed):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gradselect._fdr.additive import poisson_deviance
+from gradselect._fdr.term_tests import poisson_deviance
 from gradselect._fdr.features import normal_scores
-from gradselect._fdr.relevant import tail_chances
+from gradselect._fdr.relevant import permutation_pvalues
 
 
 def test_normal_scores_are_scipy_s_with_ties_and_gaps(rng):
@@ -17,7 +17,7 @@ def test_normal_scores_are_scipy_s_with_ties_and_gaps(rng):
 
 def test_chances_follow_the_shuffles_and_beyond_them_err_on_the_safe_side(rng):
     shuffled, observed = rng.chisquare(1, 20_000) / 2, np.array([0.5, 2, 4, 15, 30])
-    found, exact = tail_chances(observed, shuffled), stats.chi2.sf(2 * observed, 1)
+    found, exact = permutation_pvalues(observed, shuffled), stats.chi2.sf(2 * observed, 1)
     np.testing.assert_allclose(found[:3], exact[:3], rtol=0.25)
     assert (exact[3:] < found[3:]).all()
     assert found[4] < found[3] < 1e-5
