@@ -139,7 +139,9 @@ class ModelComparison:
             scores.append(block_scores)
         return scores
 
-    def _block_scores(self, block: Features, vectors: torch.Tensor, xtx: torch.Tensor, xty: torch.Tensor) -> _GateScores:
+    def _block_scores(
+        self, block: Features, vectors: torch.Tensor, xtx: torch.Tensor, xty: torch.Tensor
+    ) -> _GateScores:
         """Add up the Bayes factors of each gate's first vector and of all its vectors (gates, vectors, rows)."""
         design_effects = self._design_effects(vectors)
         curved = self._log_bayes_factors(xtx, xty, design_effects)
