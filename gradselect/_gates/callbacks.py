@@ -1,4 +1,7 @@
-"""What watches the loop: the time limit, the progress bar, and the user's own functions."""
+"""What watches the training loop: the time limit, the progress bar, and the user's own functions.
+
+The checkpoint is a callback too, and has its own module.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,30 +12,36 @@ from gradselect._gates.full_pass import FullPass
 from gradselect._gates.run import Record, Run, cumulative_record
 from gradselect._utils.display import progress_bar
 
+# A fit is a sequence of stages. Both kinds have a name, a number of steps, a record of each, and a state to store.
 Stage = Run | FullPass
 
 
 class Callback:
-    minds_order = True  # whether runs must come one at a time
+    """The hooks that the trainer calls. Each does nothing, unless a subclass overrides it."""
 
-    def on_start(self, run: Stage) -> None:
-        """A run begins."""
+    needs_sequential_stages = True  # If any callback does, the folds' runs can't train in threads at once.
 
-    def on_step(self, run: Stage) -> None:
-        """A step has ended."""
+    def on_start(self, stage: Stage) -> None:
+        """Act before a stage's first step."""
+
+    def on_step(self, stage: Stage) -> None:
+        """Act after a step, whose record is the last of ``stage.records``."""
 
     def on_end(self) -> None:
-        """The run has ended, or failed."""
+        """Act after the stage has ended or failed."""
 
     def wants_stop(self) -> bool:
+        """Tell whether all training should stop now."""
         return False
 
 
 class TimeLimit(Callback):
-    minds_order = False
+    """Stops the training at a deadline, by ``time.monotonic``. ``cut_short`` then tells whether it did."""
+
+    needs_sequential_stages = False
 
     def __init__(self, deadline: float) -> None:
-        self._deadline = deadline  # by time.monotonic
+        self._deadline = deadline
         self.cut_short = False
 
     def wants_stop(self) -> bool:
@@ -41,11 +50,13 @@ class TimeLimit(Callback):
 
 
 class ProgressBar(Callback):
-    def on_start(self, run: Stage) -> None:
-        self._bar = progress_bar(desc=run.stage, total=run.n_steps, initial=run.step, unit="step")
+    """Shows a bar for each stage, with the number of columns that are left."""
 
-    def on_step(self, run: Stage) -> None:
-        self._bar.set_postfix(columns=run.records[-1]["live_columns"], refresh=False)
+    def on_start(self, stage: Stage) -> None:
+        self._bar = progress_bar(desc=stage.name, total=stage.n_steps, initial=stage.step, unit="step")
+
+    def on_step(self, stage: Stage) -> None:
+        self._bar.set_postfix(columns=stage.records[-1]["live_columns"], refresh=False)
         self._bar.update()
 
     def on_end(self) -> None:
@@ -56,19 +67,21 @@ class Listeners(Callback):
     """Calls the user's functions with each step's record. One that returns ``True`` stops the training."""
 
     def __init__(self, functions: Sequence[Callable[[Record], object]]) -> None:
-        self._functions, self._stop = functions, False
-        self.minds_order = bool(functions)
-        self._total: Record | None = None
+        self.needs_sequential_stages = bool(functions)
+        self._functions = functions
+        self._latest: Record | None = None  # with the running totals of all stages so far
+        self._was_asked_to_stop = False
 
-    def on_start(self, run: Stage) -> None:
-        for record in run.records:  # steps from before a resume
-            self._total = cumulative_record(self._total, record)
+    def on_start(self, stage: Stage) -> None:
+        for record in stage.records:  # Steps from before a resume count, but aren't shown again.
+            self._latest = cumulative_record(self._latest, record)
 
-    def on_step(self, run: Stage) -> None:
-        self._total = cumulative_record(self._total, run.records[-1])
+    def on_step(self, stage: Stage) -> None:
+        self._latest = cumulative_record(self._latest, stage.records[-1])
         for function in self._functions:
-            answer = function(dict(self._total))
-            self._stop |= answer is True or answer is np.True_
+            answer = function(dict(self._latest))
+            if answer is True or answer is np.True_:  # Not any true value: a logger may return a count of bytes.
+                self._was_asked_to_stop = True
 
     def wants_stop(self) -> bool:
-        return self._stop
+        return self._was_asked_to_stop

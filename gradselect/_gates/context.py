@@ -24,4 +24,5 @@ class FitContext:
     @property
     def can_share_threads(self) -> bool:
         """Whether several runs may train at once. A user's module can't, since it draws from torch's generator."""
-        return self.trainer.is_unwatched and isinstance(self.settings.model, str) and self.settings.device.type == "cpu"
+        is_built_in_model = isinstance(self.settings.model, str)
+        return self.trainer.allows_concurrent_runs and is_built_in_model and self.settings.device.type == "cpu"

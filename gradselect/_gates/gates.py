@@ -1,4 +1,7 @@
-"""The gates: their steps, and the order in which they drop."""
+"""The gates during a run: their widths, the order in which they drop, and the rules by which a step moves them.
+
+A gate is numbered by its first column. Its *slot* is its position among the gates that are still live.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,38 +10,125 @@ from typing import Any
 
 import numpy as np
 
+from gradselect._gates.layout import GateLayout
+
+# The share of the last step's direction that the next one keeps. A run has only tens of steps, so memory is short.
 _MOMENTUM = 0.5
-_CLAMP = 3.0
-# A step is at least this share of its full length, and whole if its gradient has that cosine with the momentum.
-_MIN_TRUST, _FULL_AGREEMENT = 0.25, 0.67
-# No gate falls further than e^-this below the widest, so that it can come back.
+# A standardised gradient is clipped at this size, so that no one batch decides a gate's fate.
+_MAX_DIRECTION = 3.0
+# A damped step has at least this share of its full length, so that the gates never stand still.
+_MIN_STEP_SHARE = 0.25
+# A damped step has its full length if the cosine between the gradient and the momentum is at least this.
+_FULL_STEP_COSINE = 0.67
+# In a multiplicative step, no logit falls further than this below the greatest, so that its gate can come back.
 _LOGIT_RANGE = 18.0
-# With this few gates left, one that a stronger gate nearly repeats drops sooner than its width says.
-_OVERLAP_GATES, _OVERLAP_INPUTS, _OVERLAP_POWER, _OVERLAP_FLOOR = 64, 512, 0.5, 1e-5
+
+# Once this few gates are left, one that repeats a wider gate drops sooner than its own width says.
+_OVERLAP_GATES = 64
+# That takes the products of all pairs of inputs, so it also waits until this few inputs are left.
+_OVERLAP_INPUTS = 512
+# Added to 1 − r², so that exact copies keep a priority above zero, and so stay in the order of their widths.
+_OVERLAP_FLOOR = 1e-5
 
 
 @dataclass
 class GateState:
-    """Softmax gates, each in front of some inputs. The narrowest drop first.
+    """The live gates, whose widths are the softmax of their logits, and the order in which the others were dropped.
 
-    Pinned ones take part but never drop. Arrays are replaced, never written to, so others may hold on to them.
+    A *pinned* gate takes part in the model but never drops; the others are *free*. Arrays are replaced and never
+    written to, so others may hold on to them.
     """
 
-    live: np.ndarray  # ascending
-    logits: np.ndarray
-    pinned: np.ndarray  # mask
-    momentum: np.ndarray
+    live: np.ndarray  # the gates, ascending
+    logits: np.ndarray  # (live,)
+    pinned: np.ndarray  # (live,), a mask
+    momentum: np.ndarray  # (live,)
     inputs: np.ndarray  # those behind the live gates, ascending
-    owners: np.ndarray  # for each input, its gate's position in ``live``
-    shares: np.ndarray  # for each input, the part of that gate that it gets
-    dropped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # gates and their merits, worst first
+    input_slots: np.ndarray  # for each input, the slot of its gate
+    shares: np.ndarray  # for each input, the part of its gate's width that it gets
+    # For each drop so far, its gates and their priorities, worst first.
+    dropped: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
     @classmethod
-    def level(cls, gates: np.ndarray, inputs: np.ndarray, shares: np.ndarray, pinned: np.ndarray) -> "GateState":
-        """All equally wide. ``gates`` has each input's."""
-        live, owners = np.unique(gates, return_inverse=True)
-        zeros = np.zeros(len(live))
-        return cls(live, zeros, np.isin(live, pinned), zeros, inputs, owners, shares)
+    def uniform(cls, layout: GateLayout, pinned_gates: np.ndarray) -> "GateState":
+        """Return the layout's gates, all live and equally wide."""
+        live, input_slots = np.unique(layout.gates, return_inverse=True)
+        return cls(
+            live=live,
+            logits=np.zeros(len(live)),
+            pinned=np.isin(live, pinned_gates),
+            momentum=np.zeros(len(live)),
+            inputs=layout.inputs,
+            input_slots=input_slots,
+            shares=layout.shares,
+        )
+
+    @property
+    def n_free(self) -> int:
+        """The number of live gates that aren't pinned."""
+        return len(self.live) - int(self.pinned.sum())
+
+    @property
+    def widths(self) -> np.ndarray:
+        """The live gates' widths, which add up to 1."""
+        widths = np.exp(self.logits - self.logits.max(initial=-np.inf))
+        return widths / widths.sum()
+
+    def to_inputs(self, gate_values: np.ndarray) -> np.ndarray:
+        """Give each input its share of its gate's value."""
+        return gate_values[self.input_slots] * self.shares
+
+    def to_gates(self, input_values: np.ndarray) -> np.ndarray:
+        """Add up each gate's inputs' values, times their shares. For a gradient, this is the chain rule."""
+        return np.bincount(self.input_slots, input_values * self.shares, len(self.live))
+
+    @property
+    def can_measure_overlap(self) -> bool:
+        """Whether so few gates and inputs are left that ``priorities`` should get the inputs' products."""
+        return len(self.live) <= _OVERLAP_GATES and len(self.inputs) <= _OVERLAP_INPUTS
+
+    def priorities(self, input_products: np.ndarray | None = None) -> np.ndarray:
+        """Return the numbers by which the live gates drop, lowest first.
+
+        They are the widths. Given the inputs' products with each other (inputs, inputs), a width counts times
+        ``√(1 − r²)``, for the gate's correlation ``r`` with a wider one.
+        """
+        if input_products is None:
+            return self.widths
+        return self.widths * np.sqrt(1 + _OVERLAP_FLOOR - self._overlap(input_products))
+
+    def worst(self, count: int, priorities: np.ndarray | None = None) -> np.ndarray:
+        """Return the slots of that many free gates, worst first. Of equals, the later one is worse."""
+        if priorities is None:
+            priorities = self.priorities()
+        best_first = np.argsort(np.where(self.pinned, -np.inf, -priorities), kind="stable")
+        return best_first[::-1][:count]
+
+    def drop(self, slots: np.ndarray, priorities: np.ndarray | None = None) -> None:
+        """Drop the gates in these slots, worst first, with their inputs."""
+        if priorities is None:
+            priorities = self.priorities()
+        self.dropped = [*self.dropped, (self.live[slots], priorities[slots])]
+
+        gate_stays = np.ones(len(self.live), dtype=bool)
+        gate_stays[slots] = False
+        self.live = self.live[gate_stays]
+        self.logits = self.logits[gate_stays]
+        self.momentum = self.momentum[gate_stays]
+        self.pinned = self.pinned[gate_stays]
+
+        input_stays = gate_stays[self.input_slots]
+        new_slots = np.cumsum(gate_stays) - 1
+        self.inputs = self.inputs[input_stays]
+        self.shares = self.shares[input_stays]
+        self.input_slots = new_slots[self.input_slots[input_stays]]
+
+    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return all gates that aren't pinned, best first, and the priority that each had last."""
+        slots = self.worst(self.n_free)
+        drops = [*self.dropped, (self.live[slots], self.priorities()[slots])]
+        gates, priorities = zip(*drops, strict=True)
+        return np.concatenate(gates)[::-1], np.concatenate(priorities)[::-1]
 
     def state(self) -> dict[str, Any]:
         """Return the gates as plain data, for a checkpoint. The keys are part of the file format."""
@@ -48,7 +138,7 @@ class GateState:
             "pinned": self.pinned,
             "momentum": self.momentum,
             "inputs": self.inputs,
-            "owners": self.owners,
+            "owners": self.input_slots,
             "shares": self.shares,
             "dropped": self.dropped,
         }
@@ -62,111 +152,82 @@ class GateState:
             pinned=state["pinned"],
             momentum=state["momentum"],
             inputs=state["inputs"],
-            owners=state["owners"],
+            input_slots=state["owners"],
             shares=state["shares"],
             dropped=state["dropped"],
         )
 
-    @property
-    def n_free(self) -> int:
-        return len(self.live) - int(self.pinned.sum())
-
-    @property
-    def widths(self) -> np.ndarray:
-        widths = np.exp(self.logits - self.logits.max(initial=-np.inf))
-        return widths / widths.sum()
-
-    def spread(self, values: np.ndarray) -> np.ndarray:
-        """From gates to inputs."""
-        return values[self.owners] * self.shares
-
-    def collect(self, gradient: np.ndarray) -> np.ndarray:
-        """A gradient in the inputs' gates as one in the gates."""
-        return np.bincount(self.owners, gradient * self.shares, len(self.live))
-
-    @property
-    def minds_overlap(self) -> bool:
-        return len(self.live) <= _OVERLAP_GATES and len(self.inputs) <= _OVERLAP_INPUTS
-
-    def priorities(self, products: np.ndarray | None = None) -> np.ndarray:
-        """The widths; given the inputs' products, less for repeating a stronger gate."""
-        return self.widths * (
-            1 if products is None else (1 + _OVERLAP_FLOOR - self._overlap(products)) ** _OVERLAP_POWER
-        )
-
-    def worst(self, count: int, merits: np.ndarray | None = None) -> np.ndarray:
-        """Positions in ``live``, worst first."""
-        merits = self.priorities() if merits is None else merits
-        return np.argsort(np.where(self.pinned, -np.inf, -merits), kind="stable")[::-1][:count]
-
-    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
-        """All gates that aren't pinned, best first, and the merit that each had last."""
-        rest = self.worst(self.n_free)
-        gates, merits = zip(*self.dropped, (self.live[rest], self.priorities()[rest]), strict=True)
-        return np.concatenate(gates)[::-1], np.concatenate(merits)[::-1]
-
     def warm_start(self, stored: "GateState") -> None:
-        """Drop what those had dropped, in that order, and take the others' logits. What was pinned stays so."""
+        """Go on from the gates of an older method, which may have had other gates and inputs.
+
+        What it had pinned is pinned, and what it had dropped is dropped, in the same order. The other gates take its
+        logits, and one that it didn't have starts as narrow as its narrowest.
+        """
         self.pinned = self.pinned | np.isin(self.live, stored.live[stored.pinned])
-        for gates, widths in stored.dropped:
-            free = np.isin(gates, self.live[~self.pinned])
-            self.drop(np.searchsorted(self.live, gates[free]))
-            self.dropped[-1] = gates[free], widths[free]
-        known = np.isin(self.live, stored.live)
-        places = np.searchsorted(stored.live, self.live[known])
-        self.logits, self.momentum = np.full(len(known), stored.logits.min(initial=0)), np.zeros(len(known))
-        self.logits[known], self.momentum[known] = stored.logits[places], stored.momentum[places]
+        for gates, priorities in stored.dropped:
+            is_free = np.isin(gates, self.live[~self.pinned])
+            self.drop(np.searchsorted(self.live, gates[is_free]))
+            self.dropped[-1] = (gates[is_free], priorities[is_free])
 
-    def drop(self, positions: np.ndarray, merits: np.ndarray | None = None) -> None:
-        merits = self.priorities() if merits is None else merits
-        self.dropped = [*self.dropped, (self.live[positions], merits[positions])]
-        stays = np.ones(len(self.live), dtype=bool)
-        stays[positions] = False
-        self.live, self.logits = self.live[stays], self.logits[stays]
-        self.momentum, self.pinned, behind = self.momentum[stays], self.pinned[stays], stays[self.owners]
-        self.inputs, self.shares = self.inputs[behind], self.shares[behind]
-        self.owners = (np.cumsum(stays) - 1)[self.owners[behind]]
+        is_known = np.isin(self.live, stored.live)
+        stored_slots = np.searchsorted(stored.live, self.live[is_known])
+        self.logits = np.full(len(self.live), stored.logits.min(initial=0))
+        self.logits[is_known] = stored.logits[stored_slots]
+        self.momentum = np.zeros(len(self.live))
+        self.momentum[is_known] = stored.momentum[stored_slots]
 
-    def _overlap(self, products: np.ndarray) -> np.ndarray:
-        """For each gate, the mean over its inputs of the greatest squared correlation with a stronger gate's input."""
-        norms = products.diagonal() + 1e-12
-        strength = np.where(self.pinned, np.inf, self.logits)[self.owners]
-        overlaps = (products**2 / norms / norms[:, None] * (strength > strength[:, None])).max(axis=1)
-        return np.minimum(self.collect(overlaps) / self.collect(np.ones(len(overlaps))), 1)
+    def _overlap(self, input_products: np.ndarray) -> np.ndarray:
+        """Return each gate's r²: the mean over its inputs of the greatest one with an input of a wider gate."""
+        squared_norms = input_products.diagonal() + 1e-12
+        r_squared = input_products**2 / squared_norms / squared_norms[:, None]
+        logits = np.where(self.pinned, np.inf, self.logits)[self.input_slots]  # A pinned gate counts as the widest.
+        other_is_wider = logits > logits[:, None]
+        overlaps = np.where(other_is_wider, r_squared, 0).max(axis=1)
+        return np.minimum(self.to_gates(overlaps) / self.to_gates(np.ones(len(overlaps))), 1)
 
 
-# A rule moves the logits, given the gradient in the gates themselves. With that in the logits, a small gate could
-# never come back.
+# A step rule moves the logits, given the gradient in the widths and a learning rate. The gradient in the logits would
+# be smaller by a factor of the width, so with that a narrow gate could never come back.
 StepRule = Callable[[GateState, np.ndarray, float], None]
 
 
 def normalised_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
-    _move(gate_state, _direction(gate_state, gradient), rate)
+    """Move against the standardised gradient, with momentum. This is the kernel model's rule."""
+    _move_with_momentum(gate_state, _standardised(gradient, gate_state.widths), rate)
 
 
 def damped_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
-    """For batches that are a small part of the rows. A gradient that disagrees with the earlier ones is mostly their
-    noise, and would wear off the head start that all rows gave, so it moves the gates less."""
-    direction = _direction(gate_state, gradient)
-    agreement = (
-        direction @ gate_state.momentum / (np.linalg.norm(direction) * np.linalg.norm(gate_state.momentum) + 1e-12)
-    )
-    _move(gate_state, direction, rate * min(max(agreement / _FULL_AGREEMENT, _MIN_TRUST), 1))
+    """Take a normalised step, but a shorter one if the gradient disagrees with the earlier ones.
 
-
-def _move(gate_state: GateState, direction: np.ndarray, rate: float) -> None:
-    gate_state.momentum = _MOMENTUM * gate_state.momentum + (1 - _MOMENTUM) * direction
-    gate_state.logits = gate_state.logits - rate * gate_state.momentum
-
-
-def _direction(gate_state: GateState, gradient: np.ndarray) -> np.ndarray:
-    widths = gate_state.widths
-    gradient = gradient - widths @ gradient
-    return (gradient / (math.sqrt(widths @ gradient**2) or 1.0)).clip(-_CLAMP, _CLAMP)
+    This is for batches that are a small part of the rows. Such a gradient is then mostly the batch's own noise, and
+    would wear away what the initial widths learned from many more rows.
+    """
+    direction = _standardised(gradient, gate_state.widths)
+    momentum = gate_state.momentum
+    cosine = direction @ momentum / (np.linalg.norm(direction) * np.linalg.norm(momentum) + 1e-12)
+    share = min(max(cosine / _FULL_STEP_COSINE, _MIN_STEP_SHARE), 1)
+    _move_with_momentum(gate_state, direction, rate * share)
 
 
 def multiplicative_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
-    """For a gradient ``−S / w²``: a rate of 1 lands on the best gates, ``w ∝ √S``, however faint some are."""
-    if gradient.any():
-        logits = gate_state.logits + min(rate, 1) / 2 * np.log(np.maximum(-gradient, 1e-300))
-        gate_state.logits = np.maximum(logits - logits.max(), -_LOGIT_RANGE)
+    """Multiply each width by ``(−gradient)^(rate / 2)``. This is the row-wise models' rule.
+
+    Their gradient is in proportion to ``−S / w²``, for a reliance ``S``. So a rate of 1 lands on the best widths,
+    ``w ∝ √S``, however small some of them are.
+    """
+    if not gradient.any():
+        return
+    logits = gate_state.logits + min(rate, 1) / 2 * np.log(np.maximum(-gradient, 1e-300))
+    gate_state.logits = np.maximum(logits - logits.max(), -_LOGIT_RANGE)
+
+
+def _standardised(gradient: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Return the gradient with mean 0 and variance 1 under the widths as weights, and clipped."""
+    centred = gradient - widths @ gradient
+    deviation = math.sqrt(widths @ centred**2) or 1.0
+    return (centred / deviation).clip(-_MAX_DIRECTION, _MAX_DIRECTION)
+
+
+def _move_with_momentum(gate_state: GateState, direction: np.ndarray, rate: float) -> None:
+    gate_state.momentum = _MOMENTUM * gate_state.momentum + (1 - _MOMENTUM) * direction
+    gate_state.logits = gate_state.logits - rate * gate_state.momentum

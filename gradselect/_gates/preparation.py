@@ -16,9 +16,9 @@ from gradselect._preprocessing.target import Standardised, merge_transforms
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.processes import Processes
 
-# The univariate scores and the pilot fits take this many rows.
+# The univariate scores and the pilot fits take this many rows. They only look for effects that are plain to see.
 PILOT_ROWS = 8000
-# A target is refined with the help of at most this many inputs.
+# A target is refined with the help of at most this many inputs, few enough that their fit can't learn the noise.
 _LEADING_INPUTS = 16
 
 
@@ -34,10 +34,12 @@ def encode(training: TrainingRows, columns: Columns, settings: Settings) -> Enco
     if n_rows <= PILOT_ROWS:
         encoded = encoded.with_cache(np.arange(encoded.encoder.n_inputs))
 
-    # Denoising does the refining for few censored times, and a stream's other rows couldn't be refined alike.
+    # On few rows, denoising does for censored times what refining would.
     is_left_to_denoising = needs_denoising(encoded, n_rows, settings) and encoded.target_kind.is_refinable
-    if not is_left_to_denoising and not processes.sum(int(encoded.stream is not None)):
-        encoded = _with_refined_target(encoded, processes)
+    if not is_left_to_denoising:
+        n_streams = processes.sum(int(encoded.stream is not None))
+        if n_streams == 0:  # A stream has more rows than these, which couldn't be refined alike.
+            encoded = _with_refined_target(encoded, processes)
 
     if encoded.dependence.has_subjects:
         encoded = replace(encoded, dependence=encoded.dependence.measured(encoded.targets, encoded.weights, processes))
@@ -81,6 +83,7 @@ def _with_refined_target(encoded: EncodedData, processes: Processes) -> EncodedD
         return encoded.read_inputs(np.sort(significant)).cpu().numpy()
 
     unrefined = (encoded.target_values, encoded.weights)
-    values, weights = kind.refined(*unrefined, leading_inputs) or unrefined
+    refined = kind.refined(encoded.target_values, encoded.weights, leading_inputs)
+    values, weights = unrefined if refined is None else refined
     target_transform = merge_transforms(processes.gather(kind.target_transform(values, weights)))
     return replace(encoded, weights=weights).with_targets(values, target_transform)

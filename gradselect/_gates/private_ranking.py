@@ -1,4 +1,11 @@
-"""A private ranking: the usual loop, with Poisson batches, clipping and noise."""
+"""A differentially private ranking. It reads the rows in two ways only, and adds noise to both.
+
+1. The *moments*: the number of rows, and the means and variances of the inputs and targets, which standardise them.
+   All else that an ordinary fit would find in the rows, such as ranges, levels and labels, the user declares.
+2. The steps of a row-wise model, with Poisson sampling, clipping and noise: the DP-SGD of Abadi and others (2016).
+
+``privacy`` decides how much noise each gets, and docs/privacy.md states the guarantee.
+"""
 
 import math
 from collections.abc import Mapping
@@ -13,18 +20,18 @@ from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.per_row import plain_labels, refuse_rows
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._dataset.values import level_codes
-from gradselect._gates import privacy as account
 from gradselect._gates.accumulator import Noise
-from gradselect._gates.batches import BatchMaker, PoissonSampler
+from gradselect._gates.batches import PoissonSampler
 from gradselect._gates.checkpoint import Checkpoint
 from gradselect._gates.gates import GateState
 from gradselect._gates.layout import make_layout
-from gradselect._gates.privacy import Privacy
-from gradselect._gates.ranking import InParts, Ranking, batches_for, row_wise_model, row_wise_run, row_wise_schedule
+from gradselect._gates.privacy import Privacy, Release, plan_releases
+from gradselect._gates.ranking import Ranking
 from gradselect._gates.rowwise import Clipping
-from gradselect._gates.run import RANKING, Feed
+from gradselect._gates.run import RANKING, Run
 from gradselect._gates.settings import Settings
 from gradselect._gates.trainer import Trainer
+from gradselect._gates.training import count_batches, row_wise_model, row_wise_run, row_wise_schedule
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder
 from gradselect._preprocessing.levels import Levels
@@ -39,119 +46,100 @@ from gradselect._preprocessing.training_rows import TrainingRows, to_training_ro
 from gradselect._utils.codes import unlisted
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 
-# What a scan would find, from the user's declarations and one noisy release instead.
-
-
-def declared_training_rows(data: Dataset, privacy: Privacy, processes: Processes) -> TrainingRows:
-    target: Target = NumericTarget()
-    with processes.together():
-        if privacy.classes is not None:
-            labels = list(dict.fromkeys(plain_labels(privacy.classes)))
-            if len(labels) < 2:
-                raise ValueError("Privacy's classes must list two labels or more.")
-            unknown = unlisted(data.target, labels)
-            refuse_rows(unknown, "y has a label that isn't among Privacy's classes", "List every label.")
-            target = Classes(labels, np.ones(len(labels)))
-        elif data.target.dtype.kind == "f":
-            refuse_rows(np.isnan(data.target), "y has a missing value (NaN)", "A private fit needs every target.")
-        return to_training_rows(data, target, {})
-
-
-def declared_encoder(column_info: Columns, privacy: Privacy) -> Encoder:
-    """A missing value stands in the middle of its bounds, and a level that isn't listed has no indicator."""
-    width, levels = len(column_info.categorical), {}
-    for name, values in (privacy.levels or {}).items():
-        (column,) = find_columns(column_info, name, "levels")
-        codes = level_codes(list(values)) if column_info.categorical[column] else np.array(values, dtype=float)
-        levels[column] = Levels.of_indicators(codes)
-    numeric = ~np.isin(np.arange(width), list(levels))
-    for column in np.flatnonzero(column_info.categorical & numeric).tolist():
-        raise ValueError(
-            f"Column {column_info.label(column)} is categorical, so Privacy's levels must list its levels."
-        )
-
-    low, high = np.zeros(width), np.ones(width)
-    if isinstance(privacy.bounds, Mapping):
-        columns = find_columns(column_info, list(privacy.bounds), "bounds")
-        for column in np.setdiff1d(np.flatnonzero(numeric), columns):
-            raise ValueError(f"Privacy's bounds has no range for column {column_info.label(column)}.")
-        for column, pair in zip(columns, privacy.bounds.values(), strict=True):
-            (low[column],), (high[column],) = _ranges(pair, 1, f"bounds for column {column_info.label(column)}")
-    elif numeric.any():
-        low, high = _ranges(privacy.bounds, width, "bounds")
-    return Encoder.of(
-        Spread.between(low, high).scale, np.ones(width, dtype=bool), np.full(width, np.nan), levels, {}, False
-    )
-
-
-def _ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        low, high = (np.broadcast_to(np.asarray(end, dtype=float), length) for end in pair)
-    except (TypeError, ValueError):
-        low = high = np.zeros(1)
-    if not (np.isfinite([low, high]).all() and (low < high).all()):
-        raise ValueError(
-            f"Privacy's {name} must be (low, high) with low below high, each a number or {length} of them, but is "
-            f"{pair!r}. Taking a range from the rows would reveal them."
-        )
-    return low, high
-
-
-def _target_spread(training: TrainingRows, privacy: Privacy) -> Spread:
-    """Of the classes' indicators, or of the quantities."""
-    if privacy.classes is not None:
-        return Spread.between(-np.ones(training.target_kind.n_outcomes), np.ones(training.target_kind.n_outcomes))
-    return Spread.between(*_ranges(privacy.target_bounds, training.target_values.shape[1], "target_bounds"))
-
-
-def release_moments(
-    training: TrainingRows,
-    encoder: Encoder,
-    privacy: Privacy,
-    multiplier: float,
-    seed: int,
-    processes: Processes = SINGLE_PROCESS,
-) -> dict[str, Any]:
-    """The row count, and the sums of all capped inputs and targets and of their squares, with Gaussian noise."""
-    target_scale, inputs = _target_spread(training, privacy).scale, np.arange(encoder.n_inputs)
-    sums = np.zeros((2, len(inputs) + len(target_scale.centre)))
-    for span in spans(len(training), BLOCK_VALUES // len(inputs)):
-        target = training.target_values[span]
-        target = target if privacy.classes is None else target[:, None] == np.arange(training.target_kind.n_outcomes)
-        u = np.hstack([encoder.scaled(training.take(span), inputs), target_scale.apply(target)])
-        sums += [u.sum(axis=0, dtype=float), np.square(u).sum(axis=0, dtype=float)]
-    exact = processes.sum(np.append(sums, len(training)))
-    spread = multiplier * math.sqrt(len(exact))  # a row adds at most 1 to each
-    noisy = exact + np.random.default_rng(seed).normal(0, spread, len(exact))
-    return {"sums": noisy[:-1].reshape(2, -1), "n_rows": max(noisy[-1], spread), "spread": spread}
-
-
-def noisy_encoding(
-    training: TrainingRows, encoder: Encoder, privacy: Privacy, released: Mapping[str, Any], device: torch.device
-) -> EncodedData:
-    """Of the table it uses only the shape of a row."""
-    n_inputs, blur = encoder.n_inputs, released["spread"] / released["n_rows"]
-    mean, square = np.clip(released["sums"] / released["n_rows"], -1, 1)
-    variance = np.maximum(square - mean**2, 2 * blur)
-    target_transform: TargetTransform = Standardised(
-        _target_spread(training, privacy), 1.0, mean[n_inputs:], variance[n_inputs:]
-    )
-    if privacy.classes is not None:
-        shares = np.maximum(mean[n_inputs:], blur)
-        target_transform = OneHot(shares / shares.sum())
-    encoder = replace(encoder, mean=mean[:n_inputs], variance=variance[:n_inputs])
-    return EncodedData.of(training, encoder, target_transform, device)
-
-
-# Each row's chance to be in a step. It is fixed, since the number of rows is private.
-_LINEAR_CHANCE = 0.25
-_NETWORK_CHANCE = 0.04
-# As many as NumPy's seed sequences keep.
+# Each row's probability of being in a step of the linear model. It can't follow the number of rows, which is private.
+_LINEAR_SAMPLE_RATE = 0.25
+# The same for the network, which takes many more steps.
+_NETWORK_SAMPLE_RATE = 0.04
+# A noisy variance counts as at least this many standard errors of its noise, so that it can't blow up its input.
+_MIN_VARIANCE_IN_ERRORS = 2
+# The length of a secret seed: as many bits as NumPy's seed sequences keep.
 _SECRET_BITS = 128
 
 
-def declared_task(privacy: Privacy) -> str:
-    return (NumericTarget if privacy.classes is None else Classes).task
+def rank_privately(
+    data: Dataset,
+    privacy: Privacy,
+    roles: Roles,
+    settings: Settings,
+    secrets: list[int],
+    trainer: Trainer,
+    checkpoint: Checkpoint,
+) -> tuple[Ranking, list[Release], float]:
+    """Return a private ranking, the releases that it is charged for, and the noisy number of rows.
+
+    ``secrets`` come from ``draw_secrets``, and must be the same on all processes.
+    """
+    processes = trainer.processes
+    moments_seed, sampling_seed, noise_seed = secrets
+    with processes.together():
+        _refuse_uncovered_target(declared_kind(data, "auto"))
+        _refuse_uncovered_target(declared_kind(data, declared_task(privacy)))
+    encoder = declared_encoder(data.columns, privacy)
+    training = _declared_training_rows(data, privacy, processes)
+    moments_release, steps_release = _plan(privacy, roles, settings)
+
+    moments = checkpoint.recall(
+        "moments", lambda: release_moments(training, encoder, privacy, moments_release[0], moments_seed, processes)
+    )
+    with processes.together():
+        checkpoint.write_now()  # A fit that stops before its first step has shown the moments all the same.
+    encoded = _encode_by_moments(training, encoder, privacy, moments, settings.device)
+    n_rows = float(moments["n_rows"])
+
+    layout = make_layout(roles, encoded.encoder, z_squared=np.zeros(encoder.n_inputs))
+    gate_state = GateState.uniform(layout, roles.kept)
+    run = trainer.train(_private_run(encoded, gate_state, settings, n_rows, steps_release, sampling_seed, noise_seed))
+    # All planned steps are charged: where a fit stops may depend on what it has seen, so fewer wouldn't be a bound.
+    return Ranking.after(run, roles.kept, layout), [moments_release, steps_release], n_rows
+
+
+def draw_secrets() -> list[int]:
+    """Draw seeds for the moments' noise, the batches and the steps' noise from the operating system.
+
+    Whoever knew them could take the noise out again. So they depend on no argument, and are never stored.
+    """
+    return [randbits(_SECRET_BITS) for _ in range(3)]
+
+
+def _is_linear(settings: Settings) -> bool:
+    """Tell whether a private fit uses the linear model. The only other one that it may use is the built-in network."""
+    return settings.model != "mlp"
+
+
+def _plan(privacy: Privacy, roles: Roles, settings: Settings) -> tuple[Release, Release]:
+    """Return the releases of the moments and of the steps. They depend on the arguments alone, and on no row."""
+    is_linear = _is_linear(settings)
+    sample_rate = _LINEAR_SAMPLE_RATE if is_linear else _NETWORK_SAMPLE_RATE
+    n_free = len(np.unique(roles.gates)) - len(roles.kept)
+    n_steps = row_wise_schedule(is_linear, settings).n_steps(n_free)
+    return plan_releases(privacy.epsilon, privacy.delta, sample_rate, n_steps)
+
+
+def _private_run(
+    encoded: EncodedData,
+    gate_state: GateState,
+    settings: Settings,
+    n_rows: float,
+    steps_release: Release,
+    sampling_seed: int,
+    noise_seed: int,
+) -> Run:
+    """Return a run whose sampling and noise are those of the release. ``n_rows`` is the noisy number."""
+    multiplier, sample_rate, _ = steps_release
+    # A spline's knots would be quantiles of the rows, so the linear model has linear terms only.
+    basis = SplineBasis.straight(gate_state.inputs) if _is_linear(settings) else None
+    n_outputs = encoded.target_transform.n_outputs
+    model = row_wise_model(gate_state.inputs, n_outputs, n_rows, basis, Clipping(settings.clip_norm), settings)
+
+    expected_rows = sample_rate * n_rows
+    batches_per_step = count_batches(expected_rows / settings.processes.size, len(gate_state.inputs), settings)
+    step_sampler = PoissonSampler(encoded, sample_rate, sampling_seed, settings.processes.rank)
+    run = row_wise_run(RANKING, model, gate_state, encoded, step_sampler, batches_per_step, settings)
+    run.noise = Noise(multiplier, expected_rows, noise_seed)
+    return run
+
+
+# What the guarantee doesn't cover
 
 
 def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: bool, grouped: bool, timed: bool) -> None:
@@ -172,66 +160,157 @@ def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: boo
     for reason, applies in reasons.items():
         if applies:
             raise ValueError(f"Privacy can't cover {reason}.")
-    refuse_uncovered_target(KINDS.get(arguments["task"]))
+    _refuse_uncovered_target(KINDS.get(arguments["task"]))
     if (privacy.classes is None) == (privacy.target_bounds is None):
         raise ValueError("Privacy needs either classes or target_bounds, since taking them from y would reveal it.")
     if arguments["task"] not in ("auto", declared_task(privacy)):
         raise ValueError(f"task={arguments['task']!r}, but Privacy declares a target for {declared_task(privacy)}.")
 
 
-def refuse_uncovered_target(kind: type[Target] | None) -> None:
+def _refuse_uncovered_target(kind: type[Target] | None) -> None:
     if kind is not None and kind.privacy_obstacle is not None:
         raise ValueError(f"Privacy can't cover {kind.privacy_obstacle}.")
 
 
-def draw_secrets() -> list[int]:
-    """Draw seeds for the moments' noise, the batches and the steps' noise from the operating system.
+# What the user declares
 
-    Whoever knew them could take the noise out again. So they depend on no argument, and are never stored.
+
+def declared_task(privacy: Privacy) -> str:
+    """Return the task that the declared classes or target bounds imply."""
+    return NumericTarget.task if privacy.classes is None else Classes.task
+
+
+def _declared_training_rows(data: Dataset, privacy: Privacy, processes: Processes) -> TrainingRows:
+    """Return the rows with the declared kind of target, after checking that every row's target is of that kind."""
+    target: Target = NumericTarget()
+    with processes.together():
+        if privacy.classes is not None:
+            labels = list(dict.fromkeys(plain_labels(privacy.classes)))
+            if len(labels) < 2:
+                raise ValueError("Privacy's classes must list two labels or more.")
+            unknown = unlisted(data.target, labels)
+            refuse_rows(unknown, "y has a label that isn't among Privacy's classes", "List every label.")
+            target = Classes(labels, np.ones(len(labels)))
+        elif data.target.dtype.kind == "f":
+            refuse_rows(np.isnan(data.target), "y has a missing value (NaN)", "A private fit needs every target.")
+        return to_training_rows(data, target, {})
+
+
+def declared_encoder(column_info: Columns, privacy: Privacy) -> Encoder:
+    """Return an encoder that is made from the declarations alone, and scales every input to between −1 and 1.
+
+    A missing value stands in the middle of its bounds, and a level that isn't listed has no indicator.
     """
-    return [randbits(_SECRET_BITS) for _ in range(3)]
+    n_columns = len(column_info.categorical)
+    levels = _declared_levels(column_info, privacy)
+    is_numeric = ~np.isin(np.arange(n_columns), list(levels))
+    without_levels = np.flatnonzero(column_info.categorical & is_numeric).tolist()
+    if without_levels:
+        label = column_info.label(without_levels[0])
+        raise ValueError(f"Column {label} is categorical, so Privacy's levels must list its levels.")
+    scale = Spread.between(*_declared_bounds(column_info, privacy, is_numeric)).scale
+    return Encoder.of(scale, np.ones(n_columns, dtype=bool), np.full(n_columns, np.nan), levels, {}, False)
 
 
-def rank_privately(
-    data: Dataset,
+def _declared_levels(column_info: Columns, privacy: Privacy) -> dict[int, Levels]:
+    """Return the levels of each column that has them declared, by its position."""
+    levels = {}
+    for name, values in (privacy.levels or {}).items():
+        (column,) = find_columns(column_info, name, "levels")
+        codes = level_codes(list(values)) if column_info.categorical[column] else np.array(values, dtype=float)
+        levels[column] = Levels.of_indicators(codes)
+    return levels
+
+
+def _declared_bounds(column_info: Columns, privacy: Privacy, is_numeric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the low and the high end of each column's range. Those of a column with levels are never used."""
+    low = np.zeros(len(is_numeric))
+    high = np.ones(len(is_numeric))
+    if isinstance(privacy.bounds, Mapping):
+        columns = find_columns(column_info, list(privacy.bounds), "bounds")
+        without_bounds = np.setdiff1d(np.flatnonzero(is_numeric), columns)
+        if len(without_bounds):
+            raise ValueError(f"Privacy's bounds has no range for column {column_info.label(without_bounds[0])}.")
+        for column, pair in zip(columns, privacy.bounds.values(), strict=True):
+            own_low, own_high = _checked_ranges(pair, 1, f"bounds for column {column_info.label(column)}")
+            low[column] = own_low[0]
+            high[column] = own_high[0]
+    elif is_numeric.any():
+        low, high = _checked_ranges(privacy.bounds, len(is_numeric), "bounds")
+    return low, high
+
+
+def _checked_ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return the user's (low, high) as two arrays of this length, or raise an error that names the argument."""
+    try:
+        low, high = (np.broadcast_to(np.asarray(end, dtype=float), length) for end in pair)
+        is_valid = np.isfinite([low, high]).all() and (low < high).all()
+    except (TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise ValueError(
+            f"Privacy's {name} must be (low, high) with low below high, each a number or {length} of them, but is "
+            f"{pair!r}. Taking a range from the rows would reveal them."
+        )
+    return low, high
+
+
+def _target_spread(training: TrainingRows, privacy: Privacy) -> Spread:
+    """Return the declared range of the numeric targets; for classes, one that leaves their indicators as they are."""
+    if privacy.classes is not None:
+        ones = np.ones(training.target_kind.n_outcomes)
+        return Spread.between(-ones, ones)
+    return Spread.between(*_checked_ranges(privacy.target_bounds, training.target_values.shape[1], "target_bounds"))
+
+
+# The moments
+
+
+def release_moments(
+    training: TrainingRows,
+    encoder: Encoder,
     privacy: Privacy,
-    roles: Roles,
-    settings: Settings,
-    secrets: list[int],
-    trainer: Trainer,
-    checkpoint: Checkpoint,
-) -> tuple[Ranking, list[account.Release], float]:
-    """Also returns what was released, and the noisy number of rows."""
-    processes, linear = trainer.processes, settings.model != "mlp"
-    with processes.together():
-        for task in ("auto", declared_task(privacy)):
-            refuse_uncovered_target(declared_kind(data, task))
-    encoder = declared_encoder(data.columns, privacy)
-    training = declared_training_rows(data, privacy, processes)
-    chance = _LINEAR_CHANCE if linear else _NETWORK_CHANCE
-    n_steps = row_wise_schedule(linear, settings).n_steps(len(np.unique(roles.gates)) - len(roles.kept))
-    moments, steps = account.plan_releases(privacy.epsilon, privacy.delta, chance, n_steps)
+    multiplier: float,
+    seed: int,
+    processes: Processes = SINGLE_PROCESS,
+) -> dict[str, Any]:
+    """Return the moments with Gaussian noise. A checkpoint stores them, so the keys are part of the file format.
 
-    released = checkpoint.recall(
-        "moments", lambda: release_moments(training, encoder, privacy, moments[0], secrets[0], processes)
-    )
-    with processes.together():
-        checkpoint.write_now()  # A fit that stops before its first step has shown the moments all the same.
-    encoded, n_rows = noisy_encoding(training, encoder, privacy, released, settings.device), float(released["n_rows"])
-    layout = make_layout(roles, encoded.encoder, np.zeros(encoder.n_inputs))
-    gate_state = GateState.level(layout.gates, layout.inputs, layout.shares, roles.kept)
-    curves = SplineBasis.straight(gate_state.inputs) if linear else None
-    model = row_wise_model(
-        gate_state.inputs, encoded.target_transform.n_outputs, n_rows, curves, Clipping(settings.clip_norm), settings
-    )
-    expected_rows = chance * n_rows
-    n_batches = batches_for(expected_rows / processes.size, len(gate_state.inputs), settings)
-    feed = Feed(
-        BatchMaker(encoded, InParts(PoissonSampler(training, chance, secrets[1], processes.rank), n_batches)), n_batches
-    )
-    run = replace(
-        row_wise_run(RANKING, model, gate_state, feed, settings), noise=Noise(steps[0], expected_rows, secrets[2])
-    )
-    trainer.train(run)
-    # All planned steps are charged: where a fit stops may depend on what it has seen, so fewer wouldn't be a bound.
-    return Ranking.after(run, roles.kept, layout), [moments, steps], n_rows
+    ``"sums"`` (2, inputs + targets) holds the sums of the scaled values and of their squares. ``"n_rows"`` is the
+    number of rows, and ``"spread"`` is the standard deviation of the noise in each of these numbers.
+    """
+    target_scale = _target_spread(training, privacy).scale
+    inputs = np.arange(encoder.n_inputs)
+    sums = np.zeros((2, len(inputs) + len(target_scale.centre)))
+    for span in spans(len(training), BLOCK_VALUES // len(inputs)):
+        targets = training.target_values[span]
+        if privacy.classes is not None:
+            targets = targets[:, None] == np.arange(training.target_kind.n_outcomes)
+        scaled = np.hstack([encoder.scaled(training.take(span), inputs), target_scale.apply(targets)])
+        sums += [scaled.sum(axis=0, dtype=float), np.square(scaled).sum(axis=0, dtype=float)]
+    exact = processes.sum(np.append(sums, len(training)))
+
+    # A row changes each number by at most 1, and so the whole vector by at most the root of its length.
+    deviation = multiplier * math.sqrt(len(exact))
+    noisy = exact + np.random.default_rng(seed).normal(0, deviation, len(exact))
+    return {"sums": noisy[:-1].reshape(2, -1), "n_rows": max(noisy[-1], deviation), "spread": deviation}
+
+
+def _encode_by_moments(
+    training: TrainingRows, encoder: Encoder, privacy: Privacy, moments: Mapping[str, Any], device: torch.device
+) -> EncodedData:
+    """Return the rows with an encoding that standardises them by the noisy moments. It reads none of their values."""
+    noise_error = moments["spread"] / moments["n_rows"]  # the standard error that the noise gives a mean
+    mean, mean_square = np.clip(moments["sums"] / moments["n_rows"], -1, 1)
+    variance = np.maximum(mean_square - mean**2, _MIN_VARIANCE_IN_ERRORS * noise_error)
+    input_mean, target_mean = np.split(mean, [encoder.n_inputs])
+    input_variance, target_variance = np.split(variance, [encoder.n_inputs])
+
+    target_transform: TargetTransform
+    if privacy.classes is None:
+        target_transform = Standardised(_target_spread(training, privacy), 1.0, target_mean, target_variance)
+    else:
+        class_shares = np.maximum(target_mean, noise_error)
+        target_transform = OneHot(class_shares / class_shares.sum())
+    encoder = replace(encoder, mean=input_mean, variance=input_variance)
+    return EncodedData.of(training, encoder, target_transform, device)

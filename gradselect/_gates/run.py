@@ -1,4 +1,4 @@
-"""One pass from open gates to a ranking: its fixed parts, and the state that a checkpoint holds."""
+"""A run, which trains the gates from their initial widths to a ranking: its parts, its schedule and its records."""
 
 import math
 from collections.abc import Mapping
@@ -13,58 +13,65 @@ from gradselect._gates.gates import GateState, StepRule
 from gradselect._gates.model import Model
 from gradselect._gates.statistics import Statistics
 
-# When columns drop, and how many.
+# The name of the run that gives the fit's result, unlike those of the folds. Users and stored files see it.
+RANKING = "ranking"
 
-# The share of live gates dropped at a time. It grows with the logarithm of their number beyond _MANY_GATES.
-_DROP_GROWTH, _MANY_GATES, _MAX_DROP_SHARE = 0.1, 200, 0.5
+# With more free gates than this, a larger share drops at a time, since most of them are plainly noise.
+_MANY_GATES = 200
+# The share grows by this much for each factor of e beyond that number.
+_DROP_SHARE_GROWTH = 0.1
+# No drop takes more than this share, since a dropped gate never comes back.
+_MAX_DROP_SHARE = 0.5
+
+# What is known of one step. ``step_record`` has the keys.
+Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    warm_up: int  # steps before the first that may drop
+    """When gates drop, and how many. It depends on no data, so the number of steps is known in advance."""
+
+    n_warm_up_steps: int  # before the first that may drop
     steps_per_drop: int = 1
     sqrt_effort: float = 1.0  # divides the share that drops
-    share: float = 0.1
-
-    def speedup(self, n_free: int) -> float:
-        """How much faster than usual the gates are dropping."""
-        return min(1 + _DROP_GROWTH / self.share * max(math.log(n_free / _MANY_GATES), 0), _MAX_DROP_SHARE / self.share)
-
-    def drop_count(self, n_free: int) -> int:
-        share = min(self.share * self.speedup(n_free) / self.sqrt_effort, _MAX_DROP_SHARE)
-        return max(int(share * n_free), 1)
+    drop_share: float = 0.1  # of the free gates, unless there are many
 
     def drops_at(self, step: int) -> bool:
-        return step >= self.warm_up and (step - self.warm_up + 1) % self.steps_per_drop == 0
+        """Tell whether gates drop at the end of this step, counted from 0."""
+        return step >= self.n_warm_up_steps and (step - self.n_warm_up_steps + 1) % self.steps_per_drop == 0
+
+    def speedup(self, n_free: int) -> float:
+        """Return the factor, 1 or more, by which so many free gates raise the share that drops."""
+        log_excess = max(math.log(n_free / _MANY_GATES), 0)
+        return min(1 + _DROP_SHARE_GROWTH / self.drop_share * log_excess, _MAX_DROP_SHARE / self.drop_share)
+
+    def drop_count(self, n_free: int) -> int:
+        """Return how many of so many free gates go in one drop."""
+        share = min(self.drop_share * self.speedup(n_free) / self.sqrt_effort, _MAX_DROP_SHARE)
+        return max(int(share * n_free), 1)
 
     def n_steps(self, n_free: int, step: int = 0) -> int:
-        """The number of steps in all, if that many gates are free at this step."""
+        """Return the number of steps in the whole run, if so many gates are free at this step."""
         while n_free > 1:
-            n_free -= self.drop_count(n_free) * self.drops_at(step)
+            if self.drops_at(step):
+                n_free -= self.drop_count(n_free)
             step += 1
         return step
 
 
-Record = dict[str, Any]
-RANKING = "ranking"  # the stage that gives the result, unlike those of the folds
-
-
-@dataclass(frozen=True)
-class Feed:
-    maker: BatchMaker
-    batches_per_step: int
-
-
 @dataclass
 class Run:
-    stage: str
+    """All that the trainer needs for one run. The model, the gates, the statistics and the records change in it."""
+
+    name: str
     model: Model
     gate_state: GateState
-    feed: Feed
+    batch_maker: BatchMaker
+    batches_per_step: int
     schedule: Schedule
-    rule: StepRule
+    step_rule: StepRule
     learning_rate: float
-    noise: Noise | None = None
+    noise: Noise | None = None  # makes the run private
     records: list[Record] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -72,10 +79,12 @@ class Run:
 
     @property
     def step(self) -> int:
+        """The number of steps taken, which is also the number of the next."""
         return len(self.records)
 
     @property
     def n_steps(self) -> int:
+        """The number of steps that the run will have taken when it is done."""
         return self.schedule.n_steps(self.gate_state.n_free, self.step)
 
     @property
@@ -83,6 +92,7 @@ class Run:
         return self.gate_state.n_free <= 1
 
     def state(self) -> dict[str, Any]:
+        """Return all that training changes, for a checkpoint. The keys are part of the file format."""
         return {
             "model": self.model.state(),
             "gates": self.gate_state.state(),
@@ -91,24 +101,55 @@ class Run:
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        """Take up what ``state`` gave, so that the run goes on exactly as it would have."""
         self.model.restore(state["model"])
         self.statistics.restore(state["statistics"])
-        self.gate_state, self.records = GateState.from_state(state["gates"]), list(state["records"])
+        self.gate_state = GateState.from_state(state["gates"])
+        self.records = list(state["records"])
 
     def warm_start(self, state: Mapping[str, Any]) -> None:
-        """From a run of an earlier method, which may have had other gates, inputs or parameters."""
-        own, stored = self.model.state(), state["model"]
-        if all(np.shape(stored.get(name, ())) == np.shape(value) and name in stored for name, value in own.items()):
-            self.model.restore(stored)
-        self.gate_state.warm_start(GateState.from_state(state["gates"]))
+        """Take up as much as still fits of an older method's run, which may have had other inputs or parameters.
+
+        Its steps always count as taken, so that a private run doesn't pay for them twice.
+        """
         self.records = list(state["records"])
+        self.gate_state.warm_start(GateState.from_state(state["gates"]))
+        stored = state["model"]
+        shapes = {name: np.shape(value) for name, value in self.model.state().items()}
+        if all(name in stored and np.shape(stored[name]) == shape for name, shape in shapes.items()):
+            self.model.restore(stored)
         if len(state["statistics"]["gradient"]["weight"]) == len(self.statistics.gates):
             self.statistics.restore(state["statistics"] | {"last": None})
 
 
-def cumulative_record(total: Record | None, record: Record) -> Record:
-    """A step's record as users see it: numbered, and with the rows and seconds of those before it added."""
-    if total is None:
+def step_record(
+    stage: str,
+    *,
+    n_live: int,
+    loss: float | None,
+    n_rows: int,
+    seconds: float | None,
+    gradient_norm: float | None = None,
+    noise_scale: float | None = None,
+) -> Record:
+    """Return the record of one step. Users and stored files see its keys."""
+    return {
+        "stage": stage,
+        "live_columns": n_live,
+        "loss": loss,
+        "gradient_norm": gradient_norm,
+        "noise_scale": noise_scale,
+        "rows_seen": n_rows,
+        "seconds": seconds,
+    }
+
+
+def cumulative_record(previous: Record | None, record: Record) -> Record:
+    """Return a step's record as users see it: numbered, and with the rows and seconds of all earlier steps added.
+
+    ``previous`` is what this function gave for the step before, or None for the first.
+    """
+    if previous is None:
         return {"step": 0} | record
-    sums = {name: total[name] + record[name] for name in ("rows_seen", "seconds") if record[name] is not None}
-    return {"step": total["step"] + 1} | record | sums
+    totals = {name: previous[name] + record[name] for name in ("rows_seen", "seconds") if record[name] is not None}
+    return {"step": previous["step"] + 1} | record | totals

@@ -9,12 +9,13 @@ from gradselect._gates.networks import Factory
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 from gradselect._utils.workers import Workers
 
+# The rows in a batch of the kernel model. Its time grows as their cube, so more effort buys more batches instead.
 KERNEL_BATCH_ROWS = 320
 
 
 @dataclass(frozen=True)
 class Settings:
-    """``None`` leaves a choice to the model."""
+    """How a fit trains. Most fields are the selector's arguments of the same name; ``None`` means the default."""
 
     device: torch.device
     seed: int
@@ -28,15 +29,16 @@ class Settings:
     processes: Processes = SINGLE_PROCESS  # those that share the fit
     workers: Workers = field(default_factory=Workers)  # those that load this process's batches
     deadline: float = math.inf  # when training must stop, by time.monotonic
-    is_fold: bool = False  # whose ranking only serves the count, and so may be rougher
+    is_fold: bool = False  # a fold's ranking only serves to choose the count, and so may be rougher
 
     @property
     def sqrt_effort(self) -> float:
-        """What multiplies the steps, and again the rows of each, so that time grows as the effort does."""
+        """The factor for the number of steps, and again for the rows of each, so that time grows as the effort."""
         return self.effort**0.5
 
     @property
     def uses_kernel(self) -> bool:
+        """Whether the gates train with the kernel model, and not with a row-wise one."""
         return self.model in ("auto", "kernel")
 
     @property
@@ -46,9 +48,15 @@ class Settings:
 
     @property
     def seeks_interactions(self) -> bool:
+        """Whether the regression looks for terms of several columns."""
         return self.model != "linear"
 
     @property
     def kernel_rows(self) -> int:
-        rows = (self.batch_size if self.uses_kernel else None) or KERNEL_BATCH_ROWS
-        return max(rows // 2, 2) if self.is_fold else rows
+        """The rows in a batch of the kernel model. Another model's ``batch_size`` has no say in it."""
+        n_rows = KERNEL_BATCH_ROWS
+        if self.uses_kernel and self.batch_size:
+            n_rows = self.batch_size
+        if self.is_fold:
+            return max(n_rows // 2, 2)
+        return n_rows

@@ -1,7 +1,7 @@
-"""Signals: what each input shows of the target before any training.
+"""Univariate scores, which say what each input shows of the target on its own, and the initial widths that follow.
 
-Evidence is a squared z-score: about 1 for noise, and about the number of rows times the share of the variance that is
-explained. A slope's counts as it is, and a bend's only beyond what the best of so many would get by chance.
+A score is a squared z-score. It is about 1 for noise, and otherwise about the number of rows times the share of the
+target's variance that the input explains.
 """
 
 from dataclasses import dataclass
@@ -14,58 +14,79 @@ from gradselect._gates.layout import GateLayout
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder, excess_over_chance
 
+# Among more gates than this, the kernel is too diluted to add to the univariate scores, so those drop the rest at once.
+MAX_LIVE_GATES = 10_000
+# A gate starts in proportion to 1 + z² to this power, which makes it about |z| for a strong input.
+_INITIAL_WIDTH_POWER = 0.5
+# Each pinned gate starts with this extra width, so that the others are judged by what they add to it.
+_PINNED_EXTRA_WIDTH = 0.1
+# All extra widths together are at most this, so that the other gates still count.
+_MAX_EXTRA_WIDTH = 0.5
+
+# The second axis of ``univariate_sums`` runs over what each row is multiplied by. Here w is its weight, t its targets.
+_WEIGHT = 0  # w
+_SQUARED_WEIGHT = 1  # w²
+_SQUARED_TARGETS = 2  # w²|t|²
+_TARGETS = slice(3, None)  # wt, for each output
+
 
 @dataclass(frozen=True)
 class UnivariateScores:
+    """The squared z-scores of each input's linear and quadratic term, summed over the outputs."""
+
     n_rows: float  # Kish's effective number
-    slopes: np.ndarray  # for each input
-    quadratics: np.ndarray  # for each input: of its square, beyond its straight line
+    slopes: np.ndarray  # (inputs,): of the linear term
+    quadratics: np.ndarray  # (inputs,): of what the square adds, less what the best of so many would get by chance
 
     @classmethod
     def of(cls, sums: np.ndarray, encoder: Encoder) -> "UnivariateScores":
-        """From all processes' ``signal_sums``."""
-        (linear, square), totals = sums[:, :, :-1], sums[0, :, -1]
-        weight, squares, scatter, targets = 0, 1, 2, slice(3, None)
-        linear = linear[targets] - linear[weight] / totals[weight] * totals[targets, None]
+        """Compute the scores from the total of all processes' ``univariate_sums``."""
+        of_inputs, of_squares = sums[:, :, :-1]
+        totals = sums[0, :, -1]
 
-        # Dividing by the terms' own squares keeps one lucky row of a rare input from looking significant.
-        slopes = (linear**2).sum(axis=0) / np.maximum(square[scatter], 1e-30)
-        curved = square[targets] - square[weight] / totals[weight] * totals[targets, None] - encoder.skew * linear
-        bends = (curved**2).sum(axis=0) / encoder.quadratic_variance / max(totals[scatter], 1e-30)
-        bends = excess_over_chance(bends * ~encoder.is_rare, len(bends))
-        return cls(totals[weight] ** 2 / totals[squares], slopes * (encoder.variance > 0), bends)
+        def centred_products(of_terms: np.ndarray) -> np.ndarray:
+            """Return ``Σ w (x − mean x) t``, of shape (outputs, inputs)."""
+            return of_terms[_TARGETS] - of_terms[_WEIGHT] / totals[_WEIGHT] * totals[_TARGETS, None]
+
+        # The variance of Σ wxt is taken as Σ w²x²t², as in White's robust errors. So one row of a rare input that
+        # happens to have a large target can't look significant.
+        linear = centred_products(of_inputs)
+        slopes = (linear**2).sum(axis=0) / np.maximum(of_squares[_SQUARED_TARGETS], 1e-30)
+        slopes = np.where(encoder.variance > 0, slopes, 0)
+
+        # For a standardised x, the part of x² that is uncorrelated with x is x² − skew · x.
+        quadratic = centred_products(of_squares) - encoder.skew * linear
+        quadratics = (quadratic**2).sum(axis=0) / encoder.quadratic_variance / max(totals[_SQUARED_TARGETS], 1e-30)
+        quadratics = excess_over_chance(np.where(encoder.is_rare, 0, quadratics), len(quadratics))
+        return cls(totals[_WEIGHT] ** 2 / totals[_SQUARED_WEIGHT], slopes, quadratics)
 
     @cached_property
     def z_squared(self) -> np.ndarray:
+        """Each input's whole score."""
         return self.slopes + self.quadratics
 
 
 def univariate_sums(encoded: EncodedData) -> np.ndarray:
-    """(2, terms, inputs + 1): sums of each input and of its square against some terms. The last input is all ones."""
-    weights, targets = encoded.weights, encoded.targets
-    scatter = weights**2 * np.square(targets).sum(axis=1)
-    return encoded.products(np.vstack([weights, weights**2, scatter, weights * targets.T]))
+    """Return the sums over rows from which the scores follow, of shape (2, 3 + outputs, inputs + 1).
+
+    The first axis is for the input and for its square. The last input is all ones, and so gives the plain totals.
+    """
+    weights = encoded.weights
+    squared_targets = weights**2 * np.square(encoded.targets).sum(axis=1)
+    return encoded.products(np.vstack([weights, weights**2, squared_targets, weights * encoded.targets.T]))
 
 
-# How wide each gate starts.
-
-# Beyond this many gates the kernel is too diluted to add to what the signals saw, so they drop the rest.
-MAX_LIVE_GATES = 10_000
-_HEAD_START = 0.5
-# Each pinned gate starts this wide, so that the others are judged by what they add. All extra widths are at most half.
-_PINNED_SHARE, _MAX_EXTRA = 0.1, 0.5
-
-
-def initial_gates(layout: GateLayout, scores: UnivariateScores, pinned: np.ndarray) -> GateState:
-    """By their evidence."""
-    gate_state = GateState.level(layout.gates, layout.inputs, layout.shares, pinned)
+def initial_gates(layout: GateLayout, scores: UnivariateScores, pinned_gates: np.ndarray) -> GateState:
+    """Return the layout's gates, each with a width in proportion to ``√(1 + z²)``, and more if it is pinned."""
+    gate_state = GateState.uniform(layout, pinned_gates)
     if len(gate_state.live):
-        widths = (1 + gate_state.collect(scores.z_squared[layout.inputs])) ** _HEAD_START
-        gate_state.logits = np.log(with_extra(widths, _PINNED_SHARE * gate_state.pinned))
+        widths = (1 + gate_state.to_gates(scores.z_squared[layout.inputs])) ** _INITIAL_WIDTH_POWER
+        extra = np.where(gate_state.pinned, _PINNED_EXTRA_WIDTH, 0.0)
+        gate_state.logits = np.log(with_extra(widths, extra))
     return gate_state
 
 
 def with_extra(widths: np.ndarray, extra: np.ndarray) -> np.ndarray:
-    """Shares of one whole: the extra ones, and the rest in proportion to the widths."""
-    extra = extra * _MAX_EXTRA / max(extra.sum(), _MAX_EXTRA)
+    """Return widths that add up to 1. Each gets its ``extra``, and the rest is shared in proportion to ``widths``."""
+    extra = extra * _MAX_EXTRA_WIDTH / max(extra.sum(), _MAX_EXTRA_WIDTH)
     return widths / widths.sum() * (1 - extra.sum()) + extra

@@ -1,26 +1,30 @@
-"""Users' text, made safe to show."""
+"""Showing things to the user: their own text made safe, and a progress bar."""
 
 from typing import Any
 
 
 def printable(text: object) -> str:
-    """Users' text without the control characters that a terminal would act on, or a picture choke on."""
+    """Return the text with its control characters escaped, since a terminal would act on them and a plot may fail."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
 
 
 def shortened(text: object, most: int) -> str:
-    """Both ends stay, since long names often differ only at the end."""
+    """Return the printable text, cut to ``most`` characters. Both ends stay, since names often differ at the end."""
     shown = printable(text)
-    return shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[most // 2 + 1 - most :]}"
-
-
-# The progress bar.
+    if len(shown) <= most:
+        return shown
+    n_leading = most // 2
+    n_trailing = most - n_leading - 1
+    return f"{shown[:n_leading]}…{shown[-n_trailing:]}"
 
 
 def progress_bar(*arguments: Any, **settings: Any) -> Any:
+    """Return a ``tqdm`` bar with these arguments, which starts no thread."""
     from tqdm.auto import tqdm
 
     class Bar(tqdm):
-        monitor_interval = 0  # tqdm's monitor thread would outlive the fit, and threads make forking unsafe
+        """A bar without tqdm's monitor thread, which would outlive the fit. Threads make forking unsafe."""
+
+        monitor_interval = 0
 
     return Bar(*arguments, **settings)

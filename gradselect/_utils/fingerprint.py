@@ -1,4 +1,8 @@
-"""Digests of data and settings, to tell whether a checkpoint or a cached ranking belongs to them."""
+"""Digests of data and settings, to tell whether a checkpoint or a cached ranking belongs to them.
+
+A value is reduced to simpler ones, again and again, until only arrays, lists and text are left. Their bytes are hashed.
+Stored files hold these digests, so the bytes that a value gives must never change.
+"""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -11,91 +15,114 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+# An array is hashed in blocks of about this many values, so that no copy of the whole is made.
 _BLOCK_VALUES = 1 << 18
 
 
 def digest(*values: Any, by_name: bool = False) -> str:
-    """A function counts by its code and the values bound to it, or ``by_name`` alone.
+    """Return the SHA-256 digest of these values, which is the same in every run of a program.
 
-    Stored checkpoints hold these digests, so what a value gives must never change.
+    A function counts by its code and the values that are bound to it; or with ``by_name``, by its name alone.
     """
     hashed = hashlib.sha256()
     for value in values:
-        for piece in _pieces(value, None if by_name else set()):
-            hashed.update(piece)
+        visited = None if by_name else set[int]()
+        for chunk in _bytes_of(value, visited):
+            hashed.update(chunk)
     return hashed.hexdigest()
 
 
-def _pieces(value: Any, opened: set[int] | None) -> Iterator[bytes]:
-    """``opened`` holds the functions and objects that were looked into; ``None`` looks into none."""
+def _bytes_of(value: Any, visited: set[int] | None) -> Iterator[bytes]:
+    """Yield the bytes that stand for a value.
+
+    ``visited`` holds the ids of the callables that were looked into, since one may refer to itself. If it is None,
+    no callable is looked into.
+    """
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, np.ndarray) and value.dtype != object:
-        yield from _pieces([value.dtype.str, value.shape], opened)
-        rows = np.atleast_1d(value)
-        step = max(_BLOCK_VALUES * len(rows) // max(rows.size, 1), 1)
-        yield from (rows[start : start + step].tobytes() for start in range(0, len(rows), step))
-    elif isinstance(value, list | tuple):
+        yield from _bytes_of([value.dtype.str, value.shape], visited)
+        array = np.atleast_1d(value)
+        block_rows = max(_BLOCK_VALUES * len(array) // max(array.size, 1), 1)
+        for start in range(0, len(array), block_rows):
+            yield array[start : start + block_rows].tobytes()
+        return
+    if isinstance(value, list | tuple):
         yield f"[{len(value)}".encode()
         for item in value:
-            yield from _pieces(item, opened)
-    elif (parts := _parts(value, opened)) is not value:
-        yield from _pieces(parts, opened)
-    else:
-        # An address differs from run to run, so a name stands in for it.
-        text = getattr(value, "__qualname__", type(value).__name__) if callable(value) else repr(value)
-        yield f"{len(text)}:{text}".encode(errors="backslashreplace")
+            yield from _bytes_of(item, visited)
+        return
+
+    simpler = _simplified(value, visited)
+    if simpler is not value:
+        yield from _bytes_of(simpler, visited)
+        return
+    # A callable's repr holds its address, which differs from run to run, so its name stands in for it.
+    text = getattr(value, "__qualname__", type(value).__name__) if callable(value) else repr(value)
+    yield f"{len(text)}:{text}".encode(errors="backslashreplace")
 
 
-def _parts(value: Any, opened: set[int] | None) -> Any:
-    """Simpler values that stand for this one; or itself, if there are none."""
+def _simplified(value: Any, visited: set[int] | None) -> Any:
+    """Return a simpler value that stands for this one; or the value itself, if there is none."""
     if isinstance(value, type):
         return value
     if sparse.issparse(value):
         return ["sparse", value.shape, value.data, value.indices, value.indptr]
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return value.get_state() if isinstance(value, np.random.RandomState) else value.bit_generator.state
+    if isinstance(value, np.random.RandomState):
+        return value.get_state()
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    if is_dataclass(value) or (hasattr(value, "split") and hasattr(value, "get_n_splits")):
+    is_splitter = hasattr(value, "split") and hasattr(value, "get_n_splits")
+    if is_dataclass(value) or is_splitter:
         return [type(value).__name__, vars(value)]
     if hasattr(value, "tolist") and not isinstance(value, ModuleType):
         return value.tolist()
-    return value if opened is None else _workings(value, opened)
+    if visited is None:
+        return value
+    return _simplified_code(value, visited)
 
 
-def _workings(value: Any, opened: set[int]) -> Any:
+def _simplified_code(value: Any, visited: set[int]) -> Any:
+    """Do the same for a callable, and for the modules, code and other objects that one may refer to."""
     if isinstance(value, ModuleType):
         return value.__name__
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if not callable(value):
-        return type(value).__name__ if " at 0x" in repr(value) else value
-    if id(value) in opened:
+        shows_address = " at 0x" in repr(value)
+        return type(value).__name__ if shows_address else value
+    if id(value) in visited:
         return value
-    opened.add(id(value))
+    visited.add(id(value))
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
         return [value.__func__, getattr(value.__self__, "__dict__", None)]
     if isinstance(value, FunctionType):
         return [value.__code__, value.__defaults__, value.__kwdefaults__, list(_bound_values(value))]
-    return [type(value).__name__, vars(value)] if hasattr(value, "__dict__") else value
+    if hasattr(value, "__dict__"):
+        return [type(value).__name__, vars(value)]
+    return value
 
 
 def _bound_values(function: FunctionType) -> Iterator[Any]:
-    """Its closure, and the globals that it names. A function from another module counts by name."""
+    """Yield the values in a function's closure, and the globals that it names. Other modules' functions give names."""
     for cell in function.__closure__ or ():
-        with suppress(ValueError):  # a variable that has no value yet
+        with suppress(ValueError):  # The variable has no value yet.
             yield cell.cell_contents
-    for name in _names(function.__code__):
+    for name in _names_in(function.__code__):
         value = function.__globals__.get(name)
-        yield name if isinstance(value, FunctionType) and value.__globals__ is not function.__globals__ else value
+        is_foreign = isinstance(value, FunctionType) and value.__globals__ is not function.__globals__
+        yield name if is_foreign else value
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def _names_in(code: CodeType) -> Iterator[str]:
+    """Yield the global and attribute names that this code uses, with those of the functions defined inside it."""
     yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, CodeType) else ()
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

@@ -13,7 +13,27 @@ import numpy as np
 from gradselect._utils.fingerprint import digest
 from gradselect.exceptions import GradSelectWarning
 
+# The version of the files that are written now. Raise it when what a file holds changes, and add a step to _STEPS.
 FORMAT_VERSION = 4
+
+# The note for a private fit of release 3 or earlier that had a seed.
+_SEEDED_NOISE = (
+    "An earlier release drew this fit's noise from random_state, so privacy_spent_ doesn't hold against anyone who "
+    "knows or guesses that seed. Fit again before you share it."
+)
+
+# Releases 1 and 2 read a column by its type alone. Release 3 gave this note to a checkpoint that they had begun.
+_READ_BY_TYPE = "reads by dtype"
+# A checkpoint's marks are digests of its fit's data and arguments, by name. Release 1 had one digest of them all,
+# which becomes the mark of this name.
+_WHOLE_DIGEST = "release 1"
+# A fit that read by type gets this mark. It holds the fewest columns that a table with its gates can have.
+_MIN_COLUMNS = "fewest columns"
+# The arguments that release 1's digest took in.
+_ARGUMENTS_OF_RELEASE_1 = (
+    "accumulation_steps", "batch_size", "class_weight", "clip_norm", "curvature", "cv", "distributed", "effort",
+    "feature_groups", "keep", "learning_rate", "model", "n_features", "privacy", "random_state", "task",
+)  # fmt: skip
 
 
 def migrated(content: Any, kind: str, version: int) -> Any:
@@ -59,11 +79,6 @@ def upgrade_rows(state: dict[str, Any]) -> dict[str, Any]:
 
 # Selectors
 
-_SEEDED_NOISE = (
-    "An earlier release drew this fit's noise from random_state, so privacy_spent_ doesn't hold against anyone who "
-    "knows or guesses that seed. Fit again before you share it."
-)
-
 
 def upgrade_fitted(fitted: dict[str, Any], random_state: Any = None) -> dict[str, Any]:
     """Return a selector's attributes with those that later releases added to a fit."""
@@ -81,7 +96,7 @@ def upgrade_fitted(fitted: dict[str, Any], random_state: Any = None) -> dict[str
 
 
 def upgrade_tests(tests: dict[str, Any]) -> dict[str, Any]:
-    """Return an FDR selector's tests with the certainties of release 3 and the notes of release 4."""
+    """Return an FDR selector's tests with the certainties that came in release 3, and the notes of release 4."""
     return {"certainties": np.full(len(tests["pvalues"]), np.nan), "notes": []} | tests
 
 
@@ -104,7 +119,7 @@ def upgrade_pickled_fdr_selector(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _selector_of_3(content: Any) -> Any:
-    """This step also serves versions 1 and 2."""
+    """Return a saved selector of version 3 as one of version 4. This step also serves versions 1 and 2."""
     fitted = upgrade_fitted(content["fitted"], content["arguments"]["random_state"])
     if "_reservoir" in fitted:
         fitted["_reservoir"]["parts"] = upgrade_rows(fitted["_reservoir"]["parts"])
@@ -115,29 +130,20 @@ def _selector_of_3(content: Any) -> Any:
 
 # Checkpoints
 
-# Release 3 gave this note to a fit that had begun in an earlier one.
-_READ_BY_TYPE = "reads by dtype"
-# The mark that holds release 1's one digest of the data and all arguments.
-_WHOLE_DIGEST = "release 1"
-# A fit that read by type gets this mark. It holds the fewest columns that a table with its gates can have.
-_MIN_COLUMNS = "fewest columns"
-_ARGUMENTS_OF_RELEASE_1 = (
-    "accumulation_steps", "batch_size", "class_weight", "clip_norm", "curvature", "cv", "distributed", "effort",
-    "feature_groups", "keep", "learning_rate", "model", "n_features", "privacy", "random_state", "task",
-)  # fmt: skip
-
 
 def _checkpoint_of_1(content: Any) -> Any:
-    """Runs were known by their position, and now by their stage and how many of that stage came before."""
+    """Key each run by its stage's name and how many of that name came before. Version 1 knew it by its position."""
     runs: dict[tuple[str, int], Any] = {}
     for _, run in sorted(content["runs"].items()):
         stage = run["records"][0]["stage"]
-        runs[stage, sum(earlier == stage for earlier, _ in runs)] = run
+        n_earlier = sum(earlier == stage for earlier, _ in runs)
+        runs[stage, n_earlier] = run
     owners = [{_WHOLE_DIGEST: mark} for mark in content["fingerprint"]]
     return {"owners": owners, "method": 1, "notes": content["notes"], "runs": runs}
 
 
 def _checkpoint_of_2(content: Any) -> Any:
+    """Note that the fit read its columns by type, as release 3 did on taking up such a checkpoint."""
     return content | {"notes": content["notes"] | {_READ_BY_TYPE: True}}
 
 
@@ -145,13 +151,22 @@ def _checkpoint_of_3(content: Any) -> Any:
     """Tell ``upgrade_marks`` which fits read by type. A private one still does, so its marks need no allowance."""
     notes = dict(content["notes"])
     is_private = "moments" in notes
-    if not notes.pop(_READ_BY_TYPE, False) or is_private:
+    was_read_by_type = notes.pop(_READ_BY_TYPE, False)
+    if not was_read_by_type or is_private:
         return content | {"notes": notes}
-    gates = [run["gates"] for run in content["runs"].values() if "gates" in run]
-    parts = [part for one in gates for part in (one["live"], *(dropped for dropped, _ in one["dropped"]))]
-    min_columns = 1 + max((int(part.max(initial=0)) for part in parts), default=0)
+    min_columns = 1 + _highest_gate(content["runs"])
     owners = [marks | {_MIN_COLUMNS: str(min_columns)} for marks in content["owners"]]
     return content | {"notes": notes, "owners": owners}
+
+
+def _highest_gate(runs: Mapping[Any, Any]) -> int:
+    """Return the highest number of any gate in the stored runs, live or dropped."""
+    arrays = []
+    for run in runs.values():
+        if "gates" in run:  # A full pass has none.
+            arrays.append(run["gates"]["live"])
+            arrays.extend(gates for gates, _ in run["gates"]["dropped"])
+    return max((int(gates.max(initial=0)) for gates in arrays), default=0)
 
 
 def upgrade_marks(

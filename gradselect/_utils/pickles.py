@@ -1,6 +1,7 @@
-"""Pickles name each class by its module, so those of earlier releases need the old names to answer still.
+"""Opening the pickles of earlier releases, whose classes have since moved or been renamed.
 
-What a class holds has changed too. Its ``__setstate__`` brings that up to date, through ``migrations``.
+A pickle names each class by its module, so each old module gets a stand-in that finds the class where it is now. What
+a class holds has changed too. Its ``__setstate__`` brings that up to date, through ``migrations``.
 """
 
 import importlib

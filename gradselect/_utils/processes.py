@@ -1,4 +1,8 @@
-"""The processes that share a fit. Only sums and small summaries pass between them, never rows."""
+"""The processes that share a fit, each with its own rows. Only sums and small summaries pass between them.
+
+Each method of ``Processes`` waits for all processes. So all must call the same methods in the same order, and a call
+under an ``if`` that only some of them enter is a deadlock.
+"""
 
 import atexit
 import os
@@ -16,31 +20,35 @@ import torch.distributed as dist
 from gradselect.exceptions import PeerError
 
 T = TypeVar("T")
+# At exit, gloo's threads get this long to let go of the last tensors.
 _SECONDS_TO_SETTLE = 0.2
 
 
 class Processes:
-    """A process that fits alone. With others, all must call these methods in the same order."""
+    """The processes of a fit. This base class is a process that fits alone, and so exchanges nothing."""
 
-    rank, size = 0, 1
+    rank = 0  # this process's number
+    size = 1  # how many there are
 
     def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return the total of all processes' tensors, which must have one shape."""
         return tensor
 
     def sum(self, values: Any) -> Any:
+        """Return the total of all processes' numbers or arrays, which must have one shape."""
         return values
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
+        """Return every process's value, by rank. It can be anything that pickles."""
         return [value]
 
     def first(self, values: Any) -> Any:
-        """The first process's numbers; all must offer the same shape."""
+        """Return the first process's numbers. All must pass the same shape."""
         return values
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Around work that exchanges nothing: if it fails on one process, it fails on all."""
+        """Make the block fail on all processes if it fails on one, so that none waits. It must exchange nothing."""
         try:
             yield
         except Exception as error:
@@ -51,25 +59,30 @@ class Processes:
                 raise ValueError(f"Process {rank} failed: {message}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Processes, ()  # a worker that loads batches exchanges nothing
+        return Processes, ()  # A copy goes to a worker that loads batches, which exchanges nothing.
 
 
 SINGLE_PROCESS = Processes()
 
 
 class _Group(Processes):
+    """Several processes, joined by a gloo group of ``torch.distributed``."""
+
     def __init__(self, group: Any, timeout: float) -> None:
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self._group, self._timeout = group, timeout
+        self.rank = dist.get_rank()
+        self.size = dist.get_world_size()
+        self._group = group
+        self._timeout = timeout
 
     def sum_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Through the CPU and gloo, which serve every device and build. NCCL would end the process at a timeout."""
+        # The CPU and gloo serve every device and build. NCCL would end the process at a timeout.
         total = tensor.to("cpu", copy=True).contiguous()
         self._exchange(dist.all_reduce, total)
         return total.to(tensor.device)
 
     def sum(self, values: Any) -> Any:
-        return self.sum_tensor(torch.from_numpy(np.array(values))).numpy()[()]
+        total = self.sum_tensor(torch.from_numpy(np.array(values))).numpy()
+        return total[()]  # This turns an array without axes back into a number.
 
     def gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
@@ -77,12 +90,12 @@ class _Group(Processes):
         return values
 
     def first(self, values: Any) -> Any:
-        return self.sum(np.multiply(values, int(self.rank == 0)))
+        return self.sum(values if self.rank == 0 else np.zeros_like(values))
 
     def close(self) -> None:
-        """gloo's threads need the interpreter to let go of the last tensors, and abort the process if it is gone."""
+        """End the group while the interpreter still runs. gloo's threads abort the process if they find it gone."""
         time.sleep(_SECONDS_TO_SETTLE)
-        with suppress(ValueError, RuntimeError, AssertionError):  # the program may have ended all groups itself
+        with suppress(ValueError, RuntimeError, AssertionError):  # The program may have ended all groups itself.
             dist.destroy_process_group(self._group)
         self._group = None
 
@@ -93,6 +106,7 @@ class _Group(Processes):
 
 @contextmanager
 def _explained(timeout: float) -> Iterator[None]:
+    """Turn torch's error for a failed exchange into a ``PeerError`` that says what to do."""
     try:
         yield
     except RuntimeError as error:
@@ -103,6 +117,7 @@ def _explained(timeout: float) -> Iterator[None]:
 
 
 def join_processes(distributed: bool, timeout: float) -> Processes:
+    """Return all processes that torchrun started, or else this one alone. An exchange may take ``timeout`` seconds."""
     if not distributed:
         return SINGLE_PROCESS
     if not (dist.is_available() and dist.is_gloo_available()):
@@ -110,16 +125,24 @@ def join_processes(distributed: bool, timeout: float) -> Processes:
     if not dist.is_initialized() and "RANK" not in os.environ:
         raise ValueError("distributed=True needs other processes. Start the script with torchrun.")
     with _explained(timeout):
-        if not dist.is_initialized():  # torch can't reliably set this up twice, so it stays
+        if not dist.is_initialized():  # torch can't reliably set this up twice, so it stays until the program ends.
             dist.init_process_group("gloo", timeout=timedelta(seconds=timeout))
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(_end_default_group)
         return _own_group(dist.group.WORLD, timeout)
+
+
+def _end_default_group() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 @cache
 def _own_group(world: Any, timeout: float) -> Processes:
-    """Apart from the program's groups, so that its timeout and traffic leave them alone. It serves later fits too,
-    since in torch 2.3 freeing a group that was just used can deadlock."""
+    """Return a group of our own, so that our timeout and traffic leave the program's groups alone.
+
+    It serves later fits too, since in torch 2.3 freeing a group that was just used can deadlock. ``world`` is only
+    the cache's key: if the program sets up its processes anew, we need a new group.
+    """
     processes = _Group(dist.new_group(timeout=timedelta(seconds=timeout), backend="gloo"), timeout)
     atexit.register(processes.close)
     return processes

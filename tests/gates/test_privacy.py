@@ -1,3 +1,4 @@
+import copy
 import shutil
 import subprocess
 import sys
@@ -16,8 +17,9 @@ from gradselect._dataset.validation import check_dataset
 from gradselect._gates import private_ranking as ranking
 from gradselect._gates.accumulator import GradientAccumulator, Noise
 from gradselect._gates.batches import PoissonSampler
+from gradselect._gates.checkpoint import METHOD
 from gradselect._gates.model import BatchSums
-from gradselect._gates.networks import HIDDEN
+from gradselect._gates.networks import N_HIDDEN
 from gradselect._gates.private_ranking import declared_encoder, release_moments
 from gradselect._gates.trainer import Trainer
 from gradselect._utils import archive
@@ -117,7 +119,7 @@ def test_a_fit_adds_the_noise_that_it_accounts_for(model):
         patch.setattr(ranking, "release_moments", lambda *parts: release_moments(*parts[:3], 1e-9, 0))
         selector = GradientFeatureSelector(3, privacy=privacy, model=model, clip_norm=2.0, random_state=0)
         selector.fit(np.zeros((2000, 900)), np.arange(2000) % 2 == 0, callbacks=[lambda _: True])
-    (multiplier, chance, _), n_weights = selector._releases[1], 900 * (HIDDEN if model == "mlp" else 1)
+    (multiplier, chance, _), n_weights = selector._releases[1], 900 * (N_HIDDEN if model == "mlp" else 1)
     expected = multiplier * 2.0 / (chance * 2000) * np.sqrt(n_weights)
     assert selector.history_[0]["gradient_norm"] == pytest.approx(expected, rel=0.1)
 
@@ -165,6 +167,41 @@ def test_a_fit_that_is_killed_before_its_first_step_has_stored_its_moments(data,
             selector.fit(*data)
     released = archive.read(tmp_path / "c", "checkpoint")["notes"]["moments"]
     assert selector.fit(*data)._noisy_rows == released["n_rows"]
+
+
+@pytest.fixture
+def older_checkpoint(data, tmp_path):
+    """A private selector that was killed after six steps, and its checkpoint's content, marked as an older method's."""
+    selector = GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "c")
+    with pytest.raises(Killed):
+        selector.fit(*data, callbacks=[kill_at(5)])
+    content = archive.read(selector.checkpoint, "checkpoint") | {"method": METHOD - 1}
+    archive.write(selector.checkpoint, "checkpoint", content)
+    return selector, content
+
+
+def test_resuming_an_older_method_s_checkpoint_erases_no_paid_step(data, older_checkpoint, monkeypatch):
+    """The fit may be killed after any write, so each one must hold the moments and all steps so far."""
+    selector, before = older_checkpoint
+    paid = before["runs"]["ranking", 0]["records"]
+    written = []
+    monkeypatch.setattr(archive, "write", lambda path, kind, content: written.append(copy.deepcopy(content)))
+    selector.fit(*data)
+    assert written
+    for content in written:
+        assert content["runs"]["ranking", 0]["records"][:6] == paid
+        np.testing.assert_equal(content["notes"]["moments"], before["notes"]["moments"])
+
+
+def test_resuming_an_older_method_s_checkpoint_repeats_no_paid_step(data, older_checkpoint):
+    selector, before = older_checkpoint
+    seen = []
+    selector.fit(*data, callbacks=[seen.append])
+    _, (_, _, n_charged) = selector._releases
+    assert [record["step"] for record in seen] == list(range(6, n_charged))
+    paid_norms = [record["gradient_norm"] for record in before["runs"]["ranking", 0]["records"]]
+    assert [record["gradient_norm"] for record in selector.history_[:6]] == paid_norms
+    assert selector._noisy_rows == before["notes"]["moments"]["n_rows"]
 
 
 @pytest.mark.parametrize("make_seed", [int, np.random.RandomState, np.random.default_rng])

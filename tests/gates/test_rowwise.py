@@ -5,7 +5,7 @@ from torch import nn
 
 from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
-from gradselect._gates.networks import HIDDEN, MLPModel, ModuleModel
+from gradselect._gates.networks import N_HIDDEN, MLPModel, ModuleModel
 from gradselect._gates.rowwise import Clipping, LinearModel, shrink
 from gradselect._preprocessing.splines import SplineBasis
 from gradselect._utils.optional import require
@@ -16,33 +16,33 @@ KINDS = ["linear", "mlp", "module"]
 
 
 def network(n_inputs, n_outputs):
-    return nn.Sequential(nn.Linear(n_inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, n_outputs))
+    return nn.Sequential(nn.Linear(n_inputs, N_HIDDEN), nn.ReLU(), nn.Linear(N_HIDDEN, n_outputs))
 
 
 def build(kind, clipping=None):
-    """The model; a plain torch twin with its weights; what the twin is fed; and its sums in the twin's order."""
+    """The model; a plain torch module with its weights; what that is fed; and its sums in its order."""
     if kind == "linear":
         rng = np.random.default_rng(1)
         lows = np.float32([[-9], [-2], [-0.5], [0.5]]).repeat(5, axis=1)
         highs = np.float32([[9], [-0.5], [0.5], [2]]).repeat(5, axis=1)
         curves = SplineBasis(INPUTS, lows, highs, np.sort(rng.normal(size=(5, 200)).astype(np.float32)))
-        model, twin = LinearModel(curves, 2, 0.1, CPU, clipping), nn.Linear(20, 2)
+        model, plain = LinearModel(curves, 2, 0.1, CPU, clipping), nn.Linear(20, 2)
         model.tensors["coefficients"] += model.tensor(0.1 * rng.normal(size=(5, 4, 2)))
         weights, bias = model.layer(INPUTS)
         values = [weights.permute(2, 1, 0).flatten(1), bias]
         feed = lambda z: z[..., None].clamp(torch.tensor(lows.T), torch.tensor(highs.T)).flatten(1)  # noqa: E731
         order = lambda sums: [sums["weights"].flatten(0, 1).T, sums["bias"]]  # noqa: E731
     else:
-        twin, feed = network(5, 2), torch.clone
+        plain, feed = network(5, 2), torch.clone
         if kind == "mlp":
             model = MLPModel(INPUTS, 2, 0.1, 0, CPU, clipping)
             order = lambda sums: [sums["first"].T, sums["first bias"], sums["second"].T, sums["second bias"]]  # noqa: E731
         else:
             model = ModuleModel(network, INPUTS, 2, 0, CPU, clipping)
-            order = lambda sums: [sums[f"module.{name}"] for name in twin.state_dict()]  # noqa: E731
+            order = lambda sums: [sums[f"module.{name}"] for name in plain.state_dict()]  # noqa: E731
         values = order(model.tensors)
-    twin.load_state_dict(dict(zip(twin.state_dict(), values, strict=True)))
-    return model, twin, feed, order
+    plain.load_state_dict(dict(zip(plain.state_dict(), values, strict=True)))
+    return model, plain, feed, order
 
 
 def batch_of(rng, n_rows, weighted=True):
@@ -59,10 +59,10 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("norm", [None, 3.0])
 def test_gradients_match_a_loop_over_the_rows(rng, kind, norm):
-    (model, twin, feed, order), batch = build(kind, norm and Clipping(norm)), batch_of(rng, 30)
-    expected, n_clipped = [torch.zeros_like(parameter) for parameter in twin.parameters()], 0
+    (model, plain, feed, order), batch = build(kind, norm and Clipping(norm)), batch_of(rng, 30)
+    expected, n_clipped = [torch.zeros_like(parameter) for parameter in plain.parameters()], 0
     for row, target, weight in zip(feed(torch.tensor(batch.values)), batch.targets, batch.weights, strict=True):
-        gradients = torch.autograd.grad((twin(row) - torch.tensor(target)).square().sum() / 2, [*twin.parameters()])
+        gradients = torch.autograd.grad((plain(row) - torch.tensor(target)).square().sum() / 2, [*plain.parameters()])
         factor = min(1, (norm or np.inf) / torch.cat([part.flatten() for part in gradients]).norm().item())
         expected = [total + float(weight) * factor * part for total, part in zip(expected, gradients, strict=True)]
         n_clipped += factor < 1
@@ -74,14 +74,14 @@ def test_gradients_match_a_loop_over_the_rows(rng, kind, norm):
 @pytest.mark.parametrize("kind", KINDS)
 def test_clipped_gradients_match_opacus(rng, kind):
     opacus = require("opacus", "privacy")
-    (model, twin, feed, order), batch = build(kind, Clipping(3.0)), batch_of(rng, 30, weighted=False)
-    wrapped = opacus.GradSampleModule(twin, loss_reduction="sum")
+    (model, plain, feed, order), batch = build(kind, Clipping(3.0)), batch_of(rng, 30, weighted=False)
+    wrapped = opacus.GradSampleModule(plain, loss_reduction="sum")
     optimizer = opacus.optimizers.DPOptimizer(
-        torch.optim.SGD(twin.parameters(), lr=0), noise_multiplier=0, max_grad_norm=3.0, expected_batch_size=30
+        torch.optim.SGD(plain.parameters(), lr=0), noise_multiplier=0, max_grad_norm=3.0, expected_batch_size=30
     )
     ((wrapped(feed(torch.tensor(batch.values))) - torch.tensor(batch.targets)).square().sum() / 2).backward()
     optimizer.clip_and_accumulate()
-    assert_close(order(model.gradients(batch, GATES).sums), [part.summed_grad for part in twin.parameters()])
+    assert_close(order(model.gradients(batch, GATES).sums), [part.summed_grad for part in plain.parameters()])
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -32,7 +32,7 @@ def test_the_curvature_estimate_meets_the_exact_hessian_s_diagonal(rng):
     Z, gates, model = rng.normal(size=(30, 4)), gates_of(rng.normal(size=4) / 2), KernelModel(CPU)
     batch = Batch(np.arange(4), Z, Z[:, :1] ** 2 - 1, np.ones(30))
     model.hyperparameters["noise"].value = 0.5
-    found = with_curvature(model.gradients(batch, gates.widths), model, batch, gates, rng, probes=1500)
+    found = with_curvature(model.gradients(batch, gates.widths), model, batch, gates, rng, n_probes=1500)
     log_values = torch.tensor(np.log([one.value for one in model.hyperparameters.values()]))
     exact = torch.autograd.functional.hessian(
         lambda w: plain_loss(model, batch, w, log_values), torch.tensor(gates.widths)
