@@ -1,5 +1,9 @@
-"""A table as the models see it. If it is small enough it is encoded once, and held on the device."""
+"""The rows as the models see them: standardised inputs and targets.
 
+Inputs are encoded whenever they are read. If they are few enough, they are encoded once and cached on the device.
+"""
+
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 
@@ -7,37 +11,21 @@ import numpy as np
 import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, positions, spans, tiles
-from gradselect._preprocessing.encoder import (
-    Encoder,
-    is_sparse,
-    sparse_product,
-    sparse_tiles,
-)
+from gradselect._preprocessing.encoder import Encoder
+from gradselect._preprocessing.moments import is_sparse, sparse_tiles
 from gradselect._preprocessing.target import TargetTransform
 from gradselect._preprocessing.training_rows import TrainingRows
 
-# At most this many encoded values are held: 32 MiB.
+# At most this many encoded values are cached, which is 32 MiB of float32.
 MAX_CACHED_VALUES = 1 << 23
-# An input that is read unclipped still ends this many times its cap away, so that float32 holds its square.
+# An input that is read "unclipped" is still clipped at this multiple of its cap, so that float32 holds its square.
 FAR = 1e6
-
-
-@dataclass(frozen=True)
-class _Cache:
-    rows: np.ndarray  # positions in the source, ascending
-    inputs: np.ndarray  # ascending
-    values: torch.Tensor
-
-    def select(self, rows: np.ndarray, inputs: np.ndarray) -> torch.Tensor | None:
-        """``None`` if it lacks some of the inputs."""
-        values, places = self.values, self.inputs.searchsorted(inputs)
-        if len(inputs) and (places[-1] == len(self.inputs) or (self.inputs[places] != inputs).any()):
-            return None
-        if len(rows) < len(self.rows):
-            values = values.index_select(0, torch.from_numpy(self.rows.searchsorted(rows)).to(values.device))
-        if len(inputs) < len(self.inputs):
-            values = values.gather(1, torch.from_numpy(places).to(values.device).expand(len(values), -1))
-        return values
+# A cache is cut down only once it holds this many times the inputs that are wanted, since that copies it.
+_CACHE_SLACK = 3
+# However wide the table is, this many rows are encoded at a time to fill the cache, since each read has a fixed cost.
+_MIN_ROWS_TO_ENCODE = 64
+# For the same reason, at least this many cached rows are multiplied at a time.
+_MIN_ROWS_TO_MULTIPLY = 16
 
 
 @dataclass(frozen=True)
@@ -48,23 +36,24 @@ class EncodedData(TrainingRows):
     encoder: Encoder
     target_transform: TargetTransform
     device: torch.device
-    cache: _Cache | None = None
+    cache: "_Cache | None" = None
 
     @classmethod
     def of(
         cls, training: TrainingRows, encoder: Encoder, target_transform: TargetTransform, device: torch.device
     ) -> "EncodedData":
         """Give these rows an encoder, which may have been fitted on others."""
-        own = {part.name: getattr(training, part.name) for part in fields(TrainingRows)}
-        return cls(**own, encoder=encoder, target_transform=target_transform, device=device)
+        inherited = {field.name: getattr(training, field.name) for field in fields(TrainingRows)}
+        return cls(**inherited, encoder=encoder, target_transform=target_transform, device=device)
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """(rows, outputs)"""
+        """The standardised targets (rows, outputs), with outliers clipped."""
         return self.target_transform(self.target_values).astype(np.float32)
 
     @cached_property
     def unclipped_targets(self) -> np.ndarray:
+        """The targets on the same scale, with outliers as they are."""
         return self.target_transform.unclipped(self.target_values).astype(np.float32)
 
     def with_targets(self, values: np.ndarray, target_transform: TargetTransform) -> "EncodedData":
@@ -72,41 +61,82 @@ class EncodedData(TrainingRows):
         return replace(self, target_values=values, target_transform=target_transform)
 
     def read_inputs(self, inputs: np.ndarray, clip: bool = True) -> torch.Tensor:
-        """(rows, inputs), for inputs that ascend. The caller must not write to it."""
-        values = self.cache.select(self.rows, inputs) if self.cache and clip else None
-        if values is None:
-            return torch.from_numpy(self.encoder.transform(self, inputs, 1.0 if clip else FAR)).to(self.device)
-        return values
+        """Return these inputs, which ascend, as (rows, inputs). That may be the cache itself, so don't write to it."""
+        if clip and self.cache is not None:
+            cached = self.cache.select(self.rows, inputs)
+            if cached is not None:
+                return cached
+        cap = 1.0 if clip else FAR
+        return torch.from_numpy(self.encoder.transform(self, inputs, cap)).to(self.device)
 
     def with_cache(self, inputs: np.ndarray) -> "EncodedData":
-        """With these inputs held, if they fit. What is held already is cut down once most of it is of no use."""
-        if len(self) * len(inputs) > MAX_CACHED_VALUES or (self.cache and 3 * len(inputs) > len(self.cache.inputs)):
+        """Return the rows with these inputs cached, if they fit. A cache is replaced only by a much smaller one."""
+        if len(self) * len(inputs) > MAX_CACHED_VALUES:
             return self
-        if self.cache:
+        if self.cache is not None:
+            if _CACHE_SLACK * len(inputs) > len(self.cache.inputs):
+                return self
             return replace(self, cache=_Cache(self.rows, inputs, self.read_inputs(inputs)))
+
         values = torch.empty(len(self), len(inputs), dtype=torch.float32, device=self.device)
-        for rows in spans(len(self), max(BLOCK_VALUES // max(len(inputs), 1), 64)):
+        block_rows = max(BLOCK_VALUES // max(len(inputs), 1), _MIN_ROWS_TO_ENCODE)
+        for rows in spans(len(self), block_rows):
             values[rows] = self.take(rows).read_inputs(inputs)
         return replace(self, cache=_Cache(self.rows, inputs, values))
 
     def products(self, terms: np.ndarray) -> np.ndarray:
-        """``terms @ Z`` and ``terms @ Z²``, for terms (any, rows) and all inputs. A last, extra input is all ones."""
-        encoder = self.encoder
-        sums = np.zeros((2, len(terms), encoder.n_inputs + 1))
+        """Return ``terms @ Z`` and ``terms @ Z²``, for any vectors ``terms`` (vectors, rows) and all inputs ``Z``.
+
+        The result is (2, vectors, inputs + 1). The last, extra input is all ones, so it gives each vector's sum.
+        """
+        sums = np.zeros((2, len(terms), self.encoder.n_inputs + 1))
         sums[:, :, -1] = terms.sum(axis=1)
-        if self.cache is None and is_sparse(self, encoder):
-            for inputs, zero, stored in sparse_tiles(self, encoder):
-                mean, stretch = encoder.mean[inputs], encoder.inverse_std[inputs]
-                first, second = (sparse_product(terms, zero, stored, power) for power in (1, 2))
-                total = sums[0, :, -1:]
-                sums[0, :, inputs] = (first - mean * total) * stretch
-                sums[1, :, inputs] = (second - 2 * mean * first + mean**2 * total) * stretch**2
+        if self.cache is None and is_sparse(self, self.encoder):
+            self._fill_sparse_products(sums, terms)
             return sums
-        factors = torch.as_tensor(terms, dtype=torch.float32, device=self.device)
-        whole = self.cache is not None and len(self.cache.inputs) == encoder.n_inputs
-        everything = slice(0, encoder.n_inputs)
-        by_rows = ((rows, everything) for rows in spans(len(self), max(BLOCK_VALUES // encoder.n_inputs, 16)))
-        for rows, inputs in by_rows if whole else tiles(len(self), encoder.n_inputs):
+        vectors = torch.as_tensor(terms, dtype=torch.float32, device=self.device)
+        for rows, inputs in self._tiles():
             Z = self.take(rows).read_inputs(positions(inputs))
-            sums[:, :, inputs] += torch.stack([factors[:, rows] @ Z, factors[:, rows] @ Z.square()]).cpu().numpy()
+            sums[:, :, inputs] += torch.stack([vectors[:, rows] @ Z, vectors[:, rows] @ Z.square()]).cpu().numpy()
         return sums
+
+    def _fill_sparse_products(self, sums: np.ndarray, vectors: np.ndarray) -> None:
+        """Write the ``products`` of a sparse table into ``sums``, whose last input is filled already."""
+        totals = sums[0, :, -1:]
+        for tile in sparse_tiles(self, self.encoder):
+            mean = self.encoder.mean[tile.inputs]
+            inverse_std = self.encoder.inverse_std[tile.inputs]
+            first = tile.product(vectors, power=1)
+            second = tile.product(vectors, power=2)
+            # The tile has the scaled values u. So Z = (u − mean) / std, and Z² = (u² − 2 mean u + mean²) / std².
+            sums[0, :, tile.inputs] = (first - mean * totals) * inverse_std
+            sums[1, :, tile.inputs] = (second - 2 * mean * first + mean**2 * totals) * inverse_std**2
+
+    def _tiles(self) -> Iterator[tuple[slice, slice]]:
+        """Return spans of rows and inputs that cover the table. A full cache is read in whole rows."""
+        n_inputs = self.encoder.n_inputs
+        if self.cache is None or len(self.cache.inputs) < n_inputs:
+            return tiles(len(self), n_inputs)
+        block_rows = max(BLOCK_VALUES // n_inputs, _MIN_ROWS_TO_MULTIPLY)
+        return ((rows, slice(0, n_inputs)) for rows in spans(len(self), block_rows))
+
+
+@dataclass(frozen=True)
+class _Cache:
+    """Some inputs of some rows, encoded and on the device."""
+
+    rows: np.ndarray  # positions in the source, ascending
+    inputs: np.ndarray  # ascending
+    values: torch.Tensor  # (rows, inputs)
+
+    def select(self, rows: np.ndarray, inputs: np.ndarray) -> torch.Tensor | None:
+        """Return these inputs of some of the cached rows, or None if any of the inputs isn't cached."""
+        in_cache = self.inputs.searchsorted(inputs)
+        if len(inputs) and (in_cache[-1] == len(self.inputs) or (self.inputs[in_cache] != inputs).any()):
+            return None
+        values = self.values
+        if len(rows) < len(self.rows):
+            values = values.index_select(0, torch.from_numpy(self.rows.searchsorted(rows)).to(values.device))
+        if len(inputs) < len(self.inputs):
+            values = values.gather(1, torch.from_numpy(in_cache).to(values.device).expand(len(values), -1))
+        return values

@@ -1,29 +1,35 @@
-"""Fitting the encoder. Each process summarises its own rows, and all summaries are merged here."""
+"""Fitting the encoder and the target's transform.
+
+Each process summarises its own rows, and the summaries are merged, so all processes get the same encoder. The columns'
+scales and levels come first, then the levels' effects on the target, and last the moments of the scaled inputs.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from gradselect._dataset.dataset import Columns
 from gradselect._dataset.source import BLOCK_VALUES, SparseSource, positions, spans, tiles
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import Encoder, is_sparse, power_sums, with_level_numbers
+from gradselect._preprocessing.encoder import Encoder
 from gradselect._preprocessing.levels import Levels, folds_of, tally
-from gradselect._preprocessing.scaling import Spread, sorted_columns
+from gradselect._preprocessing.moments import is_sparse, power_sums, with_moments, with_revised_moments
+from gradselect._preprocessing.scaling import Spread, count_known, sorted_columns
 from gradselect._preprocessing.target import TargetTransform, merge_transforms
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.processes import Processes
 
-# Medians need no more rows than this.
+# Medians only set the scale, so they need no more rows than this.
 _MEDIAN_ROWS = 1000
 # A placeholder, such as -9999, is a column's least or greatest value if that repeats and lies this many times the
-# range of all other values away from them. It counts as missing.
+# range of all other values away from them. It counts as missing, since it would otherwise set the scale.
 _PLACEHOLDER_DISTANCE = 10.0
 # A sparse matrix wider than this is taken to hold no placeholders, since one would have it read as if it were dense.
 _MAX_SPARSE_COLUMNS = 10_000
-# The inputs' moments come from a sample of this many values.
+# The inputs' moments come from a sample of this many values, which bounds the time that they take.
 _MOMENT_VALUES = 1 << 19
 # However wide the table is, that sample has this many rows.
 _MIN_MOMENT_ROWS = 4000
@@ -35,142 +41,203 @@ def fit_encoding(training: TrainingRows, columns: Columns, device: torch.device,
     Both are fitted with rare outcomes oversampled, as the gates will see them.
     """
     oversampled = training.oversampled()
-    categories = np.flatnonzero(columns.categorical).tolist()
-    own_summary = (
-        _Survey.of(oversampled),
-        training.target_kind.target_transform(oversampled.target_values, oversampled.weights),
-        [tally(oversampled.read_column(column)) for column in categories],
-    )
-    surveys, transforms, tallies = zip(*processes.gather(own_summary), strict=True)
-    survey = _Survey.merge(surveys)
-    target_transform = merge_transforms(transforms)
+    survey, target_transform, levels = _summarise(oversampled, columns, processes)
 
-    levels = {column: Levels.of_tallies(parts) for column, *parts in zip(categories, *tallies, strict=True)}
-    oversampled = with_level_numbers(oversampled, levels)
-    levels = _with_effects(levels, oversampled, target_transform, processes)
+    oversampled = _with_level_numbers(oversampled, levels)
+    levels = _fit_effects(levels, oversampled, target_transform, processes)
 
     encoder = Encoder.of(survey.spread.scale, survey.has_missing, survey.placeholders, levels, columns.zones)
-    encoder = _with_moments(encoder, oversampled, processes)
+    encoder = _fit_moments(encoder, oversampled, processes)
     training = replace(training, level_numbers=oversampled.level_numbers)
     return EncodedData.of(training, encoder, target_transform, device)
 
 
-def _with_effects(
+def _summarise(
+    training: TrainingRows, columns: Columns, processes: Processes
+) -> tuple["_ColumnSurvey", TargetTransform, dict[int, Levels]]:
+    """Return the columns' survey, the target's transform and each category's levels, over all processes' rows."""
+    categorical_columns = np.flatnonzero(columns.categorical).tolist()
+    own_summary = (
+        _ColumnSurvey.of(training),
+        training.target_kind.target_transform(training.target_values, training.weights),
+        {column: tally(training.read_column(column)) for column in categorical_columns},
+    )
+    surveys, transforms, tallies = zip(*processes.gather(own_summary), strict=True)
+    levels = {}
+    for column in categorical_columns:
+        levels[column] = Levels.of_tallies([of_process[column] for of_process in tallies])
+    return _ColumnSurvey.merge(surveys), merge_transforms(transforms), levels
+
+
+def _with_level_numbers(training: TrainingRows, levels: dict[int, Levels]) -> TrainingRows:
+    """Look each category's levels up once, for all later reads. That takes two bytes for each categorical cell."""
+    n_source_rows = training.source.shape[0]
+    numbers = np.zeros((len(levels), n_source_rows), dtype=np.int16)
+    rows = training.rows if len(training) < n_source_rows else slice(None)
+    for position, (column, category) in enumerate(levels.items()):
+        numbers[position, rows] = category.find(training.read_column(column))
+    return replace(training, level_numbers=numbers)
+
+
+def _fit_effects(
     levels: dict[int, Levels], training: TrainingRows, target_transform: TargetTransform, processes: Processes
 ) -> dict[int, Levels]:
     """Give each category that has rare levels the mean target of each level."""
-    if training.level_numbers is None or not any(one.has_rare for one in levels.values()):
+    if training.level_numbers is None or not any(category.has_rare for category in levels.values()):
         return levels
     n_rows, total_weight = processes.sum([len(training), training.weights.sum()])
-    weights = training.weights * n_rows / total_weight
+    weights = training.weights * n_rows / total_weight  # with a mean of 1, since the shrinkage is counted in rows
     folds = folds_of(training.dependence.keys)
-    terms = np.vstack([weights, weights * target_transform(training.target_values).T])
-    return {
-        column: one.with_effects(processes.sum(one.sums(found[training.rows], terms, folds))) if one.has_rare else one
-        for (column, one), found in zip(levels.items(), training.level_numbers, strict=True)
-    }
+    summands = np.vstack([weights, weights * target_transform(training.target_values).T])
+
+    fitted = dict(levels)
+    for (column, category), level_numbers in zip(levels.items(), training.level_numbers, strict=True):
+        if category.has_rare:  # all processes have the same levels, so all take this branch or none
+            own_sums = category.sums(level_numbers[training.rows], summands, folds)
+            fitted[column] = category.with_effects(processes.sum(own_sums))
+    return fitted
 
 
-def _with_moments(encoder: Encoder, training: TrainingRows, processes: Processes) -> Encoder:
+def _fit_moments(encoder: Encoder, training: TrainingRows, processes: Processes) -> Encoder:
     """Measure the inputs on a sample. Those that look constant or copied there are read again, in all rows."""
     sample_size = max(_MOMENT_VALUES // encoder.n_inputs, _MIN_MOMENT_ROWS) // processes.size
     sample = training if is_sparse(training, encoder) else training.subsample(sample_size)
-    sums = processes.sum(power_sums(sample, encoder, np.arange(encoder.n_inputs), processes.rank))
-    encoder = encoder.with_moments(sums)
+    sums = processes.sum(power_sums(sample, encoder, np.arange(encoder.n_inputs), seed=processes.rank))
+    encoder = with_moments(encoder, sums)
 
     has_copy = np.bincount(encoder.copy_of)[encoder.copy_of] > 1
-    doubtful = np.flatnonzero((encoder.variance == 0) | has_copy)
-    if not len(doubtful) or not processes.sum(len(training) - len(sample)):
+    doubtful_inputs = np.flatnonzero((encoder.variance == 0) | has_copy)
+    if not len(doubtful_inputs):
         return encoder
-    sums = processes.sum(power_sums(training, encoder, doubtful, processes.rank))
-    return encoder.with_revised_moments(doubtful, sums)
+    n_unread_rows = processes.sum(len(training) - len(sample))
+    if not n_unread_rows:
+        return encoder
+    sums = processes.sum(power_sums(training, encoder, doubtful_inputs, seed=processes.rank))
+    return with_revised_moments(encoder, doubtful_inputs, sums)
 
 
 @dataclass(frozen=True)
-class _Survey:
+class _ColumnSurvey:
     """What the columns hold, whatever the target: where their values lie, and whether any are missing."""
 
     spread: Spread
-    has_missing: np.ndarray  # mask: has missing values or a placeholder
+    has_missing: np.ndarray  # a mask of the columns that have missing values or a placeholder
     placeholders: np.ndarray  # NaN for a column that has none
 
     @classmethod
-    def of(cls, training: TrainingRows) -> "_Survey":
-        low, high, gappy = _bounds(training)
-        sample, placeholders = training.subsample(_MEDIAN_ROWS), np.full(len(low), np.nan)
+    def of(cls, training: TrainingRows) -> "_ColumnSurvey":
+        """Survey one process's rows. The bounds come from all of them, the medians and placeholders from a sample."""
+        low, high, has_nan = _bounds(training)
+        sample = training.subsample(_MEDIAN_ROWS)
+        placeholders = np.full(len(low), np.nan)
         spread = Spread.of_zeros(len(sample), low, high)
-        seeks = not isinstance(training.source, SparseSource) or len(low) <= _MAX_SPARSE_COLUMNS
-        for columns, values in _blocks(sample):
+        is_wide_and_sparse = isinstance(training.source, SparseSource) and len(low) > _MAX_SPARSE_COLUMNS
+        for columns, values in _column_blocks(sample):
             ordered = sorted_columns(values)
-            found = _find_placeholders(ordered) if seeks else placeholders[columns]
-            if (marked := ~np.isnan(found)).any():
-                rest = np.where(ordered[marked] == found[marked, None], np.nan, ordered[marked])
-                ordered[marked], some = np.sort(rest, axis=1), columns[marked]
-                placeholders[some], low[some], high[some] = (
-                    found[marked],
-                    np.nanmin(rest, axis=1),
-                    np.nanmax(rest, axis=1),
-                )
-            part = Spread.of_sorted(ordered, low[columns], high[columns])
-            for name in ("n_known", "centre", "typical", "n_deviating"):
-                getattr(spread, name)[columns] = getattr(part, name)
-        return cls(replace(spread, low=low, high=high), gappy | ~np.isnan(placeholders), placeholders)
+            if not is_wide_and_sparse:
+                placeholders[columns] = _find_placeholders(ordered)
+            has_placeholder = ~np.isnan(placeholders[columns])
+            if has_placeholder.any():
+                affected = columns[has_placeholder]
+                true_values = ordered[has_placeholder]
+                true_values[true_values == placeholders[affected, None]] = np.nan
+                ordered[has_placeholder] = np.sort(true_values, axis=1)
+                low[affected] = np.nanmin(true_values, axis=1)
+                high[affected] = np.nanmax(true_values, axis=1)
+            spread.set_medians(columns, Spread.of_sorted(ordered, low[columns], high[columns]))
+        return cls(replace(spread, low=low, high=high), has_nan | ~np.isnan(placeholders), placeholders)
 
     @classmethod
-    def merge(cls, parts: Sequence["_Survey"]) -> "_Survey":
-        gappy, placeholders = (
-            np.any([part.has_missing for part in parts], axis=0),
-            [part.placeholders for part in parts],
+    def merge(cls, parts: Sequence["_ColumnSurvey"]) -> "_ColumnSurvey":
+        """Merge the processes' surveys. If they found different placeholders in a column, the least one counts."""
+        return cls(
+            spread=Spread.merge([part.spread for part in parts]),
+            has_missing=np.any([part.has_missing for part in parts], axis=0),
+            placeholders=np.fmin.reduce([part.placeholders for part in parts]),
         )
-        return cls(Spread.merge([part.spread for part in parts]), gappy, np.fmin.reduce(placeholders))
 
 
-def _blocks(sample: TrainingRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Columns and their values. A sparse column that is zero throughout is left out."""
-    matrix = sample.source.matrix[sample.rows].tocsc() if isinstance(sample.source, SparseSource) else None
-    columns = np.arange(sample.source.shape[1]) if matrix is None else np.flatnonzero(np.diff(matrix.indptr))
-    for span in spans(len(columns) * bool(len(sample)), BLOCK_VALUES // max(len(sample), 1)):
-        yield (
-            columns[span],
-            sample.read_columns(columns[span]) if matrix is None else matrix[:, columns[span]].toarray(),
-        )
+def _column_blocks(sample: TrainingRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield some columns and their values (rows, columns) at a time. A sparse column of only zeros is left out."""
+    if not len(sample):
+        return
+    width = BLOCK_VALUES // len(sample)
+    if isinstance(sample.source, SparseSource):
+        matrix = sample.source.matrix[sample.rows].tocsc()
+        columns = np.flatnonzero(np.diff(matrix.indptr))
+        for span in spans(len(columns), width):
+            yield columns[span], matrix[:, columns[span]].toarray()
+    else:
+        for span in spans(sample.source.shape[1], width):
+            columns = positions(span)
+            yield columns, sample.read_columns(columns)
 
 
 def _find_placeholders(ordered: np.ndarray) -> np.ndarray:
-    """For each column's sorted values."""
-    found, every = np.full(len(ordered), np.nan), np.arange(len(ordered))
-    last = np.full(len(ordered), ordered.shape[1] - 1)
-    if (gappy := np.isnan(ordered[:, -1])).any():
-        last[gappy] = np.maximum(np.count_nonzero(~np.isnan(ordered[gappy]), axis=1) - 1, 0)
-    least, greatest = ordered[:, 0], ordered[every, last]
-    for end, far, start, inwards in ((greatest, least, last, -1), (least, greatest, 0 * last, 1)):
-        repeats = np.flatnonzero((ordered[every, np.clip(start + inwards, 0, last)] == end) & (least < greatest))
-        n_equal = np.count_nonzero(ordered[repeats] == end[repeats, None], axis=1)
-        nearest = ordered[repeats, start[repeats] + inwards * n_equal].astype(np.float64)
-        distance, extent = np.abs(nearest / 2 - end[repeats] / 2), np.abs(nearest / 2 - far[repeats] / 2)
-        marked = repeats[(distance / _PLACEHOLDER_DISTANCE > extent) & (extent > 0)]
-        found[marked] = end[marked]
-    return found
+    """Return each column's placeholder, or NaN, from its sorted values (columns, rows)."""
+    first = np.zeros(len(ordered), dtype=np.intp)
+    last = np.maximum(count_known(ordered) - 1, 0)
+    placeholders = np.full(len(ordered), np.nan)
+    for end, other_end in ((last, first), (first, last)):
+        columns = _columns_with_outlying_end(ordered, end, other_end)
+        placeholders[columns] = ordered[columns, end[columns]]
+    return placeholders
+
+
+def _columns_with_outlying_end(ordered: np.ndarray, end: np.ndarray, other_end: np.ndarray) -> np.ndarray:
+    """Return the columns whose extreme value repeats, and lies far from all their other values.
+
+    ``end`` has the position of that extreme in each column's sorted values, and ``other_end`` that of the opposite one.
+    """
+    all_columns = np.arange(len(ordered))
+    inwards = np.sign(other_end - end)
+    extreme = ordered[all_columns, end]
+    opposite = ordered[all_columns, other_end]
+    is_repeated = ordered[all_columns, end + inwards] == extreme
+    columns = np.flatnonzero(is_repeated & (extreme != opposite))
+
+    n_repeats = np.count_nonzero(ordered[columns] == extreme[columns, None], axis=1)
+    neighbour = ordered[columns, end[columns] + inwards[columns] * n_repeats].astype(np.float64)
+    # Both lengths are halved, so that the greatest floats don't overflow.
+    distance = np.abs(neighbour / 2 - extreme[columns] / 2)
+    range_of_others = np.abs(neighbour / 2 - opposite[columns] / 2)
+    is_far = distance / _PLACEHOLDER_DISTANCE > range_of_others
+    return columns[is_far & (range_of_others > 0)]  # a column of two values has no placeholder
 
 
 def _bounds(training: TrainingRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's least and greatest value over all rows, and a mask of those with gaps."""
-    n_columns = training.source.shape[1]
-    low, high, gappy = np.full(n_columns, np.inf), np.full(n_columns, -np.inf), np.zeros(n_columns, dtype=bool)
+    """Return each column's least and greatest value over all rows, and a mask of the columns that hold NaN."""
     if isinstance(training.source, SparseSource):
-        matrix = training.source.matrix[training.rows].tocsc()
-        sizes = np.diff(matrix.indptr)
-        low[sizes < len(training)] = high[sizes < len(training)] = 0
-        stored, starts = sizes > 0, matrix.indptr[:-1][sizes > 0]
-        low[stored] = np.fmin(low[stored], np.fmin.reduceat(matrix.data, starts))
-        high[stored] = np.fmax(high[stored], np.fmax.reduceat(matrix.data, starts))
-        gappy[stored] = np.logical_or.reduceat(np.isnan(matrix.data), starts)
-        return low, high, gappy
+        return _sparse_bounds(training.source.matrix[training.rows].tocsc())
+    n_columns = training.source.shape[1]
+    low = np.full(n_columns, np.inf)
+    high = np.full(n_columns, -np.inf)
+    has_nan = np.zeros(n_columns, dtype=bool)
     for rows, columns in tiles(len(training), n_columns):
         values = training.source.read(training.rows[rows], positions(columns))
-        least, greatest = values.min(axis=0), values.max(axis=0)
-        if (gaps := np.isnan(least)).any():
-            gappy[columns] |= gaps
-            least, greatest = np.fmin.reduce(values), np.fmax.reduce(values)
-        low[columns], high[columns] = np.fmin(low[columns], least), np.fmax(high[columns], greatest)
-    return low, high, gappy
+        least = values.min(axis=0)
+        greatest = values.max(axis=0)
+        if np.isnan(least).any():  # only then are the reductions that skip NaN needed
+            has_nan[columns] |= np.isnan(least)
+            least = np.fmin.reduce(values)
+            greatest = np.fmax.reduce(values)
+        low[columns] = np.fmin(low[columns], least)
+        high[columns] = np.fmax(high[columns], greatest)
+    return low, high, has_nan
+
+
+def _sparse_bounds(matrix: sparse.csc_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return what ``_bounds`` does, from the stored values and the zeros that aren't stored."""
+    n_rows, n_columns = matrix.shape
+    n_stored = np.diff(matrix.indptr)
+    has_zero = n_stored < n_rows
+    low = np.where(has_zero, 0.0, np.inf)
+    high = np.where(has_zero, 0.0, -np.inf)
+    has_nan = np.zeros(n_columns, dtype=bool)
+
+    has_stored = n_stored > 0
+    starts = matrix.indptr[:-1][has_stored]
+    low[has_stored] = np.fmin(low[has_stored], np.fmin.reduceat(matrix.data, starts))
+    high[has_stored] = np.fmax(high[has_stored], np.fmax.reduceat(matrix.data, starts))
+    has_nan[has_stored] = np.logical_or.reduceat(np.isnan(matrix.data), starts)
+    return low, high, has_nan

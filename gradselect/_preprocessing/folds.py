@@ -2,6 +2,9 @@
 
 Whoever asks, a row is never tested on a model that was trained on its copy, and a row without a target or a weight
 takes no part. A number of folds is shuffled and stratified, and keeps subjects whole.
+
+Rows are numbered in two ways here. The *source* has all the user's rows. The *table* is the ``TrainingRows``, which
+lack the rows that take no part, and have one row for each set of copies.
 """
 
 from collections.abc import Mapping
@@ -27,7 +30,7 @@ _SORTING_COLUMNS = 8
 
 
 def make_folds(training: TrainingRows, cv: Any, seed: int, data: Dataset, processes: Processes) -> list[Fold]:
-    """Return the folds of the automatic count, as training and test positions in ``table``.
+    """Return the folds of the automatic count, as training and test positions in the table.
 
     They are shuffled even if the rows have times, since trends are tested after the count is chosen.
     """
@@ -38,13 +41,17 @@ def make_folds(training: TrainingRows, cv: Any, seed: int, data: Dataset, proces
         folds = [(_in_table(training, train), _in_table(training, test)) for train, test in splits]
     if len(set(processes.gather(len(folds)))) > 1:
         raise ValueError("cv gives the processes different numbers of folds.")
-    folds = [(train, test) for train, test in folds if min(processes.sum([len(train), len(test)]))]
-    if not folds:
+    usable_folds = []
+    for train, test in folds:
+        n_train, n_test = processes.sum([len(train), len(test)])
+        if n_train and n_test:
+            usable_folds.append((train, test))
+    if not usable_folds:
         raise ValueError(
             "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
             "Check cv, and that groups has at least two values; or give n_features a count."
         )
-    return folds
+    return usable_folds
 
 
 def make_outer_folds(
@@ -58,10 +65,8 @@ def make_outer_folds(
     if cv is None:
         cv = _DEFAULT_N_FOLDS
     if isinstance(cv, Integral):
-        folds = [
-            (_in_source(training, train), _in_source(training, test))
-            for train, test in _numbered(training, int(cv), seed)
-        ]
+        in_table = _folds_by_count(training, int(cv), seed)
+        folds = [(_in_source(training, train), _in_source(training, test)) for train, test in in_table]
     else:
         folds = _from_splitter(training, cv, seed, data, X, y, metadata)
     folds = [(train, test) for train, test in folds if len(train) and len(test)]
@@ -80,7 +85,7 @@ def make_halves(training: TrainingRows, n_halves: int, seed: int) -> list[np.nda
     return halves[:n_halves]
 
 
-def _numbered(training: TrainingRows, n_folds: int, seed: int) -> list[Fold]:
+def _folds_by_count(training: TrainingRows, n_folds: int, seed: int) -> list[Fold]:
     """Return so many folds, as positions in the table."""
     if n_folds < 2:
         raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits, but is {n_folds!r}.")
@@ -100,10 +105,10 @@ def _from_splitter(
     ignores_groups = _ignores_groups(splitter)
     groups = None if ignores_groups else data.groups
     is_in_table = _originals(training) != _LEFT_OUT
-    everything = np.arange(len(data))
+    all_rows = np.arange(len(data))
     folds = []
     for split in splitter.split(X, y, **{"groups": groups, **metadata}):
-        train, test = (everything[side] for side in split)
+        train, test = (all_rows[side] for side in split)
         folds.append((train[is_in_table[train]], test[is_in_table[test]]))
 
     # Splits by time, and those that the user spelled out, may mean to test on subjects that are known.

@@ -1,4 +1,4 @@
-"""What the arguments say of each column: its gate, whether it is kept, and its price."""
+"""What the selector's arguments say of each column: its gate, whether it is kept, and its price."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,56 +9,87 @@ import numpy as np
 
 from gradselect._dataset.dataset import Columns
 
+# This share of the mean price is added to every price, so that a gain can be divided by the price of a free gate.
+_PRICE_FLOOR = 1e-6
+
 
 @dataclass(frozen=True)
 class Roles:
-    """What ``keep``, ``feature_groups`` and ``costs`` say. A gate bears the number of its first column."""
+    """What ``keep``, ``feature_groups`` and ``costs`` say. A gate is numbered by its first column."""
 
-    gates: np.ndarray  # for each column; those of a feature group share one
+    gates: np.ndarray  # for each column, its gate; the columns of a feature group share one
     kept: np.ndarray  # the gates that the user keeps, in the order given
-    prices: np.ndarray | None = None  # for each column, its gate's
+    prices: np.ndarray | None = None  # for each column, the price of its gate
 
     @property
     def positive_prices(self) -> np.ndarray:
-        """The prices, of which none is quite zero, so that free gates too are told apart by their worth."""
-        return np.ones(len(self.gates)) if self.prices is None else self.prices + 1e-6 * (self.prices.mean() or 1)
+        """Each column's price, raised a little so that free gates too are ranked by their gain. Without prices, 1."""
+        if self.prices is None:
+            return np.ones(len(self.gates))
+        return self.prices + _PRICE_FLOOR * (self.prices.mean() or 1)
 
     def positive_prices_of(self, gates: np.ndarray) -> np.ndarray | None:
+        """Return the ``positive_prices`` of these gates, or None if the user gave no prices."""
         return None if self.prices is None else self.positive_prices[gates]
 
     def n_columns(self, gates: np.ndarray) -> np.ndarray:
+        """Return the number of columns behind each of these gates."""
         return np.bincount(self.gates, minlength=len(self.gates))[gates]
 
     @property
     def n_kept_columns(self) -> int:
+        """The number of columns that are kept, including the rest of their feature groups."""
         return int(self.n_columns(self.kept).sum())
 
 
-def find_columns(column_info: Columns, columns: Any, argument: str) -> list[int]:
-    """The positions of one or several columns, each given by name or position."""
-    width, found = len(column_info.categorical), []
-    for column in [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns:
-        if isinstance(column, Integral) and not isinstance(column, bool):
-            if not -width <= int(column) < width:
-                raise ValueError(f"{argument} names position {column}, but X has {width} columns.")
-            found.append(int(column) % width)
-        elif isinstance(column, str) and column in column_info.positions:
-            found.append(column_info.positions[column])
-        else:
-            raise ValueError(f"{argument} names {column!r}, which is neither a column of X nor a position.")
-    return list(dict.fromkeys(found))
-
-
 def resolve_roles(column_info: Columns, keep: Any, feature_groups: Any) -> Roles:
-    width = len(column_info.categorical)
-    gates, grouped = np.arange(width), np.zeros(width, dtype=bool)
-    groups = feature_groups.values() if isinstance(feature_groups, Mapping) else feature_groups
-    for group in () if groups is None else groups:
+    """Check the selector's ``keep`` and ``feature_groups`` against the columns, and return the roles without prices."""
+    gates = _gates_of_columns(column_info, feature_groups)
+    kept = [] if keep is None else gates[find_columns(column_info, keep, "keep")].tolist()
+    return Roles(gates, np.array(_without_repeats(kept), dtype=np.intp))
+
+
+def find_columns(column_info: Columns, columns: Any, argument: str) -> list[int]:
+    """Return the positions of one or several columns, each given by name or position. Errors name the ``argument``."""
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
+    return _without_repeats([_find_column(column_info, column, argument) for column in columns])
+
+
+def _find_column(column_info: Columns, column: Any, argument: str) -> int:
+    """Return the position of one column. A negative position counts from the end."""
+    n_columns = len(column_info.categorical)
+    if isinstance(column, Integral) and not isinstance(column, bool):
+        if not -n_columns <= int(column) < n_columns:
+            raise ValueError(f"{argument} names position {column}, but X has {n_columns} columns.")
+        return int(column) % n_columns
+    if isinstance(column, str) and column in column_info.positions:
+        return column_info.positions[column]
+    raise ValueError(f"{argument} names {column!r}, which is neither a column of X nor a position.")
+
+
+def _gates_of_columns(column_info: Columns, feature_groups: Any) -> np.ndarray:
+    """Return each column's gate: the first column of its feature group, or else the column itself."""
+    n_columns = len(column_info.categorical)
+    gates = np.arange(n_columns)
+    if feature_groups is None:
+        return gates
+    if isinstance(feature_groups, Mapping):
+        feature_groups = feature_groups.values()
+
+    is_grouped = np.zeros(n_columns, dtype=bool)
+    for group in feature_groups:
         if isinstance(group, str) or not isinstance(group, Iterable):
             raise ValueError(f"feature_groups must hold lists of columns, but holds {group!r}.")
         columns = np.array(find_columns(column_info, group, "feature_groups"), dtype=np.intp)
-        for column in columns[grouped[columns]]:
-            raise ValueError(f"feature_groups has column {column_info.label(column)} in two groups.")
-        gates[columns], grouped[columns] = columns.min(initial=width), True
-    kept = [] if keep is None else gates[find_columns(column_info, keep, "keep")].tolist()
-    return Roles(gates, np.array(list(dict.fromkeys(kept)), dtype=np.intp))
+        repeated = columns[is_grouped[columns]]
+        if len(repeated):
+            raise ValueError(f"feature_groups has column {column_info.label(repeated[0])} in two groups.")
+        if len(columns):
+            gates[columns] = columns.min()
+            is_grouped[columns] = True
+    return gates
+
+
+def _without_repeats(numbers: list[int]) -> list[int]:
+    return list(dict.fromkeys(numbers))

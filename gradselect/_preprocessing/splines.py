@@ -1,4 +1,8 @@
-"""The one basis of curves. Every term is an input clipped to an interval: its line, and ramps between its quantiles."""
+"""The linear spline basis, with which the models fit a curve to each input.
+
+Every term is the input clipped to an interval, so it is flat, rises, and is flat again. The first term is linear over
+the input's usual range. The *hinges* follow, one between each pair of neighbouring knots, which lie at quantiles.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,104 +15,153 @@ from gradselect._preprocessing.encoded import FAR, EncodedData
 from gradselect._preprocessing.encoder import CALENDAR, VALUE
 from gradselect._utils.processes import Processes
 
-# Quantiles come from a sample of this many values, within these numbers of rows.
-_SAMPLE_VALUES, _MIN_ROWS, _MAX_ROWS = 1 << 19, 100, 2000
-# The outer knots leave this share of the sample beyond them; the long line goes on to that multiple of their distance.
-_TAIL, _LONG = 0.004, 4.0
+# Quantiles come from a sample of about this many values, which bounds the time to sort them.
+_SAMPLE_VALUES = 1 << 19
+# However many inputs there are, the sample has this many rows.
+_MIN_ROWS = 100
+# A few knots need no more rows than this. ``knots_of`` also counts the rows in 16 bits.
+_MAX_ROWS = 2000
+# The outer knots leave this share of the sample beyond them, so that no outlier places a knot.
+_TAIL_SHARE = 0.004
+# The tail term goes on to this multiple of the outer knots' distance from the centre.
+_TAIL_REACH = 4.0
+# A value must lie this far beyond the usual range to count as a tail, since less may be rounding.
+_TAIL_TOLERANCE = 1e-3
 # A term that adds less than this share of its variance to the earlier ones is left out of the whitened ones. So
 # little rests on a few rows of the sample, and would seem significant in any table.
-_MIN_NEW = 0.1
+_MIN_NEW_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class SplineBasis:
-    """Arrays are (terms, inputs), in the units of standardised inputs. The terms are the capped line, the ramps, and
-    if the inputs are read uncapped, a long line that follows their tails. An empty interval stands for no term."""
+    """The intervals of some inputs' terms, in the units of standardised inputs.
 
-    inputs: np.ndarray
-    lows: np.ndarray
-    highs: np.ndarray
+    The terms are the linear one, the hinges, and, if the inputs are read unclipped, a longer linear term that follows
+    their tails. An input that lacks one of the terms has the empty interval [0, 0] for it.
+    """
+
+    inputs: np.ndarray  # ascending
+    lows: np.ndarray  # (terms, inputs)
+    highs: np.ndarray  # (terms, inputs)
     sample: np.ndarray  # (inputs, any), each sorted
 
     @classmethod
     def of(
         cls, encoded: EncodedData, inputs: np.ndarray, n_hinges: int, processes: Processes, clip: bool = True
     ) -> "SplineBasis":
-        encoder, sample = encoded.encoder, sorted_sample(encoded, inputs, processes, clip)
-        low, centre, high = (encoder.standardised(np.float32(end), inputs) for end in (-1, 0, 1))
+        """Place the knots of these inputs, on a sample of all processes' rows. Without ``clip``, add the tail term."""
+        encoder = encoded.encoder
+        sample = sorted_sample(encoded, inputs, processes, clip)
         knots = knots_of(sample, n_hinges)
-        bends = np.isin(encoder.input_kinds[inputs], (VALUE, CALENDAR)) & ((np.diff(knots, axis=0) > 0).sum(axis=0) > 1)
-        lows, highs = np.vstack([low, knots[:-1] * bends]), np.vstack([high, knots[1:] * bends])
+        # The usual range is what the encoder scales to [-1, 1].
+        low, centre, high = (encoder.standardised(np.float32(scaled), inputs) for scaled in (-1, 0, 1))
+
+        is_numeric = np.isin(encoder.input_kinds[inputs], (VALUE, CALENDAR))
+        n_intervals = (np.diff(knots, axis=0) > 0).sum(axis=0)
+        has_hinges = is_numeric & (n_intervals > 1)
+        lows = [low, np.where(has_hinges, knots[:-1], 0)]
+        highs = [high, np.where(has_hinges, knots[1:], 0)]
+
         if not clip:
-            far = centre + _LONG * (knots[[0, -1]] - centre)
-            has_tails = (sample[:, 0] < low - 1e-3) | (sample[:, -1] > high + 1e-3)
-            lows = np.vstack([lows, np.minimum(far[0], low) * has_tails])
-            highs = np.vstack([highs, np.maximum(far[1], high) * has_tails])
-        return cls(inputs, lows, highs, sample)
+            has_tails = (sample[:, 0] < low - _TAIL_TOLERANCE) | (sample[:, -1] > high + _TAIL_TOLERANCE)
+            tail_ends = centre + _TAIL_REACH * (knots[[0, -1]] - centre)
+            lows.append(np.where(has_tails, np.minimum(tail_ends[0], low), 0))
+            highs.append(np.where(has_tails, np.maximum(tail_ends[1], high), 0))
+        return cls(inputs, np.vstack(lows), np.vstack(highs), sample)
 
     @classmethod
     def straight(cls, inputs: np.ndarray) -> "SplineBasis":
-        """Lines alone, which takes no look at the rows."""
-        ends = np.full((1, len(inputs)), FAR, dtype=np.float32)
-        return cls(inputs, -ends, ends, np.zeros((len(inputs), 1), dtype=np.float32))
+        """Return a basis of linear terms alone, which needs no look at the rows."""
+        highs = np.full((1, len(inputs)), FAR, dtype=np.float32)
+        return cls(inputs, -highs, highs, np.zeros((len(inputs), 1), dtype=np.float32))
 
     def of_inputs(self, inputs: np.ndarray) -> "SplineBasis":
-        places = np.searchsorted(self.inputs, inputs)
-        return SplineBasis(inputs, self.lows.take(places, axis=1), self.highs.take(places, axis=1), self.sample[places])
+        """Return the basis of some of the inputs."""
+        kept = np.searchsorted(self.inputs, inputs)
+        return SplineBasis(inputs, self.lows.take(kept, axis=1), self.highs.take(kept, axis=1), self.sample[kept])
 
     def __call__(self, values: torch.Tensor) -> torch.Tensor:
-        """(terms, rows, inputs), from (rows, inputs)."""
+        """Return the terms (terms, rows, inputs) of the inputs' values (rows, inputs)."""
         return clipped(values, values.new_tensor(self.lows)[:, None], values.new_tensor(self.highs)[:, None])
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The terms' means (inputs, terms) and covariances (inputs, terms, terms) in the sample. A line's are known
-        from more rows, which a rare input needs."""
-        lows, highs = (torch.from_numpy(ends.T)[..., None] for ends in (self.lows, self.highs))
-        terms = clipped(torch.from_numpy(self.sample)[:, None], lows, highs)
+        """The terms' means (inputs, terms) and covariances (inputs, terms, terms) in the sample.
+
+        The linear term is the standardised input, so it gets mean 0 and variance 1. The encoder measured those on more
+        rows, which a rare input needs.
+        """
+        lows = torch.from_numpy(self.lows.T)[..., None]
+        highs = torch.from_numpy(self.highs.T)[..., None]
+        terms = clipped(torch.from_numpy(self.sample)[:, None], lows, highs)  # (inputs, terms, rows)
         means = terms.mean(dim=2, keepdim=True)
-        covariances = terms.sub_(means) @ terms.mT / terms.shape[2]
-        sizes = covariances[:, 0, 0].clamp(min=1e-6).rsqrt()[:, None]
-        covariances[:, 0] *= sizes
-        covariances[:, :, 0] *= sizes
-        means[:, 0], covariances[:, 0, 0] = 0, 1
+        terms.sub_(means)
+        covariances = terms @ terms.mT / terms.shape[2]
+
+        # Rescaling the linear term keeps its correlations with the others.
+        inverse_std = covariances[:, 0, 0].clamp(min=1e-6).rsqrt()[:, None]
+        covariances[:, 0] *= inverse_std
+        covariances[:, :, 0] *= inverse_std
+        covariances[:, 0, 0] = 1
+        means[:, 0] = 0
         return means[..., 0].numpy(), covariances.double().numpy()
 
     @cached_property
     def whitening(self) -> np.ndarray:
-        """(inputs, terms, terms): what turns centred terms into the line and further shapes, all uncorrelated and of
-        unit variance, or zero."""
-        covariance = self.moments[1]
-        whitening, n_terms = np.zeros_like(covariance), len(self.lows)
-        for term in range(n_terms):  # Gram-Schmidt, for all inputs at once
-            overlaps, own = np.einsum("ikm,im->ik", whitening, covariance[:, term]), covariance[:, term, term]
-            direction = np.eye(n_terms)[term] - np.einsum("ik,ikm->im", overlaps, whitening)
-            variance = own - (overlaps**2).sum(axis=1)
-            is_new = variance > _MIN_NEW * own + 1e-9
-            whitening[:, term] = direction * (is_new / np.sqrt(variance.clip(1e-12)))[:, None]
+        """The matrices (inputs, terms, terms) that make each input's centred terms uncorrelated, with unit variance.
+
+        This is Gram–Schmidt, for all inputs at once: line ``k`` gives what term ``k`` adds to the terms before it. The
+        line is zero if that is too little.
+        """
+        _, covariances = self.moments
+        n_terms = len(self.lows)
+        whitening = np.zeros_like(covariances)
+        for term in range(n_terms):
+            # The term's covariances with the whitened terms so far are also its coefficients on them.
+            coefficients = np.einsum("ikm,im->ik", whitening, covariances[:, term])
+            residual = np.eye(n_terms)[term] - np.einsum("ik,ikm->im", coefficients, whitening)
+            variance = covariances[:, term, term]
+            residual_variance = variance - (coefficients**2).sum(axis=1)
+            is_new = residual_variance > _MIN_NEW_SHARE * variance + 1e-9
+            inverse_std = np.where(is_new, 1 / np.sqrt(residual_variance.clip(1e-12)), 0.0)
+            whitening[:, term] = residual * inverse_std[:, None]
         return whitening
 
 
 def clipped(values: torch.Tensor, lows: torch.Tensor, highs: torch.Tensor, out: Any = None) -> torch.Tensor:
-    """Several times as fast as ``torch.clamp``, if the bounds are tensors."""
+    """Return the values clipped to their bounds. With tensors as bounds, it is several times as fast as ``clamp``."""
     out = torch.maximum(values, lows, out=out)
     return torch.minimum(out, highs, out=out)
 
 
 def sorted_sample(encoded: EncodedData, inputs: np.ndarray, processes: Processes, clip: bool) -> np.ndarray:
-    """(inputs, any): quantiles over all processes. Each input is sorted before it is sent, so no row is."""
-    most = int(np.clip(_SAMPLE_VALUES // max(len(inputs), 1), _MIN_ROWS, _MAX_ROWS))
-    values = encoded.subsample(max(most // processes.size, 1)).read_inputs(inputs, clip).cpu().numpy().T
+    """Return each input's sorted values (inputs, any) in a sample of all processes' rows.
+
+    Each input is sorted on its own before it is sent, so no process learns another's rows.
+    """
+    n_rows = int(np.clip(_SAMPLE_VALUES // max(len(inputs), 1), _MIN_ROWS, _MAX_ROWS))
+    sample = encoded.subsample(max(n_rows // processes.size, 1))
+    values = sample.read_inputs(inputs, clip).cpu().numpy().T
     parts = processes.gather(np.sort(np.ascontiguousarray(values), axis=1))
-    return parts[0] if len(parts) == 1 else np.sort(np.hstack(parts), axis=1)
+    if len(parts) == 1:
+        return parts[0]
+    return np.sort(np.hstack(parts), axis=1)
 
 
 def knots_of(ordered: np.ndarray, n_spans: int) -> np.ndarray:
-    """(spans + 1, inputs): quantiles of sorted values. A value counts by the root of its frequency, or a frequent one
-    would take all the knots."""
-    places = np.arange(ordered.shape[1], dtype=np.int16)
-    firsts = np.maximum.accumulate(places * (np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0), axis=1)
-    steps = np.diff(np.sqrt(np.arange(len(places) + 1, dtype=np.float32)))
-    totals = torch.from_numpy(steps.take(places - firsts)).cumsum(dim=1)
-    marks = totals[:, -1:] * totals.new_tensor(np.linspace(0, 1, n_spans + 1).clip(_TAIL, 1 - _TAIL))
-    return np.take_along_axis(ordered, torch.searchsorted(totals, marks).numpy(), axis=1).T
+    """Return the knots (spans + 1, inputs) at evenly spaced quantiles of sorted values (inputs, any).
+
+    A value counts by the square root of its frequency, or a frequent one would take all the knots.
+    """
+    n_values = ordered.shape[1]
+    positions = np.arange(n_values, dtype=np.int16)
+    starts_run = np.diff(ordered, axis=1, prepend=ordered[:, :1]) != 0
+    run_starts = np.maximum.accumulate(positions * starts_run, axis=1)
+    n_earlier_equals = positions - run_starts
+
+    # After k equal values, the next one weighs √(k + 1) − √k, so that a run of n weighs √n.
+    weight_by_repeat = np.diff(np.sqrt(np.arange(n_values + 1, dtype=np.float32)))
+    cumulative = torch.from_numpy(weight_by_repeat.take(n_earlier_equals)).cumsum(dim=1)
+    quantiles = np.linspace(0, 1, n_spans + 1).clip(_TAIL_SHARE, 1 - _TAIL_SHARE)
+    knot_positions = torch.searchsorted(cumulative, cumulative[:, -1:] * cumulative.new_tensor(quantiles))
+    return np.take_along_axis(ordered, knot_positions.numpy(), axis=1).T

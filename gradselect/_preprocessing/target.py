@@ -1,124 +1,34 @@
-"""What a kind of target must provide.
+"""What a kind of target must provide, and the common transforms of its values.
+
+A target passes through three forms. The user's *cells* are read by a ``Target`` into *values*, whose form only that
+kind knows. A ``TargetTransform`` turns those into *outputs* (rows, outputs), the numbers that the models fit. Outputs
+are centred, and their mean squares add up to 1.
 
 Ranking and counting know no more of a target than this. Only what speaks to people or to their models, such as
-warnings, the page and the default trees, asks which kind it is.
+warnings, the report and the default trees, asks which kind it is.
+
+To add a kind, subclass ``Target`` in a new file, give it a ``task``, and list it in ``target_resolution.KINDS``.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
-from gradselect._preprocessing.scaling import Spread, sorted_columns
+from gradselect._preprocessing.scaling import RobustScale, Spread, sorted_columns
 from gradselect._preprocessing.target_cleaning import Cleaning, only_target
 
-# Targets as the models see them: centred, with a mean square of 1 over all outputs together.
+# A scaled target with no more variance than this is a constant, but for rounding.
+_MIN_VARIANCE = 1e-24
+# A target that is read "unclipped" is still clipped at this multiple of its reach, so that float32 holds its square.
+_UNCLIPPED_CAP = 1e12
 
-
-class TargetTransform(Protocol):
-    @property
-    def n_outputs(self) -> int: ...
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """Some rows' targets as float64 (rows, outputs)."""
-
-    def unclipped(self, values: np.ndarray) -> np.ndarray:
-        """The same, but with outliers as they are."""
-
-    def merged(self, others: Sequence[Any]) -> "TargetTransform":
-        """With those that the other processes fitted."""
-
-
-def merge_transforms(coders: Sequence[TargetTransform]) -> TargetTransform:
-    return coders[0].merged(coders[1:])
-
-
-@dataclass(frozen=True)
-class OneHot:
-    totals: np.ndarray  # each class's weight
-
-    @property
-    def shares(self) -> np.ndarray:
-        return self.totals / self.totals.sum()
-
-    @property
-    def n_outputs(self) -> int:
-        return 1 if len(self.totals) == 2 else len(self.totals)  # of two classes, one indicator says all
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        classes = np.arange(self.n_outputs)
-        shares = self.shares[classes]
-        return ((values[:, None] == classes) - shares) / (np.sqrt(shares @ (1 - shares)) or 1.0)
-
-    def unclipped(self, values: np.ndarray) -> np.ndarray:
-        return self(values)
-
-    def merged(self, others: Sequence["OneHot"]) -> "OneHot":
-        return OneHot(sum((other.totals for other in others), self.totals))
-
-
-@dataclass(frozen=True)
-class Standardised:
-    """The first columns of the values, after robust scaling. A gap stands at the mean."""
-
-    spread: Spread
-    weight: float
-    mean: np.ndarray  # of the scaled values, as is the variance
-    variance: np.ndarray
-    equal: bool = True  # whether all outputs count the same, or by their own size
-
-    @classmethod
-    def of(cls, values: np.ndarray, weights: np.ndarray, reach: float, equal: bool = True) -> "Standardised":
-        """Values are capped ``reach`` median deviations from the median."""
-        bounds = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-        spread = Spread.of_sorted(sorted_columns(values), *bounds, reach)
-        capped, shares = spread.scale.apply(values), weights[:, None] / (weights.sum() or 1.0)
-        if (gaps := np.isnan(capped)).any():
-            capped, shares = np.nan_to_num(capped), shares * ~gaps
-        mean = (shares * capped).sum(axis=0) / (shares.sum(axis=0).clip(1e-300) if gaps.any() else 1)
-        return cls(spread, weights.sum(), mean, (shares * (capped - mean) ** 2).sum(axis=0), equal)
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.mean)
-
-    @property
-    def centre(self) -> np.ndarray:
-        return self.spread.centre
-
-    @cached_property
-    def _factor(self) -> np.ndarray:
-        varies, reach = self.variance > 1e-24, self.spread.scale.reach
-        if self.equal:
-            return varies / np.sqrt(np.where(varies, self.variance * varies.sum(), 1))
-        return reach / (np.sqrt(self.variance @ reach**2) or 1.0)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self._scaled(values, 1.0)
-
-    def unclipped(self, values: np.ndarray) -> np.ndarray:
-        return self._scaled(values, 1e12)
-
-    def _scaled(self, values: np.ndarray, cap: float) -> np.ndarray:
-        scaled = (self.spread.scale.apply(values[:, : self.n_outputs], cap) - self.mean) * self._factor
-        return scaled if self.n_outputs == 1 else np.where(np.isnan(scaled), 0, scaled)
-
-    def merged(self, others: Sequence["Standardised"]) -> "Standardised":
-        """Each process capped its own values a little differently, so the moments are close rather than exact."""
-        parts = [part for part in (self, *others) if part.weight] or [self]
-        if len(parts) == 1:
-            return parts[0]
-        spread, weights = Spread.merge([part.spread for part in parts]), [part.weight for part in parts]
-        own, common = [part.spread.scale for part in parts], spread.scale
-        means = np.array([common.apply(s.centre + s.reach * p.mean) for s, p in zip(own, parts, strict=True)])
-        within = [np.minimum(p.variance * (s.reach / common.reach) ** 2, 1) for s, p in zip(own, parts, strict=True)]
-        mean = np.average(means, axis=0, weights=weights)
-        variance = np.average(within + (means - mean) ** 2, axis=0, weights=weights)
-        return Standardised(spread, sum(weights), mean, variance, self.equal)
+# What a method returns if it keeps the class of its transform.
+Self = TypeVar("Self", bound="OneHot")
 
 
 class NothingToLearn(ValueError):
@@ -127,14 +37,19 @@ class NothingToLearn(ValueError):
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """A kind is recognised, summarised by each process, and merged. The merged object then reads any rows."""
+    """A kind of target, such as classes or censored times.
 
+    Each process calls ``summarise`` on its own rows, and ``merge`` makes the same object in each from all summaries.
+    That object can then ``read`` any rows. A subclass sets ``task`` and defines the abstract methods.
+    """
+
+    # The selector's ``task`` that asks for this kind.
     task: ClassVar[str]
     # Why a private fit can't take this kind, or None if it can.
     privacy_obstacle: ClassVar[str | None] = None
-    # Its numbers are capped this many median deviations from their median; never, if they are bounded anyway.
+    # Its numbers are clipped this many median deviations from their median; never, if they are bounded anyway.
     reach: ClassVar[float] = np.inf
-    # Whether it holds noise that no column explains, which is worth cleaning off.
+    # Whether it holds noise that no column explains, so that denoising it is worth while.
     is_noisy: ClassVar[bool] = True
     # Whether ``refined`` can improve on its values.
     is_refinable: ClassVar[bool] = False
@@ -157,9 +72,9 @@ class Target(ABC):
         return self.task
 
     def cleaned(self, data: Dataset) -> np.ndarray:
-        """Return these rows' target as the user's own estimators should get it, in the shape of ``rows.target``.
+        """Return these rows' target as the user's own estimators should get it, in the shape of ``data.target``.
 
-        Each class has one spelling, numbers in text are floats, and a placeholder is a gap.
+        Each class has one spelling, numbers in text are floats, and a placeholder is a missing value.
         """
         return self.cleaning.apply(data.target)
 
@@ -170,20 +85,20 @@ class Target(ABC):
     def read(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's values, and the factor of its weight, which is 0 for a row without a target."""
         target = self.cleaned(data)
-        known = self.cleaning.has_target(target)
-        if known.all():
+        is_known = self.cleaning.has_target(target)
+        if is_known.all():
             return self.values_of(replace(data, target=target))
-        known_values, known_factors = self.values_of(only_target(data, target).take(known))
+        known_values, known_factors = self.values_of(only_target(data, target).take(is_known))
         values = np.zeros((len(data), *known_values.shape[1:]), dtype=known_values.dtype)
-        values[known] = known_values
-        factors = np.zeros(len(data))
-        factors[known] = known_factors
-        return values, factors
+        values[is_known] = known_values
+        weight_factors = np.zeros(len(data))
+        weight_factors[is_known] = known_factors
+        return values, weight_factors
 
     @classmethod
     @abstractmethod
     def summarise(cls, data: Dataset) -> Any:
-        """Check one process's rows, of which there may be none, and tell the others what they need of them."""
+        """Check one process's rows, of which there may be none, and return what ``merge`` needs of them."""
 
     @classmethod
     @abstractmethod
@@ -195,8 +110,8 @@ class Target(ABC):
         """Return cleaned rows' values, in a form that only this kind knows, and the factors of their weights."""
 
     @abstractmethod
-    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> TargetTransform:
-        """Return what turns these values into the numbers that a model fits."""
+    def target_transform(self, values: np.ndarray, weights: np.ndarray) -> "TargetTransform":
+        """Fit the transform from values to outputs, on one process's rows."""
 
     @abstractmethod
     def strata(self, values: np.ndarray) -> np.ndarray:
@@ -205,7 +120,10 @@ class Target(ABC):
     def refined(
         self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return better values and weights, if the inputs that plainly matter (rows, inputs) can give them."""
+        """Return better values and weights, or None if there are none.
+
+        ``leading()`` returns the inputs that plainly matter, as (rows, inputs). Call it only if they are needed.
+        """
         return None
 
     @property
@@ -216,4 +134,157 @@ class Target(ABC):
     @property
     @abstractmethod
     def n_outcomes(self) -> int:
-        """This is the number of strata if a rare one may be given more weight, and else 0."""
+        """The number of strata if a rare one may be oversampled, and else 0."""
+
+
+class TargetTransform(Protocol):
+    """Turns a target's values into the outputs that the models fit."""
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of outputs."""
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Return some rows' outputs as float64 (rows, outputs), with outliers clipped."""
+
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
+        """Return the outputs on the same scale, but with outliers as they are."""
+
+    def merged(self, others: Sequence[Any]) -> "TargetTransform":
+        """Return one transform for all rows, from this and those that the other processes fitted."""
+
+
+def merge_transforms(transforms: Sequence[TargetTransform]) -> TargetTransform:
+    """Return one transform for all rows, from those that the processes fitted."""
+    return transforms[0].merged(transforms[1:])
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """Turns classes, numbered from 0, into centred indicators."""
+
+    totals: np.ndarray  # each class's weight
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each class's share of the weight."""
+        return self.totals / self.totals.sum()
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of classes; but of two, the first one's indicator says all."""
+        return 1 if len(self.totals) == 2 else len(self.totals)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Return ``(indicator − p) / √Σ p(1 − p)`` as (rows, outputs), where ``p`` are the classes' shares."""
+        classes = np.arange(self.n_outputs)
+        shares = self.shares[classes]
+        indicators = values[:, None] == classes
+        total_std = np.sqrt(shares @ (1 - shares))
+        return (indicators - shares) / (total_std or 1.0)
+
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
+        """Return the same outputs, since classes have no outliers."""
+        return self(values)
+
+    def merged(self: Self, others: Sequence["OneHot"]) -> Self:
+        """Return the transform with the classes' weights added up over all processes."""
+        return replace(self, totals=sum((other.totals for other in others), self.totals))
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Scales numbers robustly, clips them, and standardises them. A missing value stands at the mean.
+
+    Values may have further columns after the ``n_outputs`` that it was fitted on. Those are ignored.
+    """
+
+    spread: Spread  # of the values, which gives their robust scale
+    weight: float  # of the rows that it was fitted on
+    mean: np.ndarray  # of the scaled and clipped values
+    variance: np.ndarray  # likewise
+    equal: bool = True  # whether all outputs get the same variance, or keep the ratios of the values' variances
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray, reach: float, equal: bool = True) -> "Standardised":
+        """Fit the transform to values (rows, outputs). It clips them ``reach`` median deviations from the median."""
+        low = np.fmin.reduce(values, initial=np.inf)
+        high = np.fmax.reduce(values, initial=-np.inf)
+        spread = Spread.of_sorted(sorted_columns(values), low, high, reach)
+        scaled = spread.scale.apply(values)
+        shares = weights[:, None] / (weights.sum() or 1.0)
+
+        is_missing = np.isnan(scaled)
+        if is_missing.any():
+            scaled = np.nan_to_num(scaled)
+            shares = np.where(is_missing, 0.0, shares)
+            mean = (shares * scaled).sum(axis=0) / shares.sum(axis=0).clip(1e-300)
+        else:
+            mean = (shares * scaled).sum(axis=0)
+        variance = (shares * (scaled - mean) ** 2).sum(axis=0)  # with the missing values at the mean
+        return cls(spread, weights.sum(), mean, variance, equal)
+
+    @property
+    def n_outputs(self) -> int:
+        """The number of outputs."""
+        return len(self.mean)
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The medians of the values."""
+        return self.spread.centre
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """Return the outputs (rows, outputs), with outliers clipped."""
+        return self._transform(values, cap=1.0)
+
+    def unclipped(self, values: np.ndarray) -> np.ndarray:
+        """Return the outputs on the same scale, but with outliers as they are."""
+        return self._transform(values, cap=_UNCLIPPED_CAP)
+
+    def merged(self, others: Sequence["Standardised"]) -> "Standardised":
+        """Return one transform for all processes' rows.
+
+        Each process clipped its own values a little differently, so the moments are close rather than exact.
+        """
+        parts = [part for part in (self, *others) if part.weight]
+        if not parts:
+            return self
+        if len(parts) == 1:
+            return parts[0]
+        spread = Spread.merge([part.spread for part in parts])
+        weights = [part.weight for part in parts]
+        moments = [part._moments_on(spread.scale) for part in parts]
+        means = np.array([mean for mean, _ in moments])
+        variances = np.array([variance for _, variance in moments])
+
+        # The total variance is that within the processes plus that between their means.
+        mean = np.average(means, axis=0, weights=weights)
+        variance = np.average(variances + (means - mean) ** 2, axis=0, weights=weights)
+        return Standardised(spread, sum(weights), mean, variance, self.equal)
+
+    def _moments_on(self, common: RobustScale) -> tuple[np.ndarray, np.ndarray]:
+        """Convert the mean and variance to another scale. Values in [-1, 1] can't have a variance above 1."""
+        own = self.spread.scale
+        mean = common.apply(own.centre + own.reach * self.mean)
+        variance = np.minimum(self.variance * (own.reach / common.reach) ** 2, 1)
+        return mean, variance
+
+    def _transform(self, values: np.ndarray, cap: float) -> np.ndarray:
+        """Scale the values, clip them to ``[-cap, cap]``, and standardise them."""
+        scaled = self.spread.scale.apply(values[:, : self.n_outputs], cap)
+        outputs = (scaled - self.mean) * self._factors
+        if self.n_outputs == 1:  # only one of several targets can be missing
+            return outputs
+        return np.where(np.isnan(outputs), 0, outputs)
+
+    @cached_property
+    def _factors(self) -> np.ndarray:
+        """What multiplies the scaled and centred values, so that the outputs' variances add up to 1."""
+        if self.equal:
+            varies = self.variance > _MIN_VARIANCE
+            divisors = np.sqrt(np.where(varies, self.variance * varies.sum(), 1))
+            return np.where(varies, 1 / divisors, 0.0)
+        reach = self.spread.scale.reach  # multiplying by it brings back the values' own units
+        total_std = np.sqrt(self.variance @ reach**2)
+        return reach / (total_std or 1.0)

@@ -1,5 +1,8 @@
-"""What is done to a target's cells before its kind sees them: text becomes numbers or one spelling of each label,
-and placeholders become gaps."""
+"""What is done to a target's cells before its kind sees them.
+
+Text becomes numbers or one spelling of each label, and placeholders become missing values. ``target_survey`` finds out
+which of these a target needs.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,14 +22,16 @@ class ColumnCleaning:
     """The cleaning of one column of the target."""
 
     parses_text: bool = False  # whether its cells are text that holds numbers or dates
-    placeholders: tuple[float, ...] = ()
-    respellings: Mapping[Any, Any] = field(default_factory=dict)  # each label that changes; None is a gap
+    placeholders: tuple[float, ...] = ()  # the numbers that stand for a missing value
+    respellings: Mapping[Any, Any] = field(default_factory=dict)  # what labels become; None means missing
 
     @property
     def changes_nothing(self) -> bool:
+        """Whether the cells stay as they are."""
         return not (self.parses_text or self.placeholders or self.respellings)
 
     def apply(self, cells: np.ndarray) -> np.ndarray:
+        """Return the column's cleaned cells. Those that were given aren't changed."""
         if self.respellings:
             codes, labels = codes_by_appearance(cells)
             respelt = [self.respellings.get(label, label) for label in labels]
@@ -50,10 +55,11 @@ class Cleaning:
 
     @property
     def changes_nothing(self) -> bool:
+        """Whether all cells stay as they are."""
         return all(column.changes_nothing for column in self.columns)
 
     def apply(self, target: np.ndarray) -> np.ndarray:
-        """Return the cleaned target, in the same shape. Its gaps are NaN, or None among labels."""
+        """Return the cleaned target, in the same shape. Its missing values are NaN, or None among labels."""
         if self.changes_nothing:
             return target
         pairs = zip(self.columns, columns_of(target), strict=True)
@@ -61,10 +67,13 @@ class Cleaning:
 
     def has_target(self, cleaned: np.ndarray) -> np.ndarray:
         """Return a mask of the rows that have any target."""
-        if not self.columns or (self.changes_nothing and cleaned.ndim == 1):  # the door refuses a gap in one column
+        # Validation refuses missing values in a target of one column, so only the cleaning can have made any there.
+        if not self.columns or (self.changes_nothing and cleaned.ndim == 1):
             return np.ones(len(cleaned), dtype=bool)
-        gaps = missing_mask(cleaned)
-        return np.asarray(~gaps if gaps.ndim == 1 else ~gaps.all(axis=1))
+        is_missing = missing_mask(cleaned)
+        if is_missing.ndim == 1:
+            return ~is_missing
+        return np.asarray(~is_missing.all(axis=1))
 
 
 def columns_of(target: np.ndarray) -> list[np.ndarray]:

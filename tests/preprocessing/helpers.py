@@ -16,7 +16,7 @@ def resolved(y, task="auto", class_weight=None, placeholders="auto"):
     return resolve_target(rows_of(y), task, class_weight, SINGLE_PROCESS, placeholders)
 
 
-class ThreadPeers(Processes):
+class ThreadProcesses(Processes):
     """One of several threads, which exchange values as processes do."""
 
     def __init__(self, rank, slots, barrier):
@@ -44,7 +44,7 @@ def resolved_in_parts(y, splits):
     barrier = Barrier(len(parts), timeout=20)
 
     def resolve(rank):
-        return resolve_target(parts[rank], "auto", None, ThreadPeers(rank, slots, barrier))
+        return resolve_target(parts[rank], "auto", None, ThreadProcesses(rank, slots, barrier))
 
     with ThreadPoolExecutor(len(parts)) as pool:
         return list(pool.map(resolve, range(len(parts))))

@@ -1,4 +1,4 @@
-"""Each kind of target goes through every door."""
+"""Each kind of target can be given in every way."""
 
 import numpy as np
 import pandas as pd

@@ -33,10 +33,10 @@ def test_held_or_not_a_table_gives_the_same_values_and_products(rng, monkeypatch
     )
 
 
-@pytest.mark.parametrize("sentinel", [-9999, 999])
-def test_a_sentinel_is_read_as_a_gap_but_a_two_valued_column_is_left_alone(rng, sentinel):
+@pytest.mark.parametrize("placeholder", [-9999, 999])
+def test_a_placeholder_is_read_as_missing_but_a_two_valued_column_is_left_alone(rng, placeholder):
     X, y = rng.normal(size=(300, 3)), rng.normal(size=300)
     X[:, 1], X[:, 2], gaps = X[:, 1] > 1, 5000 * (X[:, 2] > 1), (rng.random((300, 3)) < 0.6) & [True, True, False]
-    marked, missing = (encoded_of(np.where(gaps, value, X), y) for value in (sentinel, np.nan))
+    marked, missing = (encoded_of(np.where(gaps, value, X), y) for value in (placeholder, np.nan))
     assert marked.encoder.input_columns.tolist() == [0, 0, 1, 1, 2]
     np.testing.assert_allclose(marked.read_inputs(np.arange(5)), missing.read_inputs(np.arange(5)), atol=1e-5)
