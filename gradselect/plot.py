@@ -369,11 +369,17 @@ def _frontier_of_comparison(comparison: Comparison, ax: Any) -> Any:
     ax.plot(sizes, scores, **_CURVE_STYLE)
     ax.fill_between(sizes, lows, highs, color=_KEPT, alpha=0.12, linewidth=0)
     ax.axhline(baseline, color=_DROPPED, linewidth=1, zorder=0)
-    markers = []
-    for point, style in zip(marked.values(), chain(_OWN_MARKERS, cycle(_RIVAL_MARKERS)), strict=False):
-        markers += ax.plot(point[0], point[1], linestyle="none", **style)
-    _legend(ax, markers, list(marked), loc="lower right")
+    _mark_points(ax, marked)
     return _label_frontier(ax, np.array([*curve, *marked.values()])[:, 0], comparison.metric, is_priced)
+
+
+def _mark_points(ax: Any, points: dict[str, tuple[float, float, float, float]]) -> None:
+    """Give each named point a marker and a legend entry. The selection comes first, then all columns, then rivals."""
+    markers = []
+    styles = chain(_OWN_MARKERS, cycle(_RIVAL_MARKERS))
+    for (size, score, _, _), style in zip(points.values(), styles, strict=False):
+        markers += ax.plot(size, score, linestyle="none", **style)
+    _legend(ax, markers, list(points), loc="lower right")
 
 
 def _label_frontier(ax: Any, sizes: np.ndarray, metric: str, is_priced: bool) -> Any:

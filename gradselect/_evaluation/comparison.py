@@ -1,4 +1,9 @@
-"""Choosing and scoring inside each fold."""
+"""Comparing a selection with all columns and with its rivals, fold by fold.
+
+In each fold, the selector and every rival choose columns on the training rows, and a model on each choice is scored on
+the test rows. An ``Entry`` holds one method's scores over the folds, a ``Difference`` compares two entries, and a
+``Comparison`` holds them all. Its *frontier* is the selector's score at other counts or budgets.
+"""
 
 import math
 import warnings
@@ -12,65 +17,61 @@ from scipy import stats
 from gradselect._dataset.dependence import Fold
 from gradselect._evaluation.default_model import MAX_COLUMNS
 from gradselect._evaluation.fold_scorer import FoldScorer
-from gradselect._evaluation.rivals import ALL, SELECTED, Match, Rival, univariate_z_squared
+from gradselect._evaluation.rivals import ALL, SELECTED, Rival, RivalContext, is_among_best, univariate_z_squared
 from gradselect._evaluation.setup import Choice, EvaluationSetup
 from gradselect._selectors.cross_validation import over_folds
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
 
-# The difference of two scores over the same folds, as an interval and in words.
-
-# A loss is worth ruling out if it is within this share of the score. Beyond it, the rows just can't tell.
-_SMALL = 0.025
-
-
-@dataclass(frozen=True)
-class Difference:
-    mean: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, differences: np.ndarray, overlap: float) -> "Difference":
-        """The 95% interval of Nadeau and Bengio (2003). Folds share their training rows, so the variance of their mean
-        has a part that more folds don't lower: ``overlap``, the ratio of test rows to training rows."""
-        mean, n_folds = float(differences.mean()), len(differences)
-        if n_folds < 2:
-            return cls(mean, math.nan, math.nan)
-        margin = float(stats.t.ppf(0.975, n_folds - 1) * math.sqrt((1 / n_folds + overlap) * differences.var(ddof=1)))
-        return cls(mean, mean - margin, mean + margin)
-
-    def in_words(self, other: str, score: float, metric: str) -> str:
-        """Of the selection less another choice, which has this score."""
-        unit, span = "" if metric == "score" else f" {metric}", f"95%: {_figure(self.low)} to {_figure(self.high)}"
-        if math.isnan(self.low):
-            return f"Against {other}: these rows can't tell, from one fold."
-        if self.low == self.high == 0:
-            return f"Against {other}: the same score in every fold."
-        if self.low > 0:
-            return f"Against {other}: better by {_figure(self.mean)}{unit} ({span})."
-        if self.high < 0:
-            span = f"95%: {_figure(-self.high)} to {_figure(-self.low)}"
-            return f"Against {other}: worse by {_figure(-self.mean)}{unit} ({span})."
-        if -self.low <= _SMALL * abs(score):
-            return f"Against {other}: no loss of more than {_figure(_rounded_up(-self.low))}{unit}."
-        return f"Against {other}: these rows can't tell ({span}{unit})."
-
-
-def _figure(value: float) -> str:
-    return np.format_float_positional(value, 2, unique=False, fractional=False, trim="-")
-
-
-def _rounded_up(value: float) -> float:
-    """To two digits, since a bound must not shrink."""
-    step = 10.0 ** (math.floor(math.log10(value or 1)) - 1)
-    return math.ceil(value / step) * step
-
+# If an interval holds zero and its worst case is within this share of the score, the verdict states that bound. A wider
+# one only shows that the rows can't tell.
+_SMALL_LOSS = 0.025
 
 # The frontier has this many points beside those that are known.
 _FRONTIER_POINTS = 6
 # They reach from the selection's count or cost divided by this, to it multiplied by this.
 _FRONTIER_REACH = 6
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The mean difference between two methods' scores over the same folds, with its 95% confidence interval."""
+
+    mean: float
+    low: float  # NaN if there is only one fold
+    high: float
+
+    @classmethod
+    def of(cls, differences: np.ndarray, overlap: float) -> "Difference":
+        """Summarise the folds' differences by the corrected t-interval of Nadeau and Bengio (2003).
+
+        Folds share their training rows, so the variance of their mean has a part that more folds don't lower. It is
+        ``(1 / n_folds + overlap) * variance``, where ``overlap`` is the ratio of test rows to training rows.
+        """
+        mean = float(differences.mean())
+        n_folds = len(differences)
+        if n_folds < 2:
+            return cls(mean, math.nan, math.nan)
+        standard_error = math.sqrt((1 / n_folds + overlap) * differences.var(ddof=1))
+        margin = float(stats.t.ppf(0.975, n_folds - 1) * standard_error)
+        return cls(mean, mean - margin, mean + margin)
+
+    def in_words(self, other: str, score: float, metric: str) -> str:
+        """Return a sentence on the selection against the method named ``other``, whose mean score is ``score``."""
+        unit = "" if metric == "score" else f" {metric}"
+        interval = f"95%: {_two_digits(self.low)} to {_two_digits(self.high)}"
+        if math.isnan(self.low):
+            return f"Against {other}: these rows can't tell, from one fold."
+        if self.low == self.high == 0:
+            return f"Against {other}: the same score in every fold."
+        if self.low > 0:
+            return f"Against {other}: better by {_two_digits(self.mean)}{unit} ({interval})."
+        if self.high < 0:
+            interval = f"95%: {_two_digits(-self.high)} to {_two_digits(-self.low)}"
+            return f"Against {other}: worse by {_two_digits(-self.mean)}{unit} ({interval})."
+        if -self.low <= _SMALL_LOSS * abs(score):
+            return f"Against {other}: no loss of more than {_two_digits(_rounded_up(-self.low))}{unit}."
+        return f"Against {other}: these rows can't tell ({interval}{unit})."
 
 
 class ScoredColumns(NamedTuple):
@@ -82,7 +83,7 @@ class ScoredColumns(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """One way to choose columns, with a figure for each fold."""
+    """One way to choose columns, with its score, its number of columns and their cost in each fold."""
 
     scores: np.ndarray
     counts: np.ndarray
@@ -90,6 +91,7 @@ class Entry:
 
     @classmethod
     def of(cls, setup: EvaluationSetup, by_fold: list[ScoredColumns]) -> "Entry":
+        """Gather one method's results from all folds."""
         scores = np.array([one.score for one in by_fold])
         counts = np.array([one.support.sum() for one in by_fold], dtype=np.float64)
         costs = np.array([setup.cost(one.support) for one in by_fold])
@@ -97,6 +99,8 @@ class Entry:
 
 
 class _FoldOutcome(NamedTuple):
+    """What one fold gave: the selector's choice, and each method's columns and score by name."""
+
     fold: Fold
     choice: Choice  # the selector's
     by_name: dict[str, ScoredColumns]
@@ -104,6 +108,8 @@ class _FoldOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
+    """The held-out scores of the selection, of all columns and of each rival."""
+
     setup: EvaluationSetup
     scorer: FoldScorer
     folds: list[Fold]
@@ -115,12 +121,13 @@ class Comparison:
     def of(
         cls, setup: EvaluationSetup, scoring: Any, cv: Any, rivals: dict[str, Rival], n_jobs: int | None
     ) -> "Comparison":
+        """Run every fold. Those in which a score is undefined are left out."""
         scorer = FoldScorer(setup, scoring)
         job = partial(_compare_in_fold, setup, scorer, rivals)
         outcomes = _with_scores(over_folds(job, setup.folds(cv), n_jobs, progress="Evaluating"))
-        entries = {
-            name: Entry.of(setup, [outcome.by_name[name] for outcome in outcomes]) for name in outcomes[0].by_name
-        }
+        entries = {}
+        for name in outcomes[0].by_name:
+            entries[name] = Entry.of(setup, [outcome.by_name[name] for outcome in outcomes])
         folds = [outcome.fold for outcome in outcomes]
         return cls(setup, scorer, folds, [outcome.choice for outcome in outcomes], entries, n_jobs)
 
@@ -141,26 +148,29 @@ class Comparison:
         return times is not None and all(times[train].max() < times[test].min() for train, test in self.folds)
 
     def difference(self, entry: Entry, other: Entry) -> Difference:
-        overlap = sum(len(test) for _, test in self.folds) / sum(len(train) for train, _ in self.folds)
-        return Difference.of(entry.scores - other.scores, overlap)
+        """Return the entry's scores less the other's."""
+        n_test_rows = sum(len(test) for _, test in self.folds)
+        n_training_rows = sum(len(train) for train, _ in self.folds)
+        return Difference.of(entry.scores - other.scores, n_test_rows / n_training_rows)
 
     def figures(self) -> dict[str, dict[str, float]]:
         """Return each entry's means over the folds, and its difference from all columns."""
-        rows = {}
+        figures = {}
         for name, entry in self.entries.items():
-            gap = self.difference(entry, self.entries[ALL])
-            rows[name] = {
+            difference = self.difference(entry, self.entries[ALL])
+            figures[name] = {
                 "score": entry.scores.mean(),
-                "difference": gap.mean,
-                "low": gap.low,
-                "high": gap.high,
+                "difference": difference.mean,
+                "low": difference.low,
+                "high": difference.high,
                 "n_features": entry.counts.mean(),
                 "cost": entry.costs.mean(),
             }
-        return rows
+        return figures
 
     @property
     def all_in_words(self) -> str:
+        """The words for the columns that count as all, which may be fewer than the table has."""
         count = round(self.entries[ALL].counts.mean())
         if count == len(self.setup.names):
             return f"all {count:,} columns"
@@ -170,13 +180,13 @@ class Comparison:
 
     def verdicts(self) -> dict[str, str]:
         """Return a sentence on the selection against each other entry."""
-        return {
-            name: self.difference(self.entries[SELECTED], other).in_words(
-                self.all_in_words if name == ALL else name, other.scores.mean(), self.metric
-            )
-            for name, other in self.entries.items()
-            if name != SELECTED
-        }
+        verdicts = {}
+        for name, other in self.entries.items():
+            if name != SELECTED:
+                difference = self.difference(self.entries[SELECTED], other)
+                label = self.all_in_words if name == ALL else name
+                verdicts[name] = difference.in_words(label, other.scores.mean(), self.metric)
+        return verdicts
 
     @cached_property
     def frontier(self) -> list[Entry]:
@@ -193,19 +203,59 @@ class Comparison:
         """Return the count and the budget at each point of the frontier."""
         roles = self.setup.roles
         selected = self.entries[SELECTED]
-        everything = self.entries[ALL]
-        if roles.prices is not None and everything.costs.mean() > 0:
-            least = max(roles.prices[roles.kept].sum(), roles.prices[roles.prices > 0].min())
-            most = everything.costs.mean()
-            budgets = np.unique(_steps_around(max(selected.costs.mean(), least), least, most))
-            return [(int(everything.counts.min()), budget) for budget in budgets.tolist() if budget < most]
-        most = everything.counts.mean()
-        counts = _steps_around(max(selected.counts.mean(), 1), max(roles.n_kept_columns, 1), most)
-        return [(int(count), np.inf) for count in np.unique(counts.round()) if count < most]
+        all_columns = self.entries[ALL]
+        if roles.prices is not None and all_columns.costs.mean() > 0:
+            lowest = max(roles.prices[roles.kept].sum(), roles.prices[roles.prices > 0].min())
+            highest = all_columns.costs.mean()
+            budgets = np.unique(_steps_around(max(selected.costs.mean(), lowest), lowest, highest))
+            return [(int(all_columns.counts.min()), budget) for budget in budgets.tolist() if budget < highest]
+        highest = all_columns.counts.mean()
+        counts = _steps_around(max(selected.counts.mean(), 1), max(roles.n_kept_columns, 1), highest)
+        return [(int(count), np.inf) for count in np.unique(counts.round()) if count < highest]
 
 
-def _steps_around(own: float, least: float, most: float) -> np.ndarray:
-    return np.geomspace(max(own / _FRONTIER_REACH, least), min(own * _FRONTIER_REACH, most), _FRONTIER_POINTS)
+def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
+    """Let the selector and each rival choose on the training rows, and score their choices on the test rows."""
+    choice = Choice.of(setup.fitted(setup.selector, fold[0]), setup)
+    with usual_defaults():
+        all_columns = _all_columns(setup, fold, choice)
+        context = RivalContext(setup, scorer, fold, choice.support, all_columns, scorer.scored(fold, all_columns))
+        supports = {SELECTED: choice.support, ALL: all_columns}
+        for name, rival in rivals.items():
+            supports[name] = rival(context)
+    known = {all_columns.tobytes(): context.with_all_columns.score}
+    scored = _score_each(scorer, fold, list(supports.values()), known)
+    return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))
+
+
+def _all_columns(setup: EvaluationSetup, fold: Fold, choice: Choice) -> np.ndarray:
+    """Return the mask of the columns that count as all. Identifiers don't, since a model could leak through them.
+
+    Of a very wide table, the default model takes only the best.
+    """
+    is_candidate = setup.is_candidate
+    if setup.estimator is not None or len(choice.support) <= MAX_COLUMNS:
+        return is_candidate
+    importances = univariate_z_squared(setup, fold[0]) if choice.importances is None else choice.importances
+    return is_candidate & (choice.support | is_among_best(importances, MAX_COLUMNS))
+
+
+def _frontier_in_fold(
+    setup: EvaluationSetup, scorer: FoldScorer, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
+) -> list[ScoredColumns]:
+    """Score what the selector's order in this fold would keep at each limit of count and budget."""
+    fold, choice = item
+    return _score_each(scorer, fold, [choice.within(setup.roles, *limit) for limit in limits], {})
+
+
+def _score_each(
+    scorer: FoldScorer, fold: Fold, supports: list[np.ndarray], known: dict[bytes, float]
+) -> list[ScoredColumns]:
+    """Score each set of columns, but fit equal sets once. ``known`` holds scores by the bytes of their masks."""
+    for support in supports:
+        if support.tobytes() not in known:
+            known[support.tobytes()] = scorer.scored(fold, support).score
+    return [ScoredColumns(support, known[support.tobytes()]) for support in supports]
 
 
 def _with_scores(outcomes: list[_FoldOutcome]) -> list[_FoldOutcome]:
@@ -223,42 +273,18 @@ def _with_scores(outcomes: list[_FoldOutcome]) -> list[_FoldOutcome]:
     return scored
 
 
-def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
-    """Let the selector and each rival choose on the training rows, and score their choices on the test rows."""
-    choice = Choice.of(setup.fitted(setup.selector, fold[0]), setup)
-    with usual_defaults():
-        everything = _all_columns(setup, fold, choice)
-        match = Match(setup, scorer, fold, choice.support, everything, scorer.scored(fold, everything))
-        supports = {SELECTED: choice.support, ALL: everything} | {name: rival(match) for name, rival in rivals.items()}
-    known = {everything.tobytes(): match.with_everything.score}
-    scored = _score_each(scorer, fold, list(supports.values()), known)
-    return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))
+def _two_digits(value: float) -> str:
+    return np.format_float_positional(value, 2, unique=False, fractional=False, trim="-")
 
 
-def _all_columns(setup: EvaluationSetup, fold: Fold, choice: Choice) -> np.ndarray:
-    """Return the mask of the columns that count as all. Identifiers don't, since a model could leak through them.
-
-    Of a very wide table, the default model takes only the best.
-    """
-    is_candidate = setup.is_candidate
-    if setup.estimator is not None or len(choice.support) <= MAX_COLUMNS:
-        return is_candidate
-    merits = univariate_z_squared(setup, fold[0]) if choice.importances is None else choice.importances
-    return is_candidate & (choice.support | (np.argsort(-merits, kind="stable").argsort() < MAX_COLUMNS))
+def _rounded_up(value: float) -> float:
+    """Round up to two significant digits, since a bound must not shrink."""
+    step = 10.0 ** (math.floor(math.log10(value or 1)) - 1)
+    return math.ceil(value / step) * step
 
 
-def _frontier_in_fold(
-    setup: EvaluationSetup, scorer: FoldScorer, limits: list[tuple[int, float]], item: tuple[Fold, Choice]
-) -> list[ScoredColumns]:
-    fold, choice = item
-    return _score_each(scorer, fold, [choice.within(setup.roles, *limit) for limit in limits], {})
-
-
-def _score_each(
-    scorer: FoldScorer, fold: Fold, supports: list[np.ndarray], known: dict[bytes, float]
-) -> list[ScoredColumns]:
-    """Score each set of columns, but fit equal sets once. ``known`` holds scores by the bytes of their masks."""
-    for support in supports:
-        if support.tobytes() not in known:
-            known[support.tobytes()] = scorer.scored(fold, support).score
-    return [ScoredColumns(support, known[support.tobytes()]) for support in supports]
+def _steps_around(selected: float, lowest: float, highest: float) -> np.ndarray:
+    """Return the frontier's counts or budgets: equal ratios apart around the selection's, within these limits."""
+    return np.geomspace(
+        max(selected / _FRONTIER_REACH, lowest), min(selected * _FRONTIER_REACH, highest), _FRONTIER_POINTS
+    )

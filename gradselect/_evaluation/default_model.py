@@ -1,4 +1,8 @@
-"""The default model: scikit-learn's boosted trees, for any of our tables and targets."""
+"""The default model of ``evaluate``: scikit-learn's boosted trees, made to take any of our tables and targets.
+
+``target_for_trees`` and ``trees_for`` give the target and the model. ``inputs_for_trees`` reads some columns, and adds
+what trees couldn't make of a date or of very many levels. ``binned`` then turns those inputs into the numbers of bins.
+"""
 
 from typing import Any, NamedTuple
 
@@ -21,7 +25,7 @@ from gradselect._selectors.scoring import survival_concordance
 
 # Of a wider table, the trees get this many of the best columns.
 MAX_COLUMNS = 5000
-# The most values, beside the gap, that scikit-learn's trees tell apart in a column.
+# The most values, beside the missing one, that scikit-learn's trees tell apart in a column.
 MAX_BINS = 255
 # A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
 _FEWEST_BINS = 63
@@ -34,6 +38,23 @@ _MAX_COMPONENTS = 5
 _MANY_OUTPUTS = 10
 # A table of at most this many rows gets half the rounds.
 _FEW_ROWS = 500
+# The rounds of boosting, which is scikit-learn's default.
+_N_ROUNDS = 100
+# The learning rate of those rounds, which is its default too.
+_LEARNING_RATE = 0.1
+# With many outputs, steps grow by at most this factor.
+_MAX_STEP_FACTOR = 5
+# A small table gets smaller leaves, so that a tree can still have about this many.
+_MIN_LEAVES = 20
+# The trees in the forest. They are few, since each holds every class's share in every leaf.
+_FOREST_TREES = 40
+
+# A training row's level is described by the rows of the other folds, of so many, since its own target would flatter it.
+_N_FOLDS = 10
+# A level's mean is shrunk as if it had this many more rows at the overall mean.
+_PRIOR_ROWS = 2.0
+# With several classes or targets, levels are described by this many of them.
+_MAX_OUTPUTS = 3
 
 
 def target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
@@ -56,19 +77,19 @@ def target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
 def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
     """Return the model for the training rows' ``target_for_trees``, and for columns as ``binned`` gives them."""
     n_outputs = y.shape[1] if y.ndim > 1 else 1
-    leaf_rows = int(np.clip(len(y) // 20, 2, _LEAF_ROWS))
+    leaf_rows = int(np.clip(len(y) // _MIN_LEAVES, 2, _LEAF_ROWS))
     if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
-        return ExtraTreesClassifier(40, min_samples_leaf=max(leaf_rows // 5, 1), random_state=seed)
+        return ExtraTreesClassifier(_FOREST_TREES, min_samples_leaf=max(leaf_rows // 5, 1), random_state=seed)
 
-    n_rounds = 100 if len(y) > _FEW_ROWS else 50
-    stride = float(np.clip(n_outputs / _MANY_OUTPUTS, 1, 5))
+    n_rounds = _N_ROUNDS if len(y) > _FEW_ROWS else _N_ROUNDS // 2
+    step_factor = float(np.clip(n_outputs / _MANY_OUTPUTS, 1, _MAX_STEP_FACTOR))
     settings = {
         "categorical_features": is_categorical if is_categorical.any() else None,
         "min_samples_leaf": leaf_rows,
         "max_bins": MAX_BINS,
         "early_stopping": False,
-        "max_iter": round(n_rounds / stride),
-        "learning_rate": 0.1 * stride,
+        "max_iter": round(n_rounds / step_factor),
+        "learning_rate": _LEARNING_RATE * step_factor,
         "max_depth": 6,
         "max_features": 0.5,
         "random_state": seed,
@@ -85,7 +106,7 @@ def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int
 def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the training and test values (rows, columns) as the numbers of bins that the training rows define.
 
-    The trees' own binning takes minutes on thousands of columns. A gap stays a gap.
+    The trees' own binning takes minutes on thousands of columns. A missing value stays missing.
     """
     n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MAX_BINS))
     values = np.vstack([train, test]).T.astype(np.float64, order="C")
@@ -139,8 +160,11 @@ class _EachTarget(RegressorMixin, BaseEstimator):
         return np.column_stack([fit.predict(X) for fit in self.fits_])
 
     def score(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
-        parts = (_known(guesses, target, sample_weight) for guesses, target in zip(self.predict(X).T, y.T, strict=True))
-        return float(np.mean([r2_score(target, guesses, sample_weight=weights) for guesses, target, weights in parts]))
+        scores = []
+        for all_predictions, all_targets in zip(self.predict(X).T, y.T, strict=True):
+            predictions, targets, weights = _known(all_predictions, all_targets, sample_weight)
+            scores.append(r2_score(targets, predictions, sample_weight=weights))
+        return float(np.mean(scores))
 
 
 def _known(X: np.ndarray, target: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
@@ -168,20 +192,12 @@ class _Risks(BaseEstimator):
         return survival_concordance(self, X, y, sample_weight)
 
 
-# What the default trees read: some columns, and what trees couldn't make of a date or of very many levels.
-
-# A training row's level is described by the rows of the other folds, of so many, since its own target would flatter it.
-_N_FOLDS = 10
-# A level's mean is shrunk as if it had this many more rows at the overall mean.
-_PRIOR_ROWS = 2.0
-# With several classes or targets, levels are described by this many of them.
-_MAX_OUTPUTS = 3
-
-
 class TreeInputs(NamedTuple):
+    """The inputs of the default trees, before binning."""
+
     values: np.ndarray  # (rows, inputs): the training rows, and then the test rows
     is_categorical: np.ndarray  # for each input
-    owners: np.ndarray  # for each input, the position of its column among those that were given
+    input_columns: np.ndarray  # for each input, the position of its column among those that were given
 
 
 def inputs_for_trees(
@@ -191,16 +207,16 @@ def inputs_for_trees(
     values = np.vstack([training.source.read(train, columns), training.source.read(test, columns)])
     is_categorical = data.columns.categorical[columns]
     extras = {}
-    for place, column in enumerate(columns.tolist()):
+    for position, column in enumerate(columns.tolist()):
         if column in data.columns.zones:
-            extras[place] = calendar_of(values[:, place], data.columns.zones[column]).T
-        elif is_categorical[place] and len(np.unique(values[: len(train), place])) > MAX_BINS:
-            extras[place] = _level_means(values[:, place], _outputs(training, data, train))
-    extra_owners = [place for place, block in extras.items() for _ in range(block.shape[1])]
+            extras[position] = calendar_of(values[:, position], data.columns.zones[column]).T
+        elif is_categorical[position] and len(np.unique(values[: len(train), position])) > MAX_BINS:
+            extras[position] = _level_means(values[:, position], _outputs(training, data, train))
+    extra_columns = [position for position, block in extras.items() for _ in range(block.shape[1])]
     return TreeInputs(
         np.hstack([values, *extras.values()]),
-        np.append(is_categorical, np.zeros(len(extra_owners), dtype=bool)),
-        np.array([*range(len(columns)), *extra_owners]),
+        np.append(is_categorical, np.zeros(len(extra_columns), dtype=bool)),
+        np.array([*range(len(columns)), *extra_columns]),
     )
 
 
@@ -219,5 +235,6 @@ def _level_means(column: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     folds[:n_train] = np.random.default_rng(0).integers(_N_FOLDS, size=n_train)
     sums = np.zeros((_N_FOLDS + 1, levels.max() + 1, outputs.shape[1] + 1))
     np.add.at(sums, (folds[:n_train], levels[:n_train]), np.column_stack([np.ones(n_train), outputs]))
+    # For each row: the number of its level's rows in the other folds, and then their sums of the outputs.
     of_others = sums.sum(axis=0)[levels] - sums[folds, levels]
     return of_others[:, 1:] / (of_others[:, :1] + _PRIOR_ROWS)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gradselect._dataset.raw import RawData
 from gradselect._evaluation.comparison import Comparison
@@ -140,7 +141,7 @@ class Evaluation:
             - ``n_features``: the number of columns.
             - ``cost``: their total price, or NaN without ``costs``.
         """
-        return require("pandas", "plot").DataFrame.from_dict(self._comparison.figures(), orient="index")
+        return pd.DataFrame.from_dict(self._comparison.figures(), orient="index")
 
     @cached_property
     def sign_changes(self) -> list[dict[str, Any]]:

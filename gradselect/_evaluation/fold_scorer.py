@@ -20,9 +20,9 @@ from gradselect._selectors.narrowing import on_columns
 from gradselect._selectors.routing import WEIGHTS, last_step, score_on, warn_of_lost_weights
 from gradselect._selectors.scoring import SCORE, fit_and_score, make_scorers, metric_name, refuse_several_metrics
 
-# Importances by permutation are measured on at most this many rows.
+# Importances by permutation take a prediction for each column and repeat, so they use at most this many rows.
 _PERMUTED_ROWS = 2000
-# Each column is permuted this many times.
+# For the same reason, each column is permuted only this many times.
 _N_PERMUTATIONS = 2
 
 
@@ -33,7 +33,7 @@ class ScoredModel:
     model: Any
     train: RawData
     score: float  # on the test rows
-    owners: np.ndarray  # for each of the model's inputs, the position of its column among those that were given
+    input_columns: np.ndarray  # for each of the model's inputs, the position of its column among those that were given
 
 
 class FoldScorer:
@@ -43,31 +43,31 @@ class FoldScorer:
         refuse_several_metrics(scoring)
         self._setup = setup
         if setup.estimator is None:
-            self._everything = _targets_for_trees(setup)
-            model = trees.trees_for(setup.training.target_kind, self._everything.y, np.zeros(1, dtype=bool), 0)
+            self._all_rows = _targets_for_trees(setup)
+            model = trees.trees_for(setup.training.target_kind, self._all_rows.y, np.zeros(1, dtype=bool), 0)
         else:
-            self._everything = setup.for_models
+            self._all_rows = setup.for_models
             model = setup.estimator
-        targets = setup.scored_rows(self._everything)
+        targets = setup.scored_rows(self._all_rows)
         self.metric = metric_name(model, scoring, targets)
         self._scorers = make_scorers(model, scoring, targets)
-        warn_of_lost_weights(self._everything.metadata.get(WEIGHTS), [model], self._scorers.values())
+        warn_of_lost_weights(self._all_rows.metadata.get(WEIGHTS), [model], self._scorers.values())
 
     def scored(self, fold: Fold, support: np.ndarray) -> ScoredModel:
         """Fit a model on the fold's training rows and these columns, and score it on the test rows."""
         setup = self._setup
-        owners = np.arange(support.sum())
+        input_columns = np.arange(support.sum())
         if not support.any():
             model, (train, test) = self._guessing(fold)
         elif setup.estimator is None:
-            model, (train, test), owners = self._with_trees(fold, support)
+            model, (train, test), input_columns = self._with_trees(fold, support)
         else:
-            parts = [self._everything.take(rows) for rows in fold]
+            parts = [self._all_rows.take(rows) for rows in fold]
             model, (train, test) = on_columns(setup.estimator, setup.unfitted_result, support, *parts)
         scores = fit_and_score(model, train, test, self._scorers)
         if len(scores) > 1:
             raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
-        return ScoredModel(model, train, next(iter(scores.values())), owners)
+        return ScoredModel(model, train, next(iter(scores.values())), input_columns)
 
     def own_importances(self, scored: ScoredModel) -> np.ndarray | None:
         """Return the importances that ``SelectFromModel`` would read, if they are of the table's own columns."""
@@ -81,7 +81,7 @@ class FoldScorer:
         importances = np.abs(np.atleast_2d(found)).sum(axis=0)
         if len(importances) != scored.train.X.shape[1]:
             return None
-        return np.bincount(scored.owners, importances)
+        return np.bincount(scored.input_columns, importances)
 
     def permuted_importances(self, scored: ScoredModel) -> np.ndarray:
         """Return importances by permutation. They use training rows, since the test rows must not help to choose."""
@@ -89,7 +89,8 @@ class FoldScorer:
         sample = np.random.default_rng(seed).permutation(len(scored.train.y))[:_PERMUTED_ROWS]
         part = scored.train.take(np.sort(sample))
         X = part.X.toarray() if sparse.issparse(part.X) else part.X
-        if (frame := as_frame(X)) is not None:
+        frame = as_frame(X)
+        if frame is not None:
             X = frame.to_pandas()
 
         def score(model: Any, permuted: Any, _: Any) -> float:
@@ -98,12 +99,12 @@ class FoldScorer:
         found = permutation_importance(
             scored.model, X, part.y, scoring=score, n_repeats=_N_PERMUTATIONS, random_state=seed, n_jobs=1
         )
-        return np.bincount(scored.owners, found.importances_mean)
+        return np.bincount(scored.input_columns, found.importances_mean)
 
     def _guessing(self, fold: Fold) -> tuple[Any, list[RawData]]:
         """Return a model and parts for a selection without any column. A constant one stands in."""
         setup = self._setup
-        constant = self._everything.with_table(np.zeros((len(setup.data), 1)))
+        constant = self._all_rows.with_table(np.zeros((len(setup.data), 1)))
         parts = [constant.take(rows) for rows in fold]
         if setup.estimator is None or constant.y.dtype.names:
             return trees.trees_for(setup.training.target_kind, parts[0].y, np.zeros(1, dtype=bool), 0), parts
@@ -112,14 +113,15 @@ class FoldScorer:
         return DummyRegressor(), parts
 
     def _with_trees(self, fold: Fold, support: np.ndarray) -> tuple[Any, list[RawData], np.ndarray]:
-        """Return the default model, the fold's parts with these columns as it reads them, and its inputs' owners."""
+        """Return the default model, the fold's parts with these columns as it reads them, and each input's column."""
         setup = self._setup
         train, test = (np.sort(rows) for rows in fold)
         inputs = inputs_for_trees(setup.training, setup.data, train, test, np.flatnonzero(support))
-        known, new = trees.binned(inputs.values[: len(train)], inputs.values[len(train) :], inputs.is_categorical)
-        parts = [self._everything.take(train).with_table(known), self._everything.take(test).with_table(new)]
+        train_values, test_values = np.split(inputs.values, [len(train)])
+        train_bins, test_bins = trees.binned(train_values, test_values, inputs.is_categorical)
+        parts = [self._all_rows.take(train).with_table(train_bins), self._all_rows.take(test).with_table(test_bins)]
         model = trees.trees_for(setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed)
-        return model, parts, inputs.owners
+        return model, parts, inputs.input_columns
 
 
 def _targets_for_trees(setup: EvaluationSetup) -> RawData:

@@ -1,4 +1,8 @@
-"""The other ways to choose columns, each held to the selection's count, or with prices to its cost."""
+"""The rivals of ``evaluate``: other ways to choose columns, which the selection is compared with.
+
+Whatever the user gave becomes a ``Rival``, a function from one fold's ``RivalContext`` to a mask of columns. It is held
+to the selection's count, or with prices to its cost. A rival must choose on the fold's training rows alone.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -32,15 +36,15 @@ _COUNT_ARGUMENTS = ("k", "n_features_to_select", "max_features", "n_features")
 
 
 @dataclass(frozen=True)
-class Match:
-    """One fold, as a rival meets it."""
+class RivalContext:
+    """What a rival is given in one fold: the rows, the selection to match, and the model on all columns."""
 
     setup: EvaluationSetup
     scorer: FoldScorer
     fold: Fold
-    selected: np.ndarray
-    everything: np.ndarray  # the mask of the columns that count as all
-    with_everything: ScoredModel
+    selected: np.ndarray  # the mask of the columns that the selector kept in this fold
+    all_columns: np.ndarray  # the mask of the columns that count as all
+    with_all_columns: ScoredModel
 
     @property
     def limits(self) -> tuple[int, float]:
@@ -49,15 +53,22 @@ class Match:
             return int(self.selected.sum()), np.inf
         return len(self.selected), self.setup.cost(self.selected)
 
-    def best_for_the_price(self, merits: np.ndarray) -> np.ndarray:
-        return best_within(merits / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
+    def best_for_the_price(self, importances: np.ndarray) -> np.ndarray:
+        """Return the mask of the columns with the most importance for their price, within the limits."""
+        return best_within(importances / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
+
+    @property
+    def training_rows(self) -> np.ndarray:
+        """The positions of the only rows that a rival may choose by."""
+        return self.fold[0]
 
     @cached_property
     def z_squared(self) -> np.ndarray:
-        return univariate_z_squared(self.setup, self.fold[0])
+        """Each column's squared z-score on its own, on the training rows."""
+        return univariate_z_squared(self.setup, self.training_rows)
 
 
-Rival = Callable[[Match], np.ndarray]
+Rival = Callable[[RivalContext], np.ndarray]
 
 
 def named_rivals(rivals: Any) -> dict[str, Any]:
@@ -85,8 +96,12 @@ def _named_by_kind(rivals: Any) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for rival in listed:
         kind = type(last_step(rival)).__name__ if is_selector(rival) else "fixed list"
-        names = (kind, *(f"{kind} {number}" for number in range(2, len(listed) + 1)))
-        named[next(name for name in names if name not in named)] = rival
+        name = kind
+        number = 1
+        while name in named:
+            number += 1
+            name = f"{kind} {number}"
+        named[name] = rival
     return named
 
 
@@ -101,7 +116,7 @@ def as_rival(given: Any, name: str, setup: EvaluationSetup) -> Rival:
         support[np.asarray(given)] = True
     else:
         support[find_columns(setup.data.columns, given, f"The rival {name!r}")] = True
-    return partial(_as_it_is, support)
+    return partial(_fixed_columns, support)
 
 
 def univariate_z_squared(setup: EvaluationSetup, rows: np.ndarray) -> np.ndarray:
@@ -115,39 +130,48 @@ def univariate_z_squared(setup: EvaluationSetup, rows: np.ndarray) -> np.ndarray
     return z_squared
 
 
-def _as_it_is(support: np.ndarray, match: Match) -> np.ndarray:
+def is_among_best(importances: np.ndarray, count: int) -> np.ndarray:
+    """Return the mask of the ``count`` most important columns. Of equal ones, the earlier is the better."""
+    ranks = np.argsort(-importances, kind="stable").argsort()
+    return ranks < count
+
+
+def _fixed_columns(support: np.ndarray, context: RivalContext) -> np.ndarray:
+    """Choose the user's fixed list, whatever the fold."""
     return support
 
 
-def _by_single_columns(match: Match) -> np.ndarray:
-    return match.best_for_the_price(match.z_squared)
+def _by_single_columns(context: RivalContext) -> np.ndarray:
+    """Choose by a test of each column on its own."""
+    return context.best_for_the_price(context.z_squared)
 
 
-def _by_importances(match: Match) -> np.ndarray:
+def _by_importances(context: RivalContext) -> np.ndarray:
     """Choose by the model's own importances, or if it has none, by permutation."""
-    scored = match.with_everything
-    support = match.everything
-    importances = match.scorer.own_importances(scored)
+    scored = context.with_all_columns
+    support = context.all_columns
+    importances = context.scorer.own_importances(scored)
     if importances is None:
-        most = max(_MAX_PERMUTED, 2 * match.selected.sum())
-        if support.sum() > most:
-            support = np.argsort(-match.z_squared, kind="stable").argsort() < most
-            scored = match.scorer.scored(match.fold, support)
-        importances = match.scorer.permuted_importances(scored)
-    merits = np.full(len(support), -np.inf)
-    merits[support] = importances
-    return match.best_for_the_price(merits)
+        n_permuted = max(_MAX_PERMUTED, 2 * context.selected.sum())
+        if support.sum() > n_permuted:
+            support = is_among_best(context.z_squared, n_permuted)
+            scored = context.scorer.scored(context.fold, support)
+        importances = context.scorer.permuted_importances(scored)
+    column_importances = np.full(len(support), -np.inf)
+    column_importances[support] = importances
+    return context.best_for_the_price(column_importances)
 
 
-def _by_selector(selector: Any, match: Match) -> np.ndarray:
+def _by_selector(selector: Any, context: RivalContext) -> np.ndarray:
     """Choose by the user's selector. One that neither takes a count nor gives scores keeps what it likes."""
-    count = int(match.selected.sum())
-    if count in (0, len(match.selected)):
-        return match.selected
+    count = int(context.selected.sum())
+    if count in (0, len(context.selected)):
+        return context.selected
     selector = clone(selector)
     step = last_step(selector)
     step.set_params(**{name: count for name in _COUNT_ARGUMENTS if name in step.get_params(deep=False)})
     if isinstance(step, SelectFromModel):
         step.set_params(threshold=-np.inf)
-    setup = match.setup
-    return Choice.of(setup.fitted(selector, match.fold[0]), setup).within(setup.roles, *match.limits)
+    setup = context.setup
+    choice = Choice.of(setup.fitted(selector, context.training_rows), setup)
+    return choice.within(setup.roles, *context.limits)

@@ -1,4 +1,8 @@
-"""What is to be evaluated: a selector, a model, and the rows."""
+"""What is to be evaluated, and how any library's selector is read.
+
+``EvaluationSetup`` holds the selector, the model and the rows. ``Choice`` gives one view of a fitted selector, whether
+it is ours, scikit-learn's or a pipeline: the columns that it kept, and its order for other counts and budgets.
+"""
 
 import warnings
 from dataclasses import dataclass, fields
@@ -53,6 +57,7 @@ class EvaluationSetup(CVSetup):
 
     @property
     def names(self) -> np.ndarray:
+        """The name of each column."""
         return self.unfitted_result.column_names
 
     def cost(self, support: np.ndarray) -> float:
@@ -70,12 +75,82 @@ class EvaluationSetup(CVSetup):
         return selector
 
 
+@dataclass(frozen=True)
+class Choice:
+    """The columns that a fitted selector kept, and its order of all columns."""
+
+    support: np.ndarray
+    importances: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
+    result: Result | None = None  # of one of our selectors, which can select within a budget itself
+
+    @classmethod
+    def of(cls, fitted: Any, setup: EvaluationSetup) -> "Choice":
+        """Read the choice of any fitted selector, or of a pipeline that ends in one."""
+        if isinstance(fitted, Pipeline):
+            return cls._of_pipeline(fitted, setup)
+        support = fitted.get_support()
+        ranker = getattr(fitted, "selector_", fitted)
+        importances = _importances(ranker)
+        if importances is None or importances.shape != support.shape:
+            return cls(support, None)
+        # The kept columns come first, whatever their importances. Of equal ones, the earlier is the better.
+        worst_first = np.lexsort([-np.arange(len(importances)), np.nan_to_num(importances, nan=-np.inf), support])
+        result = Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None
+        return cls(support, worst_first.argsort() + 1.0, result)
+
+    @classmethod
+    def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
+        """Trace a pipeline's choice back to the table. Earlier steps may change or drop columns, but no name."""
+        inner = cls.of(fitted[-1], setup)
+        column_of = {name: column for column, name in enumerate(setup.names)}
+        names = fitted[:-1].get_feature_names_out(setup.names) if len(fitted) > 1 else setup.names
+        traced = []
+        for name in names:
+            without_prefix = name.partition("__")[2]  # a ColumnTransformer puts its part's name in front
+            column = column_of.get(name, column_of.get(without_prefix))
+            if column is None:
+                raise ValueError(f"The pipeline selects among columns that it made, such as {name!r}, not those of X.")
+            traced.append(column)
+        columns = np.array(traced)
+
+        support = np.isin(np.arange(len(column_of)), columns[inner.support])
+        if inner.importances is None:
+            return cls(support, None)
+        importances = np.zeros(len(column_of))
+        np.maximum.at(importances, columns, inner.importances)
+        return cls(support, importances)
+
+    def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
+        """Return the mask that this order keeps at another count and budget. Without an order, it is the same."""
+        if self.importances is None:
+            return self.support
+        if self.result is None or self.result.cost_model is None or roles.prices is None or budget == np.inf:
+            return best_within(self.importances, roles, count, budget)
+        is_forced = np.isin(roles.gates, roles.kept)
+        return self.result.cost_model.select_within_budget(self.result.ranks, is_forced, budget, count, False)
+
+
+def best_within(importances: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
+    """Return the mask of the columns in ``keep``, and of the best others that the count and the budget allow.
+
+    A feature group is as important as its most important column.
+    """
+    by_gate = np.full(len(importances), -np.inf)
+    np.fmax.at(by_gate, roles.gates, importances)
+    ranks = np.argsort(-by_gate, kind="stable").argsort()[roles.gates]
+    prices = np.zeros(len(importances)) if roles.prices is None else roles.prices
+    is_forced = np.isin(roles.gates, roles.kept)
+    is_eligible = np.ones(len(ranks), dtype=bool)
+    return fill_budget(is_forced, ranks, is_eligible, prices, budget, count)
+
+
 def takes_dataset(selector: Any) -> bool:
     """Tell whether the selector takes rows that are already read."""
     return isinstance(selector, GradientFeatureSelector | GradientFeatureSelectorFDR)
 
 
 def is_selector(estimator: Any) -> bool:
+    """Tell whether the estimator is a feature selector, or a pipeline that ends in one."""
     return hasattr(last_step(estimator), "get_support")
 
 
@@ -101,74 +176,15 @@ def _ranker_of(selector: Any, random_state: Any) -> GradientFeatureSelector:
     return ranker
 
 
-# What any fitted selector chose, and what its order would choose for another count or cost.
-
-
-@dataclass(frozen=True)
-class Choice:
-    support: np.ndarray
-    importances: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
-    result: Result | None = None  # of one of our selectors, which can select within a budget itself
-
-    @classmethod
-    def of(cls, fitted: Any, setup: EvaluationSetup) -> "Choice":
-        if isinstance(fitted, Pipeline):
-            return cls._of_pipeline(fitted, setup)
-        support = fitted.get_support()
-        ranker = getattr(fitted, "selector_", fitted)
-        importances = _importances(ranker)
-        if importances is None or importances.shape != support.shape:
-            return cls(support, None)
-        # The kept columns come first, whatever their importances. Of equal ones, the earlier is the better.
-        worst_first = np.lexsort([-np.arange(len(importances)), np.nan_to_num(importances, nan=-np.inf), support])
-        return cls(
-            support,
-            worst_first.argsort() + 1.0,
-            Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None,
-        )
-
-    @classmethod
-    def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
-        """Trace a pipeline's choice back to the table. Earlier steps may change or drop columns, but no name."""
-        inner = cls.of(fitted[-1], setup)
-        places = {name: place for place, name in enumerate(setup.names)}
-        names = fitted[:-1].get_feature_names_out(setup.names) if len(fitted) > 1 else setup.names
-        found = np.array([places.get(name, places.get(name.partition("__")[2], -1)) for name in names])
-        if (found < 0).any():
-            made = names[found < 0][0]
-            raise ValueError(f"The pipeline selects among columns that it made, such as {made!r}, not those of X.")
-        support = np.isin(np.arange(len(places)), found[inner.support])
-        if inner.importances is None:
-            return cls(support, None)
-        importances = np.zeros(len(places))
-        np.maximum.at(importances, found, inner.importances)
-        return cls(support, importances)
-
-    def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
-        if self.importances is None:
-            return self.support
-        if self.result is None or self.result.cost_model is None or roles.prices is None or budget == np.inf:
-            return best_within(self.importances, roles, count, budget)
-        return self.result.cost_model.select_within_budget(
-            self.result.ranks, np.isin(roles.gates, roles.kept), budget, count, False
-        )
-
-
-def best_within(importances: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
-    """The columns in ``keep``, and then the best that there is room for. A feature group is as good as its best."""
-    of_gates = np.full(len(importances), -np.inf)
-    np.fmax.at(of_gates, roles.gates, importances)
-    ranks = np.argsort(-of_gates, kind="stable").argsort()[roles.gates]
-    prices = np.zeros(len(importances)) if roles.prices is None else roles.prices
-    return fill_budget(np.isin(roles.gates, roles.kept), ranks, ranks >= 0, prices, budget, count)
-
-
 def _importances(selector: Any) -> np.ndarray | None:
-    """From the attributes that scikit-learn's selectors have."""
+    """Return each column's importance, from the attributes that scikit-learn's selectors have, or ``None``."""
     if hasattr(selector, "ranking_"):
         return -np.asarray(selector.ranking_, dtype=np.float64)
-    model = getattr(selector, "estimator_", None)
+    model: Any = getattr(selector, "estimator_", None)
     for owner, name in ((selector, "scores_"), (selector, "variances_"), (model, "feature_importances_")):
-        if (found := getattr(owner, name, None)) is not None:
-            return np.asarray(found, dtype=np.float64)
-    return np.abs(np.atleast_2d(model.coef_)).sum(axis=0) if hasattr(model, "coef_") else None  # type: ignore[union-attr]
+        importances = getattr(owner, name, None)
+        if importances is not None:
+            return np.asarray(importances, dtype=np.float64)
+    if hasattr(model, "coef_"):
+        return np.abs(np.atleast_2d(model.coef_)).sum(axis=0)
+    return None

@@ -1,4 +1,9 @@
-"""Columns whose effect rises at one site or in one period, and falls in another."""
+"""Finding columns whose effect rises in one group or period, and falls in another.
+
+Such a column may predict well overall and still mislead at a new site, or next year. Each group or period gets its own
+linear regression of the target on the columns' ranks, and a column is reported if it has significant slopes of both
+signs.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,74 +12,135 @@ import numpy as np
 from scipy import stats
 
 from gradselect._evaluation.setup import EvaluationSetup
+from gradselect._evaluation.sketches import signed_targets
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.linalg import LeastSquares, product
 
-_PERIODS, _MAX_SITES, _MAX_COLUMNS, _MAX_ROWS = 4, 50, 50, 50_000
-# A site or period takes part if it has this many rows, and that many more for each column.
-_MIN_ROWS, _ROWS_PER_COLUMN = 20, 2
-# Both signs must be this many standard errors from zero.
-_CLEAR = 3.0
+# Time is cut into this many periods, which leaves each enough rows for a regression.
+_N_PERIODS = 4
+# Only this many of the largest groups are compared, to bound the time.
+_MAX_GROUPS = 50
+# For the same reason, only this many of the most important columns are examined.
+_MAX_COLUMNS = 50
+# And they are examined on at most this many rows.
+_MAX_ROWS = 50_000
+# A group or period takes part only if it has this many rows, so that its standard errors can be trusted.
+_MIN_ROWS = 20
+# It needs this many more for each column of the regression.
+_ROWS_PER_COLUMN = 2
+# Both signs must lie this many standard errors from zero. It is more than the usual 2 because many slopes are tested.
+_SIGNIFICANT_Z = 3.0
+# A small ridge lets the regression be solved when a column is constant within a group.
+_RIDGE = 0.01
+# The variance is inflated by (1 + r) / (1 - r) for an autocorrelation r, so r must stay below 1.
+_MAX_AUTOCORRELATION = 0.99
 
 
 def sign_changes(setup: EvaluationSetup, columns: np.ndarray) -> list[dict[str, Any]]:
-    """Among these columns, most important first. Each site or period gets its own regression on all of them. A category
-    of more than two levels has no sign."""
+    """Return a record for each change of sign among these columns, which are listed with the most important first.
+
+    ``Evaluation.sign_changes`` describes the records.
+    """
     if setup.data.groups is None and setup.data.times is None:
         return []
-    training, categorical = setup.training.subsample(_MAX_ROWS), setup.data.columns.categorical
-    values = {column: training.read_column(column) for column in columns[:_MAX_COLUMNS].tolist()}
-    values = {column: one for column, one in values.items() if not categorical[column] or len(np.unique(one)) == 2}
+    training = setup.training.subsample(_MAX_ROWS)
+    values = _signed_columns(training, columns[:_MAX_COLUMNS], setup.data.columns.categorical)
     if not values:
         return []
-    X = np.nan_to_num(
-        stats.rankdata(np.column_stack(list(values.values())), axis=0, nan_policy="omit"), nan=len(training) / 2
-    )
-    targets = training.target_kind.target_transform(training.target_values, training.weights)(training.target_values)
-    targets, found = targets * (training.target_kind.sign if targets.shape[1] == 1 else 1), []
-    for between, parts in _partitions(setup, training):
-        parts = {
-            label: rows for label, rows in parts.items() if len(rows) >= _MIN_ROWS + _ROWS_PER_COLUMN * len(values)
-        }
-        labels = np.array(list(parts), dtype=object)
-        z = np.array(
-            [_z_scores(X[rows] / len(training), targets[rows], training.weights[rows]) for rows in parts.values()]
-        )
-        for place, column in enumerate(values if len(parts) > 1 else ()):
-            own = max(z[:, place].T, key=lambda output: min(output.max(), -output.min()))
-            if min(own.max(), -own.min()) > _CLEAR:
-                signs = {"rising": labels[own > _CLEAR].tolist(), "falling": labels[own < -_CLEAR].tolist()}
-                found.append({"name": setup.names[column], "between": between, **signs})
-    return found
+    X = _scaled_ranks(np.column_stack(list(values.values())))
+    targets = signed_targets(training)
+
+    changes = []
+    for between, all_parts in _partitions(setup, training):
+        parts = _large_parts(all_parts, n_columns=len(values))
+        if len(parts) < 2:
+            continue
+        z_scores = np.array([_z_scores(X[rows], targets[rows], training.weights[rows]) for rows in parts.values()])
+        for position, column in enumerate(values):
+            signs = _opposite_signs(z_scores[:, position], list(parts))
+            if signs is not None:
+                changes.append({"name": setup.names[column], "between": between, **signs})
+    return changes
+
+
+def _signed_columns(training: TrainingRows, columns: np.ndarray, categorical: np.ndarray) -> dict[int, np.ndarray]:
+    """Return the values of the columns whose effect has a sign: numbers, and categories of two levels."""
+    signed = {}
+    for column in columns.tolist():
+        values = training.read_column(column)
+        if not categorical[column] or len(np.unique(values)) == 2:
+            signed[column] = values
+    return signed
+
+
+def _scaled_ranks(values: np.ndarray) -> np.ndarray:
+    """Return the ranks within each column of (rows, columns), scaled to at most 1. A missing value gets 0.5."""
+    ranks = stats.rankdata(values, axis=0, nan_policy="omit")
+    return np.nan_to_num(ranks, nan=len(values) / 2) / len(values)
 
 
 def _partitions(setup: EvaluationSetup, training: TrainingRows) -> Iterator[tuple[str, dict[Any, np.ndarray]]]:
-    """Each part's positions are in time order, if there is one."""
-    groups, times = setup.data.groups, training.dependence.times
-    order = (
-        np.arange(len(training))
-        if times is None
-        else np.lexsort([times, training.dependence.keys * (groups is not None)])
-    )
+    """Yield "groups" and "periods", where the rows have them, each with the rows of its parts by label.
+
+    If there are times, each part's rows are in time order, subject by subject.
+    """
+    groups = setup.data.groups
+    times = training.dependence.times
+    if times is None:
+        order = np.arange(len(training))
+    elif groups is None:
+        order = np.argsort(times, kind="stable")
+    else:
+        order = np.lexsort([times, training.dependence.keys])
+
     if groups is not None:
         codes, labels = codes_by_appearance(groups[training.rows])
-        largest = np.argsort(-np.bincount(codes), kind="stable")[:_MAX_SITES]
+        largest = np.argsort(-np.bincount(codes), kind="stable")[:_MAX_GROUPS]
         yield "groups", {labels[code]: order[codes[order] == code] for code in largest}
     if times is not None:
-        periods = training.dependence.periods(_PERIODS)[order]
-        yield "periods", {f"period {number + 1} of {_PERIODS}": order[periods == number] for number in range(_PERIODS)}
+        periods = training.dependence.periods(_N_PERIODS)[order]
+        by_label = {f"period {period + 1} of {_N_PERIODS}": order[periods == period] for period in range(_N_PERIODS)}
+        yield "periods", by_label
+
+
+def _large_parts(parts: dict[Any, np.ndarray], n_columns: int) -> dict[Any, np.ndarray]:
+    """Return the parts that have enough rows for a regression on this many columns."""
+    min_rows = _MIN_ROWS + _ROWS_PER_COLUMN * n_columns
+    return {label: rows for label, rows in parts.items() if len(rows) >= min_rows}
+
+
+def _opposite_signs(z_scores: np.ndarray, labels: list[Any]) -> dict[str, list[Any]] | None:
+    """Return the labels of the parts where one column is "rising" and "falling", or ``None`` unless it is both.
+
+    ``z_scores`` has the shape (parts, outputs). The output whose weaker sign is strongest decides.
+    """
+    weaker_sign = np.minimum(z_scores.max(axis=0), -z_scores.min(axis=0))
+    by_part = z_scores[:, np.argmax(weaker_sign)]
+    rising = [label for label, z_score in zip(labels, by_part, strict=True) if z_score > _SIGNIFICANT_Z]
+    falling = [label for label, z_score in zip(labels, by_part, strict=True) if z_score < -_SIGNIFICANT_Z]
+    if not rising or not falling:
+        return None
+    return {"rising": rising, "falling": falling}
 
 
 def _z_scores(X: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(columns, outputs). The errors allow for unequal noise, and for what neighbouring rows have in common."""
-    X, targets = (
-        (one - np.average(one, axis=0, weights=weights)) * np.sqrt(weights / weights.mean())[:, None]
-        for one in (X, targets)
-    )
-    influence = LeastSquares(product(X.T, X), 0.01).solve(np.ascontiguousarray(X.T))  # (columns, rows)
+    """Return the z-scores (columns, outputs) of the slopes of a weighted linear regression.
+
+    The standard errors allow for unequal noise (White's estimator), and for correlation between neighbouring rows.
+    """
+    n_rows, n_columns = X.shape
+    root_weights = np.sqrt(weights / weights.mean())[:, None]
+    X = (X - np.average(X, axis=0, weights=weights)) * root_weights
+    targets = (targets - np.average(targets, axis=0, weights=weights)) * root_weights
+
+    # Each slope is a weighted sum of the targets. Those weights (columns, rows) are (X'X + ridge)^-1 X'.
+    influence = LeastSquares(product(X.T, X), _RIDGE).solve(np.ascontiguousarray(X.T))
     slopes = product(influence, targets)
     residuals = targets - product(X, slopes)
-    variance = product(influence**2, residuals**2) * len(X) / (len(X) - X.shape[1] - 1) + 1e-30
-    shared = product(influence[:, 1:] * influence[:, :-1], residuals[1:] * residuals[:-1]) / variance
-    return slopes / np.sqrt(variance * (1 + shared.clip(0, 0.99)) / (1 - shared.clip(0, 0.99)))
+    variance = product(influence**2, residuals**2) * n_rows / (n_rows - n_columns - 1) + 1e-30  # never zero
+
+    # The rows' contributions to a slope are taken for a first-order autoregression.
+    lag_covariance = product(influence[:, 1:] * influence[:, :-1], residuals[1:] * residuals[:-1])
+    autocorrelation = (lag_covariance / variance).clip(0, _MAX_AUTOCORRELATION)
+    return slopes / np.sqrt(variance * (1 + autocorrelation) / (1 - autocorrelation))

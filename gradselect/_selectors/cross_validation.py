@@ -1,4 +1,9 @@
-"""The user's rows, read once for all folds, with their target and their dependence settled as in a fit."""
+"""What the CV selector, ``evaluate``, ``stability`` and the tuning trials share in order to refit on parts of the rows.
+
+``CVSetup`` reads the user's rows once for all folds, with their target and their dependence settled as in a fit.
+``over_folds`` is the one loop over folds: it runs them in parallel, shows progress, gives each warning once, and names
+the fold in an error. A *ranker* is the ``GradientFeatureSelector`` whose arguments say how the rows are read.
+"""
 
 import os
 import threading
@@ -40,11 +45,19 @@ from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning, LeakWarning, NoSignalWarning, TimeOrderWarning
 
+# scikit-learn sorts its metrics into modules by the task that they serve.
 _TASKS_OF_METRICS: dict[str | None, str] = {
     "sklearn.metrics._classification": Classes.task,
     "sklearn.metrics._ranking": Classes.task,
     "sklearn.metrics._regression": NumericTarget.task,
 }
+
+T = TypeVar("T")
+Notice = tuple[type[Warning], str]  # a warning's category and text
+# These speak of the table. Their words differ a little from fold to fold, and one of each is enough.
+TABLE_WARNINGS = (LeakWarning, TimeOrderWarning, NoSignalWarning)
+# A progress bar shows once the work has taken this long.
+_PATIENCE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -98,10 +111,10 @@ class CVSetup:
         """The positions of the rows that have a target."""
         return np.flatnonzero(self.training.target_kind.has_target(self.data))
 
-    def scored_rows(self, everything: RawData) -> RawData:
+    def scored_rows(self, all_rows: RawData) -> RawData:
         """Return the targets and metadata of the rows that take part in folds, without any column."""
         positions = self.training.dependence.with_copies(self.training.rows)
-        return everything.with_table(np.zeros((len(self.data), 0))).take(positions)
+        return all_rows.with_table(np.zeros((len(self.data), 0))).take(positions)
 
     def folds(self, cv: Any, for_splitter: Mapping[str, Any] | None = None) -> list[Fold]:
         """Return the folds that ``cv`` stands for. A splitter also gets the metadata ``for_splitter``."""
@@ -131,7 +144,8 @@ class CVSetup:
         target = kind.records(self.data) if isinstance(kind, Survival) else kind.cleaned(self.data)
         has_target = kind.has_target(self.data)
         if not has_target.all():
-            target = target[np.where(has_target, np.arange(len(target)), np.argmax(has_target))]
+            first_with_target = np.argmax(has_target)
+            target = target[np.where(has_target, np.arange(len(target)), first_with_target)]
         if target.ndim == 1 and not target.dtype.names and getattr(self.raw.y, "ndim", 1) == 2:
             return target[:, None]
         return target
@@ -142,16 +156,25 @@ def settle_task(ranker: GradientFeatureSelector, raw: RawData, estimator: Any, s
     if ranker.task != "auto" or target_type(raw.y) == RECORDS:
         return
     frame = as_frame(raw.X)
-    n_named = 0 if frame is None else len(names_in(raw.y, frame.columns, len(frame)))
-    shape = raw.y.shape if hasattr(raw.y, "shape") else np.asarray(raw.y, dtype=object).shape
-    is_single = n_named == 1 if n_named else shape[1:] in ((), (1,))
+    n_named_targets = 0 if frame is None else len(names_in(raw.y, frame.columns, len(frame)))
+    if n_named_targets:
+        is_single_target = n_named_targets == 1
+    else:
+        shape = raw.y.shape if hasattr(raw.y, "shape") else np.asarray(raw.y, dtype=object).shape
+        is_single_target = shape[1:] in ((), (1,))
+
     task = _task_of_metric(scoring) if estimator is None else _task_of_model(estimator)
-    if task == NumericTarget.task or (task == Classes.task and is_single) or (task == Survival.task and n_named == 2):
+    suits_target = {
+        NumericTarget.task: True,
+        Classes.task: is_single_target,
+        Survival.task: n_named_targets == 2,  # a time and an event
+    }
+    if task is not None and suits_target[task]:
         ranker.task = task
 
 
 def _task_of_model(estimator: Any) -> str:
-    """A model that neither classifies nor regresses is taken for one of survival, if two columns are its target."""
+    """Return the estimator's task. One that neither classifies nor regresses may be a survival model."""
     if is_regressor(estimator):
         return NumericTarget.task
     if is_classifier(estimator):
@@ -160,7 +183,7 @@ def _task_of_model(estimator: Any) -> str:
 
 
 def _task_of_metric(scoring: Any) -> str | None:
-    """Return the task of one of scikit-learn's metrics, which it sorts into modules by that."""
+    """Return the task of one of scikit-learn's metrics, or ``None`` for any other."""
     scorer = get_scorer(scoring) if isinstance(scoring, str) else scoring
     module = getattr(getattr(scorer, "_score_func", None), "__module__", None)
     return _TASKS_OF_METRICS.get(module)
@@ -174,16 +197,6 @@ def without_columns(X: Any, names: tuple[str, ...]) -> Any:
     if sparse.issparse(X):
         return X.tocsr()
     return indexable(X)[0]
-
-
-# The one loop over folds: in parallel, with progress, each warning once, and errors that name their fold.
-
-T = TypeVar("T")
-Notice = tuple[type[Warning], str]  # a warning's category and text
-# These speak of the table. Their words differ a little from fold to fold, and one of each is enough.
-TABLE_WARNINGS = (LeakWarning, TimeOrderWarning, NoSignalWarning)
-# A progress bar shows once the work has taken this long.
-_PATIENCE_SECONDS = 5
 
 
 def over_folds(
@@ -248,17 +261,17 @@ def _parallel(n_jobs: int | None) -> Parallel:
 
 
 def _run_one(
-    job: Callable[[Any], T], item: Any, place: str, config: dict[str, Any], caller: int
+    job: Callable[[Any], T], item: Any, label: str, config: dict[str, Any], caller_pid: int
 ) -> tuple[T, list[Notice]]:
     """Run the job under the caller's scikit-learn configuration. In another process, also return its warnings."""
     try:
         with config_context(**config):
-            if os.getpid() == caller:
+            if os.getpid() == caller_pid:
                 return job(item), []
             return catch_notices(job, item)
     except Exception as error:
         if error.args and isinstance(error.args[0], str):  # the error keeps its type and its traceback
-            error.args = (f"{place}: {error.args[0]}", *error.args[1:])
+            error.args = (f"{label}: {error.args[0]}", *error.args[1:])
         raise
 
 
@@ -276,11 +289,11 @@ def _held_back() -> Iterator[list[Notice]]:
     show = warnings.showwarning
     is_collecting = True
 
-    def collect(message: Warning | str, category: type[Warning], *place: Any, **options: Any) -> None:
+    def collect(message: Warning | str, category: type[Warning], *location: Any, **options: Any) -> None:
         if is_collecting:
             notices.append((category, str(message)))
         else:  # a thread that outlived a failed loop has put this function back
-            show(message, category, *place, **options)
+            show(message, category, *location, **options)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", GradSelectWarning)

@@ -1,7 +1,10 @@
-"""Choosing the count for the user's own estimator and scorer."""
+"""``GradientFeatureSelectorCV``: choosing the number of columns for the user's own estimator and metric.
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+Its ``fit`` ranks the columns once in each fold. A ``CountScorer`` then scores any count on those folds, and
+``count_search`` decides which counts to try and which to keep.
+"""
+
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,12 +22,12 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.raw import RawData
+from gradselect._selectors.count_search import Scores, best_count, n_before_identifiers, score_table, search_counts
 from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task
 from gradselect._selectors.narrowing import for_model, on_columns
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
 from gradselect._selectors.scoring import (
-    SCORE,
     default_scoring,
     fit_and_score,
     make_scorers,
@@ -37,50 +40,6 @@ from gradselect._utils import archive
 from gradselect._utils.migrations import upgrade_pickled_cv_selector
 from gradselect.exceptions import LeakWarning, TimeOrderWarning
 
-# Scoring the user's estimator with a fold's best columns, and putting all such scores in a table.
-
-Scores = dict[str, float]  # of one model on one fold, by the scorer's name; the first decides
-
-
-@dataclass(frozen=True)
-class CountScorer:
-    """Scores a count of columns on a fold that is already ranked."""
-
-    owner: Any  # the CV selector, whose estimator and set_output hold
-    everything: RawData
-    scorers: Mapping[str, Any]
-    is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
-
-    def __call__(self, count: int, ranked_fold: tuple[GradientFeatureSelector, Fold]) -> Scores:
-        ranked, fold = ranked_fold
-        selector = copy(ranked).set_n_features(count)
-        support = selector.support_ & self.is_candidate
-        parts = [self.everything.take(rows) for rows in fold]
-        model, (train, test) = on_columns(self.owner.estimator, Result.of(selector), support, *parts, owner=self.owner)
-        return fit_and_score(model, train, test, self.scorers)
-
-
-def deciding(scores: Scores) -> float:
-    return next(iter(scores.values()))
-
-
-def tabulated(scores: list[list[Scores]]) -> dict[str, np.ndarray]:
-    """Return each count's and fold's scores under ``GridSearchCV``'s keys. "score" is the one that decides."""
-    results: dict[str, np.ndarray] = {}
-    for name in dict.fromkeys([SCORE, *scores[0][0]]):
-        table = np.array([[fold.get(name, deciding(fold)) for fold in folds] for folds in scores])
-        results[f"mean_test_{name}"] = table.mean(axis=1)
-        results[f"std_test_{name}"] = table.std(axis=1)
-        results |= {f"split{number}_test_{name}": column for number, column in enumerate(table.T)}
-    return results
-
-
-# Counts lie close where a column matters most and a fit costs least. Beyond these they grow fourfold.
-_SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
-# The search starts at this count. In a table that is no wider, it tries them all.
-_FIRST_COUNT = 32
-# Mean scores that differ by less than this share are equal but for rounding, as AUCs on few rows often are.
-_ROUNDING = 1e-12
 # The fitted attributes that are saved beside the inner selector.
 _RESULTS = ("cv_results_", "all_columns_results_")
 
@@ -89,9 +48,9 @@ def _delegated(name: str) -> Any:
     """Return a method that calls the fitted estimator's, and exists only if that does."""
 
     def method(self: Any, X: Any) -> Any:
-        return getattr(self._model(), name)(for_model(Result.of(self.selector_), X, self.estimator, self))
+        return getattr(self._fitted_estimator(), name)(self._for_estimator(X))
 
-    def is_offered(self: Any) -> bool:
+    def is_available(self: Any) -> bool:
         return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
 
     method.__name__ = name
@@ -107,7 +66,7 @@ def _delegated(name: str) -> Any:
     ndarray
         What the estimator's method returns, with an entry for each row.
     """
-    return available_if(is_offered)(method)
+    return available_if(is_available)(method)
 
 
 class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator):
@@ -248,37 +207,52 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         template = self._new_selector(raw)
         setup = CVSetup.read(raw, template, random_state=0 if template.random_state is None else template.random_state)
         folds = setup.folds(self.cv, self._for_splitter(setup, params))
-        everything = replace(setup.for_models, metadata={**setup.for_models.metadata, **params})
-        scored_rows = setup.scored_rows(everything)
+        all_rows = replace(setup.for_models, metadata={**setup.for_models.metadata, **params})
+        scored_rows = setup.scored_rows(all_rows)
         scorers = make_scorers(self.estimator, self.scoring, scored_rows)
-        warn_of_lost_weights(everything.metadata.get(WEIGHTS), [self.estimator], scorers.values())
+        warn_of_lost_weights(all_rows.metadata.get(WEIGHTS), [self.estimator], scorers.values())
 
+        # Rank the columns on all rows, and then in each fold. The folds needn't repeat the warnings about the table.
         selector = clone(template).fit(setup.data)
         setup.pin_task(template)
-        given_already = (LeakWarning, TimeOrderWarning)
-        ranked = over_folds(partial(_ranked, template, setup.data), folds, self.n_jobs, quiet=given_already)
-        results = self._search(selector, CountScorer(self, everything, scorers, setup.is_candidate), ranked)
-        selector.set_n_features(self._best_count(results["cv_results_"]))
-        if self.scoring is None and is_classifier(self.estimator) and default_scoring(self.estimator, scored_rows):
-            metric = metric_name(self.estimator, None, scored_rows)
-            note = f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."
-            selector.notes_.append(note)
+        rank_fold = partial(_rank_fold, template, setup.data)
+        ranked_folds = over_folds(rank_fold, folds, self.n_jobs, quiet=(LeakWarning, TimeOrderWarning))
 
-        with_target = everything if len(setup.with_target) == len(setup.data) else everything.take(setup.with_target)
-        model, (kept,) = on_columns(self.estimator, Result.of(selector), selector.support_, with_target, owner=self)
-        fit_on(model, kept)
+        results = self._search(selector, CountScorer(self, all_rows, scorers, setup.is_candidate), ranked_folds)
+        selector.set_n_features(best_count(results["cv_results_"], self.tolerance))
+        selector.notes_ += self._notes_on_metric(scored_rows)
+
+        self.estimator_ = self._fit_estimator(selector, all_rows, setup.with_target)
         self.__dict__.pop("all_columns_results_", None)
-        self.__dict__.update(results, estimator_=model)
+        self.__dict__.update(results)
         self._adopt(selector)
         return self
 
+    def _notes_on_metric(self, scored_rows: RawData) -> list[str]:
+        """Return a note if another metric took the place of the estimator's accuracy."""
+        if self.scoring is not None or not is_classifier(self.estimator):
+            return []
+        if default_scoring(self.estimator, scored_rows) is None:
+            return []
+        metric = metric_name(self.estimator, None, scored_rows)
+        return [f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."]
+
+    def _fit_estimator(self, selector: GradientFeatureSelector, all_rows: RawData, with_target: np.ndarray) -> Any:
+        """Return a clone of the estimator, fitted on the kept columns and on the rows at ``with_target``."""
+        train = all_rows if len(with_target) == len(all_rows.y) else all_rows.take(with_target)
+        model, (train,) = on_columns(self.estimator, Result.of(selector), selector.support_, train, owner=self)
+        fit_on(model, train)
+        return model
+
     def _check_arguments(self) -> None:
+        """Refuse invalid arguments, with a message that names them."""
         if self.estimator is None:
             raise ValueError("A saved selector holds no model. Call set_params(estimator=...) before fitting it again.")
         if not (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0):
             raise ValueError(f"tolerance must be a number of 0 or more, but is {self.tolerance!r}.")
-        counts = [self.min_features_to_select, *([1] if self.counts is None else self.counts)]
-        if len(counts) < 2 or not all(isinstance(count, Integral) and count >= 1 for count in counts):
+        given = [1] if self.counts is None else list(self.counts)
+        counts = [self.min_features_to_select, *given]
+        if not given or not all(isinstance(count, Integral) and count >= 1 for count in counts):
             raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {counts}.")
         refuse_private("GradientFeatureSelectorCV", self)
 
@@ -302,43 +276,33 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
             return {}
         if setup.raw.sample_weight is not None:
             params = params | {WEIGHTS: setup.data.weights}
-        return dict(process_routing(self, "fit", **params)["splitter"]["split"]) if params else {}
+        if not params:
+            return {}
+        return dict(process_routing(self, "fit", **params)["splitter"]["split"])
 
     def _search(
-        self, selector: GradientFeatureSelector, scorer: CountScorer, ranked: list[tuple[Any, Fold]]
+        self, selector: GradientFeatureSelector, scorer: "CountScorer", ranked_folds: list[tuple[Any, Fold]]
     ) -> dict[str, Any]:
         """Score counts until the best is found, and return ``cv_results_`` and any ``all_columns_results_`` by name."""
         scores: dict[int, list[Scores]] = {}
 
-        def measure(count: int) -> np.ndarray:
+        def fold_scores(count: int) -> list[Scores]:
             if count not in scores:
-                scores[count] = over_folds(partial(scorer, count), ranked, self.n_jobs)
-            return np.array([deciding(fold) for fold in scores[count]])
+                scores[count] = over_folds(partial(scorer, count), ranked_folds, self.n_jobs)
+            return scores[count]
 
-        width = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
-        least = min(max(self.min_features_to_select, Result.of(selector).n_always_kept), selector.n_features_in_)
-        counts = np.unique(
-            np.clip(_usual_counts(width) if self.counts is None else self.counts, least, max(width, least))
-        )
-        _climb(counts.tolist(), measure, self.counts is not None or width <= _FIRST_COUNT, self.tolerance)
+        max_count = n_before_identifiers(selector.ranking_, scorer.is_candidate)
+        min_count = max(self.min_features_to_select, Result.of(selector).n_always_kept)
+        min_count = min(min_count, selector.n_features_in_)
+        search_counts(fold_scores, self.counts, min_count, max_count, self.tolerance)
+
         tried = sorted(scores)
-        results: dict[str, Any] = {
-            "cv_results_": {"n_features": np.array(tried)} | tabulated([scores[count] for count in tried])
-        }
+        results: dict[str, Any] = {}
+        results["cv_results_"] = {"n_features": np.array(tried)} | score_table([scores[count] for count in tried])
         if self.score_all:
-            measure(width)
-            results["all_columns_results_"] = {name: float(one[0]) for name, one in tabulated([scores[width]]).items()}
+            table = score_table([fold_scores(max_count)])
+            results["all_columns_results_"] = {name: float(values[0]) for name, values in table.items()}
         return results
-
-    def _best_count(self, results: dict[str, np.ndarray]) -> int:
-        """Return the fewest columns whose mean score is within the tolerance of the best."""
-        means = results["mean_test_score"]
-        is_defined = np.isfinite(means)
-        if not is_defined.any():
-            raise ValueError("Every count scored NaN in some fold, so none can be chosen. Check scoring and cv.")
-        best = means[is_defined].max()
-        is_good_enough = is_defined & (means >= best - self.tolerance - _ROUNDING * abs(best))
-        return int(results["n_features"][is_good_enough][0])
 
     def set_n_features(self, n_features: int | float) -> "GradientFeatureSelectorCV":
         """Keep another number of columns, without ranking again.
@@ -391,13 +355,15 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
 
     @classmethod
     def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorCV":
+        """Rebuild a saved selector from its file's content, around its inner selector."""
         own = content["cv"]
         restored = cls(None, **cls._saved_arguments(own))
         restored._adopt(selector)
         restored.__dict__.update({name: value for name, value in own["results"].items() if name in _RESULTS})
         return restored
 
-    def _model(self) -> Any:
+    def _fitted_estimator(self) -> Any:
+        """Return ``estimator_``, or say why there is none."""
         check_is_fitted(self)
         if not hasattr(self, "estimator_"):
             raise NotFittedError(
@@ -405,6 +371,10 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
                 "load, with set_params(estimator=...) first), or fit a model of your own on transform(X)."
             )
         return self.estimator_
+
+    def _for_estimator(self, X: Any) -> Any:
+        """Return the kept columns of ``X``, as the kind of table that the estimator was fitted on."""
+        return for_model(Result.of(self.selector_), X, self.estimator, self)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Tell scikit-learn where metadata such as ``sample_weight`` may go.
@@ -449,7 +419,7 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         float
             The score. It is the estimator's own metric, whatever ``scoring`` is.
         """
-        return self._model().score(for_model(Result.of(self.selector_), X, self.estimator, self), y, **arguments)
+        return self._fitted_estimator().score(self._for_estimator(X), y, **arguments)
 
     @property
     def notes_(self) -> list[str]:
@@ -459,40 +429,32 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
     @property
     def classes_(self) -> np.ndarray:
         """The class labels of the fitted estimator, if it is a classifier."""
-        return self._model().classes_
+        return self._fitted_estimator().classes_
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_cv_selector(state))
 
 
-def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
-    """Return the greatest count that keeps no identifier. Those rank last, among the constant columns."""
-    own_ranks = np.setdiff1d(ranks[~is_candidate], ranks[is_candidate])  # one in a feature group goes with that
-    return max(int((ranks < own_ranks.min(initial=len(ranks) + 1)).sum()), 1)
+@dataclass(frozen=True)
+class CountScorer:
+    """Fits the user's estimator on the best columns of a fold that is ranked already, and scores it."""
+
+    owner: GradientFeatureSelectorCV  # it has the estimator, and says by set_output what kind of table that gets
+    all_rows: RawData
+    scorers: Mapping[str, Any]
+    is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
+
+    def __call__(self, count: int, ranked_fold: tuple[GradientFeatureSelector, Fold]) -> Scores:
+        """Return the scores with this many columns."""
+        ranked, fold = ranked_fold
+        selector = copy(ranked).set_n_features(count)
+        support = selector.support_ & self.is_candidate
+        parts = [self.all_rows.take(rows) for rows in fold]
+        model, (train, test) = on_columns(self.owner.estimator, Result.of(selector), support, *parts, owner=self.owner)
+        return fit_and_score(model, train, test, self.scorers)
 
 
-def _usual_counts(width: int) -> list[int]:
-    """Return the default counts.
-
-    The last is the whole width. In a wide table it is a count above a quarter of that, which spares the dearest fit.
-    """
-    large = [_SMALL_COUNTS[-1] * 4**power for power in range(1, 12) if _SMALL_COUNTS[-1] * 4**power <= width]
-    return [*_SMALL_COUNTS, *(large or [width])]
-
-
-def _climb(counts: list[int], measure: Callable[[int], np.ndarray], exhaustive: bool, tolerance: float) -> None:
-    """Go up, then down, until a count is a standard error and the tolerance short of the best."""
-    best = -math.inf
-    start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
-    for leg in (counts[start:], counts[start::-1]):
-        for count in leg:
-            scores = measure(count)
-            if np.isfinite(scores).all():
-                if not exhaustive and scores.mean() + scores.std() / math.sqrt(len(scores)) + tolerance < best:
-                    break
-                best = max(best, scores.mean())
-
-
-def _ranked(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
+def _rank_fold(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
+    """Return a selector that is fitted on the fold's training rows, together with the fold."""
     return clone(template).fit(data.take(fold[0])), fold

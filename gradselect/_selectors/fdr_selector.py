@@ -1,14 +1,16 @@
 """``GradientFeatureSelectorFDR``, the scikit-learn estimator around the statistical tests in ``_fdr``."""
 
 import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.raw import RawData
 from gradselect._fdr.covariates import adjust_for_covariates
 from gradselect._fdr.necessary import find_necessary
@@ -16,17 +18,20 @@ from gradselect._fdr.relevant import find_relevant
 from gradselect._fdr.row_totals import row_total_effect
 from gradselect._fdr.study import Finding, StudyDesign
 from gradselect._fdr.target_readings import merge_necessary, merge_relevant, readings_of
+from gradselect._gates.preparation import encode
+from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoding import fit_encoding
+from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.target_resolution import needs_target
+from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.arguments import make_settings
 from gradselect._selectors.fitting import find_dependence, fit_dataset, load_dataset, roles_of, training_rows_of
-from gradselect._selectors.identity import Arguments, open_checkpoint
+from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._selectors.wrapper import WrapperMixin
 from gradselect._utils import archive
 from gradselect._utils.migrations import upgrade_pickled_fdr_selector
-from gradselect._utils.optional import require
 from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.torch_state import CPU, usual_defaults
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
@@ -35,6 +40,9 @@ RELEVANT = "relevant"
 NECESSARY = "necessary"
 # With fewer subjects than this, a test can hardly come out significant.
 _FEW_SUBJECTS = 20
+
+# The columns of the summary.
+_SUMMARY_COLUMNS = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
 
 
 class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
@@ -95,7 +103,8 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
 
     _ADOPTED = ("task_",)
 
-    _tests: dict[str, Any]  # plain data; its keys are part of the file format
+    _tests: dict[str, Any]  # from _as_plain; its keys are part of the file format
+    _level: float  # the rate at which the discoveries were made
 
     def __init__(
         self,
@@ -144,8 +153,12 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
             data = load_dataset(raw, arguments, settings)
             checkpoint = open_checkpoint(selector, data, SINGLE_PROCESS)
             data = _in_memory(find_dependence(data, arguments, SINGLE_PROCESS))
-            result = fit_dataset(data, arguments, settings, checkpoint)
-            tests = self._test(data, result, arguments, settings.seed)
+            roles = roles_of(data.columns, arguments)
+            training = training_rows_of(data, arguments, SINGLE_PROCESS)
+            encoded = encode(training, data.columns, settings)
+            result = fit_dataset(data, arguments, settings, checkpoint, encoded=encoded)
+            encoded = _encoding_for_tests(encoded, training, data.columns)
+            tests = self._test(encoded, roles, data.columns, result, settings.seed)
         result.apply_to(selector)
         return self._adopt_tests(selector, tests, self.fdr)
 
@@ -155,28 +168,28 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         check_is_fitted(self)
         return [*self.selector_.notes_, *self._tests["notes"]]
 
-    def _test(self, data: Dataset, result: Result, arguments: Arguments, seed: int) -> dict[str, Any]:
+    def _test(self, encoded: EncodedData, roles: Roles, columns: Columns, result: Result, seed: int) -> dict[str, Any]:
         """Test the columns that the inner selector has ranked, and return the results as plain data."""
-        roles = roles_of(data.columns, arguments)
         gates = np.setdiff1d(roles.gates, roles.kept)
         order = gates[np.argsort(result.ranks[gates])]
-        # The ranking's own encoding won't do: it oversamples rare outcomes, and may lie on another device.
-        encoded = fit_encoding(training_rows_of(data, arguments, SINGLE_PROCESS), data.columns, CPU, SINGLE_PROCESS)
-        unadjusted = StudyDesign(encoded, roles, data.columns.categorical, order, of_means=self.find == NECESSARY)
+        unadjusted = StudyDesign(encoded, roles, columns.categorical, order, of_means=self.find == NECESSARY)
+        # Some targets can be read in more than one way. Each reading is tested, with its share of the false discovery
+        # rate.
         readings = [(adjust_for_covariates(reading), share) for reading, share in readings_of(unadjusted)]
-        study = readings[0][0]
+        study, _ = readings[0]
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
             message = f"There are only {study.n_units} subjects or stretches of time, so little can be shown."
             warnings.warn(message, GradSelectWarning, stacklevel=3)
 
-        findings: list[Finding] = []
-        if len(order) and self.find == RELEVANT:
+        findings: list[Finding]
+        if not len(order):  # every column is a covariate
+            findings = []
+        elif self.find == RELEVANT:
             findings = merge_relevant([(find_relevant(reading, seed), share) for reading, share in readings])
             _warn_of_row_totals(study, [finding for finding in findings if finding.qvalue <= self.fdr])
-        elif len(order):
-            findings = merge_necessary(
-                [(find_necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
-            )
+        else:
+            by_reading = [(find_necessary(reading, share * self.fdr, seed), share) for reading, share in readings]
+            findings = merge_necessary(by_reading)
         notes = _notes(study, len(encoded), result.column_names)
         return _as_plain(findings, study, self.find) | {"notes": notes}
 
@@ -201,7 +214,8 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
             raise ValueError(
                 "Under find='necessary' the sets depend on the rate. Call set_params(fdr=...) and fit again."
             )
-        self._adopt_tests(self.selector_, self._tests, level).fdr = level
+        self._adopt_tests(self.selector_, self._tests, level)
+        self.fdr = level
         return self
 
     def summary(self) -> Any:
@@ -220,7 +234,7 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
             - ``certainty``: under "necessary", the probability that the kept column is the one that matters, and not
               a substitute for it.
         """
-        return require("pandas", "plot").DataFrame(describe_discoveries(self), columns=list(_DESCRIBED))
+        return pd.DataFrame(describe_discoveries(self), columns=list(_SUMMARY_COLUMNS))
 
     def save(self, path: archive.PathLike) -> None:
         """Write the fitted selector to a file that :func:`gradselect.load` can open. The file holds no pickle.
@@ -235,17 +249,19 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
 
     @classmethod
     def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorFDR":
-        own = content["fdr"]
-        return cls(**cls._saved_arguments(own))._adopt_tests(selector, own["tests"], own["level"], warn=False)
+        """Rebuild a saved selector from its file's content, around its inner selector."""
+        saved = content["fdr"]
+        return cls(**cls._saved_arguments(saved))._adopt_tests(selector, saved["tests"], saved["level"], warn=False)
 
     def _new_selector(self) -> GradientFeatureSelector:
+        """Check the arguments, and return the unfitted selector that ranks all columns."""
         _check_rate(self.fdr)
         if not (isinstance(self.find, str) and self.find in (RELEVANT, NECESSARY)):
             raise ValueError(f"find must be 'relevant' or 'necessary', but is {self.find!r}.")
         if not isinstance(self.selector, GradientFeatureSelector | None):
             raise ValueError(f"selector must be None or a GradientFeatureSelector, but is {self.selector!r}.")
         selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
-        refused = _untestable(selector)
+        refused = _why_untestable(selector)
         if refused is not None:
             raise ValueError(f"GradientFeatureSelectorFDR can't take a {refused}.")
         if self.random_state is not None:
@@ -256,8 +272,8 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         self, selector: GradientFeatureSelector, tests: dict[str, Any], level: float, warn: bool = True
     ) -> "GradientFeatureSelectorFDR":
         """Set the fitted attributes, from the tests' results at one rate."""
-        n_found = int((tests["qvalues"] <= level).sum())
-        if warn and not n_found:
+        n_discoveries = int((tests["qvalues"] <= level).sum())
+        if warn and not n_discoveries:
             beside = " beside those in keep" if Result.of(selector).n_always_kept else ""
             message = f"No column is a discovery at a false discovery rate of {level:g}, so none is kept{beside}."
             warnings.warn(message, NoSignalWarning, stacklevel=3)
@@ -266,24 +282,22 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         self._tests = tests
         self._level = level
         sets = tested_sets(self).columns
-        self.discoveries_ = sets[:n_found]
+        self.discoveries_ = sets[:n_discoveries]
         self.pvalues_ = np.ones(selector.n_features_in_)
         self.qvalues_ = np.ones(selector.n_features_in_)
         for number in reversed(range(len(sets))):  # a column in several sets gets the figures of the strongest
             self.pvalues_[sets[number]] = tests["pvalues"][number]
             self.qvalues_[sets[number]] = tests["qvalues"][number]
 
-        leads = [selector.ranking_[columns[0]] for columns in self.discoveries_]  # a feature group shares its rank
-        self.support_ = np.isin(selector.ranking_, leads) | Result.of(selector).is_forced
+        # Keep the first column of each discovery. Going by rank also keeps the rest of its feature group.
+        kept_ranks = [selector.ranking_[columns[0]] for columns in self.discoveries_]
+        self.support_ = np.isin(selector.ranking_, kept_ranks) | Result.of(selector).is_forced
         self.n_features_ = int(self.support_.sum())
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_fdr_selector(state))
-
-
-_DESCRIBED = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
 
 
 class TestedSets(NamedTuple):
@@ -297,11 +311,12 @@ class TestedSets(NamedTuple):
 def tested_sets(fitted: GradientFeatureSelectorFDR) -> TestedSets:
     """Return the tests of a fitted selector."""
     tests = fitted._tests
-    return TestedSets(np.split(tests["columns"], tests["ends"])[:-1], tests["qvalues"], fitted._level)
+    sets = np.split(tests["columns"], tests["ends"])[:-1]  # nothing follows the last end
+    return TestedSets(sets, tests["qvalues"], fitted._level)
 
 
 def describe_discoveries(fitted: GradientFeatureSelectorFDR) -> list[dict[str, Any]]:
-    """Return each discovery as plain values."""
+    """Return a row of the summary for each discovery, as a dict of plain values."""
     check_is_fitted(fitted)
     names = Result.of(fitted.selector_).column_names
     tests = fitted._tests
@@ -323,7 +338,7 @@ def describe_discoveries(fitted: GradientFeatureSelectorFDR) -> list[dict[str, A
     return described
 
 
-def _untestable(selector: GradientFeatureSelector) -> str | None:
+def _why_untestable(selector: GradientFeatureSelector) -> str | None:
     """Return what kind of selector this is and why, if its columns can't be tested."""
     if selector.privacy is not None:
         return "private selector: its p-values would be exact statistics of the rows"
@@ -344,7 +359,19 @@ def _in_memory(data: Dataset) -> Dataset:
     return data.without_stream()
 
 
+def _encoding_for_tests(encoded: EncodedData, training: TrainingRows, columns: Columns) -> EncodedData:
+    """Return the training rows as the tests need them: on the CPU, and with their own weights and target.
+
+    The ranking's encoding serves, unless it oversampled rare outcomes or estimated censored or missing targets from
+    the columns. The tests measure the dependence within subjects themselves, after adjusting for the covariates.
+    """
+    if encoded.oversampling is not None or encoded.target_values is not training.target_values:
+        return fit_encoding(training, columns, CPU, SINGLE_PROCESS)
+    return replace(encoded, dependence=training.dependence, device=CPU, cache=None)
+
+
 def _warn_of_row_totals(study: StudyDesign, discoveries: list[Finding]) -> None:
+    """Warn if the columns are raw counts, and their row total accounts for the discoveries."""
     gates = [finding.gates[0] for finding in discoveries]
     effect = row_total_effect(study, np.flatnonzero(np.isin(study.roles.gates, gates)))
     if effect is None:
@@ -375,21 +402,27 @@ def _check_rate(level: Any) -> None:
 
 
 def _as_plain(findings: list[Finding], study: StudyDesign, find: str) -> dict[str, Any]:
-    """Return the findings as plain data, in terms of columns."""
+    """Return the findings as data that can be saved, with an entry for each finding under most keys.
+
+    The findings' columns are joined into the one array "columns", and "ends" says where each finding's end. A partner
+    of -1 means none.
+    """
+    # The columns of gate g are by_gate[starts[g]:starts[g + 1]].
     by_gate = np.argsort(study.roles.gates, kind="stable")
     starts = np.searchsorted(study.roles.gates[by_gate], np.arange(len(by_gate) + 1))
-    sets = [
-        np.concatenate([by_gate[starts[gate] : starts[gate + 1]] for gate in finding.gates]) for finding in findings
-    ]
+
+    def columns_of(gates: np.ndarray) -> np.ndarray:
+        return np.concatenate([by_gate[starts[gate] : starts[gate + 1]] for gate in gates])
+
+    sets = [columns_of(finding.gates) for finding in findings]
+    partners = [-1 if finding.partner is None else finding.partner for finding in findings]
     return {
         "find": find,
-        "columns": np.concatenate([by_gate[:0], *sets]),
+        "columns": np.concatenate(sets) if sets else np.zeros(0, dtype=np.intp),
         "ends": np.cumsum([len(columns) for columns in sets], dtype=np.intp),
         "pvalues": np.array([finding.pvalue for finding in findings], dtype=np.float64),
         "qvalues": np.array([finding.qvalue for finding in findings], dtype=np.float64),
         "directions": [finding.direction for finding in findings],
         "certainties": np.array([finding.certainty for finding in findings], dtype=np.float64),
-        "partners": np.array(
-            [-1 if finding.partner is None else finding.partner for finding in findings], dtype=np.intp
-        ),
+        "partners": np.array(partners, dtype=np.intp),
     }

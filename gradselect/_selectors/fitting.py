@@ -1,6 +1,7 @@
 """One fit, from the user's data to its result, in the steps that docs/method.md describes.
 
-``arguments`` are the selector's, by name. ``settings`` are what ``make_settings`` has made of them.
+``load_dataset`` reads the data and ``fit_dataset`` ranks its columns; the four steps are in ``_fit_openly``.
+Throughout, ``arguments`` are the selector's by name, and ``settings`` are what ``make_settings`` has made of them.
 """
 
 import warnings
@@ -42,6 +43,13 @@ from gradselect._selectors.summary import find_substitutes, readings_in_words, r
 from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning, TimeOrderWarning
+
+# Two inputs are said to act together if their product's squared z-score is over this many times either one's own.
+_INTERACTION_RATIO = 2
+_TIME_ORDER_MESSAGE = (
+    "The rows look ordered in time, so columns that only trend with the target were moved back. "
+    "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
+)
 
 
 def load_dataset(
@@ -99,10 +107,13 @@ def fit_dataset(
     checkpoint: Checkpoint | None = None,
     listeners: Sequence[Callable] = (),
     earlier_releases: Sequence[Release] = (),
+    encoded: EncodedData | None = None,
 ) -> Result:
     """Rank the columns of a loaded data set, and choose those to keep.
 
     The ``listeners`` get each step's record. A private fit adds what it spends to the ``earlier_releases``.
+    A caller with a fixed ``n_features`` that needs the encoded rows too may make them itself, and pass them as
+    ``encoded``.
     """
     data = find_dependence(data, arguments, settings.processes)
     roles = roles_of(data.columns, arguments)
@@ -116,14 +127,13 @@ def fit_dataset(
     callbacks: list[Callback] = [checkpoint, time_limit, Listeners(listeners)]
     if arguments["verbose"] and settings.processes.rank == 0:
         callbacks.append(ProgressBar())
-    workers = (
-        Workers() if data.was_streamed else settings.workers
-    )  # its rows are in memory now, where they gain nothing
+    # A stream's rows are in memory by now, where workers would gain nothing.
+    workers = Workers() if data.was_streamed else settings.workers
     trainer = Trainer(callbacks, workers, settings.processes, settings.curvature)
     context = FitContext(roles, replace(settings, seed=seed), trainer)
 
     if arguments["privacy"] is None:
-        result = _fit_openly(data, arguments, context, count)
+        result = _fit_openly(data, arguments, context, count, encoded)
     else:
         result = _fit_privately(data, arguments["privacy"], context, checkpoint, earlier_releases)
 
@@ -135,42 +145,41 @@ def fit_dataset(
     return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
 
 
-def _fit_openly(data: Dataset, arguments: Arguments, context: FitContext, fixed_count: int | None) -> Result:
-    """Take the steps of the method. Without a ``fixed_count`` of columns, they choose one."""
+def _fit_openly(
+    data: Dataset, arguments: Arguments, context: FitContext, fixed_count: int | None, encoded: EncodedData | None
+) -> Result:
+    """Take the four steps of a fit without privacy. Unless there is a ``fixed_count`` of columns, they choose one."""
     processes = context.processes
     cv = arguments["cv"]
     is_auto = fixed_count is None
 
     # 1. Encode each column as one or more standardised inputs.
-    training = training_rows_of(data, arguments, processes)
+    training: TrainingRows = training_rows_of(data, arguments, processes) if encoded is None else encoded
     if is_auto:
         _refuse_single_time(data, processes)
-    encoded = encode(training, data.columns, context.settings)
+    if encoded is None:
+        encoded = encode(training, data.columns, context.settings)
     prescreening = prescreen(encoded, context)
 
     # With many rows, the count needs only each fold's sums. With fewer, it trains the gates again in each fold.
     by_sums = is_auto and counts_by_sums(training, cv, context)
     folds = make_folds(training, cv, context.settings.seed, data, processes) if is_auto and not by_sums else []
 
-    # 2. Propose candidates.
+    # 2. Propose candidates, by training the gates.
     gate_data = prescreening.for_gates(encoded, context)
     candidates = train_gates(gate_data, prescreening.scores, context, denoise=prescreening.denoises_target)
 
-    # 3. Order them.
+    # 3. Order them, by what each adds to a regression on the others.
     model = fit_regression(encoded, prescreening, candidates, context, n_folds=cv if by_sums else 1)
     order = eliminate(model, context)
 
-    # 4. Count them.
+    # 4. Choose how many to keep, by the error on held-out rows.
     choice = choose_count(encoded, model, order, folds, context) if is_auto else None
 
     # Those steps took no regard of time, so the gates that only trend with the target go back now.
     final_order, n_gates = demote_trends(model, order, choice.count if choice else 0, context)
     if final_order is not order and ORDER_OF_THE_ROWS in data.columns.notes:
-        message = (
-            "The rows look ordered in time, so columns that only trend with the target were moved back. "
-            "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
-        )
-        warnings.warn(message, TimeOrderWarning, stacklevel=4)
+        warnings.warn(_TIME_ORDER_MESSAGE, TimeOrderWarning, stacklevel=4)
 
     result = Result.of_columns(data.columns).with_ranking(final_order.ranking, context, final_order.budget_regression)
     if choice is not None:
@@ -180,6 +189,7 @@ def _fit_openly(data: Dataset, arguments: Arguments, context: FitContext, fixed_
 
 
 def _refuse_single_time(data: Dataset, processes: Processes) -> None:
+    """Refuse timestamps that are all equal over all processes, since no fold could test on later rows."""
     if data.times is None:
         return
     first_times = np.hstack(processes.gather(np.unique(data.times)[:2]))
@@ -190,7 +200,10 @@ def _refuse_single_time(data: Dataset, processes: Processes) -> None:
 def _with_auto_count(
     result: Result, choice: CountChoice, order: GateOrder, counted: np.ndarray, roles: Roles
 ) -> Result:
-    """Add the count and its curve, in columns. The curve is of ``order``, and ``counted`` are the gates to keep."""
+    """Add the chosen count and the curve of held-out errors, both counted in columns and not in gates.
+
+    The curve follows ``order``, as it was before any trends were moved back. ``counted`` are the gates to keep.
+    """
     if not choice.beats_noise or not len(counted):
         what = "does more than trend with the target" if choice.beats_noise else "beats noise on held-out rows"
         message = f"No column {what}, so the selection may be no better than chance."
@@ -207,10 +220,9 @@ def _with_descriptions(
 ) -> Result:
     """Add what ``summary`` and ``notes_`` tell of the columns, of which ``count`` are kept."""
     sample = model.prescreening.sample
-    # Two inputs act together if their product shows over twice as much as either does alone.
     products = model.terms.products
     alone = model.prescreening.scores.z_squared[products.inputs].max(axis=1, initial=0)
-    pairs = products.inputs[products.z_squared > 2 * alone]
+    pairs = products.inputs[products.z_squared > _INTERACTION_RATIO * alone]
     return replace(
         result,
         task=encoded.target_kind.task,

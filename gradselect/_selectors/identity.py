@@ -1,4 +1,8 @@
-"""What makes two fits the same: for a checkpoint, for the cache of rankings, and for the processes of one fit."""
+"""Deciding whether two fits are the same, by digests (hashes) of their arguments and their data.
+
+A checkpoint may only resume the fit that wrote it, a cached ranking may only serve the fit that made it, and the
+processes of a distributed fit must all have been given the same arguments.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -18,42 +22,24 @@ from gradselect._utils.processes import Processes
 Arguments = Mapping[str, Any]
 # The arguments that change how a fit runs, but not its ranking.
 _INCIDENTAL = ("checkpoint", "timeout", "num_workers", "verbose")
-# A fit may resume with other values of these; and its processes may differ in those as well.
-_FREE_ON_RESUME, _FREE_IN_PROCESSES = ("max_time", "device"), ("random_state", "cv")
-_PORTABLE = "model by name"
+# A fit may resume from a checkpoint with other values of these.
+_FREE_ON_RESUME = ("max_time", "device")
+# The processes of one fit may differ in these too: they share the first one's seed, and each splits its own rows.
+_FREE_IN_PROCESSES = ("random_state", "cv")
+# The key of the mark that knows a model's function by its name. Checkpoints store it, so it can't change.
+_MODEL_BY_NAME = "model by name"
 
 
-def relevant_arguments(arguments: Arguments, *free: str) -> dict[str, Any]:
-    arguments = {**arguments, "costs": plain_costs(arguments["costs"])}
-    return {name: value for name, value in arguments.items() if name not in (*_INCIDENTAL, *free)}
-
-
-def data_digest(data: Dataset) -> str:
-    return digest(
-        [_columns(data), data.values, data.target, data.weights, data.groups],
-        *([] if data.times is None else [data.times]),
-    )
-
-
-def _columns(data: Dataset) -> list[Any]:
-    """Return what a digest takes in of the columns. To it, a structured target is a plain one."""
-    columns = data.columns
-    target_type = PLAIN if columns.target_type == FIELDS else columns.target_type
-    return [columns.names, columns.categorical, columns.consumed, target_type]
-
-
-def check_agreement(arguments: Arguments, processes: Processes) -> None:
-    """Functions count by name, since one may well be bound to its own process's device."""
-    shared = relevant_arguments(arguments, *_FREE_ON_RESUME, *_FREE_IN_PROCESSES)
-    everyone = processes.gather({name: digest(value, by_name=True) for name, value in shared.items()})
-    for name in shared:
-        if len({other[name] for other in everyone}) > 1:
-            raise ValueError(f"The processes were given different values of {name}.")
+def open_checkpoint(selector: Any, data: Dataset, processes: Processes) -> Checkpoint:
+    """Return the checkpoint of this selector's fit on the data, as it was loaded."""
+    # A private step is stored before anyone sees it, so that a resume never pays for it twice.
+    is_private = selector.privacy is not None
+    return Checkpoint.open(selector.checkpoint, FitIdentity.of(selector, data), processes, every_step=is_private)
 
 
 @dataclass(frozen=True)
 class FitIdentity:
-    """One process's part in a fit, as a checkpoint knows it."""
+    """The arguments and the data by which a checkpoint recognises one process's part in a fit."""
 
     arguments: Arguments
     defaults: Arguments
@@ -72,31 +58,73 @@ class FitIdentity:
 
     @cached_property
     def marks(self) -> dict[str, str]:
-        """A digest of the data, and of each argument that was changed. So a later release may add arguments."""
-        marks = {name: digest(value) for name, value in relevant_arguments(self.arguments, *_FREE_ON_RESUME).items()}
-        changed = {name: mark for name, mark in marks.items() if mark != digest(self.defaults.get(name))}
-        if callable(self.arguments["model"]):  # its digest is of bytecode, which each version of Python changes
-            changed[_PORTABLE] = f"{sys.implementation.cache_tag} {digest(self.arguments['model'], by_name=True)}"
-        return changed | {"data": digest(_columns(self.data)) if self._is_private else data_digest(self.data)}
+        """The digests that a checkpoint stores: one of the data, and one of each argument that isn't at its default.
+
+        Defaults are left out so that a later release may add arguments.
+        """
+        marks = {}
+        for name, value in relevant_arguments(self.arguments, *_FREE_ON_RESUME).items():
+            mark = digest(value)
+            if mark != digest(self.defaults.get(name)):
+                marks[name] = mark
+
+        model = self.arguments["model"]
+        if callable(model):  # its digest is of bytecode, which each version of Python changes
+            marks[_MODEL_BY_NAME] = f"{sys.implementation.cache_tag} {digest(model, by_name=True)}"
+
+        if self.arguments["privacy"] is None:
+            marks["data"] = data_digest(self.data)
+        else:  # a digest of private rows would be an exact statistic of them
+            marks["data"] = digest(_describe_columns(self.data))
+        return marks
 
     def difference(self, stored: Mapping[str, str]) -> str | None:
         """Say how the fit that left these marks differs from this one, or return None if it doesn't."""
         stored = upgrade_marks(stored, self.marks, self.arguments, self.data.state())
-        then, now = (marks.get(_PORTABLE, " ").split(" ") for marks in (stored, self.marks))
-        excused = {_PORTABLE, "model"} if then[0] != now[0] and then[1] == now[1] else {_PORTABLE}
+        excused = {_MODEL_BY_NAME}
+        if _is_same_model_in_other_python(stored, self.marks):
+            excused.add("model")
         for name in sorted({*stored, *self.marks} - excused):
             if stored.get(name) != self.marks.get(name):
                 return "other data" if name == "data" else f"another value of {name}"
         return None
 
-    @property
-    def _is_private(self) -> bool:
-        """A digest of private rows would be an exact statistic of them."""
-        return self.arguments["privacy"] is not None
+
+def check_agreement(arguments: Arguments, processes: Processes) -> None:
+    """Refuse a distributed fit whose processes were given different arguments. All processes must call this.
+
+    Functions are compared by name, since each process may well have bound one to its own device.
+    """
+    shared = relevant_arguments(arguments, *_FREE_ON_RESUME, *_FREE_IN_PROCESSES)
+    by_process = processes.gather({name: digest(value, by_name=True) for name, value in shared.items()})
+    for name in shared:
+        if len({other[name] for other in by_process}) > 1:
+            raise ValueError(f"The processes were given different values of {name}.")
 
 
-def open_checkpoint(selector: Any, data: Dataset, processes: Processes) -> Checkpoint:
-    """Return the checkpoint of this selector's fit on the data, as it was loaded."""
-    # A private step is stored before anyone sees it, so that a resume never pays for it twice.
-    is_private = selector.privacy is not None
-    return Checkpoint.open(selector.checkpoint, FitIdentity.of(selector, data), processes, every_step=is_private)
+def relevant_arguments(arguments: Arguments, *free: str) -> dict[str, Any]:
+    """Return the arguments that can change the ranking, without those named in ``free``."""
+    arguments = {**arguments, "costs": plain_costs(arguments["costs"])}
+    return {name: value for name, value in arguments.items() if name not in (*_INCIDENTAL, *free)}
+
+
+def data_digest(data: Dataset) -> str:
+    """Return a digest of the columns and of all that is given for each row."""
+    table = [_describe_columns(data), data.values, data.target, data.weights, data.groups]
+    if data.times is None:
+        return digest(table)
+    return digest(table, data.times)
+
+
+def _describe_columns(data: Dataset) -> list[Any]:
+    """Return what a digest takes in of the columns. To it, a structured target is a plain one."""
+    columns = data.columns
+    target_type = PLAIN if columns.target_type == FIELDS else columns.target_type
+    return [columns.names, columns.categorical, columns.consumed, target_type]
+
+
+def _is_same_model_in_other_python(stored: Mapping[str, str], current: Mapping[str, str]) -> bool:
+    """Tell whether two sets of marks are of a model function with one name, but from different versions of Python."""
+    stored_python, _, stored_name = stored.get(_MODEL_BY_NAME, "").partition(" ")
+    current_python, _, current_name = current.get(_MODEL_BY_NAME, "").partition(" ")
+    return stored_python != current_python and stored_name == current_name

@@ -1,4 +1,10 @@
-"""Cutting a model's arguments that speak of the table's columns, such as ``monotonic_cst``, down to the kept ones."""
+"""Giving the user's own model only some of the columns.
+
+The model may have arguments that refer to the table's columns, such as ``monotonic_cst`` or those of a
+``ColumnTransformer``. ``narrow_estimator`` rewrites them to refer to the kept ones: ``_RULES`` lists those arguments,
+and ``_Cut`` has a method for each form that they take. ``for_model`` cuts down the table itself, and ``on_columns``
+does both.
+"""
 
 import ast
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +26,60 @@ from gradselect._selectors.result import Result
 from gradselect._selectors.routing import estimators_in, is_estimator, walk
 from gradselect._selectors.transform import kept_columns, output_choice
 
+# LightGBM's mark of a text that lists names.
+_NAME_PREFIX = "name:"
+
+# The arguments of scikit-learn, LightGBM (with its aliases), XGBoost and CatBoost that speak of columns.
+_VALUE_FOR_EACH_COLUMN = (
+    "monotonic_cst",
+    "monotone_constraints",
+    "monotone_constraint",
+    "mc",
+    "feature_types",
+    "feature_weights",
+    "feature_contri",
+    "max_bin_by_feature",
+    "cegb_penalty_feature_coupled",
+    "cegb_penalty_feature_lazy",
+)
+_CATEGORICAL_COLUMNS = (
+    "categorical_features",
+    "categorical_feature",
+    "categorical_column",
+    "cat_features",
+    "cat_feature",
+    "cat_column",
+)
+_SETS_OF_COLUMNS = ("interaction_cst", "interaction_constraints")
+
+
+def on_columns(
+    estimator: Any, result: Result, support: np.ndarray, *parts: RawData, owner: Any = None
+) -> tuple[Any, list[RawData]]:
+    """Return a clone of the estimator and the parts, all cut down to ``support``. The first part is for training."""
+    model = narrow_estimator(estimator, parts[0].X, result.column_names, support)
+    return model, [part.with_table(for_model(result, part.X, estimator, owner, support)) for part in parts]
+
+
+def for_model(result: Result, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
+    """Return the kept columns of ``X``, or those in ``support``, as the model is to get them."""
+    return kept_columns(result, X, output_for_model(result, X, model, owner), support)
+
+
+def output_for_model(result: Result, X: Any, model: Any, owner: Any = None) -> str:
+    """Return the kind of table that the model is to get, in the words of ``set_output``.
+
+    That is what was set on the owner. Otherwise a frame stays a frame if the model names columns, or if an array
+    couldn't hold their types.
+    """
+    output = output_choice(owner)
+    frame = as_frame(X)
+    if output != "default" or frame is None:
+        return output
+    if has_only_numbers(frame, but=result.consumed) and not needs_names(model):
+        return output
+    return "polars" if frame.implementation.is_polars() else "pandas"
+
 
 class Positions(Enum):
     """What a position means to an estimator."""
@@ -38,20 +98,19 @@ def narrow_estimator(
         return model
     cut = _Cut(X, list(names), support, Positions.KEPT if is_behind_selector else Positions.TABLE)
     for owner, positions in list(_readers(model, cut.positions)):
-        changes = {
-            name: _RULES[name](replace(cut, positions=positions, argument=name), value)
-            for name, value in owner.get_params(deep=False).items()
-            if name in _RULES and value is not None
-        }
+        own_cut = replace(cut, positions=positions)
+        changes = {}
+        for name, value in owner.get_params(deep=False).items():
+            if name in _RULES and value is not None:
+                changes[name] = _RULES[name](replace(own_cut, argument=name), value)
         if changes:
             owner.set_params(**changes)
         if isinstance(owner, ColumnTransformer):
             _keep_one_output(owner)
         if hasattr(owner, "param_grid"):
-            owner.param_grid = _narrowed_grid(owner.param_grid, owner.estimator, replace(cut, positions=positions))
+            owner.param_grid = _narrowed_grid(owner.param_grid, owner.estimator, own_cut)
         if hasattr(owner, "param_distributions"):
-            grid = owner.param_distributions
-            owner.param_distributions = _narrowed_grid(grid, owner.estimator, replace(cut, positions=positions))
+            owner.param_distributions = _narrowed_grid(owner.param_distributions, owner.estimator, own_cut)
     return model
 
 
@@ -70,6 +129,7 @@ def needs_names(model: Any) -> bool:
 
 
 def _holds_names(value: Any) -> bool:
+    """Tell whether the value is or holds a column's name, or a function that may choose columns by name."""
     if isinstance(value, slice):
         return isinstance(value.start, str) or isinstance(value.stop, str)
     if _is_list(value):
@@ -134,10 +194,6 @@ def _narrowed_grid(grid: Any, estimator: Any, cut: "_Cut") -> Any:
             own_cut = replace(cut, positions=meanings[id(owner)], argument=name)
             narrowed_grid[path] = [None if one is None else _RULES[name](own_cut, one) for one in candidates]
     return narrowed_grid
-
-
-# LightGBM's mark of a text that lists names.
-_NAME_PREFIX = "name:"
 
 
 @dataclass(frozen=True)
@@ -273,62 +329,9 @@ def _is_list(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str)
 
 
-# The arguments of scikit-learn, LightGBM (with its aliases), XGBoost and CatBoost that speak of columns.
-_VALUE_FOR_EACH_COLUMN = (
-    "monotonic_cst",
-    "monotone_constraints",
-    "monotone_constraint",
-    "mc",
-    "feature_types",
-    "feature_weights",
-    "feature_contri",
-    "max_bin_by_feature",
-    "cegb_penalty_feature_coupled",
-    "cegb_penalty_feature_lazy",
-)
-_CATEGORICAL_COLUMNS = (
-    "categorical_features",
-    "categorical_feature",
-    "categorical_column",
-    "cat_features",
-    "cat_feature",
-    "cat_column",
-)
-_SETS_OF_COLUMNS = ("interaction_cst", "interaction_constraints")
 _RULES: dict[str, Callable[[_Cut, Any], Any]] = {
     **dict.fromkeys(_VALUE_FOR_EACH_COLUMN, _Cut.values),
     **dict.fromkeys(_CATEGORICAL_COLUMNS, _Cut.categories),
     **dict.fromkeys(_SETS_OF_COLUMNS, _Cut.sets),
     "transformers": _Cut.transformers,
 }
-
-
-# The user's own model on some of the columns: in what form it gets them, and with which arguments.
-
-
-def output_for_model(result: Result, X: Any, model: Any, owner: Any = None) -> str:
-    """Return the kind of table that the model is to get, in the words of ``set_output``.
-
-    That is what was set on the owner. Otherwise a frame stays a frame if the model names columns, or if an array
-    couldn't hold their types.
-    """
-    output = output_choice(owner)
-    frame = as_frame(X)
-    if output != "default" or frame is None:
-        return output
-    if has_only_numbers(frame, but=result.consumed) and not needs_names(model):
-        return output
-    return "polars" if frame.implementation.is_polars() else "pandas"
-
-
-def for_model(result: Result, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
-    """Return the kept columns of ``X``, or those in ``support``, as the model is to get them."""
-    return kept_columns(result, X, output_for_model(result, X, model, owner), support)
-
-
-def on_columns(
-    estimator: Any, result: Result, support: np.ndarray, *parts: RawData, owner: Any = None
-) -> tuple[Any, list[RawData]]:
-    """Return a clone of the estimator and the parts, all cut down to ``support``. The first part is for training."""
-    model = narrow_estimator(estimator, parts[0].X, result.column_names, support)
-    return model, [part.with_table(for_model(result, part.X, estimator, owner, support)) for part in parts]

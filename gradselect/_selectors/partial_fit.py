@@ -1,4 +1,11 @@
-"""``partial_fit``: rank a running sample of all chunks so far, or, under privacy, average the chunks' rankings."""
+"""``partial_fit``: ranking the columns on chunks of rows that arrive one after another.
+
+``fit_chunk`` adds each chunk to a sample of bounded size (a ``Reservoir``), and ranks the sample again whenever the
+rows have grown enough. A private fit may keep no rows, so it ranks each chunk alone and averages the scores.
+
+A ``fit`` may serve as the first chunk. For that, ``hold_rows`` keeps its rows in memory, and ``resumable_result`` turns
+them into a sample when they are first needed.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -45,6 +52,40 @@ class _FirstChunk(NamedTuple):
 # The rows of a fit lie beside its selector, and not in it, so that no pickle or copy of the selector can hold them.
 # An entry goes when its selector does.
 _FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
+
+
+def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
+    """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
+    if arguments["privacy"] is not None:
+        return _add_privately(chunk, earlier, arguments, settings)
+
+    progress = earlier.progress or _new_progress()
+    classes = progress["classes"] if classes is None else plain_labels(classes)
+    if classes is not None:
+        _refuse_unlisted_labels(chunk, classes, arguments["target_placeholders"])
+        if arguments["task"] == "auto":
+            arguments = {**arguments, "task": Classes.task}
+
+    reservoir = earlier.reservoir or Reservoir()
+    reservoir = reservoir.added(replace(chunk, row_numbers=chunk.row_numbers + reservoir.n_seen))
+    seen = Counter(progress["seen"]) + _tally(chunk, _counts_classes(reservoir, earlier))
+    earlier_searches = progress["searches"]
+    searches = _searches(earlier_searches, chunk.hints)
+    progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
+
+    settings_digest = _settings_digest(arguments)
+    has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
+    if settings_digest == progress["settings"] and searches == earlier_searches and not has_grown:
+        return replace(earlier, reservoir=reservoir, progress=progress)
+
+    hints = DependenceHints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
+    sample = replace(reservoir.sample(), hints=hints)
+    try:
+        result = fit_dataset(sample, arguments, settings)
+        progress |= {"ranked": dict(seen), "settings": settings_digest}
+    except NothingToLearn:
+        result = _unranked(sample, roles_of(sample.columns, arguments), arguments)
+    return replace(result, reservoir=reservoir, progress=progress)
 
 
 def is_unstated(argument: Any) -> bool:
@@ -94,44 +135,30 @@ def resumable_result(selector: Any) -> Result:
     data, arguments, searches = _FIRST_CHUNKS[selector]
     reservoir = Reservoir().added(data)
     seen = _tally(data, _counts_classes(reservoir, result))
-    progress = {"classes": None, "seen": dict(seen), "ranked": dict(seen), "settings": _settings_digest(arguments)}
-    return replace(result, reservoir=reservoir, progress=progress | {"searches": searches})
-
-
-def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
-    """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
-    if arguments["privacy"] is not None:
-        return _add_privately(chunk, earlier, arguments, settings)
-
-    progress = earlier.progress or {"classes": None, "seen": {}, "ranked": {}, "settings": None, "searches": {}}
-    classes = progress["classes"] if classes is None else plain_labels(classes)
-    if classes is not None:
-        placeholders = arguments["target_placeholders"]
-        unknown = unlisted_labels(chunk.target.reshape(-1), classes, placeholders).reshape(chunk.target.shape)
-        refuse_rows(unknown, "y has a label that isn't in classes", "List every label in the first call.")
-        if arguments["task"] == "auto":
-            arguments = {**arguments, "task": Classes.task}
-
-    reservoir = earlier.reservoir or Reservoir()
-    reservoir = reservoir.added(replace(chunk, row_numbers=chunk.row_numbers + reservoir.n_seen))
-    seen = Counter(progress["seen"]) + _tally(chunk, _counts_classes(reservoir, earlier))
-    earlier_searches = progress["searches"]
-    searches = _searches(earlier_searches, chunk.hints)
-    progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
-
-    settings_digest = _settings_digest(arguments)
-    has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
-    if settings_digest == progress["settings"] and searches == earlier_searches and not has_grown:
-        return replace(earlier, reservoir=reservoir, progress=progress)
-
-    hints = DependenceHints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
-    sample = replace(reservoir.sample(), hints=hints)
-    try:
-        result = fit_dataset(sample, arguments, settings)
-        progress |= {"ranked": dict(seen), "settings": settings_digest}
-    except NothingToLearn:
-        result = _unranked(sample, roles_of(sample.columns, arguments), arguments)
+    progress = _new_progress() | {
+        "seen": dict(seen),
+        "ranked": dict(seen),
+        "settings": _settings_digest(arguments),
+        "searches": searches,
+    }
     return replace(result, reservoir=reservoir, progress=progress)
+
+
+def _new_progress() -> dict[str, Any]:
+    """Return what is known before the first chunk. The keys are part of the file format."""
+    return {
+        "classes": None,  # the labels that the user listed
+        "seen": {},  # the rows of all chunks so far, as ``_tally`` counts them
+        "ranked": {},  # the same, at the time of the last ranking
+        "settings": None,  # a digest of the arguments of the last ranking
+        "searches": {},  # from ``_searches``
+    }
+
+
+def _refuse_unlisted_labels(chunk: Dataset, classes: Any, placeholders: Any) -> None:
+    """Refuse a chunk whose target holds a label that is neither among the classes nor a placeholder."""
+    is_unlisted = unlisted_labels(chunk.target.reshape(-1), classes, placeholders).reshape(chunk.target.shape)
+    refuse_rows(is_unlisted, "y has a label that isn't in classes", "List every label in the first call.")
 
 
 def _searches(earlier: Mapping[str, bool], hints: DependenceHints) -> dict[str, bool]:
@@ -179,6 +206,7 @@ def _add_privately(chunk: Dataset, earlier: Result, arguments: Arguments, settin
     roles = roles_of(chunk.columns, arguments)
 
     sizes = np.array([earlier.noisy_rows, latest.noisy_rows])
+    # The geometric mean of the two sets of scores, weighted by their rows.
     log_scores = np.log(np.stack([earlier.scores, latest.scores]) + _MIN_SCORE)
     scores = np.exp(np.average(log_scores, axis=0, weights=sizes))
     free = np.setdiff1d(roles.gates, roles.kept)

@@ -1,4 +1,8 @@
-"""What a fit found, in terms of columns and as plain data. It becomes the selector's fitted attributes."""
+"""What a fit found, as plain data about the user's columns.
+
+A ``Result`` is built up step by step with its ``with_*`` methods, which turn figures for gates into figures for
+columns. ``apply_to`` then stores it as a selector's fitted attributes, and ``Result.of`` reads it back from them.
+"""
 
 import warnings
 from dataclasses import dataclass, field, fields, replace
@@ -16,52 +20,64 @@ from gradselect._preprocessing.roles import Roles
 from gradselect._regression.costs import BudgetRegression, CostModel, cost_of
 from gradselect.exceptions import GradSelectWarning
 
-_TRACED = 30
+# The widths of this many of the best gates are stored for each step. ``plot.gates`` couldn't show more lines clearly.
+_N_TRACED_GATES = 30
 
 
 def _as(attribute: str, always: bool = False) -> Any:
-    """The attribute's name is part of the file format. Unless ``always``, a selector lacks it rather than hold None."""
+    """Declare a field of ``Result`` that a selector stores as this attribute, whose name is part of the file format.
+
+    If the value is ``None``, the selector lacks the attribute, unless it is ``always`` to be there.
+    """
     return field(default=None, metadata={"attribute": attribute, "always": always})
 
 
 @dataclass(frozen=True)
 class Result:
+    """Everything that a fit found. ``GradientFeatureSelector`` documents the fields that are public attributes."""
+
+    # The table.
     n_columns: int = _as("n_features_in_")
     feature_names: np.ndarray | None = _as("feature_names_in_")
     frame_columns: list[str] | None = _as("_frame_columns", always=True)  # a frame's names as text, whatever they were
-    consumed: tuple[str, ...] = _as("_consumed")
+    consumed: tuple[str, ...] = _as("_consumed")  # columns of X that served as the target, weights, groups or times
     task: str | None = _as("task_", always=True)
 
+    # The ranking, the selection, and what summary() says of them.
     ranks: np.ndarray = _as("ranking_")
     scores: np.ndarray = _as("scores_")
     losses: np.ndarray = _as("losses_")
-    n_always_kept: int = _as("_n_always_kept")
+    n_always_kept: int = _as("_n_always_kept")  # the number of columns in keep
     support: np.ndarray = _as("support_")
     n_kept: int = _as("n_features_")
-    auto_count: int | None = _as("_auto_count")
+    auto_count: int | None = _as("_auto_count")  # the count that n_features="auto" chose
     count_curve: dict[str, np.ndarray] | None = _as("count_curve_")
-    substitutes: dict[str, np.ndarray] | None = _as("_resemblances")
-    effects: dict[str, dict] | None = _as("_effects")
-    read_as: dict[int, str] | None = _as("_read_as")
+    substitutes: dict[str, np.ndarray] | None = _as("_resemblances")  # from find_substitutes
+    effects: dict[str, dict] | None = _as("_effects")  # from effect_directions
+    read_as: dict[int, str] | None = _as("_read_as")  # from readings_in_words
     notes: list[str] = _as("notes_")
 
+    # Prices.
     cost_model: CostModel | None = _as("_offer")  # the selector holds its state
     cost: float | None = _as("cost_")
 
+    # The training of the gates.
     history: list[Record] = _as("history_")
     gradient_stats: dict[str, np.ndarray] | None = _as("gradient_stats_")
-    gate_trace: dict[str, np.ndarray] | None = _as("_gate_trace")
+    gate_trace: dict[str, np.ndarray] | None = _as("_gate_trace")  # from _gate_trace
 
+    # Privacy.
     privacy_spent: tuple[float, float] | None = _as("privacy_spent_")
-    releases: list[Release] | None = _as("_releases")
-    noisy_rows: float | None = _as("_noisy_rows")
+    releases: list[Release] | None = _as("_releases")  # every noisy query so far, for the privacy accounting
+    noisy_rows: float | None = _as("_noisy_rows")  # the number of rows, with noise added
 
-    reservoir: Reservoir | None = _as("_reservoir")
-    progress: dict[str, Any] | None = _as("_progress")
+    # What partial_fit needs in order to go on.
+    reservoir: Reservoir | None = _as("_reservoir")  # a sample of all chunks' rows
+    progress: dict[str, Any] | None = _as("_progress")  # see partial_fit._new_progress
 
     @classmethod
     def of(cls, selector: Any) -> "Result":
-        """Every field is ``None`` if it isn't fitted."""
+        """Read the result from a selector's fitted attributes. Every field is ``None`` if it isn't fitted."""
         return cls.from_attributes(vars(selector))
 
     @classmethod
@@ -77,8 +93,11 @@ class Result:
         values = {part.name: getattr(self, part.name) for part in fields(self)}
         if self.cost_model is not None:
             values["cost_model"] = self.cost_model.state()
-        parts = [(part.metadata, values[part.name]) for part in fields(self)]
-        return {about["attribute"]: value for about, value in parts if about["always"] or value is not None}
+        attributes = {}
+        for part in fields(self):
+            if part.metadata["always"] or values[part.name] is not None:
+                attributes[part.metadata["attribute"]] = values[part.name]
+        return attributes
 
     @property
     def column_names(self) -> np.ndarray:
@@ -92,16 +111,18 @@ class Result:
         return self.ranks <= self.n_always_kept
 
     def apply_to(self, selector: Any) -> None:
+        """Make this result the selector's fitted attributes, and remove those of any earlier one."""
         for part in fields(self):
             vars(selector).pop(part.metadata["attribute"], None)
         vars(selector).update(self.attributes())
 
     @classmethod
     def of_columns(cls, columns: Columns) -> "Result":
-        named = columns.names is not None and all(isinstance(name, str) for name in columns.names)
+        """Return a result that describes the table's columns, and has no ranking yet."""
+        has_text_names = columns.names is not None and all(isinstance(name, str) for name in columns.names)
         return cls(
             n_columns=len(columns.categorical),
-            feature_names=np.array(columns.names, dtype=object) if named else None,
+            feature_names=np.array(columns.names, dtype=object) if has_text_names else None,
             frame_columns=None if columns.names is None else [str(name) for name in columns.names],
             consumed=columns.consumed,
             history=[],
@@ -109,6 +130,11 @@ class Result:
         )
 
     def with_count(self, count: int, budget: float | None = None, is_auto: bool = False) -> "Result":
+        """Return the result with the best ``count`` columns kept.
+
+        With a ``budget``, the best set that it pays for is kept, and ``count`` is an upper limit. ``is_auto`` says that
+        the fit chose this count, and not the user.
+        """
         support = self.ranks <= count
         if self.cost_model is None:
             return replace(self, support=support, n_kept=int(support.sum()))
@@ -118,29 +144,36 @@ class Result:
                 message = f"No column can be had for budget={budget:g}, so none is kept."
                 warnings.warn(message, GradSelectWarning, stacklevel=4)
         cost = cost_of(support, self.cost_model.prices, self.ranks)
-        return replace(
-            self,
-            support=support,
-            n_kept=int(support.sum()),
-            cost=min(cost, np.inf if budget is None else float(budget)),
-        )
+        if budget is not None:
+            cost = min(cost, float(budget))  # rounding in the sum must not show as an overrun
+        return replace(self, support=support, n_kept=int(support.sum()), cost=cost)
 
     def with_order(
         self, order: np.ndarray, falling_scores: np.ndarray, roles: Roles, first_losses: Any = ()
     ) -> "Result":
-        """A group's columns share its first rank, its score and its loss."""
-        ranks, scores = np.zeros(len(roles.gates), dtype=np.intp), np.zeros(len(roles.gates))
-        sizes, losses = roles.n_columns(order), np.full(len(roles.gates), np.nan)
+        """Return the result with each column's rank, score and loss.
+
+        ``order`` lists the gates, best first, and ``falling_scores`` are their scores. ``first_losses`` are the losses
+        of as many of the first as were measured. A feature group takes up as many ranks as it has columns, and they all
+        share the first of those.
+        """
+        # These arrays are indexed by gate. ``roles.gates`` then picks each column's entry.
+        n_columns = len(roles.gates)
+        ranks = np.zeros(n_columns, dtype=np.intp)
+        scores = np.zeros(n_columns)
+        losses = np.full(n_columns, np.nan)
+
+        sizes = roles.n_columns(order)
         ranks[order] = 1 + np.cumsum(sizes) - sizes
         scores[order] = falling_scores
         losses[order[: len(first_losses)]] = first_losses
-        found = {"ranks": ranks, "scores": scores, "losses": losses}
-        cost_model = None if roles.prices is None else CostModel(roles.prices, len(ranks))
         return replace(
             self,
+            ranks=ranks[roles.gates],
+            scores=scores[roles.gates],
+            losses=losses[roles.gates],
             n_always_kept=roles.n_kept_columns,
-            cost_model=cost_model,
-            **{name: one[roles.gates] for name, one in found.items()},
+            cost_model=None if roles.prices is None else CostModel(roles.prices, n_columns),
         )
 
     def with_ranking(
@@ -150,10 +183,12 @@ class Result:
         roles = context.roles
         cost_model = None
         if roles.prices is not None:
-            cost_model = CostModel(roles.prices, int(roles.n_columns(ranking.active).sum()), budget_regression)
+            n_active_columns = int(roles.n_columns(ranking.active).sum())
+            cost_model = CostModel(roles.prices, n_active_columns, budget_regression)
         history: list[Record] = []
         for record in [*ranking.run.records, *ranking.pass_records]:
-            history.append(cumulative_record(history[-1] if history else None, record))
+            previous = history[-1] if history else None
+            history.append(cumulative_record(previous, record))
         return replace(
             self.with_order(ranking.order, ranking.scores, roles, ranking.losses),
             history=history,
@@ -163,27 +198,39 @@ class Result:
         )
 
 
-def _gradient_stats(ranking: Ranking, roles: Roles, curvature: bool) -> dict[str, np.ndarray]:
-    """The figures of a gate that didn't train are zero."""
-    steps, mean, variance, bend = figures = np.zeros((4, len(roles.gates)))
-    gradient, curvatures, _ = ranking.run.statistics.read()
-    figures[:, ranking.run.statistics.gates] = gradient.weight, gradient.mean, gradient.variance, curvatures.mean
+def _gradient_stats(ranking: Ranking, roles: Roles, with_curvature: bool) -> dict[str, np.ndarray]:
+    """Return ``gradient_stats_``: for each column, the moments of its gate's gradient, or zeros if it didn't train."""
+    statistics = ranking.run.statistics
+    gradient, curvature, _ = statistics.read()
+
+    def by_column(by_slot: np.ndarray) -> np.ndarray:
+        by_gate = np.zeros(len(roles.gates))
+        by_gate[statistics.gates] = by_slot
+        return by_gate[roles.gates]
+
+    mean = by_column(gradient.mean)
+    variance = by_column(gradient.variance)
     stats = {
-        "steps": steps.astype(np.intp),
+        "steps": by_column(gradient.weight).astype(np.intp),
         "mean": mean,
         "second_moment": variance + mean**2,
         "variance": variance,
         "snr": np.divide(np.abs(mean), np.sqrt(variance), out=np.zeros(len(mean)), where=variance > 0),
     }
-    return {name: values[roles.gates] for name, values in (stats | ({"curvature": bend} if curvature else {})).items()}
+    if with_curvature:
+        stats["curvature"] = by_column(curvature.mean)
+    return stats
 
 
 def _gate_trace(ranking: Ranking) -> dict[str, np.ndarray]:
-    """The widths (steps, gates) of the best gates; NaN where one was dropped or far behind."""
-    best = ranking.order[:_TRACED]
-    steps = ranking.run.statistics.read()[2]
-    widths = np.full((len(steps), len(best)), np.nan, dtype=np.float32)
-    for row, (gates, values) in zip(widths, steps, strict=True):
-        wanted, found = np.nonzero(best[:, None] == gates)
-        row[wanted] = values[found]
+    """Return the best gates under "columns", and their "widths" (steps, gates) for ``plot.gates``.
+
+    Training notes only the widest gates of each step, so a width is NaN where its gate was dropped or far behind.
+    """
+    best = ranking.order[:_N_TRACED_GATES]
+    _, _, trace = ranking.run.statistics.read()
+    widths = np.full((len(trace), len(best)), np.nan, dtype=np.float32)
+    for step, (noted_gates, noted_widths) in enumerate(trace):
+        best_slots, noted_slots = np.nonzero(best[:, None] == noted_gates)
+        widths[step, best_slots] = noted_widths[noted_slots]
     return {"columns": best, "widths": widths}

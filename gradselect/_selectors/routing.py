@@ -1,5 +1,7 @@
 """The one route by which weights, groups and timestamps reach the user's estimators, selectors and scorers.
 
+``fit_on`` and ``score_on`` call them, and ``warn_of_lost_weights`` names those that can't take weights.
+
 Each gets what its signature names. That is enough for a plain estimator, and for a pipeline of them. Meta-estimators
 such as ``RFECV`` and ``GridSearchCV`` pass everything on only under scikit-learn's metadata routing. For those we
 switch routing on, in this thread and for the length of the call, and make the requests that the user has left open.
@@ -27,10 +29,68 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_ro
 from gradselect._dataset.raw import RawData
 from gradselect.exceptions import GradSelectWarning
 
-# The estimators that an estimator holds: a pipeline's steps, an ensemble's members, a search's candidates.
+# The key of the rows' weights in their metadata.
+WEIGHTS = "sample_weight"
+# These choose among columns or settings by folds of their own.
+_SEARCHES = (BaseSearchCV, RFECV, SequentialFeatureSelector)
+
+
+def fit_on(estimator: Any, part: RawData, method: str = "fit") -> Any:
+    """Call the estimator's ``fit`` or ``fit_transform`` on these rows, with the metadata that it can use.
+
+    The estimator must be our own copy, since requests are set on it.
+    """
+    metadata = _usable(estimator, part.metadata)
+    if not metadata or not _uses_routing(estimator):
+        return getattr(estimator, method)(part.X, part.y, **_by_signature(estimator, metadata))
+    with config_context(enable_metadata_routing=True):
+        _make_requests(estimator, metadata)
+        return getattr(estimator, method)(part.X, part.y, **_requested(estimator, "fit", metadata))
+
+
+def score_on(scorer: Any, model: Any, part: RawData) -> Any:
+    """Score a model that ``fit_on`` has fitted, with the metadata that the scorer can use."""
+    metadata = {name: value for name, value in part.metadata.items() if value is not False}
+    if not metadata:
+        return scorer(model, part.X, part.y)
+    if _is_own_score(scorer) and members(last_step(model)):
+        return _own_score_of_wrapper(model, part, metadata)
+    if _is_routing() and _is_own_score(scorer):
+        arguments = _requested(model, "score", metadata)
+    elif _is_routing() and hasattr(scorer, "set_score_request"):
+        arguments = _requested(_requesting(scorer, metadata), "score", metadata)
+    else:
+        arguments = _named_by(_metric_of(scorer, model), metadata)
+    return scorer(model, part.X, part.y, **arguments)
+
+
+def warn_of_lost_weights(weights: np.ndarray | None, estimators: Iterable[Any], scorers: Iterable[Any] = ()) -> None:
+    """Name what has no way to take weights. The scorers are those of the first estimator."""
+    if weights is None or not np.ptp(weights):
+        return
+    estimators = list(estimators)
+    messages = []
+    for estimator in estimators:
+        for name in _unweighted(estimator):
+            messages.append(f"The estimator takes no sample_weight, so its {name} counts all rows alike.")
+    if not all(_named_by(_metric_of(scorer, estimators[0]), {WEIGHTS: weights}) for scorer in scorers):
+        messages.append("The scorer takes no sample_weight, so it counts all rows alike.")
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
+
+
+def refuse_private(caller: str, *estimators: Any) -> None:
+    """Refuse a private selector anywhere in these estimators, since refits and exact scores would void its privacy."""
+    for estimator in estimators:
+        if any(getattr(member, "privacy", None) is not None for member in walk(estimator)):
+            raise ValueError(
+                f"{caller} refits on parts of the rows and reports exact scores, so it can't be private. "
+                "Pass privacy=None, on rows that need no protection."
+            )
 
 
 def is_estimator(value: Any) -> bool:
+    """Tell whether the value is an instance of a scikit-learn estimator."""
     return hasattr(value, "get_params") and hasattr(value, "fit") and not isinstance(value, type)
 
 
@@ -66,53 +126,6 @@ def last_step(estimator: Any) -> Any:
     return estimator
 
 
-def refuse_private(caller: str, *estimators: Any) -> None:
-    """Refuse a private selector anywhere in these estimators, since refits and exact scores would void its privacy."""
-    for estimator in estimators:
-        if any(getattr(member, "privacy", None) is not None for member in walk(estimator)):
-            raise ValueError(
-                f"{caller} refits on parts of the rows and reports exact scores, so it can't be private. "
-                "Pass privacy=None, on rows that need no protection."
-            )
-
-
-# Fitting and scoring the user's own estimators.
-
-
-WEIGHTS = "sample_weight"
-# These choose among columns or settings by folds of their own.
-_SEARCHES = (BaseSearchCV, RFECV, SequentialFeatureSelector)
-
-
-def fit_on(estimator: Any, part: RawData, method: str = "fit") -> Any:
-    """Call the estimator's ``fit`` or ``fit_transform`` on these rows, with the metadata that it can use.
-
-    The estimator must be our own copy, since requests are set on it.
-    """
-    metadata = _usable(estimator, part.metadata)
-    if not metadata or not (_is_routing() or (_needs_routing(estimator) and _supports_routing(estimator))):
-        return getattr(estimator, method)(part.X, part.y, **_by_signature(estimator, metadata))
-    with config_context(enable_metadata_routing=True):
-        _make_requests(estimator, metadata)
-        return getattr(estimator, method)(part.X, part.y, **_requested(estimator, "fit", metadata))
-
-
-def score_on(scorer: Any, model: Any, part: RawData) -> Any:
-    """Score a model that ``fit_on`` has fitted, with the metadata that the scorer can use."""
-    metadata = {name: value for name, value in part.metadata.items() if value is not False}
-    if not metadata:
-        return scorer(model, part.X, part.y)
-    if _is_own_score(scorer) and members(last_step(model)):
-        return _own_score_of_wrapper(model, part, metadata)
-    if _is_routing() and _is_own_score(scorer):
-        arguments = _requested(model, "score", metadata)
-    elif _is_routing() and hasattr(scorer, "set_score_request"):
-        arguments = _requested(_requesting(scorer, metadata), "score", metadata)
-    else:
-        arguments = _named_by(_metric_of(scorer, model), metadata)
-    return scorer(model, part.X, part.y, **arguments)
-
-
 def _own_score_of_wrapper(model: Any, part: RawData, metadata: Mapping[str, Any]) -> Any:
     """Return a meta-estimator's ``score``. Some take weights there only with routing, and others only without it."""
     if isinstance(model, Pipeline):
@@ -127,24 +140,17 @@ def _own_score_of_wrapper(model: Any, part: RawData, metadata: Mapping[str, Any]
     return model.score(part.X, part.y, **_named_by(model.score, metadata))
 
 
-def warn_of_lost_weights(weights: np.ndarray | None, estimators: Iterable[Any], scorers: Iterable[Any] = ()) -> None:
-    """Name what has no way to take weights. The scorers are those of the first estimator."""
-    if weights is None or not np.ptp(weights):
-        return
-    estimators = list(estimators)
-    messages = [
-        f"The estimator takes no sample_weight, so its {name} counts all rows alike."
-        for estimator in estimators
-        for name in _unweighted(estimator)
-    ]
-    if not all(_named_by(_metric_of(scorer, estimators[0]), {WEIGHTS: weights}) for scorer in scorers):
-        messages.append("The scorer takes no sample_weight, so it counts all rows alike.")
-    for message in dict.fromkeys(messages):
-        warnings.warn(message, GradSelectWarning, stacklevel=3)
-
-
 def _is_routing() -> bool:
     return get_config()["enable_metadata_routing"]
+
+
+def _uses_routing(estimator: Any) -> bool:
+    """Tell whether to fit with metadata routing: if the user enabled it, or if the estimator needs and allows it."""
+    return _is_routing() or (_needs_routing(estimator) and _supports_routing(estimator))
+
+
+def _has_groups(metadata: Mapping[str, Any]) -> bool:
+    return metadata.get("groups", False) is not False
 
 
 def _usable(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,6 +161,7 @@ def _usable(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_ours(estimator: Any) -> bool:
+    """Tell whether the estimator is of one of gradselect's classes, or of a subclass."""
     return any(kind.__module__.startswith("gradselect.") for kind in type(estimator).__mro__)
 
 
@@ -182,21 +189,18 @@ def _supports_routing(estimator: Any) -> bool:
     return True
 
 
-# Without routing
-
-
 def _by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments for the estimator's ``fit``, under the names that it takes without routing."""
     if isinstance(estimator, Pipeline):
-        return {
-            f"{step_name}__{name}": value
-            for step_name, step in _steps_on_given_rows(estimator)
-            for name, value in _by_signature(step, metadata).items()
-        }
+        by_step = {}
+        for step_name, step in _steps_on_given_rows(estimator):
+            for name, value in _by_signature(step, metadata).items():
+                by_step[f"{step_name}__{name}"] = value
+        return by_step
     arguments = _named_by(estimator.fit, metadata)
     if isinstance(estimator, BaseSearchCV):  # it passes its arguments on as they are, and keeps the groups
         arguments = _by_signature(estimator.estimator, metadata)
-    if isinstance(estimator, BaseSearchCV | RFECV) and metadata.get("groups", False) is not False:
+    if isinstance(estimator, BaseSearchCV | RFECV) and _has_groups(metadata):
         arguments["groups"] = metadata["groups"]
     return arguments
 
@@ -252,9 +256,6 @@ def _unweighted(estimator: Any) -> list[str]:
     return names
 
 
-# With routing
-
-
 def _make_requests(estimator: Any, metadata: Mapping[str, Any]) -> None:
     """Let each member and inner scorer request the metadata that it can take, unless the user has decided that."""
     for member in walk(estimator):
@@ -269,7 +270,7 @@ def _make_requests(estimator: Any, metadata: Mapping[str, Any]) -> None:
             member.scoring = "accuracy"
         if hasattr(member, "cv") and getattr(member, "scoring", None) is not None:
             member.scoring = _requesting(member.scoring, metadata)
-        if isinstance(member, _SEARCHES) and metadata.get("groups", False) is not False:
+        if isinstance(member, _SEARCHES) and _has_groups(metadata):
             member.cv = _keeping_groups_whole(member, len(np.unique(metadata["groups"])))
 
 

@@ -16,16 +16,17 @@ from gradselect._selectors.transform import output_of
 from gradselect._utils import archive
 from gradselect.exceptions import GradSelectWarning
 
+# What a file says that it holds, so that a checkpoint isn't opened as a selector.
 KIND = "selector"
 
 
-def stored_arguments(estimator: Any, *but: str) -> dict[str, Any]:
-    """Return the estimator's arguments as plain data, without those named in ``but``."""
+def stored_arguments(estimator: Any, *skipped: str) -> dict[str, Any]:
+    """Return the estimator's arguments as plain data, without those named in ``skipped``."""
     arguments = {}
     for name, value in estimator.get_params(deep=False).items():
-        if name in but:
+        if name in skipped:
             continue
-        plain = _plain(plain_costs(value) if name == "costs" else value)
+        plain = _as_storable(plain_costs(value) if name == "costs" else value)
         if not archive.is_storable(plain):
             message = (
                 f"{name} is an object that can't be saved without pickle. "
@@ -48,7 +49,7 @@ def content_of(selector: Any, resumable: bool = False) -> dict[str, Any]:
     return {"arguments": stored_arguments(selector), "fitted": fitted, "output": output_of(selector)}
 
 
-def restored(kind: type, content: dict[str, Any]) -> Any:
+def restored(selector_class: type, content: dict[str, Any]) -> Any:
     """Return a fitted selector of this class, from what ``content_of`` gave."""
     arguments = content["arguments"]
     fitted = content["fitted"]
@@ -59,19 +60,21 @@ def restored(kind: type, content: dict[str, Any]) -> Any:
     for name in ("ranking_", "scores_", "losses_", "support_"):
         if fitted[name].shape != (fitted["n_features_in_"],):
             raise ValueError("its arrays differ in length")
-    selector = kind(**arguments)
+    selector = selector_class(**arguments)
     Result.from_attributes(fitted).apply_to(selector)
     return selector
 
 
-def _plain(value: Any) -> Any:
+def _as_storable(value: Any) -> Any:
     """Return an argument's value in types that the archive can hold, where it has such a form."""
     if isinstance(value, Privacy):
-        return {name: _plain(part) for name, part in value.__getstate__().items()}
+        return {name: _as_storable(part) for name, part in value.__getstate__().items()}
     if isinstance(value, torch.device | os.PathLike):
         return str(value)
     if isinstance(value, dict):
-        return {key: _plain(part) for key, part in value.items()}
+        return {key: _as_storable(part) for key, part in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
-    return list(value) if isinstance(value, set | frozenset) or hasattr(value, "to_list") else value
+        return type(value)(map(_as_storable, value))
+    if isinstance(value, set | frozenset) or hasattr(value, "to_list"):  # such as a pandas Index
+        return list(value)
+    return value

@@ -1,4 +1,9 @@
-"""Fitting a model on one fold and scoring it, and the scorers that a ``scoring`` argument stands for."""
+"""Fitting a model on one fold and scoring it, and the scorers that a ``scoring`` argument stands for.
+
+``make_scorers`` prepares the scorers once, from the target of all rows, and ``fit_and_score`` uses them in each fold.
+Two scorers of our own stand in where a model's ``score`` serves badly: ``class_auc`` for accuracy on uneven classes,
+and ``survival_concordance`` for scikit-survival's concordance, which is slow and takes no weights.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -14,7 +19,102 @@ from sklearn.pipeline import Pipeline
 from gradselect._dataset.raw import RawData
 from gradselect._selectors.routing import WEIGHTS, fit_on, last_step, score_on
 
-# The metrics that stand in where a model's own ``score`` is blind or slow. Each is a scorer: it takes a model.
+# The name of a single scorer.
+SCORE = "score"
+# Classes are uneven if the commonest has more than this many times the weight of the rarest. With two classes, always
+# guessing the commonest then has an accuracy above two thirds, and leaves a model little room to show what it knows.
+_UNEVEN_RATIO = 2
+# Of two labels, one of these is the positive class.
+_POSITIVE_WORDS = frozenset({"yes", "y", "true", "t", "positive", "pos", "1", "1.0"})
+# The metrics whose usual names aren't scikit-learn's with spaces.
+_METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
+
+
+def fit_and_score(
+    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
+) -> dict[str, float]:
+    """Fit the model, which must be our own copy, and return its scores on the test rows by name.
+
+    ``front`` holds fitted steps that have made ``train``'s columns. The model is then a pipeline, and is scored behind
+    them on the columns that they were given.
+    """
+    fit_on(model, train)
+    if front:
+        model = Pipeline([*front, *model.steps])
+    scores: dict[str, Any] = {}
+    for name, scorer in scorers.items():
+        found = score_on(_knowing_all_classes(scorer, model), model, test)
+        if isinstance(found, Mapping):  # a scorer may return several scores by name
+            scores.update(found)
+        else:
+            scores[name] = found
+    return {name: _as_float(score) for name, score in scores.items()}
+
+
+def make_scorers(estimator: Any, scoring: Any, all_rows: RawData) -> dict[str, Any]:
+    """Return the scorers by name, made to suit the target of all rows, of which each fold sees only a part."""
+    if scoring is None:
+        scoring = default_scoring(estimator, all_rows)
+    scorers = named_scorers(estimator, scoring)
+    y = all_rows.y
+    if not is_classifier(estimator) or y.size != len(y):
+        return scorers
+    return {name: _for_classes(scorer, np.unique(y)) for name, scorer in scorers.items()}
+
+
+def named_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
+    """Return scikit-learn's scorers for ``scoring`` by name, in the order given."""
+    if not isinstance(scoring, list | tuple | set | dict):
+        return {SCORE: check_scoring(estimator, scoring)}
+    check_scoring(estimator, scoring)  # which names any fault
+    if isinstance(scoring, set):
+        scoring = sorted(scoring)
+    if not isinstance(scoring, dict):
+        scoring = {name: name for name in scoring}
+    return {name: check_scoring(estimator, one) for name, one in scoring.items()}
+
+
+def default_scoring(estimator: Any, all_rows: RawData) -> Any:
+    """Return what stands in for the estimator's own ``score``, or ``None`` if that one serves."""
+    model = last_step(estimator)
+    while isinstance(model, BaseSearchCV) and model.scoring is None:
+        model = last_step(model.estimator)
+    own_score = getattr(model, "score", None)
+    if getattr(own_score, "__qualname__", "") == "SurvivalAnalysisMixin.score":
+        return survival_concordance  # the same figure, but it takes weights, and needn't visit every pair
+    is_from_sklearn = getattr(own_score, "__module__", "").startswith("sklearn.")
+    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in (None, "warn")
+    is_accuracy = is_classifier(model) and is_from_sklearn and not has_own_scoring
+    if not is_accuracy or not _has_uneven_classes(all_rows):
+        return None
+    if hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function"):
+        return class_auc
+    return "balanced_accuracy"
+
+
+def metric_name(estimator: Any, scoring: Any, all_rows: RawData) -> str:
+    """Return the metric's name, for people."""
+    if scoring is None:
+        scoring = default_scoring(estimator, all_rows)
+    if scoring is None and isinstance(last_step(estimator), BaseSearchCV):
+        scoring = last_step(estimator).scoring
+    if isinstance(scoring, str):
+        return _METRIC_NAMES.get(scoring, scoring.replace("neg_", "negative ").replace("_", " "))
+    if scoring is class_auc:
+        return "AUC"
+    if scoring is survival_concordance or (scoring is None and all_rows.y.dtype.names):
+        return "concordance"
+    if scoring is None and is_classifier(estimator):
+        return "accuracy"
+    if scoring is None and is_regressor(estimator):
+        return "R²"
+    return SCORE
+
+
+def refuse_several_metrics(scoring: Any) -> None:
+    """Refuse a list or dict of metrics, for the callers that report a single score."""
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be one metric, by name or as a scorer, but is {scoring!r}.")
 
 
 def class_auc(model: Any, X: Any, y: np.ndarray, sample_weight: np.ndarray | None = None) -> float:
@@ -62,125 +162,44 @@ def concordance(times: np.ndarray, events: np.ndarray, risks: np.ndarray, weight
     """
     is_event = events.astype(bool)
     time_ranks = np.unique(times, return_inverse=True)[1]
-    places = 2 * time_ranks + ~is_event
+    numbers = 2 * time_ranks + np.where(is_event, 0, 1)
     risk_ranks = np.unique(risks, return_inverse=True)[1]
     concordant = 0.0
     comparable = 0.0
-    for bit in range(int(places.max()).bit_length()):
-        is_later = (places >> bit) % 2 == 1
+    for bit in range(int(numbers.max()).bit_length()):
+        is_later = (numbers >> bit) % 2 == 1
         is_earlier = ~is_later & is_event
-        block_starts = (places >> (bit + 1)) * len(times)  # rows are compared within a block of equal higher bits
-        keys = block_starts + risk_ranks
-        order = np.argsort(keys[is_later])
-        later_keys = keys[is_later][order]
-        weight_below = np.append(0, np.cumsum(weights[is_later][order]))
-
-        start = weight_below[np.searchsorted(later_keys, block_starts[is_earlier])]
-        lower = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="left")]
-        lower_or_tied = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="right")]
-        end = weight_below[np.searchsorted(later_keys, block_starts[is_earlier] + len(times))]
-        concordant += np.sum(weights[is_earlier] * ((lower + lower_or_tied) / 2 - start))
-        comparable += np.sum(weights[is_earlier] * (end - start))
+        blocks = numbers >> (bit + 1)  # rows are compared within a block of equal higher bits
+        lower, total = _later_weights(blocks, risk_ranks, weights, is_earlier, is_later)
+        concordant += np.sum(weights[is_earlier] * lower)
+        comparable += np.sum(weights[is_earlier] * total)
     return float(concordant / comparable) if comparable else np.nan
 
 
-# The name of a single scorer.
-SCORE = "score"
-# Classes are uneven if the commonest has more than this many times the weight of the rarest. With two classes, always
-# guessing the commonest then has an accuracy above two thirds, and leaves a model little room to show what it knows.
-_UNEVEN_RATIO = 2
-# Of two labels, one of these is the positive class.
-_POSITIVE_WORDS = frozenset({"yes", "y", "true", "t", "positive", "pos", "1", "1.0"})
-_METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
+def _later_weights(
+    blocks: np.ndarray, risk_ranks: np.ndarray, weights: np.ndarray, is_earlier: np.ndarray, is_later: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each earlier row two weights of the later rows in its block: of those with a lower risk, and of all.
 
-
-def fit_and_score(
-    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
-) -> dict[str, float]:
-    """Fit the model, which must be our own copy, and return its scores on the test rows by name.
-
-    ``front`` holds fitted steps that have made ``train``'s columns. The model is then a pipeline, and is scored behind
-    them on the columns that they were given.
+    A row with the same risk counts half towards the first.
     """
-    fit_on(model, train)
-    if front:
-        model = Pipeline([*front, *model.steps])
-    scores: dict[str, Any] = {}
-    for name, scorer in scorers.items():
-        found = score_on(_knowing_all_classes(scorer, model), model, test)
-        scores |= dict(found) if isinstance(found, Mapping) else {name: found}
-    return {name: _as_float(score) for name, score in scores.items()}
+    block_starts = blocks * len(blocks)
+    keys = block_starts + risk_ranks  # these sort by block, and then by risk
+    order = np.argsort(keys[is_later])
+    later_keys = keys[is_later][order]
+    weight_below = np.append(0, np.cumsum(weights[is_later][order]))
+
+    start = weight_below[np.searchsorted(later_keys, block_starts[is_earlier])]
+    lower = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="left")]
+    lower_or_tied = weight_below[np.searchsorted(later_keys, keys[is_earlier], side="right")]
+    end = weight_below[np.searchsorted(later_keys, block_starts[is_earlier] + len(blocks))]
+    return (lower + lower_or_tied) / 2 - start, end - start
 
 
-def named_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
-    """Return scikit-learn's scorers for ``scoring`` by name, in the order given."""
-    if not isinstance(scoring, list | tuple | set | dict):
-        return {SCORE: check_scoring(estimator, scoring)}
-    check_scoring(estimator, scoring)  # which names any fault
-    if isinstance(scoring, set):
-        scoring = sorted(scoring)
-    if not isinstance(scoring, dict):
-        scoring = {name: name for name in scoring}
-    return {name: check_scoring(estimator, one) for name, one in scoring.items()}
-
-
-def make_scorers(estimator: Any, scoring: Any, everything: RawData) -> dict[str, Any]:
-    """Return the scorers by name, made to suit the target of all rows, of which each fold sees only a part."""
-    if scoring is None:
-        scoring = default_scoring(estimator, everything)
-    scorers = named_scorers(estimator, scoring)
-    y = everything.y
-    if not is_classifier(estimator) or y.size != len(y):
-        return scorers
-    return {name: _for_classes(scorer, np.unique(y)) for name, scorer in scorers.items()}
-
-
-def refuse_several_metrics(scoring: Any) -> None:
-    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-        raise ValueError(f"scoring must be one metric, by name or as a scorer, but is {scoring!r}.")
-
-
-def default_scoring(estimator: Any, everything: RawData) -> Any:
-    """Return what stands in for the estimator's own ``score``, or ``None`` if that one serves."""
-    model = last_step(estimator)
-    while isinstance(model, BaseSearchCV) and model.scoring is None:
-        model = last_step(model.estimator)
-    own_score = getattr(model, "score", None)
-    if getattr(own_score, "__qualname__", "") == "SurvivalAnalysisMixin.score":
-        return survival_concordance  # the same figure, but it takes weights, and needn't visit every pair
-    is_from_sklearn = getattr(own_score, "__module__", "").startswith("sklearn.")
-    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in (None, "warn")
-    is_accuracy = is_classifier(model) and is_from_sklearn and not has_own_scoring
-    if not is_accuracy or not _has_uneven_classes(everything):
-        return None
-    if hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function"):
-        return class_auc
-    return "balanced_accuracy"
-
-
-def metric_name(estimator: Any, scoring: Any, everything: RawData) -> str:
-    """Return the metric's name, for people."""
-    if scoring is None:
-        scoring = default_scoring(estimator, everything)
-    if scoring is None and isinstance(last_step(estimator), BaseSearchCV):
-        scoring = last_step(estimator).scoring
-    if isinstance(scoring, str):
-        return _METRIC_NAMES.get(scoring, scoring.replace("neg_", "negative ").replace("_", " "))
-    if scoring is class_auc:
-        return "AUC"
-    if scoring is survival_concordance or (scoring is None and everything.y.dtype.names):
-        return "concordance"
-    if scoring is None and is_classifier(estimator):
-        return "accuracy"
-    if scoring is None and is_regressor(estimator):
-        return "R²"
-    return SCORE
-
-
-def _has_uneven_classes(everything: RawData) -> bool:
+def _has_uneven_classes(all_rows: RawData) -> bool:
     """Tell whether the classes are uneven; with several targets, those of any one."""
-    for labels in everything.y.reshape(len(everything.y), -1).T:
-        totals = np.bincount(np.unique(labels, return_inverse=True)[1], everything.metadata.get(WEIGHTS))
+    for labels in all_rows.y.reshape(len(all_rows.y), -1).T:
+        totals = np.bincount(np.unique(labels, return_inverse=True)[1], all_rows.metadata.get(WEIGHTS))
         if totals.max() > _UNEVEN_RATIO * totals[totals > 0].min():
             return True
     return False
@@ -202,10 +221,11 @@ def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
             f"Average it over them, as in scoring='{metric.__name__.removesuffix('_score')}_macro'."
         )
     reads_scores = scorer._response_method != "predict"
-    if len(classes) == 2 and (is_binary_metric or reads_scores) and "pos_label" in defaults:
-        if "pos_label" not in arguments and defaults["pos_label"] is None:  # either class gives the same figure
+    lacks_positive_class = "pos_label" in defaults and "pos_label" not in arguments
+    if len(classes) == 2 and (is_binary_metric or reads_scores) and lacks_positive_class:
+        if defaults["pos_label"] is None:  # either class gives the same figure
             arguments["pos_label"] = classes[-1]
-        elif "pos_label" not in arguments and defaults["pos_label"] not in classes.tolist():
+        elif defaults["pos_label"] not in classes.tolist():
             arguments["pos_label"] = _positive_class(classes, metric.__name__)
     if reads_scores and "labels" in defaults:
         arguments.setdefault("labels", classes)
@@ -215,6 +235,7 @@ def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
 
 
 def _positive_class(classes: np.ndarray, metric: str) -> Any:
+    """Return the one of two labels that reads as "yes", or refuse if that can't be told."""
     first, second = classes.tolist()
     positive = [label for label in (first, second) if str(label).strip().lower() in _POSITIVE_WORDS]
     if len(positive) != 1:
@@ -231,11 +252,11 @@ def _knowing_all_classes(scorer: Any, model: Any) -> Any:
     classes = getattr(scorer, "_kwargs", {}).get("labels")
     if classes is None or scorer._response_method == "predict" or np.isin(classes, model.classes_).all():
         return scorer
-    return _Padding(scorer, np.asarray(classes))
+    return _PaddedScorer(scorer, np.asarray(classes))
 
 
-class _Padding:
-    """A scorer that shows its own scorer a model with a probability for every class."""
+class _PaddedScorer:
+    """Wraps a scorer, and shows it a probability of 0 for each class that the model never saw."""
 
     def __init__(self, scorer: Any, classes: np.ndarray) -> None:
         self._scorer = scorer
@@ -245,10 +266,10 @@ class _Padding:
     def __call__(self, model: Any, X: Any, y: np.ndarray, **arguments: Any) -> float:
         probabilities = np.zeros((len(y), len(self._classes)))
         probabilities[:, np.isin(self._classes, model.classes_)] = model.predict_proba(X)
-        return self._scorer(_Predictions(self._classes, probabilities), X, y, **arguments)
+        return self._scorer(_FixedClassifier(self._classes, probabilities), X, y, **arguments)
 
 
-class _Predictions(ClassifierMixin, BaseEstimator):
+class _FixedClassifier(ClassifierMixin, BaseEstimator):
     """A classifier whose probabilities are known already."""
 
     def __init__(self, classes_: np.ndarray, probabilities: np.ndarray) -> None:
