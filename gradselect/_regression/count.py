@@ -40,7 +40,7 @@ _FOLD_CANDIDATE_SHARE = 0.25
 
 # Keeping all columns costs this share of what the best count explains, so columns that add next to nothing are left
 # out. The price grows with the square of the count, so that a few faint effects are cheap to keep.
-_PRICE_OF_ALL_COLUMNS = 0
+_PRICE_OF_ALL_COLUMNS = 0.09
 # A narrower table is priced as if it had this many columns, since all of a few columns may well matter.
 _MIN_PRICED_COLUMNS = 30
 # If the best count leaves less than it explains, the price is a share of what it leaves, so that a dominant column
