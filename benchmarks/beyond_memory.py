@@ -17,7 +17,7 @@ GROUP_ROWS = 100_000
 
 
 def write(path: Path, n_rows: int, n_columns: int) -> None:
-    """The last ten columns are planted, so faintly that it takes about a million rows to be sure of them."""
+    """Write a table whose last ten columns matter, so faintly that it takes about a million rows to be sure."""
     rng, names = np.random.default_rng(0), [*(f"x{column}" for column in range(n_columns)), "y"]
     with pq.ParquetWriter(path, pa.schema([(name, pa.float32()) for name in names]), use_dictionary=False) as writer:
         for _ in range(n_rows // GROUP_ROWS):

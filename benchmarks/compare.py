@@ -70,7 +70,7 @@ def fit_lightgbm(X: np.ndarray, y: np.ndarray, classes: bool) -> None:
 
 
 def sizes_of(training: Table) -> list[int]:
-    """The two largest counts that leave a real choice."""
+    """Return the two largest counts that leave a real choice."""
     return [size for size in (5, 10, 50) if size <= training.X.shape[1] / 2][-2:] or [1]
 
 

@@ -1,4 +1,4 @@
-"""Does a false discovery rate of 0.1 hold with covariates, weights and repeated visits, and how much is found?
+"""Measure the false share and the power at a rate of 0.1, with covariates, weights and repeated visits.
 
 Run it from a clone. The designs are in tests/fdr/designs.py.
 """

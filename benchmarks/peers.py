@@ -27,7 +27,7 @@ def forest(X: np.ndarray, y: np.ndarray, classes: bool, count: int, seed: int) -
 
 
 def boosting(X: np.ndarray, y: np.ndarray, classes: bool, count: int, seed: int) -> np.ndarray:
-    """Settings that rank better, and sooner, than LightGBM's defaults."""
+    """Rank by gain, with settings that do better, and sooner, than LightGBM's defaults."""
     light = {"n_estimators": 50, "colsample_bytree": 0.3, "min_child_samples": 5, "max_bin": 63, "verbose": -1}
     kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
     model = kind(importance_type="gain", n_jobs=1, random_state=seed, **light)

@@ -1,4 +1,4 @@
-"""The tables of trees.py with a random price for each column: what do the selector and LightGBM's gain buy?
+"""Give each column of the tables of trees.py a random price, and score what we and LightGBM's gain buy.
 
 python benchmarks/prices.py FOLDER. The prices are lognormal, with a median of 1.
 """
@@ -19,7 +19,7 @@ BUDGETS = (4, 8)
 
 
 def by_gain(gains: np.ndarray, prices: np.ndarray, budget: float) -> np.ndarray:
-    """The best gain for the price first, passing over what the rest of the budget can't pay for."""
+    """Buy the best gain for the price first, passing over what the rest of the budget can't pay for."""
     bought = np.zeros(len(prices), dtype=bool)
     for column in np.argsort(-gains / prices):
         bought[column] = prices[bought].sum() + prices[column] <= budget

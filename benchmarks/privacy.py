@@ -1,4 +1,7 @@
-"""Recovery against epsilon, what clipping buys on corrupted rows, and what it costs: privacy.py [PICTURE.png]"""
+"""Measure what is found at each epsilon, and what clipping gains and costs on corrupted rows.
+
+Run it as `python benchmarks/privacy.py [PICTURE.png]`.
+"""
 
 import sys
 from timeit import repeat

@@ -1,4 +1,4 @@
-"""Switch off each stage of the method in turn: what happens to the points on real tables, and to the planted cases?
+"""Switch off each stage of the method in turn, and measure the points on real tables and the planted cases.
 
 Run it from a clone, as `python benchmarks/stages.py FOLDER TALL_FOLDER`, with the tables of compare.py and of trees.py.
 Those that sources.csv sets aside are left out.

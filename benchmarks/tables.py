@@ -16,7 +16,7 @@ class Table:
 
 
 def read(path: Path) -> Table:
-    """An .npz file with X, y and task; or a CSV file of numbers whose last column is the target."""
+    """Read an .npz file with X, y and task, or a CSV file of numbers whose last column is the target."""
     if path.suffix == ".npz":
         with np.load(path) as file:
             return Table(path.stem, file["X"].astype(np.float32), file["y"], str(file["task"]))

@@ -9,7 +9,7 @@ from gradselect import GradientFeatureSelector
 
 
 def faint_table(n_rows: int, n_columns: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """The last 20 columns each add a spread of 0.03 to unit noise: ten slopes, five squares and five waves."""
+    """Make a table whose last 20 columns each add a spread of 0.03 to unit noise: 10 slopes, 5 squares, 5 waves."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows, n_columns), dtype=np.float32)
     effects = np.column_stack([X[:, -20:-10], X[:, -10:-5] ** 2 / np.sqrt(2), np.sin(2 * X[:, -5:]) * np.sqrt(2)])

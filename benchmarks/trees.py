@@ -1,4 +1,4 @@
-"""Tall tables of raw columns, judged by boosted trees: how good are each selector's first columns, and how dear?
+"""Score each selector's first columns of tall raw tables with boosted trees, and time the selectors.
 
 A table is a Parquet file with a column `target`, which is a quantity if it holds floats. Times are on the clock, as
 multiples of one default LightGBM fit with as many threads.
@@ -66,7 +66,7 @@ def read_raw(path: Path) -> pd.DataFrame:
 
 
 def splits_in(folder: Path) -> Iterator[Split]:
-    """A third of the rows are tested on. Smaller tables are split twice."""
+    """Yield each table's splits, which test on a third of the rows. Smaller tables are split twice."""
     for path in sorted(folder.glob("*.parquet")):
         X = read_raw(path)
         target = X.pop("target")

@@ -1,3 +1,5 @@
+"""Runs the command, as ``python -m gradselect``."""
+
 from gradselect._cli.main import main
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """Find what every test is adjusted for.
 
 A test is misled by whatever the covariates do to both the target and a column, beyond the terms that are regressed out.
-So the kept columns' levels and splines are followed by their products, by a spline of the target's fitted values, and by
-any step or product that the target or the columns' principal components still show. That last search is Belloni,
-Chernozhukov and Hansen's double selection. Where it can't be finished, the fit is refused, since its rate wouldn't hold.
+So the kept columns' levels and splines are followed by their products, by a spline of the target's fitted values, and
+by any step or product that the target or the columns' principal components still show. That last search is Belloni,
+Chernozhukov and Hansen's double selection. Where it can't be finished, the rate wouldn't hold, so the fit is refused.
 """
 
 import math
@@ -71,7 +71,7 @@ _MAX_SELECTED_TERMS = 80
 _N_MARKERS = 200
 # Only this many of their principal components are followed, since what moves many columns misleads many tests.
 _N_MARKER_COMPONENTS = 3
-# A step is sought with windows of one in so many rows on either side of it: narrow for close steps, wide for faint ones.
+# A step is sought with windows of one in so many rows on each side: narrow for close steps, wide for faint ones.
 _WINDOW_DIVISORS = (200, 30, 8)
 # At most this many cut points are tried in each factor, which is ten to the narrowest window.
 _MAX_CUTS = 2000
@@ -107,7 +107,7 @@ def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) ->
 
 
 def _with_covariates(study: StudyDesign) -> StudyDesign:
-    """Find the adjustments. Start again whenever a numeric column turns out to name batches, as that changes the rows."""
+    """Find the adjustments. Start again if a numeric column turns out to name batches, as that changes the rows."""
     batch_columns = [column for column in study.kept_columns.tolist() if has_few_levels(study, column)]
     while True:
         search = _AdjustmentSearch(_with_batches(study, batch_columns))
@@ -393,7 +393,7 @@ def _best_steps(factors: torch.Tensor, orders: torch.Tensor, scores: torch.Tenso
 
 
 def _best_products(factors: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """Return the few products (products, rows) of two factors, or squares of one, that explain most of each response."""
+    """Return the few products (products, rows) of two factors, or their squares, that explain most of each response."""
     sums_of_squares = (factors.square() @ factors.square().T).clamp(min=1e-9)
     products = []
     for score in scores:

@@ -33,7 +33,7 @@ _MAX_PAIRED_GATES = 400
 # The search takes one matrix product for each output, so it is skipped for a target with more outputs than this.
 MAX_PRODUCT_OUTPUTS = 4
 
-# From this many rows on, a column in the model is fitted with all its features, even if only its linear term was tested.
+# From this many rows on, a column in the model is fitted with all its features, even if only its line was tested.
 _ROWS_FOR_CURVES = 400
 # From this many rows on, it is also fitted with hinges of its own values.
 _ROWS_FOR_HINGES = 1500
@@ -49,7 +49,7 @@ _SAME_LINEAR_TERM = 0.985
 
 @dataclass(frozen=True)
 class Term:
-    """A gate's linear term; or if ``curved``, all its features; or with a ``partner``, the two linear terms' product."""
+    """A gate's linear term; or if ``curved``, all its features; or with a ``partner``, their lines' product."""
 
     gate: int
     curved: bool = False

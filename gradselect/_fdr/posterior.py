@@ -199,7 +199,7 @@ class _FoundModel:
     def _shortfalls(self, block: list[_Predictor]) -> np.ndarray:
         """Return by how much each predictor's squared z-score falls short of winning a new place, or any term's.
 
-        A new place needs the selection penalty ``2 * log(gates)``. A term's place also needs most of its squared z-score.
+        A new place needs the selection penalty ``2 * log(gates)``. A term's place also needs most of its z².
         """
         coefficients, xtx, xty = self._regress_on_terms(block)
         selection_penalty = 2 * math.log(len(self._study.order))

@@ -205,7 +205,7 @@ def _choose_partners(study: StudyDesign) -> dict[int, Partner]:
     like would make each other significant.
     """
     candidates = study.order[:_PARTNER_CANDIDATES]
-    features = {}
+    features: dict[int, torch.Tensor] = {}
     for block in features_of(study, candidates):
         features.update(zip(block.gates.tolist(), block.values, strict=True))
     if len(features) < 2:

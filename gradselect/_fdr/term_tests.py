@@ -97,10 +97,7 @@ class ModelComparison:
     @cached_property
     def _scores(self) -> _GateScores:
         """The Bayes factors of all gates that could take the place."""
-        if self._partner is None:
-            by_block = self._scores_alone()
-        else:
-            by_block = self._scores_in_product(self._partner)
+        by_block = self._scores_alone() if self._partner is None else self._scores_in_product(self._partner)
         if not by_block:
             return _GateScores(np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros(0, dtype=bool))
         return _GateScores(*(np.concatenate(field) for field in zip(*by_block, strict=True)))
@@ -154,8 +151,8 @@ class ModelComparison:
     def _log_bayes_factors(self, xtx: torch.Tensor, xty: torch.Tensor, design_effects: torch.Tensor) -> torch.Tensor:
         """Return each gate's log Bayes factor, for normal noise of unknown variance and independent normal priors.
 
-        ``xtx`` is (gates, vectors, vectors) and ``xty`` is (gates, vectors, outputs), of what the model leaves. With the
-        prior variance ``v`` and the ridge fit's ``R² = xtyᵀ (xtx + I / v)⁻¹ xty / outputs``::
+        ``xtx`` is (gates, vectors, vectors) and ``xty`` is (gates, vectors, outputs), of what the model leaves. With
+        the prior variance ``v`` and the ridge fit's ``R² = xtyᵀ (xtx + I / v)⁻¹ xty / outputs``::
 
             log BF = -outputs / 2 * (dof * log(1 - R²) / design effect + log det(I + v * xtx))
         """

@@ -244,7 +244,7 @@ def _checked_ranges(pair: Any, length: int, name: str) -> tuple[np.ndarray, np.n
     """Return the user's (low, high) as two arrays of this length, or raise an error that names the argument."""
     try:
         low, high = (np.broadcast_to(np.asarray(end, dtype=float), length) for end in pair)
-        is_valid = np.isfinite([low, high]).all() and (low < high).all()
+        is_valid = bool(np.isfinite([low, high]).all() and (low < high).all())
     except (TypeError, ValueError):
         is_valid = False
     if not is_valid:

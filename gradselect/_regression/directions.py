@@ -32,8 +32,8 @@ def effect_directions(
 ) -> dict:
     """Describe the effects of the best columns by their ``ranks``, of which ``n_kept`` are selected.
 
-    ``pairs`` (pairs, 2) holds inputs that act together, best first. The result has two dicts by column, under names that
-    are part of the file format. "directions" has a word for each column whose effect is significant, and for each
+    ``pairs`` (pairs, 2) holds inputs that act together, best first. The result has two dicts by column, under names
+    that are part of the file format. "directions" has a word for each column whose effect is significant, and for each
     category and date. "partners" has the other column of each column's best pair.
     """
     encoder = encoded.encoder

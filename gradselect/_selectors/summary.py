@@ -225,21 +225,22 @@ def report_unread(data: Dataset) -> list[str]:
 
     if lost:
         warnings.warn(
-            f"Couldn't read {_name_columns(data.columns, lost)} as numbers or dates of one kind and unit. Most values differ, "
-            "so as categories they carry next to nothing. Convert what holds measurements, and leave out the rest.",
+            f"Couldn't read {_name_columns(data.columns, lost)} as numbers or dates of one kind and unit. "
+            "Most values differ, so as categories they carry next to nothing. "
+            "Convert what holds measurements, and leave out the rest.",
             GradSelectWarning,
             stacklevel=5,
         )
     notes = []
     if partly_lost:
         notes.append(
-            f"Read {_name_columns(data.columns, partly_lost)} as categories, since the digits aren't numbers or dates of one "
-            "kind and unit. Convert what holds measurements."
+            f"Read {_name_columns(data.columns, partly_lost)} as categories, since the digits aren't numbers or "
+            "dates of one kind and unit. Convert what holds measurements."
         )
     if names_or_prose:
         notes.append(
-            f"Took {_name_columns(data.columns, names_or_prose)} for identifiers or free text. Most values differ, so as "
-            "categories they carry next to nothing. Convert what holds measurements."
+            f"Took {_name_columns(data.columns, names_or_prose)} for identifiers or free text. Most values differ, "
+            "so as categories they carry next to nothing. Convert what holds measurements."
         )
     return notes
 

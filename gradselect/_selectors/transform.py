@@ -117,7 +117,8 @@ def check_columns(result: Result, names: Sequence[Any] | None, n_columns: int) -
             raise ValueError(_describe_other_names(result.frame_columns, given))
     if n_columns != result.n_columns:
         raise ValueError(
-            f"X has {n_columns} features, but GradientFeatureSelector is expecting {result.n_columns} features as input."
+            f"X has {n_columns} features, but GradientFeatureSelector is expecting {result.n_columns} features "
+            "as input."
         )
 
 

@@ -31,9 +31,8 @@ def borrowed_generators(device: torch.device = CPU) -> Iterator[None]:
 
     Users' modules and data sets draw from them. Only one thread has them at a time.
     """
-    if device == CPU:
-        restoring = torch.random.fork_rng([])
-    else:
+    restoring = torch.random.fork_rng([])
+    if device != CPU:
         restoring = torch.random.fork_rng([device], device_type=device.type)
     with _GENERATORS_LOCK, restoring:
         yield
