@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gradselect import GradientFeatureSelector
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._io.loading import read_dataset
 from gradselect._preprocessing.encoding import fit_encoding
 from gradselect._preprocessing.training_rows import build_training_rows

@@ -1,10 +1,13 @@
 """The data set: checking what the user passed, reading its text, and finding how its rows depend on each other.
 
-- ``raw`` holds the arguments of a fit as they were given. ``validation`` turns them into the ``Dataset`` of
-  ``dataset``, with the help of ``frames``, ``per_row``, ``values`` and ``target_copy``.
-- The ``text_*`` modules read text as numbers and dates; begin with ``text_cells``. ``readings`` records how a column
-  was read, and ``spellings`` finds labels that were typed in several ways.
-- ``dependence_search`` finds subjects and an order in time, with ``preview``, ``subject_keys``, ``lookalikes`` and
-  ``smote``. ``dependence`` and ``bands`` say what follows from them.
+Start with ``dataset``, whose ``Dataset`` the rest of gradselect works on, and then ``validation``, which makes one.
+
+- ``frames`` converts a frame's columns, and ``per_row`` the target, weights, subjects and times. For single values they
+  call ``values`` and ``labels``.
+- Text becomes numbers or dates in four steps. ``text_cells`` finds what each cell can mean, through ``text_numbers``
+  and ``text_dates``. ``text_parsing`` does that for a block of rows, and ``text_tally`` counts the meanings by column.
+  ``text_columns`` then decides how each column is read. ``text_arrays`` takes these steps for text in memory.
+- ``dependence_search`` finds subjects and an order in time, with ``subjects`` and ``smote``, which look at a
+  ``preview`` of the rows. ``dependence`` says what follows from them.
 - ``source`` reads a table a block at a time, and ``reservoir`` samples a stream that is too large for memory.
 """

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from gradselect._dataset.per_row import PLAIN
-from gradselect._dataset.readings import Reading, Readings
 from gradselect._dataset.text_cells import DATE
+from gradselect._dataset.values import Reading, Readings
 from gradselect._utils import migrations
 
 

@@ -1,9 +1,9 @@
 """Finding how the rows depend on each other, wherever the user hasn't said.
 
 Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. The search has
-four steps: serial numbers (``subject_keys``), rows that SMOTE made up (``smote``), subjects (``subject_keys`` and
-``lookalikes``), and an order in time (here). What it finds is written into the data set as if the user had passed it,
-as ``groups``, ``timestamps`` and weights, with a note. It runs in every default fit, so it looks at a sample first.
+four steps: serial numbers (``subjects``), rows that SMOTE made up (``smote``), subjects (``subjects``), and an order in
+time (here). What it finds is written into the data set as if the user had passed it, as ``groups``, ``timestamps`` and
+weights, with a note. It runs in every default fit, so it looks at a sample first.
 """
 
 import warnings
@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
-from gradselect._dataset.lookalikes import find_lookalikes
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.preview import Preview
 from gradselect._dataset.smote import find_real_rows
-from gradselect._dataset.subject_keys import Key, find_serial_numbers, find_subject_key
+from gradselect._dataset.subjects import Key, find_lookalikes, find_serial_numbers, find_subject_key
 from gradselect._dataset.values import seconds
-from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.processes import Processes
 from gradselect.exceptions import LeakWarning
 

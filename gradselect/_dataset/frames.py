@@ -17,11 +17,21 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.dataset import Dataset, Scanner
 
-from gradselect._dataset.readings import CATEGORY, UNREAD, Reading, Readings, reading_of_words
+from gradselect._dataset.labels import level_codes, reading_of_words, tidy_level
 from gradselect._dataset.text_arrays import TextColumn, TextResult, read_texts
-from gradselect._dataset.text_cells import DATE, DURATION, NUMBER, tidy_level
+from gradselect._dataset.text_cells import DATE, DURATION, NUMBER
 from gradselect._dataset.text_dates import OWN_OFFSETS, with_offsets
-from gradselect._dataset.values import as_number, is_missing, level_codes, offset_of, seconds, zone_of
+from gradselect._dataset.values import (
+    CATEGORY,
+    UNREAD,
+    Reading,
+    Readings,
+    as_number,
+    is_missing,
+    offset_of,
+    seconds,
+    zone_of,
+)
 
 # NumPy has no dtype for these integers.
 TOO_LONG = (nw.Int128, nw.UInt128)

@@ -1,4 +1,4 @@
-"""A quick view of the rows, from which the detectors of dependence tell how alike two rows are."""
+"""A quick view of some rows, from which the detectors of dependence, such as ``subjects``, tell how alike they are."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.source import source_of
-from gradselect._utils.codes import codes_by_appearance
+from gradselect._utils.hashing import hashed
 
 # Rows are compared in at most this many columns. More would cost time and say the same.
 _COMPARED_COLUMNS = 64
@@ -106,24 +107,6 @@ class Preview:
         """Return these rows without copies, which count as weight and say nothing about subjects or time."""
         is_first = self.first_copies == np.arange(len(self))
         return self.take(np.flatnonzero(is_first))
-
-
-def hashed(values: np.ndarray, first_column: int = 0) -> np.ndarray:
-    """Return 64 random-looking bits for each cell of a matrix, which equal values in one column share.
-
-    Each column has its own salt. The columns are numbered from ``first_column``, so a table can be hashed in parts.
-    """
-    salts = np.random.default_rng(0).integers(2**64, size=first_column + values.shape[1], dtype=np.uint64)
-    return hash_values(values, salts[first_column:])
-
-
-def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> np.ndarray:
-    """Mix each value's bits with its salt. A zero hashes to zero, so a sparse matrix's stored zeros change nothing."""
-    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
-    bits ^= bits >> np.uint64(32)
-    bits *= salts | np.uint64(1)
-    bits ^= bits >> np.uint64(29)
-    return bits
 
 
 def _as_numbers(target: np.ndarray) -> np.ndarray:

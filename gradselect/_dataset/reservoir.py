@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from gradselect._dataset.dataset import Dataset, common_columns, readings_to_follow, stack
-from gradselect._dataset.readings import Readings
-from gradselect._utils.codes import codes_by_appearance, hash_uniform
+from gradselect._dataset.labels import codes_by_appearance
+from gradselect._dataset.values import Readings
+from gradselect._utils.hashing import hash_uniform
 
 # The sample's values may take this much memory: 96 MiB.
 MAX_BYTES = 96 << 20

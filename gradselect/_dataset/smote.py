@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.preview import Preview
 from gradselect._dataset.source import spans
-from gradselect._utils.codes import codes_by_appearance
 
 # In fewer columns than this, rows fall in line by chance.
 _MIN_COLUMNS = 4

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gradselect._dataset.readings import UNREAD, Reading, holds_digit
+from gradselect._dataset.labels import holds_digit
 from gradselect._dataset.text_cells import AFFIXED, DASH, DATE, GAP, NUMBER, SHORT_YEAR, TEXT, UNIT, interpret
 from gradselect._dataset.text_columns import ColumnKinds
 from gradselect._dataset.text_dates import OWN_OFFSETS, instants_in
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
 from gradselect._dataset.text_tally import FEW_LEVELS, FEW_WORDS, STRAY_SHARE
+from gradselect._dataset.values import UNREAD, Reading
 
 # About this many of a column's levels tell whether it is worth reading.
 _N_PROBES = 24

@@ -1,13 +1,10 @@
 """What the text of each cell can mean, before its column's kind is known.
 
-``interpret`` gives each cell its *traits*, which are the constants below, and two *readings*: its value under each of
-two *conventions*. For a number those are the decimal point and the decimal comma, and for a date the day first and the
-month first. So ``1,5`` has one reading, and ``03/04/2024`` has two. The last functions of the file tidy and hash the
-text of names and categories.
+``interpret`` gives each cell its *traits*, which are the constants below, and its value under each of two
+*conventions*. For a number those are the decimal point and the decimal comma, and for a date the day first and the
+month first. So ``1,5`` has one value, and ``03/04/2024`` has two.
 """
 
-import unicodedata
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,8 +68,6 @@ _ERRORS = "n/a na div/0! value! ref! num! name? null! spill! calc! field! blocke
 MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "\\n"]  # in lower case
 MISSING += [f"#{error}" for error in _ERRORS.split()]
 DASHES = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing"]
-# A frame has missing values of its own, so NA in one is a word: Namibia, or North America.
-_MISSING_IN_FRAMES = frozenset(MISSING) - {"na"}
 
 # A row of more digits than this is a code.
 _LONGEST_NUMBER = 64
@@ -221,22 +216,3 @@ class _CellReader:
         sizes = np.where(figures[0] == figures[1], np.abs(figures[0]), 0)
         self._traits[UNMARKED][rows] = sizes > 0
         self._traits[HUNDREDS][rows] = (sizes >= 100) & (sizes < 1000)
-
-
-def plain_name(name: str) -> str:
-    """Return a name without the differences in case, spacing and accents' encoding that people don't mean."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def tidy_level(text: str) -> str | None:
-    """Return a frame's cell as a file's would be read: without spaces around it, or None if it means missing."""
-    text = unicodedata.normalize("NFC", text.strip().lstrip("\ufeff"))
-    return None if text.lower() in _MISSING_IN_FRAMES else text
-
-
-def level_code(text: str) -> int:
-    """Return a category's code, a hash of its text, so that chunks and processes agree without a shared list.
-
-    It has 24 bits, which float32 holds exactly. Among 10,000 levels, about three pairs share a code.
-    """
-    return zlib.crc32(text.encode(errors="replace")) % (1 << 24)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.readings import UNREAD, Reading, reading_of_words
+from gradselect._dataset.labels import plain_name, reading_of_words
 from gradselect._dataset.text_cells import (
     AFFIXED,
     BOUND,
@@ -31,13 +31,19 @@ from gradselect._dataset.text_cells import (
     UNMARKED,
     VERSION,
     ZONED,
-    plain_name,
 )
-from gradselect._dataset.text_date_patterns import day_order, first_year, in_century, seem_year_first
-from gradselect._dataset.text_dates import OWN_OFFSETS, SECONDS_PER_DAY
+from gradselect._dataset.text_dates import (
+    OWN_OFFSETS,
+    SECONDS_PER_DAY,
+    day_order,
+    first_year,
+    in_century,
+    seem_year_first,
+)
 from gradselect._dataset.text_numbers import LIKELY_MULTIPLIERS, MULTIPLE
 from gradselect._dataset.text_parsing import Parsed
 from gradselect._dataset.text_tally import Mixture, Tally, main_unit
+from gradselect._dataset.values import UNREAD, Reading
 
 # So many cells like 1,583 among whole numbers, and none like 1,58, show a mark between thousands.
 _ENOUGH_THOUSANDS = 5

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gradselect._dataset.labels import level_code
 from gradselect._dataset.text_cells import (
     CODE,
     DASHES,
@@ -27,7 +28,6 @@ from gradselect._dataset.text_cells import (
     ZONED,
     Meanings,
     interpret,
-    level_code,
 )
 from gradselect._dataset.text_dates import iso_offsets, with_offsets
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.readings import holds_digit
+from gradselect._dataset.labels import holds_digit
 from gradselect._dataset.text_cells import (
     AFFIXED,
     BOUND,

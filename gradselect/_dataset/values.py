@@ -1,21 +1,55 @@
-"""Single values as numbers: dates and durations become seconds, categories become codes, and missing values NaN."""
+"""How a table's values become numbers.
+
+Dates and durations become seconds, and missing values NaN. Categories become codes, which ``labels`` gives. A column's
+``Reading`` records which of these it holds and how its text was written, so that later chunks are read alike.
+"""
 
 import datetime
+from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradselect._dataset.text_cells import level_code
+from gradselect._dataset.text_cells import NUMBER
+
+# These are the kinds of column that stay text. The others are NUMBER, DATE and DURATION.
+CATEGORY = "category"
+PROSE = "free text"
+UNREAD = "unread text"  # It holds digits that may be measurements, in a form that we can't read.
 
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
-def level_codes(levels: list[Any]) -> np.ndarray:
-    """Return the float32 code of each category, or NaN where it is missing. Each distinct one is hashed once."""
-    codes = {level: np.nan if is_missing(level) else level_code(str(level)) for level in dict.fromkeys(levels)}
-    return np.fromiter(map(codes.__getitem__, levels), np.float32, len(levels))
+class Reading(NamedTuple):
+    """The kind of a column's values, and all that is needed to read more of its text in the same way.
+
+    It is stored with the rows. So the order of its fields is part of the file format, and a field that an older file
+    lacks gets its default.
+    """
+
+    kind: str = NUMBER  # or DATE, DURATION, CATEGORY, PROSE or UNREAD
+    convention: int | None = None  # if it was text: a position in text_cells.CONVENTIONS[kind]
+    zone: str = ""  # of a date whose values are instants: a time zone's name, an offset such as +01:00, or OWN_OFFSETS
+    first_year: int = 1969  # Two-digit years lie in the hundred years from this one.
+    unit: str = ""  # If it has one, a number in another unit counts as missing.
+    is_tidied: bool = False  # whether a category's levels were tidied, as by `tidy_level`
+
+    @property
+    def is_category(self) -> bool:
+        """Whether the column holds the codes of levels, rather than numbers or seconds."""
+        return self.kind in (CATEGORY, PROSE, UNREAD)
+
+    def __str__(self) -> str:
+        return self.kind if self.convention is None else f"{self.kind} from text"
+
+
+# By the columns' names. A column of plain numbers needs none.
+Readings = Mapping[Any, Reading]
+# What is known of the columns when no earlier chunk or other process has read them.
+NO_READINGS: Readings = MappingProxyType({})
 
 
 def is_missing(value: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._evaluation.comparison import Comparison
 from gradselect._evaluation.report import Page
 from gradselect._evaluation.rivals import SELECTED, as_rival, named_rivals

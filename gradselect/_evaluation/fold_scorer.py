@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.frames import as_frame
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._evaluation import default_model as trees
 from gradselect._evaluation.default_model import inputs_for_trees
 from gradselect._evaluation.setup import EvaluationSetup

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.costs import cost_of, fill_budget
 from gradselect._selectors.cross_validation import CVSetup, settle_task

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._evaluation.setup import EvaluationSetup
 from gradselect._evaluation.sketches import signed_targets
 from gradselect._preprocessing.training_rows import TrainingRows
-from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.linalg import LeastSquares, product
 
 # Time is cut into this many periods, which leaves each enough rows for a regression.

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from gradselect._dataset.dataset import Dataset
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._preprocessing.folds import make_halves
 from gradselect._selectors.cross_validation import TABLE_WARNINGS, CVSetup, over_folds
 from gradselect._selectors.fitting import roles_of

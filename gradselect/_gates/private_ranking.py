@@ -17,9 +17,9 @@ import numpy as np
 import torch
 
 from gradselect._dataset.dataset import Columns, Dataset
+from gradselect._dataset.labels import level_codes, unlisted
 from gradselect._dataset.per_row import plain_labels, refuse_rows
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._dataset.values import level_codes
 from gradselect._gates.accumulator import Noise
 from gradselect._gates.batches import PoissonSampler
 from gradselect._gates.checkpoint import Checkpoint
@@ -43,7 +43,6 @@ from gradselect._preprocessing.target_classes import Classes
 from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_resolution import KINDS, declared_kind
 from gradselect._preprocessing.training_rows import TrainingRows, to_training_rows
-from gradselect._utils.codes import unlisted
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 
 # Each row's probability of being in a step of the linear model. It can't follow the number of rows, which is private.

@@ -1,11 +1,13 @@
 """Reading tables from files and streams, and writing some of their columns back.
 
-There are two ways in. The library's ``fit`` calls ``loading.read_dataset``, which takes a table in memory, a torch data
-set (``streams``) or Parquet (``parquet``). The command reads a file in three steps:
+For the library, start with ``loading.read_dataset``, which ``fit`` calls. It takes a table in memory, or one of the
+``streams``: a torch data set, or the files that ``parquet`` reads.
 
-1. ``formats.examine`` tells the format and enforces the limits. CSV (``delimited``) and Excel (``excel``) become a
-   ``Grid`` of text, in which ``layout`` and ``totals`` find the rows of data. This step never imports torch, so a file
-   that is past a limit is refused at once.
-2. ``grid_input.input_from`` opens the result as an ``InputFile``, which is a stream that ``fit`` can read.
-3. ``outputs.writer_for`` writes the kept columns.
+For the command, start with ``formats.examine``, the first of three steps. ``options`` holds what its flags say.
+
+1. ``examine`` tells the format and enforces the limits. CSV (``delimited``) and Excel (``excel``) become a ``grid`` of
+   text, in which ``layout`` finds the rows of data. This step never imports torch, so a file that is past a limit is
+   refused at once.
+2. ``grid_input.input_from`` opens the result as one of the ``input_files``, which are streams that ``fit`` can read.
+3. ``outputs.writer_for`` writes the kept columns. Text that goes to a typed format gets its type from ``exact_types``.
 """

@@ -1,10 +1,16 @@
 """A grid of text, from CSV or a sheet: what its columns hold, and passes over its rows.
 
-Nothing here imports torch, so a file that is refused is refused at once.
+The first pass keeps what it parsed in a *spool*, a temporary file, so that later ones needn't parse it again. Nothing
+here imports torch, so a file that is refused is refused at once.
 """
 
+import pickle
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +20,10 @@ from gradselect._dataset.frames import refuse_repeated
 from gradselect._dataset.text_cells import DASHES, DATE, MISSING, NUMBER, SHORT_YEAR, TEXT, UNIT, trimmed
 from gradselect._dataset.text_columns import ColumnKinds
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
-from gradselect._io.column_roles import MAX_COLUMNS, FileRoles
 from gradselect._io.delimited import TextFile
 from gradselect._io.excel import Sheet
-from gradselect._io.layout import BodyReader, Header
-from gradselect._io.options import ReadOptions
-from gradselect._io.spool import Spool
-from gradselect._io.totals import TotalsByArithmetic
+from gradselect._io.layout import BodyReader, Header, TotalsByArithmetic
+from gradselect._io.options import MAX_COLUMNS, FileRoles, ReadOptions
 
 # The columns that name the rows have no name themselves. Ours start with this, as pyarrow's do for a frame's index.
 ROW_NAME_PREFIX = "__index_level_"
@@ -29,6 +32,8 @@ ROW_NAME_PREFIX = "__index_level_"
 _FIRST_CELLS = 1 << 14
 # However wide the file is, they cover this many rows.
 _MIN_FIRST_ROWS = 8
+# A spool gives up beyond this size, since the folder for temporary files may be held in memory.
+_MAX_SPOOL_BYTES = 1 << 30
 
 # What the user can do about a column that can't be read, by what is in doubt.
 _ADVICE = {
@@ -145,7 +150,7 @@ class Grid:
         places = np.array([self.place_of[name] for name in self.column_of])
         self._parser = Parser(places, self._extra_missing)
         self.column_kinds = ColumnKinds(declared_text, expected_text)
-        self._spool = Spool()
+        self._spool = _Spool()
 
         body = self._new_body_reader()
         for parsed in map(self._parse, self._text_blocks(body)):
@@ -198,3 +203,51 @@ def _prefetch(blocks: Iterator[Block]) -> Iterator[Block]:
         while (block := upcoming.result()) is not None:
             upcoming = pool.submit(next, blocks, None)
             yield block
+
+
+class _Spool:
+    """A list of items that is kept on disk. Add all items first, and then iterate over them as often as needed.
+
+    It is only a cache, so it never fails: if the items are too large or there is no room, it gives up and frees its
+    file. Only this process writes and reads that file, so the items can be pickled.
+
+    Attributes
+    ----------
+    is_whole : bool
+        Whether it holds every item that was added. If not, it must not be read.
+    """
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []  # where each item begins in the file
+        try:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the spool)
+        except OSError:
+            self.is_whole = False
+        else:
+            self._close_file = weakref.finalize(self, self._file.close)
+            self.is_whole = True
+
+    def add(self, item: Any) -> None:
+        """Append an item, unless the spool has given up."""
+        if not self.is_whole:
+            return
+        try:
+            self._starts.append(self._file.tell())
+            pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+            has_room = self._file.tell() <= _MAX_SPOOL_BYTES
+        except OSError:
+            has_room = False
+        if not has_room:
+            self._give_up()
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yield the items in order. Each is sought anew, so that two passes can run side by side."""
+        for start in self._starts:
+            self._file.seek(start)
+            yield pickle.load(self._file)
+
+    def _give_up(self) -> None:
+        self.is_whole = False
+        with suppress(OSError):  # Closing tries a failed write again.
+            self._close_file()

@@ -1,6 +1,6 @@
 """A grid of text as an input file: its rows for the fit, and its cells for the output.
 
-``open_input`` and ``input_from`` choose between this kind of input file and those in ``input_files``.
+``input_from`` chooses between this kind of input file and those in ``input_files``.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,19 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradselect._dataset.dataset import Columns, Dataset
+from gradselect._dataset.labels import missing_words_among
 from gradselect._dataset.per_row import stack_columns
-from gradselect._dataset.spellings import missing_words_among
 from gradselect._dataset.text_cells import CODE, DATE, DURATION, NUMBER, TEXT
 from gradselect._dataset.text_parsing import Parsed
 from gradselect._io import exact_types
-from gradselect._io.column_roles import list_names
 from gradselect._io.delimited import TextFile
 from gradselect._io.excel import GENERAL_FORMAT, FormattedValue, Sheet
-from gradselect._io.formats import Contents, examine
+from gradselect._io.formats import Contents
 from gradselect._io.grid import Grid
 from gradselect._io.input_files import InputFile, ParquetInput, SvmlightInput
-from gradselect._io.options import ReadOptions
-from gradselect._io.parquet import file_identity
+from gradselect._io.options import ReadOptions, list_names
+from gradselect._io.streams import file_identity
 
 # Of each kind of note on single columns, this many are given, so that a wide file doesn't flood the screen.
 _MAX_NOTES = 10
@@ -35,11 +34,6 @@ _MAX_LISTED_COLUMNS = 50
 _MAX_LISTED_LEVELS = 6
 # What the column that each of these flags names may hold. That of --groups is always read as text.
 _KINDS_FOR_FLAG = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER, DATE]}
-
-
-def open_input(options: ReadOptions) -> InputFile:
-    """Examine the file that the options name, and open it as a stream of rows."""
-    return input_from(examine(options), options)
 
 
 def input_from(contents: Contents, options: ReadOptions) -> InputFile:

@@ -20,13 +20,11 @@ from scipy import sparse
 from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._dataset.validation import check_dataset
-from gradselect._io.column_roles import FileRoles
 from gradselect._io.delimited import TextFile
-from gradselect._io.options import ReadOptions
-from gradselect._io.parquet import ParquetStream, file_identity
-from gradselect._io.parquet_files import ParquetFiles
-from gradselect._io.streams import RowArguments, Stream
-from gradselect._io.svmlight import SvmlightFile
+from gradselect._io.formats import SvmlightFile
+from gradselect._io.options import FileRoles, ReadOptions
+from gradselect._io.parquet import ParquetFiles
+from gradselect._io.streams import ParquetStream, RowArguments, Stream, file_identity
 
 # If more of an svmlight file's indices than this occur in no row, as with hashed features, those aren't ranked: they
 # would take most of the time.

@@ -14,13 +14,11 @@ from torch.utils.data import Dataset as TorchDataset
 
 from gradselect._dataset.dataset import Dataset, DependenceHints, WholeStream, common_columns
 from gradselect._dataset.dependence_search import index_levels_of
-from gradselect._dataset.raw import RawData
-from gradselect._dataset.readings import NO_READINGS, Reading, Readings
 from gradselect._dataset.reservoir import Reservoir
-from gradselect._dataset.validation import check_dataset
-from gradselect._io.parquet import ParquetStream
-from gradselect._io.parquet_files import ParquetFiles
-from gradselect._io.streams import RowArguments, Stream, TorchStream, is_path
+from gradselect._dataset.validation import RawData, check_dataset
+from gradselect._dataset.values import NO_READINGS, Reading, Readings
+from gradselect._io.parquet import ParquetFiles
+from gradselect._io.streams import ParquetStream, RowArguments, Stream, TorchStream, is_path
 from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 

@@ -21,12 +21,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gradselect._io import exact_types, svmlight
-from gradselect._io.column_roles import list_names, shorten
+from gradselect._io import exact_types
 from gradselect._io.excel import GENERAL_FORMAT, FormattedValue, escape
+from gradselect._io.formats import SVMLIGHT_SUFFIXES
 from gradselect._io.grid import ROW_NAME_PREFIX
 from gradselect._io.grid_input import GridInput
 from gradselect._io.input_files import InputFile, SvmlightInput
+from gradselect._io.options import list_names, shorten
 from gradselect._utils.optional import require
 
 # A writer takes the columns' names and the path to write to, and returns notes for the user.
@@ -65,7 +66,7 @@ def writer_for(source: InputFile, path: Path) -> Writer:
         return partial(_write_parquet, source)
     if name.endswith(".xlsx"):
         return partial(_write_workbook, source, openpyxl=require("openpyxl", "excel"))
-    if not name.endswith(svmlight.SUFFIXES):
+    if not name.endswith(SVMLIGHT_SUFFIXES):
         raise ValueError(f"--output {path} must end in .csv, .tsv (either with .gz), .parquet, .xlsx or .svm.")
     if not isinstance(source, SvmlightInput):
         raise ValueError("Only an svmlight file can be written as svmlight.")

@@ -1,167 +1,401 @@
-"""Parquet files as a stream of rows, with their targets, weights, groups and timestamps."""
+"""Parquet files as one table with one type for each column, read a few megabytes at a time.
+
+A Parquet file stores its rows in *row groups*, each of which can be read alone. The files of one table must have the
+same columns, but they may differ in the types: one has integers where another has floats, or no value at all.
+
+A table may be *partitioned*, as Hive, Spark and pandas do it: the file ``year=2024/part.0.parquet`` stores no column
+``year``, but all of its rows have the *key* 2024 there.
+"""
 
 import os
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
+from urllib.request import url2pathname
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from gradselect._dataset.dataset import Dataset
-from gradselect._dataset.frames import as_frame, read_frame
-from gradselect._dataset.per_row import as_numpy, names_in, ordered_classes_of
-from gradselect._dataset.readings import NO_READINGS, Readings
-from gradselect._dataset.validation import check_dataset
-from gradselect._io.parquet_files import ParquetFiles
-from gradselect._io.streams import RowArguments, Stream
+from gradselect._dataset.frames import index_columns, refuse_repeated
 
-# A file's checksum covers this many bytes at its end, where Parquet keeps the statistics of its columns.
-_FOOTER_BYTES = 1 << 16
+# A chunk of all columns has about this many values, which is 16 MiB as float64.
+_CHUNK_VALUES = 1 << 21
+# A chunk of a very wide table still has this many rows, since each chunk costs some work for every column.
+_MIN_CHUNK_ROWS = 256
+# A sample comes from at most this many row groups, so that it is quick to take and still covers a sorted table.
+_SAMPLE_ROW_GROUPS = 64
+# It has at most about this many rows, whose text must be interpreted.
+_SAMPLE_ROWS = 50_000
+# With a buffer, pyarrow reads a large row group page by page rather than whole. Each column has its own, so it's small.
+_BUFFER_BYTES = 1 << 14
+# An error names at most this many of the paths that were given.
+_MAX_NAMED_PATHS = 3
+
+# Where pyarrow finds no common type, types whose names all match one of these patterns become the type beside it.
+_FALLBACK_TYPES = {
+    "bool|u?int|float|double|decimal": pa.float64(),
+    "date|timestamp": pa.timestamp("us"),
+}
 
 
-class ParquetStream(Stream):
-    """The rows of some Parquet files, a chunk at a time.
-
-    Each of the ``row_arguments`` names columns of the files, or holds a value for every row. ``prepare`` may change
-    each chunk before it is checked. ``known_readings`` says how to read text; by default a sample of the rows decides.
+class ParquetFiles:
+    """One table in a file, in a folder, or in a list of files. Only the files' metadata is read at first.
 
     Attributes
     ----------
-    column_names : list of str
-        The columns that are read. By default they are all, with those of a stored index that an argument names.
+    paths : list of str
+        The files, in the order of their rows. A list keeps the order that it was given in, which ``y`` may follow.
+    names : list of str
+        The table's columns: the stored ones, and then those that ``key=value`` subfolders stand for.
+    index : list of str
+        The columns that hold a pandas index. They aren't among ``names``, but can be read, and can serve in a role.
+    row_groups : list of int
+        The number of rows in each row group, over all files.
     """
 
-    def __init__(
-        self,
-        files: ParquetFiles,
-        row_arguments: RowArguments,
-        prepare: Callable[[pa.Table], pa.Table] = lambda table: table,
-        known_readings: Readings = NO_READINGS,
-    ) -> None:
-        self._files = files
-        self._prepare = prepare
-        self._known_readings = known_readings
-        checked = {name: _check_row_argument(files, name, value) for name, value in row_arguments._asdict().items()}
-        self._row_arguments = RowArguments(**checked)
-        self._ordered_classes = ordered_classes_of(row_arguments.y)  # y loses their order when it becomes an array
-        self.column_names = [*files.names, *(name for name in self._named_columns() if name in files.index)]
+    def __init__(self, paths: Any) -> None:
+        if not isinstance(paths, list | tuple):
+            paths = [paths]
+        given = [_local_path(path) for path in paths]
+        self._label = ", ".join(given[:_MAX_NAMED_PATHS])
+        self._is_folder = len(given) == 1 and Path(given[0]).is_dir()
+        self._schemas: list[pa.Schema] = []  # the distinct ones
+        self._types: dict[str, pa.DataType] = {}  # cached, since finding one may read a column of every file
+        self.row_groups: list[int] = []
 
-    def chunks(self) -> Iterator[Dataset]:
-        """Yield all rows, as the share of a single process."""
-        return self.share(0, 1)
+        with self._explain_errors():
+            self.paths = _files_in(given[0]) if self._is_folder else given
+            for path in self.paths:
+                self._read_metadata(path)
+        if not self.paths:
+            raise ValueError(f"{self._label} holds no Parquet file.")
 
-    def identity(self) -> Any:
-        """Return the files' names, sizes and checksums."""
-        return file_identity(self._files.paths)
+        first_schema = self._schemas[0]
+        self._pandas_types = _pandas_types(self._schemas)
+        keys = _partition_columns(self.paths, given[0], self._pandas_types) if self._is_folder else {}
+        # polars stores the keys in the files too, and then they are read from there.
+        self._partition_keys = {name: values for name, values in keys.items() if name not in first_schema.names}
+        stored_names = _names_without_index(first_schema)
+        self.names: list[str] = [*stored_names, *self._partition_keys]
+        self.index = [name for name in first_schema.names if name not in stored_names]
 
     @property
-    def index(self) -> list[np.ndarray]:
-        """The levels of the index that pandas stored, if they have no missing value, and hold dates or repeat."""
-        levels = []
-        for name in self._files.index:
-            level = self._files.read([name])[0]
-            if level.null_count:
-                continue
-            values = level.to_numpy()
-            holds_dates = values.dtype.kind == "M"
-            if holds_dates or len(level.unique()) < len(level):
-                levels.append(values)
-        return levels
+    def n_rows(self) -> int:
+        """The number of rows in all files."""
+        return sum(self.row_groups)
 
-    def share(self, rank: int, size: int) -> Iterator[Dataset]:
-        """Yield every ``size``-th row group, so that a process reads only its own.
+    @property
+    def is_order_in_doubt(self) -> bool:
+        """Whether readers differ on the order of the files: pandas reads part.10 before part.2, and Dask after it."""
+        return self._is_folder and self.paths != sorted(self.paths)
 
-        If there are too few row groups, or subjects must stay whole, each process reads all rows and keeps its share.
+    def schema(self, names: Sequence[str]) -> pa.Schema:
+        """Return the schema that every chunk of these columns has."""
+        for name in names:
+            if name not in self._types:
+                self._types[name] = self._find_type(name)
+        return pa.schema([(name, self._types[name]) for name in names])
+
+    def tables(
+        self, names: Sequence[str], offset: int = 0, step: int = 1, max_chunks: int | None = None
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """Yield chunks of these columns, each after the number of its first row in the whole table.
+
+        Only the row groups ``offset::step`` are read, and of each at most the first ``max_chunks`` chunks.
         """
-        has_few_row_groups = len(self._files.row_groups) < size
-        if size > 1 and (has_few_row_groups or self._row_arguments.groups is not None):
-            yield from super().share(rank, size)
+        schema = self.schema(names)
+        stored_names = [name for name in names if name not in self._partition_keys]
+        chunk_rows = max(_CHUNK_VALUES // len(self.names), _MIN_CHUNK_ROWS)
+        with self._explain_errors():
+            for file_number, file, row_group, first_row in self._locate_row_groups(offset, step):
+                # Not pyarrow.dataset's scanner, which reads ahead and so holds a whole row group.
+                batches = file.iter_batches(chunk_rows, row_groups=[row_group], columns=stored_names, use_threads=False)
+                for batch in islice(batches, max_chunks):
+                    arrays = [self._column_of_batch(batch, field, file_number) for field in schema]
+                    yield first_row, pa.Table.from_arrays(arrays, schema=schema)
+                    first_row += len(batch)
+
+    def sample(self, names: Sequence[str]) -> pa.Table:
+        """Return a fixed sample of these columns: evenly spaced rows of the first chunk of evenly spaced row groups."""
+        row_group_step = len(self.row_groups) // _SAMPLE_ROW_GROUPS + 1
+        max_sampled_groups = min(len(self.row_groups), _SAMPLE_ROW_GROUPS)
+        parts = []
+        for _, table in self.tables(names, step=row_group_step, max_chunks=1):
+            # Each row group gives at most _SAMPLE_ROWS / max_sampled_groups rows.
+            row_step = len(table) * max_sampled_groups // _SAMPLE_ROWS + 1
+            parts.append(table.take(np.arange(0, len(table), row_step)))
+        return self._concatenate(parts, names)
+
+    def read(self, names: Sequence[str]) -> pa.Table:
+        """Read all rows of these columns into memory."""
+        return self._concatenate([table for _, table in self.tables(names)], names)
+
+    def _read_metadata(self, path: str) -> None:
+        """Note a file's row groups and schema, and check that it has the columns of the first file."""
+        file = _open(path)
+        for row_group in range(file.num_row_groups):
+            self.row_groups.append(file.metadata.row_group(row_group).num_rows)
+
+        schema = file.schema_arrow
+        if schema in self._schemas:
             return
-        # An empty chunk comes first, so that even a process without rows learns the columns.
-        yield self._check_chunk(0, self._files.schema(self.column_names).empty_table())
-        for first_row, table in self._files.tables(self.column_names, rank, size):
-            yield self._check_chunk(first_row, table)
+        refuse_repeated(schema.names)
+        self._schemas.append(schema)
+        differing = set(_names_without_index(schema)) ^ set(_names_without_index(self._schemas[0]))
+        if differing:
+            raise ValueError(f"{path} and {self.paths[0]} differ in the column {min(differing)!r}.")
 
-    def _named_columns(self) -> list[str]:
-        """List the columns that serve as the target, weights, groups or timestamps."""
-        names = []
-        for argument in self._row_arguments:
-            if isinstance(argument, str):
-                names.append(argument)
-            elif isinstance(argument, list):
-                names += argument
-        return names
+    def _find_type(self, name: str) -> pa.DataType:
+        """Return a type that holds a column's values in all files."""
+        if name in self._partition_keys:
+            types = {self._partition_keys[name].type}
+        else:
+            types = {schema.field(name).type for schema in self._schemas}
+        common = _common_type(types)
+        if common is None:
+            common = _common_type(self._types_with_values(name))
+        if common is None:
+            raise ValueError(f"The files differ in the type of {name!r}: {' and '.join(sorted(map(str, types)))}.")
 
-    def _check_chunk(self, first_row: int, table: pa.Table) -> Dataset:
-        """Turn one chunk into a data set, with its own rows of each argument that is an array."""
-        rows = slice(first_row, first_row + len(table))
-        y, weights, groups, timestamps = (
-            argument[rows] if getattr(argument, "ndim", 0) > 0 else argument for argument in self._row_arguments
-        )
-        data = check_dataset(self._prepare(table), y, weights, groups, timestamps, first_row, self._readings)
-        ordered_classes = data.columns.ordered_classes or self._ordered_classes
-        return replace(data, columns=replace(data.columns, ordered_classes=ordered_classes))
+        # Parquet itself remembers only categories of text. For any others, we go by pandas' note.
+        was_categorical = self._pandas_types.get(name) == "categorical"
+        if was_categorical and not pa.types.is_dictionary(common) and common != pa.null():
+            return pa.dictionary(pa.int32(), common)
+        return common
 
-    @cached_property
-    def _readings(self) -> Readings:
-        """How each column of text is to be read: as numbers, dates or categories.
+    def _types_with_values(self, name: str) -> set[pa.DataType]:
+        """Return a column's types in the files where it has a value. A writer may give any type to an empty one."""
+        types = set()
+        with self._explain_errors():
+            for path in self.paths:
+                column = _open(path).read([name])[0]
+                if not _is_all_missing(column):
+                    types.add(column.type)
+        return types or {pa.null()}
 
-        It is decided on rows from all over the table, since a sorted column may have only one value in a row group.
-        Every process takes the same sample, so they all agree.
-        """
-        named = set(self._named_columns())
-        schema = self._files.schema(self.column_names)
-        text_names = [field.name for field in schema if field.name not in named and "string" in str(field.type)]
-        if self._known_readings is not NO_READINGS or not text_names or self._files.n_rows == 0:
-            return self._known_readings
+    def _locate_row_groups(self, offset: int, step: int) -> Iterator[tuple[int, pq.ParquetFile, int, int]]:
+        """Yield (file number, file, number within that file, first row) for the row groups ``offset::step``."""
+        n_groups_before = 0
+        first_row = 0
+        for file_number, path in enumerate(self.paths):
+            file = _open(path)
+            for row_group in range(file.num_row_groups):
+                if n_groups_before % step == offset:
+                    yield file_number, file, row_group, first_row
+                first_row += self.row_groups[n_groups_before]
+                n_groups_before += 1
 
-        needed = named | set(text_names)  # `prepare` may look at the target
-        sample = self._files.sample([name for name in self.column_names if name in needed])
-        frame = as_frame(self._prepare(sample).select(text_names))
-        assert frame is not None
-        readings = read_frame(frame, NO_READINGS)[1]
-        return {text_names[position]: reading for position, reading in readings.items()}
+    def _column_of_batch(self, batch: pa.RecordBatch, field: pa.Field, file_number: int) -> pa.Array:
+        """Return one column of a batch from the given file, in the type that it has in the whole table."""
+        if field.name in self._partition_keys:
+            array = pa.repeat(self._partition_keys[field.name][file_number], len(batch))
+        else:
+            array = batch.column(field.name)
+        if array.type == field.type:
+            return array
+
+        value_type = _value_type(field.type)
+        array = pa.nulls(len(array), value_type) if _is_all_missing(array) else array.cast(value_type, safe=False)
+        return array.dictionary_encode() if pa.types.is_dictionary(field.type) else array
+
+    def _concatenate(self, tables: list[pa.Table], names: Sequence[str]) -> pa.Table:
+        return pa.concat_tables(tables) if tables else self.schema(names).empty_table()
+
+    @contextmanager
+    def _explain_errors(self) -> Iterator[None]:
+        """Turn pyarrow's and the system's errors into one that names the files."""
+        try:
+            yield
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{self._label} can't be read as Parquet: {error}") from error
 
 
-def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:
-    """Return each file's name, its size and a checksum of its end, which are the same for a copy in another folder."""
-    identities = []
-    for path in paths:
-        size = os.path.getsize(path)
-        with open(path, "rb") as file:
-            file.seek(max(size - _FOOTER_BYTES, 0))
-            identities.append((os.path.basename(path), size, zlib.crc32(file.read())))
-    return identities
+def _open(path: str) -> pq.ParquetFile:
+    """Open a file. Timestamps of the old type int96 are read in microseconds, since nanoseconds end in 2262."""
+    return pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
-def _check_row_argument(files: ParquetFiles, name: str, value: Any) -> Any:
-    """Return the argument ``name`` as a column's name, a list of names, or an array with an entry for each row.
+def _names_without_index(schema: pa.Schema) -> list[str]:
+    index = index_columns(schema)
+    return [name for name in schema.names if name not in index]
 
-    A scalar, such as None, is returned as it is.
+
+def _pandas_types(schemas: list[pa.Schema]) -> dict[str, str]:
+    """Return the type that pandas noted for each column, such as "categorical". Other writers leave no such notes."""
+    types = {}
+    for schema in schemas:
+        metadata = schema.pandas_metadata or {}
+        for note in metadata.get("columns", []):
+            types[note["name"]] = note["pandas_type"]
+    return types
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType | None:
+    """Return a type that holds the values of all these types, or None if there is none."""
+    if len(types) == 1:
+        return next(iter(types))
+    value_types = {_value_type(one) for one in types} - {pa.null()}
+
+    with suppress(pa.ArrowException):
+        # pyarrow unifies only whole schemas. That of nulls goes with any other, and keeps the list from being empty.
+        schemas = [pa.schema([("values", one)]) for one in (*value_types, pa.null())]
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        if pa.types.is_timestamp(common) and common.unit == "ns":
+            common = pa.timestamp("us", common.tz)  # Another file's dates may lie beyond the range of nanoseconds.
+        has_categories = any(pa.types.is_dictionary(one) for one in types)
+        return pa.dictionary(pa.int32(), common) if has_categories else common
+
+    for pattern, fallback in _FALLBACK_TYPES.items():
+        if all(re.match(pattern, str(one)) for one in value_types):
+            return fallback
+    return None
+
+
+def _value_type(column_type: pa.DataType) -> pa.DataType:
+    """Return the type of a column's values. For categories, which Arrow calls a dictionary, it is the levels' type."""
+    return column_type.value_type if pa.types.is_dictionary(column_type) else column_type
+
+
+def _is_all_missing(array: pa.Array | pa.ChunkedArray) -> bool:
+    return pc.all(array.is_null(nan_is_null=True), min_count=0).as_py()
+
+
+# Which files of a folder hold its table, in what order, and what the names of their folders say
+
+# These formats keep a log of the files that count. Other files stay in the folder after their rows were changed or
+# deleted, so reading them all would be wrong. Each entry is the pattern that finds a log, and what to do instead.
+_TABLE_LOGS = {
+    "_delta_log": "a Delta Lake table. Load it with deltalake.DeltaTable(path).to_pyarrow_table()",
+    ".hoodie": "an Apache Hudi table. Load it with a Hudi reader",
+    "metadata/*.metadata.json": "an Apache Iceberg table. Load it with pyiceberg",
+}
+# A folder's name has this in place of a key that is missing.
+_MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"
+# Keys get the first of these types that holds them all. Otherwise they stay text.
+_KEY_TYPES = (
+    pa.int64(),
+    pa.float64(),
+    pa.bool_(),
+    pa.date32(),
+    pa.timestamp("ns"),
+    pa.timestamp("ns", "UTC"),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+)
+_NUMBER = re.compile(r"[0-9]+")
+
+
+def _local_path(path: str | os.PathLike) -> str:
+    """Return the absolute path of a file or folder that exists. Of all URLs, only ``file://`` is accepted."""
+    is_url = isinstance(path, str) and re.match(r"\w\w+://", path)  # one letter would be a drive on Windows
+    if is_url:
+        match = re.fullmatch(r"file://(?:localhost)?(/.*)", str(path))
+        if match is None:
+            raise ValueError(f"{path} isn't on this computer's disks, and only those are read. Copy or mount it first.")
+        path = url2pathname(match[1])
+    if not Path(path).exists():
+        raise FileNotFoundError(f"There is no file or folder {Path(path).absolute()}.")
+    return str(Path(path).absolute())
+
+
+def _files_in(folder: str) -> list[str]:
+    """List the files of the table in a folder and its subfolders, with part.2 before part.10."""
+    for parent in Path(folder).parents:  # The folder may be one partition of a logged table, or Iceberg's `data`.
+        _refuse_logged_table(parent)
+    return [str(file) for file in _walk(Path(folder))]
+
+
+def _partition_columns(paths: Sequence[str], folder: str, pandas_types: Mapping[str, str]) -> dict[str, pa.Array]:
+    """Return the columns that the ``key=value`` subfolders of ``folder`` stand for, each with one value for each file.
+
+    ``pandas_types`` has the type of each column that pandas noted, if pandas wrote the files.
     """
-    column_names = names_in(value, [*files.names, *files.index], files.n_rows)
-    if len(column_names) == 1:
-        return column_names[0]
-    if column_names:
-        return column_names
+    keys_by_file = [_keys_in_path(path, folder) for path in paths]
+    columns = {}
+    for keys in keys_by_file:
+        for name in keys:
+            if name not in columns:
+                texts = [file_keys.get(name) for file_keys in keys_by_file]
+                columns[name] = _convert_keys(texts, pandas_types.get(name))
+    return columns
 
-    if sparse.issparse(value):
-        array = value.toarray()
-    elif np.ndim(value) > 0:
-        array = np.asanyarray(as_numpy(value))
-    else:
-        return value
-    if len(array) != files.n_rows:
-        raise ValueError(f"X has {files.n_rows} rows but {name} has {len(array)}.")
-    if files.is_order_in_doubt:
-        raise ValueError(
-            f"{name} can't be matched to the rows of this folder, since readers differ on the order of its "
-            f"files: some take 2 before 10, and pandas takes 10 first. Name its column in the files, as "
-            f"in {name}='column'; or pass X as a list of the files, in the order that {name} follows."
-        )
-    return array
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Yield the files of data below a folder, depth first."""
+    _refuse_logged_table(folder)
+    entries = [entry for entry in folder.iterdir() if _holds_data(entry)]
+    for entry in _sort_numbered(entries):
+        if entry.is_dir():
+            yield from _walk(entry)
+        else:
+            yield entry
+
+
+def _holds_data(entry: Path) -> bool:
+    """Tell data from a writer's own notes, such as ``_SUCCESS``, whose names start with a dot or an underscore."""
+    if entry.name.startswith("_"):
+        return "=" in entry.name and entry.is_dir()  # a partition, by a column such as `_year`
+    return not entry.name.startswith(".")
+
+
+def _sort_numbered(entries: list[Path]) -> list[Path]:
+    """Sort entries by their text. Those whose names differ only in their numbers then swap places, to go by those.
+
+    So part.2 comes before part.10, while random names, which hold digits by chance, keep the order that pandas reads.
+    """
+    by_text = sorted(entries, key=_text_in_path)
+    patterns = [_NUMBER.sub("0", entry.name) for entry in by_text]
+    series = defaultdict(list)
+    for pattern, entry in zip(patterns, by_text, strict=True):
+        series[pattern].append(entry)
+    for members in series.values():
+        members.sort(key=_numbers_in_name, reverse=True)
+    return [series[pattern].pop() for pattern in patterns]  # Each place gets the lowest that is left of its series.
+
+
+def _text_in_path(entry: Path) -> str:
+    """Return a name as it stands in its files' paths, so that names sort as the whole paths would."""
+    return f"{entry.name}/" if entry.is_dir() else entry.name
+
+
+def _numbers_in_name(entry: Path) -> list[int]:
+    return [int(digits) for digits in _NUMBER.findall(entry.name)]
+
+
+def _refuse_logged_table(folder: Path) -> None:
+    for pattern, advice in _TABLE_LOGS.items():
+        if any(folder.glob(pattern)):
+            raise ValueError(f"{folder} may also hold files that its log has removed: it is {advice}, and pass that.")
+
+
+def _keys_in_path(path: str, folder: str) -> dict[str, str | None]:
+    """Return the keys that the subfolders between ``folder`` and a file give it, as text."""
+    keys = {}
+    for subfolder in Path(path).relative_to(folder).parent.parts:
+        if "=" in subfolder:
+            name, text = subfolder.split("=", 1)
+            keys[unquote(name)] = None if text == _MISSING_KEY else unquote(text)
+    return keys
+
+
+def _convert_keys(texts: list[str | None], pandas_type: str | None) -> pa.Array:
+    """Convert a column's keys to numbers, truth values or dates if all are such, unless pandas noted them as text."""
+    keys = pa.array(texts, pa.string())
+    if pandas_type in ("unicode", "object"):
+        return keys
+    for key_type in _KEY_TYPES:
+        try:
+            converted = keys.cast(key_type)
+            # pandas doesn't note what its categories were. One such as 007 is text, since 7 isn't written that way.
+            if pandas_type != "categorical" or converted.cast(pa.string()).equals(keys):
+                return converted
+        except pa.ArrowInvalid:
+            continue
+    return keys

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gradselect._dataset.preview import hash_values
 from gradselect._dataset.source import BLOCK_VALUES, SparseSource, positions, spans
+from gradselect._utils.hashing import hash_values
 
 if TYPE_CHECKING:
     from gradselect._preprocessing.training_rows import TrainingRows

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gradselect._dataset.text_dates import OWN_OFFSETS, instants_in, local_times_in
-from gradselect._utils.codes import hash_uniform
+from gradselect._utils.hashing import hash_uniform
 from gradselect._utils.linalg import leading_directions, product
 
 # Beyond this many of the most frequent levels, a level counts as unknown. So a level's number fits into 16 bits.

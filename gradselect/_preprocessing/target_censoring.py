@@ -12,10 +12,9 @@ from numbers import Real
 
 import numpy as np
 
-from gradselect._dataset.spellings import label_key
+from gradselect._dataset.labels import codes_by_appearance, label_key
 from gradselect._dataset.values import missing_mask
 from gradselect._preprocessing.target_survival import COMPETING_RISKS_ADVICE, DELAYED_ENTRY_ADVICE, EVENT_WORDS
-from gradselect._utils.codes import codes_by_appearance
 
 # A column of events has at most this many causes, beside the code for none.
 _MAX_CAUSES = 4

@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.labels import codes_by_appearance, recoded
 from gradselect._dataset.per_row import plain_labels
 from gradselect._dataset.values import missing_mask
 from gradselect._preprocessing.target import (
@@ -29,7 +30,6 @@ from gradselect._preprocessing.target import (
 )
 from gradselect._preprocessing.target_cleaning import only_target
 from gradselect._preprocessing.target_quantities import NumericTarget, holds_numbers
-from gradselect._utils.codes import codes_by_appearance, recoded
 
 # Grades become at most this many outputs, since the further components of their thresholds have little variance.
 _MAX_GRADE_OUTPUTS = 4

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.per_row import stack_columns
 from gradselect._dataset.text_arrays import numbers_in
 from gradselect._dataset.values import missing_mask
-from gradselect._utils.codes import codes_by_appearance
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._preprocessing.target import NothingToLearn, Target
 from gradselect._preprocessing.target_censoring import CensoringProfile, are_censored_times
 from gradselect._preprocessing.target_classes import Classes, Labels, NumberedClasses, WholeNumbers
 from gradselect._preprocessing.target_cleaning import columns_of
 from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_survival import Survival
-from gradselect._utils.codes import codes_by_appearance
 
 # Each process tells the others of at most this many of its most frequent values, which keeps its summary small.
 _MAX_TALLIED_VALUES = 2000

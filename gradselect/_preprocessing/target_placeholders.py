@@ -16,10 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from gradselect._dataset.labels import codes_by_appearance, label_key
 from gradselect._dataset.per_row import plain_labels
-from gradselect._dataset.spellings import label_key
 from gradselect._dataset.text_cells import MISSING
-from gradselect._utils.codes import codes_by_appearance
 
 # Each process tells the others of about this many different values, which keeps its summary small.
 _MAX_VALUES = 1000

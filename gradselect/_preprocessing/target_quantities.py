@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.text_arrays import TextColumn, numbers_in, read_texts
 from gradselect._preprocessing.scaling import REACH
 from gradselect._preprocessing.target import NothingToLearn, Standardised, Target
-from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.linalg import LeastSquares, product
 
 # Texts of plain digits name classes if each has more than this many rows on average.

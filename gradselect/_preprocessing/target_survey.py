@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.spellings import label_key, missing_words_among, respellings_of
+from gradselect._dataset.labels import codes_by_appearance, label_key, missing_words_among, respellings_of
 from gradselect._dataset.values import is_missing
 from gradselect._preprocessing.target_cleaning import Cleaning, ColumnCleaning, columns_of
 from gradselect._preprocessing.target_placeholders import ValueCounts, find_placeholders
 from gradselect._preprocessing.target_quantities import holds_numbers
-from gradselect._utils.codes import codes_by_appearance
 from gradselect._utils.display import shortened
 from gradselect._utils.processes import Processes
 

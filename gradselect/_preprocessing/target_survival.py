@@ -13,11 +13,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.labels import label_key, recoded
 from gradselect._dataset.per_row import refuse_rows
-from gradselect._dataset.spellings import label_key
 from gradselect._dataset.text_arrays import numbers_in
 from gradselect._preprocessing.target import NothingToLearn, Standardised, Target
-from gradselect._utils.codes import recoded
 from gradselect._utils.linalg import LeastSquares, product
 
 # This is added to Λ before dividing by it, so that an early event doesn't give a huge response.

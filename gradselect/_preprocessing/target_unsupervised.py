@@ -15,7 +15,7 @@ from scipy import sparse
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.source import BLOCK_VALUES, positions, source_of, spans
 from gradselect._preprocessing.target import NothingToLearn, Standardised, Target
-from gradselect._utils.codes import hash_uniform
+from gradselect._utils.hashing import hash_uniform
 from gradselect._utils.linalg import product
 
 # At most this many components become targets, since each one is an output of every model.

@@ -11,11 +11,11 @@ import numpy as np
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Dependence
+from gradselect._dataset.labels import recoded
 from gradselect._dataset.source import Source, source_of
 from gradselect._preprocessing.copies import find_originals
 from gradselect._preprocessing.target import NothingToLearn, Target
 from gradselect._preprocessing.target_resolution import resolve_target
-from gradselect._utils.codes import recoded
 from gradselect._utils.processes import Processes
 
 # What a method returns if it keeps the class of its rows, which may be EncodedData.

@@ -22,7 +22,7 @@ from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
 from gradselect._regression.sums import SquaredError, Sums
 from gradselect._regression.terms import n_hinges_for
-from gradselect._utils.fingerprint import digest
+from gradselect._utils.hashing import digest
 
 # Of the gates that the screening admits, the regression takes one for this many rows, so that rows outnumber terms.
 _ROWS_PER_ADMITTED = 50

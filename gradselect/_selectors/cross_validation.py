@@ -27,7 +27,7 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.frames import as_frame
 from gradselect._dataset.per_row import RECORDS, names_in, target_type
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._gates.settings import Settings
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.folds import make_outer_folds

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._selectors.count_search import Scores, best_count, n_before_identifiers, score_table, search_counts
 from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task
 from gradselect._selectors.narrowing import for_model, on_columns

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.dataset import Columns, Dataset
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._fdr.covariates import adjust_for_covariates
 from gradselect._fdr.necessary import find_necessary
 from gradselect._fdr.relevant import find_relevant

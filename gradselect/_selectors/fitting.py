@@ -12,8 +12,8 @@ import numpy as np
 
 from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.dependence_search import ORDER_OF_THE_ROWS, settle_dependence
-from gradselect._dataset.raw import RawData
-from gradselect._dataset.readings import NO_READINGS, Readings
+from gradselect._dataset.validation import RawData
+from gradselect._dataset.values import NO_READINGS, Readings
 from gradselect._gates.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._gates.checkpoint import Checkpoint
 from gradselect._gates.context import FitContext

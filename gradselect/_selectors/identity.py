@@ -15,7 +15,7 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import FIELDS, PLAIN
 from gradselect._gates.checkpoint import Checkpoint
 from gradselect._regression.costs import plain_costs
-from gradselect._utils.fingerprint import digest
+from gradselect._utils.hashing import digest
 from gradselect._utils.migrations import upgrade_marks
 from gradselect._utils.processes import Processes
 

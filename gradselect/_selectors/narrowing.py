@@ -21,7 +21,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from gradselect._dataset.frames import as_frame, has_only_numbers
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import estimators_in, is_estimator, walk
 from gradselect._selectors.transform import kept_columns, output_choice

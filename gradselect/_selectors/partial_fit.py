@@ -17,9 +17,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset, DependenceHints
+from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.per_row import plain_labels, refuse_rows
-from gradselect._dataset.raw import RawData
 from gradselect._dataset.reservoir import Reservoir, n_bytes_of
+from gradselect._dataset.validation import RawData
 from gradselect._gates.ranking import decreasing_scores
 from gradselect._gates.settings import Settings
 from gradselect._preprocessing.roles import Roles
@@ -30,8 +31,7 @@ from gradselect._selectors.arguments import resolve_count
 from gradselect._selectors.fitting import fit_dataset, roles_of
 from gradselect._selectors.identity import Arguments, relevant_arguments
 from gradselect._selectors.result import Result
-from gradselect._utils.codes import codes_by_appearance
-from gradselect._utils.fingerprint import digest
+from gradselect._utils.hashing import digest
 
 # The sample is ranked again once the rows, or those of any class, have grown by this factor.
 _GROWTH = 1.1

@@ -26,7 +26,7 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect.exceptions import GradSelectWarning
 
 # The key of the rows' weights in their metadata.

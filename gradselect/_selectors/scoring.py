@@ -16,7 +16,7 @@ from sklearn.metrics import check_scoring, roc_auc_score
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._selectors.routing import WEIGHTS, fit_on, last_step, score_on
 
 # The name of a single scorer.

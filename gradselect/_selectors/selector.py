@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gradselect._dataset.raw import RawData
 from gradselect._dataset.reservoir import Reservoir
+from gradselect._dataset.validation import RawData
 from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target

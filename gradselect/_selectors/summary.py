@@ -10,10 +10,10 @@ import warnings
 import numpy as np
 
 from gradselect._dataset.dataset import Columns, Dataset
-from gradselect._dataset.readings import CATEGORY, PROSE, UNREAD, Reading
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._dataset.text_cells import NUMBER
 from gradselect._dataset.text_tally import FEW_LEVELS
+from gradselect._dataset.values import CATEGORY, PROSE, UNREAD, Reading
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder
 from gradselect._selectors.result import Result

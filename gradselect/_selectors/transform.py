@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.frames import TOO_LONG, as_frame, frame_index
 from gradselect._dataset.per_row import as_numpy
 from gradselect._io.loading import is_stream
-from gradselect._io.parquet_files import ParquetFiles
+from gradselect._io.parquet import ParquetFiles
 from gradselect._io.streams import is_path
 from gradselect._selectors.result import Result
 

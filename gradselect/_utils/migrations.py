@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._utils.fingerprint import digest
+from gradselect._utils.hashing import digest
 from gradselect.exceptions import GradSelectWarning
 
 # The version of the files that are written now. Raise it when what a file holds changes, and add a step to _STEPS.

@@ -26,7 +26,7 @@ _MOVED = {
     ("_input.reservoir", "Reservoir"): ("_dataset.reservoir", "Reservoir"),
     ("_input.rows", "Rows"): ("_dataset.dataset", "Dataset"),
     ("_input.rows", "Header"): ("_dataset.dataset", "Columns"),
-    ("_text.readings", "Reading"): ("_dataset.readings", "Reading"),
+    ("_text.readings", "Reading"): ("_dataset.values", "Reading"),
     ("tuning._cv", "GradientFeatureSelectorCV"): ("_selectors.cv_selector", "GradientFeatureSelectorCV"),
 }
 

@@ -17,7 +17,7 @@ from gradselect._selectors.identity import data_digest, relevant_arguments
 from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils import archive
-from gradselect._utils.fingerprint import digest
+from gradselect._utils.hashing import digest
 from gradselect.exceptions import GradSelectWarning
 
 # An entry is marked as this kind of archive, so that no other file is taken for one.

@@ -14,8 +14,7 @@ from sklearn.pipeline import Pipeline
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
-from gradselect._dataset.raw import RawData
-from gradselect._dataset.validation import check_dataset
+from gradselect._dataset.validation import RawData, check_dataset
 from gradselect._selectors.arguments import make_settings
 from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task, without_columns
 from gradselect._selectors.fitting import find_dependence, load_dataset

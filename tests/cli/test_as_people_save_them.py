@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl.utils.escape import unescape
 
-from tests.cli.test_blocks import _small_blocks, frame_of, opened  # noqa: F401
-from tests.cli.test_reading import csv, write
+from tests.cli.test_blocks import _small_blocks, frame_of  # noqa: F401
+from tests.cli.test_reading import csv, opened, write
 from tests.helpers import drifting
 from tests.regression.tables import seeds
 

@@ -7,12 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gradselect._cli.main import _parser
-from gradselect._cli.select import read_options
 from gradselect._dataset import text_parsing as parsing
-from gradselect._io import delimited, grid, spool
-from gradselect._io.grid_input import open_input
-from tests.cli.test_reading import FORMS, REFUSED, csv, write
+from gradselect._io import delimited, grid
+from tests.cli.test_reading import FORMS, REFUSED, csv, opened, write
 
 
 @pytest.fixture(autouse=True)
@@ -20,10 +17,6 @@ def _small_blocks(monkeypatch):
     monkeypatch.setattr(grid, "_FIRST_CELLS", 1)
     monkeypatch.setattr(delimited, "_MIN_BLOCK", 400)
     monkeypatch.setattr(delimited, "_BLOCK_PER_COLUMN", 1)
-
-
-def opened(path, *arguments):
-    return open_input(read_options(_parser().parse_args(["select", str(path), "--target", "price", *arguments])))
 
 
 def frame_of(source):
@@ -98,9 +91,9 @@ def test_without_its_temporary_file_a_file_is_parsed_again(table, tmp_path, monk
     path = write(tmp_path / "t.csv", csv(table))
     usual = outcome(path)
     if lacking == "room":
-        monkeypatch.setattr(spool, "MAX_BYTES", 5000)
+        monkeypatch.setattr(grid, "_MAX_SPOOL_BYTES", 5000)
     else:
-        monkeypatch.setattr(spool.tempfile, "tempdir", str(tmp_path / "absent"))
+        monkeypatch.setattr(grid.tempfile, "tempdir", str(tmp_path / "absent"))
     assert not opened(path)._grid._spool.is_whole
     assert outcome(path) == usual
 

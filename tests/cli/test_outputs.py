@@ -10,8 +10,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tests.cli.test_blocks import opened
-from tests.cli.test_reading import csv, write
+from tests.cli.test_reading import csv, opened, write
 
 N_ROWS = 60
 

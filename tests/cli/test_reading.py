@@ -10,9 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from gradselect._cli.main import _parser
 from gradselect._dataset.text_cells import interpret
 from gradselect._io import delimited
 from gradselect._io import excel as workbook
+from gradselect._io.formats import examine
+from gradselect._io.grid_input import input_from
+from gradselect._io.options import ReadOptions
 
 
 def csv(table, **options):
@@ -50,6 +54,12 @@ FORMS = {
 def write(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
+
+
+def opened(path, *arguments):
+    """Open a file as the command does. The target is `price`, unless the arguments name another."""
+    options = ReadOptions.of(_parser().parse_args(["select", str(path), "--target", "price", *arguments]))
+    return input_from(examine(options), options)
 
 
 @pytest.mark.parametrize("form", FORMS)

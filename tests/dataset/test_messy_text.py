@@ -11,17 +11,16 @@ import pyarrow as pa
 import pytest
 
 from gradselect import GradientFeatureSelector, load
-from gradselect._cli.main import _parser
-from gradselect._cli.select import read_options
 from gradselect._dataset.dataset import stack
-from gradselect._dataset.readings import CATEGORY, Reading
+from gradselect._dataset.labels import level_code
 from gradselect._dataset.text_arrays import numbers_in
-from gradselect._dataset.text_cells import DATE, interpret, level_code
+from gradselect._dataset.text_cells import DATE, interpret
 from gradselect._dataset.validation import check_dataset
-from gradselect._io.grid_input import open_input
+from gradselect._dataset.values import CATEGORY, Reading
 from gradselect._preprocessing.levels import calendar_of
 from gradselect._selectors.summary import report_unread
 from gradselect.exceptions import GradSelectWarning
+from tests.cli.test_reading import opened
 from tests.dataset.test_text import around, read
 from tests.helpers import fit
 
@@ -46,7 +45,7 @@ def read_rows(request, tmp_path):
     def from_file(cells):
         path = tmp_path / "t.csv"
         pd.DataFrame({"c": list(cells), "y": np.arange(len(cells)) % 7}).to_csv(path, index=False)
-        source = open_input(read_options(_parser().parse_args(["select", str(path), "--target", "y"])))
+        source = opened(path, "--target", "y")
         rows = stack(list(source.chunks()))
         notes = tuple(note for note in source.notes if note.startswith("Read column"))
         return replace(rows, columns=replace(rows.columns, notes=notes))

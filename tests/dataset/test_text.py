@@ -11,11 +11,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR, Privacy, evaluate, load
-from gradselect._cli.main import _parser
-from gradselect._cli.select import read_options
 from gradselect._dataset.validation import check_dataset
-from gradselect._io.grid_input import open_input
 from gradselect._preprocessing.levels import calendar_of
+from tests.cli.test_reading import opened
 from tests.helpers import fit, kept
 
 START = pd.Timestamp("2021-01-01")
@@ -65,7 +63,7 @@ def test_a_frame_and_a_file_read_text_as_what_it_says(amounts, rng, tmp_path, sp
     spell, meaning = SPELLINGS[spelling]
     frame, y = around(list(map(spell, amounts)), amounts, rng)
     frame.assign(y=y).to_csv(path := tmp_path / "t.csv", index=False)
-    from_file = next(open_input(read_options(_parser().parse_args(["select", str(path), "--target", "y"]))).chunks())
+    from_file = next(opened(path, "--target", "y").chunks())
     for rows in (from_file, *(check_dataset(form(frame), y) for form in (pd.DataFrame, pl.DataFrame, pa.table))):
         np.testing.assert_allclose(rows.values[:, 1], meaning(amounts), rtol=1e-12)
     selector = fit(frame, y, 1).set_output(transform="pandas")

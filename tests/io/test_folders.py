@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gradselect._io.parquet_files import ParquetFiles
+from gradselect._io.parquet import ParquetFiles
 from tests.helpers import fit, kept
 
 

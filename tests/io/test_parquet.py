@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gradselect._cli.main import main
-from gradselect._io.parquet_files import ParquetFiles
+from gradselect._io.parquet import ParquetFiles
 from tests.helpers import fit
 
 

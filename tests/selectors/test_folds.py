@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, Privacy, evaluate
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._selectors.cross_validation import CVSetup
 from gradselect.exceptions import LeakWarning
 from gradselect.tuning import LocalReporter, run_trial

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
-from gradselect._dataset.raw import RawData
+from gradselect._dataset.validation import RawData
 from gradselect._selectors.routing import fit_on, warn_of_lost_weights
 from gradselect._selectors.scoring import fit_and_score, make_scorers
 from gradselect.exceptions import GradSelectWarning

@@ -1,7 +1,7 @@
-"""Digests of data and settings, to tell whether a checkpoint or a cached ranking belongs to them.
+"""Hashes that are the same in every run and on every process.
 
-A value is reduced to simpler ones, again and again, until only arrays, lists and text are left. Their bytes are hashed.
-Stored files hold these digests, so the bytes that a value gives must never change.
+The quick ones mix the bits of each number in an array, to draw rows or to find equal values. ``digest`` sums up whole
+data and settings, to tell whether a checkpoint or a cached ranking belongs to them.
 """
 
 import hashlib
@@ -15,14 +15,46 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+# The odd multipliers of the SplitMix64 generator (Steele, Lea and Flood, 2014), which mix all bits of a number.
+_HASH_MULTIPLIERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 # An array is hashed in blocks of about this many values, so that no copy of the whole is made.
 _BLOCK_VALUES = 1 << 18
+
+
+def hash_uniform(numbers: np.ndarray) -> np.ndarray:
+    """Return a number in [0, 1) for each integer. They look like uniform draws, but depend on the integer alone."""
+    bits = numbers.astype(np.uint64) + np.uint64(1)
+    for multiplier in _HASH_MULTIPLIERS:
+        bits *= np.uint64(multiplier)
+        bits ^= bits >> np.uint64(30)
+    return (bits >> np.uint64(11)) / 2.0**53  # A float64 holds the upper 53 bits exactly.
+
+
+def hashed(values: np.ndarray, first_column: int = 0) -> np.ndarray:
+    """Return 64 random-looking bits for each cell of a matrix, which equal values in one column share.
+
+    Each column has its own salt. The columns are numbered from ``first_column``, so a table can be hashed in parts.
+    """
+    salts = np.random.default_rng(0).integers(2**64, size=first_column + values.shape[1], dtype=np.uint64)
+    return hash_values(values, salts[first_column:])
+
+
+def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> np.ndarray:
+    """Mix each value's bits with its salt. A zero hashes to zero, so a sparse matrix's stored zeros change nothing."""
+    bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    bits ^= bits >> np.uint64(32)
+    bits *= salts | np.uint64(1)
+    bits ^= bits >> np.uint64(29)
+    return bits
 
 
 def digest(*values: Any, by_name: bool = False) -> str:
     """Return the SHA-256 digest of these values, which is the same in every run of a program.
 
     A function counts by its code and the values that are bound to it; or with ``by_name``, by its name alone.
+
+    A value is reduced to simpler ones, again and again, until only arrays, lists and text are left. Their bytes are
+    hashed. Stored files hold these digests, so the bytes that a value gives must never change.
     """
     hashed = hashlib.sha256()
     for value in values:
