@@ -15,7 +15,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.validation import check_dataset
 from gradselect._dataset.values import missing_mask
-from gradselect._preprocessing.levels import calendar_of, tally
+from gradselect._preprocessing.column_transforms import calendar_of, tally
 from gradselect._preprocessing.target import Target
 from gradselect._preprocessing.target_classes import Classes, Labels
 from gradselect._preprocessing.target_survival import Survival

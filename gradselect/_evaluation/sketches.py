@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradselect._preprocessing.levels import tally
+from gradselect._preprocessing.column_transforms import tally
 from gradselect._preprocessing.training_rows import TrainingRows
 
 # A picture's width in pixels, which fits a cell of the report's table.

@@ -4,6 +4,10 @@ A test is misled by whatever the covariates do to both the target and a column, 
 So the kept columns' levels and splines are followed by their products, by a spline of the target's fitted values, and
 by any step or product that the target or the columns' principal components still show. That last search is Belloni,
 Chernozhukov and Hansen's double selection. Where it can't be finished, the rate wouldn't hold, so the fit is refused.
+
+A kept column that names *batches*, such as sites or plates, is adjusted for level by level and not through a curve. A
+batch may shift the target and the other columns by any amount. So a row that is alone in its batch shows nothing, and
+is left out of the tests.
 """
 
 import math
@@ -13,16 +17,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from gradselect._fdr.batches import (
-    batch_codes,
-    codes_beyond_fixed_effects,
-    f_test_pvalue,
-    has_few_levels,
-    rows_with_company,
-    shows_batches,
-)
-from gradselect._fdr.features import normal_scores
-from gradselect._fdr.projection import Basis
+from gradselect._fdr.features import normal_scores, residual_sizes
 from gradselect._fdr.study import StudyDesign
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import EFFECT, VALUE
@@ -83,6 +78,23 @@ _STEPS_PER_FACTOR = 10
 # With a greater intraclass correlation, random effects would leave too little of columns that are fixed for a subject.
 _MAX_INTRACLASS_CORRELATION = 0.95
 
+# Whole numbers with this many rows for each can afford a level each, whether or not they are codes.
+_ROWS_PER_VALUE = 5
+# That holds up to this many values. More are most likely a measurement, so they must show that they are codes.
+_MAX_VALUES = 1000
+# Whole numbers are often codes, so they are taken for such if rows with the same number agree at this p-value.
+_ALPHA_FOR_WHOLE_NUMBERS = 0.05
+# Rows that are alone would be lost, so that p-value falls by this factor to the power of their share.
+_ALPHA_FACTOR_FOR_LONE_ROWS = 1e-4
+# Fractions are seldom codes, so they need this p-value.
+_ALPHA_FOR_FRACTIONS = 1e-4
+# Fractions are a measurement, untested, if more than this share of the rows have a value of their own.
+_MAX_LONE_SHARE_OF_FRACTIONS = 0.2
+# Those p-values are meant for this many responses. With more, as for many classes, they fall in proportion.
+_USUAL_RESPONSES = 5
+# Uneven noise misleads the F-test, so the agreement must also be this many robust standard errors.
+_MIN_ROBUST_Z = 1.5
+
 
 def adjust_for_covariates(study: StudyDesign) -> StudyDesign:
     """Return the study with its adjustments, and without the rows that they would fit exactly.
@@ -94,21 +106,9 @@ def adjust_for_covariates(study: StudyDesign) -> StudyDesign:
     return _with_random_effects(study)
 
 
-def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) -> torch.Tensor | None:
-    """Return the normal scores of the absolute residuals (outputs, rows), with a basis regressed out.
-
-    An effect on the noise's spread shows in these, as in the Fligner-Killeen test. The result is ``None`` for a target
-    that isn't numeric, and for uneven weights, which may themselves stand for the spread.
-    """
-    is_numeric = study.first_output_only or study.encoded.target_kind.is_numeric
-    if not is_numeric or study.weights.max() > study.weights.min():
-        return None
-    return basis.residuals(torch.from_numpy(normal_scores(residuals.abs().numpy())))
-
-
 def _with_covariates(study: StudyDesign) -> StudyDesign:
     """Find the adjustments. Start again if a numeric column turns out to name batches, as that changes the rows."""
-    batch_columns = [column for column in study.kept_columns.tolist() if has_few_levels(study, column)]
+    batch_columns = [column for column in study.kept_columns.tolist() if _has_few_levels(study, column)]
     while True:
         search = _AdjustmentSearch(_with_batches(study, batch_columns))
         search.add_levels_and_splines()
@@ -120,16 +120,16 @@ def _with_covariates(study: StudyDesign) -> StudyDesign:
 
 def _with_batches(study: StudyDesign, columns: list[int]) -> StudyDesign:
     """Return the study with these batch columns, and without the rows that are alone in a batch."""
-    rows = rows_with_company(study, columns)
+    rows = _rows_with_company(study, columns)
     if len(rows) <= _MIN_DOF:
         raise _cannot_adjust("nearly every row is alone in its batch, and can be compared with no other")
     if len(rows) < len(study):
         study = replace(study, encoded=study.encoded.take(rows))
 
-    n_levels = {column: int(batch_codes(study, column).max()) + 1 for column in columns}
+    n_levels = {column: int(_batch_codes(study, column).max()) + 1 for column in columns}
     by_levels = sorted(columns, key=lambda column: n_levels[column], reverse=True)
     if by_levels and n_levels[by_levels[0]] > _MANY_LEVELS:
-        study = replace(study, fixed_effect_codes=batch_codes(study, by_levels[0]))
+        study = replace(study, fixed_effect_codes=_batch_codes(study, by_levels[0]))
     return replace(study, batch_columns=by_levels)
 
 
@@ -206,7 +206,7 @@ class _AdjustmentSearch:
         study = self._study
         responses = torch.cat([self._target_responses(), self._column_responses()]).numpy()
         for column in np.setdiff1d(study.kept_columns, study.batch_columns).tolist():
-            if shows_batches(study, column, responses):
+            if _shows_batches(study, column, responses):
                 return column
         return None
 
@@ -237,7 +237,7 @@ class _AdjustmentSearch:
     def _level_indicators(self) -> torch.Tensor:
         """Return an indicator (levels, rows) for each batch that the fixed effects don't cover."""
         n_rows = len(self._study)
-        codes_by_column = codes_beyond_fixed_effects(self._study)
+        codes_by_column = _codes_beyond_fixed_effects(self._study)
         n_levels = sum(int(codes.max()) + 1 for codes in codes_by_column)
         if n_levels > min(_MAX_LEVELS, _MAX_LEVEL_VALUES // n_rows):
             raise _cannot_adjust(f"beside the one with the most levels, they have {n_levels:,} more")
@@ -271,7 +271,7 @@ class _AdjustmentSearch:
         residuals = study.target_residuals(self._basis)
         n_outputs = len(residuals)
         r_squared = float(((axes * study.weights) @ residuals.T).square().sum()) / n_outputs
-        if f_test_pvalue(r_squared, n_outputs * len(axes), n_outputs * (self._dof - len(axes))) < _PRODUCTS_ALPHA:
+        if _f_test_pvalue(r_squared, n_outputs * len(axes), n_outputs * (self._dof - len(axes))) < _PRODUCTS_ALPHA:
             self._add(axes)
 
     def _add_link_spline(self) -> None:
@@ -401,3 +401,99 @@ def _best_products(factors: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         best = explained.triu().flatten().topk(min(_PRODUCTS_PER_RESPONSE, explained.numel())).indices
         products.append(factors[best // len(factors)] * factors[best % len(factors)])
     return torch.cat(products)
+
+
+# Batches
+
+
+def _batch_codes(study: StudyDesign, column: int) -> np.ndarray:
+    """Return each row's level, numbered from 0. Missing values are one level."""
+    return np.unique(study.encoded.read_column(column), return_inverse=True)[1]
+
+
+def _has_few_levels(study: StudyDesign, column: int) -> bool:
+    """Return whether a column is a category, or whole numbers with many rows for each."""
+    if study.categorical[column]:
+        return True
+    values = np.unique(study.encoded.read_column(column))
+    return _are_whole(values) and len(values) <= min(len(study) // _ROWS_PER_VALUE, _MAX_VALUES)
+
+
+def _shows_batches(study: StudyDesign, column: int, responses: np.ndarray) -> bool:
+    """Return whether rows with the same number in a column agree in any of the responses (responses, rows)."""
+    values, codes, sizes = np.unique(study.encoded.read_column(column), return_inverse=True, return_counts=True)
+    if (sizes > 1).sum() < 2:
+        return False
+    has_company = sizes[codes] > 1
+    lone_share = 1 - has_company.mean()
+    if _are_whole(values):
+        alpha = _ALPHA_FOR_WHOLE_NUMBERS * _ALPHA_FACTOR_FOR_LONE_ROWS**lone_share
+    elif lone_share <= _MAX_LONE_SHARE_OF_FRACTIONS:
+        alpha = _ALPHA_FOR_FRACTIONS
+    else:
+        return False
+    alpha *= min(_USUAL_RESPONSES / len(responses), 1)
+
+    codes = np.unique(codes[has_company], return_inverse=True)[1]
+    weights = study.weights.double().numpy()[has_company]
+    return any(_batches_differ(response, codes, weights, alpha) for response in responses[:, has_company])
+
+
+def _rows_with_company(study: StudyDesign, columns: list[int]) -> np.ndarray:
+    """Return the rows that share their batch in each column. Dropping one row may leave another alone."""
+    codes_by_column = [_batch_codes(study, column) for column in columns]
+    rows = np.arange(len(study))
+    while True:
+        is_alone = np.zeros(len(rows), dtype=bool)
+        for codes in codes_by_column:
+            sizes = np.bincount(codes[rows])
+            is_alone |= sizes[codes[rows]] == 1
+        if not is_alone.any():
+            return rows
+        rows = rows[~is_alone]
+
+
+def _codes_beyond_fixed_effects(study: StudyDesign) -> list[np.ndarray]:
+    """Return the rows' codes in each batch column whose levels the study's fixed effects don't already span."""
+    if study.fixed_effect_codes is None:
+        return [_batch_codes(study, column) for column in study.batch_columns]
+    others = [_batch_codes(study, column) for column in study.batch_columns[1:]]
+    return [codes for codes in others if not _is_nested(study.fixed_effect_codes, codes)]
+
+
+def _f_test_pvalue(r_squared: float, model_dof: float, residual_dof: float) -> float:
+    """Return the p-value of ``F = (R² / model_dof) / ((1 - R²) / residual_dof)``.
+
+    Under the null hypothesis, ``1 - R²`` has the beta distribution with ``residual_dof / 2`` and ``model_dof / 2``.
+    """
+    return float(special.betainc(residual_dof / 2, model_dof / 2, max(1 - r_squared, 0)))
+
+
+def _batches_differ(response: np.ndarray, codes: np.ndarray, weights: np.ndarray, alpha: float) -> bool:
+    """Return whether a weighted one-way analysis of variance is significant, and a robust check agrees.
+
+    The check takes the sum of products of different rows in one batch, which is the sum of squares between batches less
+    each row's own square. For independent rows it has a mean of 0, whatever each row's variance is.
+    """
+    batch_weights = np.bincount(codes, weights)
+    n_batches = len(batch_weights)
+    deviations = weights * (response - np.average(response, weights=weights))
+    between = np.bincount(codes, deviations) ** 2 / batch_weights
+    r_squared = between.sum() / (np.sum(deviations**2 / weights) + 1e-30)
+    pvalue = _f_test_pvalue(r_squared, n_batches - 1, len(codes) - n_batches)
+
+    own_squares = np.bincount(codes, deviations**2) / batch_weights
+    cross_products = np.sum(between - own_squares)
+    variance = 2 * np.sum(own_squares**2 - np.bincount(codes, deviations**4) / batch_weights**2)
+    return bool(pvalue < alpha and cross_products > _MIN_ROBUST_Z * math.sqrt(max(variance, 0)))
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return not (values[np.isfinite(values)] % 1).any()
+
+
+def _is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Return whether each inner level lies within one outer level, given each row's two codes."""
+    outer_of_inner = np.zeros(inner.max() + 1, dtype=outer.dtype)
+    outer_of_inner[inner] = outer
+    return bool((outer_of_inner[inner] == outer).all())

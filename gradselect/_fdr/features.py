@@ -2,7 +2,7 @@
 
 They are made without a look at the target, so a test on them needs no correction for their choice. A number gets a
 linear spline of its normal scores, and a flag for missing values. A category gets indicators of its frequent levels. A
-date also gets waves over its calendar. ``effect_direction`` uses the same spline to describe an effect in one word.
+date also gets waves over its calendar.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,9 @@ import torch
 from scipy.special import ndtri
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._fdr.projection import Basis
-from gradselect._fdr.study import StudyDesign
-from gradselect._preprocessing.levels import PERIODS, calendar_of, tally
-from gradselect._preprocessing.scaling import working_dtype
+from gradselect._fdr.study import Basis, StudyDesign
+from gradselect._preprocessing.column_transforms import PERIODS, calendar_of, tally, working_dtype
 from gradselect._preprocessing.splines import clipped
-from gradselect._regression.directions import CURVED, DIFFERS, FALLING, RISING, has_direction
-from gradselect._utils.linalg import LeastSquares
 
 # A number's spline has three pieces: its normal scores themselves, and those clipped to a lower and to an upper range.
 # The inner knots leave 29% of the rows on either side. The outer ones keep the last 1.4% from dominating a piece.
@@ -32,10 +28,6 @@ _MAX_LEVELS = 200
 _ROWS_PER_FEATURE = 8
 # A feature is left out if the covariates and the earlier features leave less than this share of its norm.
 _MIN_NEW_NORM = 1e-3
-# A third of a column's range has a slope of its own from this z-score on, which is a two-sided p-value of about 1%.
-_SIGNIFICANT_SLOPE = 2.5
-# This ridge, for each row, keeps those slopes finite if a third is constant, as it is for a flag.
-_SLOPE_RIDGE = 1e-6
 # The days of the week are numbered from Monday, so the weekend starts with this one.
 _SATURDAY = 5
 
@@ -135,48 +127,16 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
     return scores
 
 
-def effect_direction(study: StudyDesign, gate: int, slope: float | None, is_curved: bool, basis: Basis) -> str:
-    """Return the summary's word for how the target changes with a gate, in the model that ``basis`` spans.
+def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) -> torch.Tensor | None:
+    """Return the normal scores of the absolute residuals (outputs, rows), with a basis regressed out.
 
-    ``slope`` has the sign of the gate's linear effect, and is ``None`` if the gate has no linear term. ``is_curved``
-    says whether the test needed more than that term. A curve still counts as rising or falling if it has significant
-    slopes of only one sign.
+    An effect on the noise's spread shows in these, as in the Fligner-Killeen test. The result is ``None`` for a target
+    that isn't numeric, and for uneven weights, which may themselves stand for the spread.
     """
-    if slope is None or not has_direction(study.encoded):
-        return DIFFERS
-
-    target_kind = study.encoded.target_kind
-    if target_kind.is_ordered and not study.first_output_only:
-        # The test's residuals mix the outputs, so their sign means nothing. The first output rises with the grade.
-        residuals = basis.residuals(study.targets[:1])
-        residuals /= (residuals.square() @ study.weights).sqrt()
-        linear = study.decorrelated(rank_splines(study, np.array([gate]))[0, 0])
-        slope = float((residuals[0] * study.weights) @ linear)
-    elif is_curved:
-        residuals = study.target_residuals(basis)
-
-    if is_curved:
-        z_scores = _slopes_of_thirds(study, gate, residuals, basis)
-        rises_somewhere = z_scores.max() > _SIGNIFICANT_SLOPE
-        falls_somewhere = z_scores.min() < -_SIGNIFICANT_SLOPE
-        if rises_somewhere == falls_somewhere:
-            return CURVED
-        slope = z_scores[np.abs(z_scores).argmax()]
-    return RISING if slope * target_kind.sign > 0 else FALLING
-
-
-def _slopes_of_thirds(study: StudyDesign, gate: int, residuals: torch.Tensor, basis: Basis) -> np.ndarray:
-    """Return Wald z-scores for the slopes of the lower, middle and upper piece of a gate's spline.
-
-    ``z = slope / sqrt(variance * (XᵀX)⁻¹)``. The residuals have unit norm, so their variance is taken as ``1 / units``.
-    """
-    scores, lower, upper = rank_splines(study, np.array([gate]))[0, :N_SPLINE_PIECES]
-    middle = scores - lower - upper
-    pieces = basis.residuals(study.decorrelated(torch.stack([lower, middle, upper])))
-    weighted = pieces * study.weights
-    solver = LeastSquares((weighted @ pieces.T).numpy(), _SLOPE_RIDGE * len(study))
-    slopes = solver.solve((weighted @ residuals.T).numpy())[:, 0]
-    return slopes * np.sqrt(study.n_units / solver.inverse.diagonal())
+    is_numeric = study.first_output_only or study.encoded.target_kind.is_numeric
+    if not is_numeric or study.weights.max() > study.weights.min():
+        return None
+    return basis.residuals(torch.from_numpy(normal_scores(residuals.abs().numpy())))
 
 
 def _features_of_numbers(study: StudyDesign, gates: np.ndarray) -> Iterator[Features]:

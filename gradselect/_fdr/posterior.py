@@ -17,8 +17,8 @@ from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._fdr.features import N_SPLINE_PIECES, rank_splines
 from gradselect._fdr.gibbs import SparseRegression, sample_models
 from gradselect._fdr.model_space import ModelSpace, Term
+from gradselect._fdr.stepwise import ModelComparison, prior_variance_of_effect
 from gradselect._fdr.study import StudyDesign
-from gradselect._fdr.term_tests import ModelComparison, prior_variance_of_effect
 
 # The kinds of predictor. The prior learns from a model how common each kind is.
 _LINEAR, _CURVE, _PRODUCT = range(3)

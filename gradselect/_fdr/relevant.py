@@ -19,10 +19,11 @@ import torch
 from scipy import special, stats
 
 from gradselect._fdr.features import Features, features_of
+from gradselect._fdr.findings import Finding
 from gradselect._fdr.model_space import MAX_PRODUCT_OUTPUTS, product_scores, product_sums_of_squares
 from gradselect._fdr.score_tests import NullDistribution, Partner, Probes, ScoreTest, score_tests
-from gradselect._fdr.study import Finding, StudyDesign
-from gradselect._fdr.term_tests import poisson_deviance
+from gradselect._fdr.stepwise import poisson_deviance
+from gradselect._fdr.study import StudyDesign
 from gradselect._regression.trends import trend_tests
 from gradselect._utils.processes import SINGLE_PROCESS
 

@@ -11,8 +11,7 @@ import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._fdr.features import normal_scores
-from gradselect._fdr.projection import Basis
-from gradselect._fdr.study import StudyDesign
+from gradselect._fdr.study import Basis, StudyDesign
 
 # A table of counts has at least this many columns of them. The total of fewer is hardly a measure of depth.
 _MIN_COUNT_COLUMNS = 10

@@ -22,8 +22,8 @@ import numpy as np
 import torch
 
 from gradselect._dataset.source import spans
-from gradselect._fdr.covariates import residual_sizes
-from gradselect._fdr.features import Features, effect_direction
+from gradselect._fdr.features import Features, residual_sizes
+from gradselect._fdr.findings import effect_direction
 from gradselect._fdr.study import StudyDesign
 
 # The summary's word for an effect on the noise's size.

@@ -1,4 +1,8 @@
-"""What goes into the tests, a ``StudyDesign``, and what comes out of them, a list of ``Finding``."""
+"""The rows that are tested, a ``StudyDesign``, and the regressions on them that every test starts from.
+
+A test looks only at what the covariates, or the terms of a model, leave unexplained. So those are kept as an
+orthonormal ``Basis``, on which any vector is regressed by two matrix products.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +11,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gradselect._fdr.projection import Basis, FixedEffects, whitening
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.terms import AdditiveBasis
 from gradselect._utils.processes import SINGLE_PROCESS
+
+# A vector with a smaller norm than this is taken for rounding error, and gets no axis.
+_MIN_NORM = 1e-4
+# So is a direction with a smaller eigenvalue than this in the vectors' correlation matrix.
+_MIN_EIGENVALUE = 1e-5
 
 # If noise is skewed, winsorizing turns a change in its spread into a change in the mean. So a test of the mean
 # winsorizes at most this many rows at each end, which is harmless.
@@ -22,6 +30,110 @@ _MIN_UNIT_DOF_SHARE = 0.5
 _MIN_NEW_SHARE = 1e-7
 # Residuals of the target with a smaller mean square than this are rounding error.
 _MIN_RESIDUAL_VARIANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class FixedEffects:
+    """One axis for each level of a batch column: the level's indicator, scaled to unit norm.
+
+    The indicators aren't stored, so there may be as many levels as half the rows.
+    """
+
+    codes: torch.Tensor  # (rows,): each row's level, numbered from 0
+    norms: torch.Tensor  # (levels,): the norm of each indicator, which is the square root of its rows' total weight
+
+    @classmethod
+    def of(cls, codes: np.ndarray, weights: torch.Tensor) -> "FixedEffects":
+        """Return the fixed effects for rows with these levels and weights."""
+        totals = np.bincount(codes, weights.numpy())
+        return cls(torch.from_numpy(codes), torch.from_numpy(np.sqrt(totals)).float())
+
+    def coordinates(self, weighted: torch.Tensor) -> torch.Tensor:
+        """Return the coordinates (..., levels) of vectors (..., rows) that were multiplied by the weights."""
+        sums = weighted.new_zeros(*weighted.shape[:-1], len(self.norms))
+        return sums.index_add_(-1, self.codes, weighted) / self.norms
+
+    def vectors_at(self, coordinates: torch.Tensor) -> torch.Tensor:
+        """Return the vectors (..., rows) that have these coordinates (..., levels)."""
+        return (coordinates / self.norms).index_select(-1, self.codes)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Axes that are orthonormal under the weights.
+
+    The axes are ``mixing @ torch.cat(blocks)``, followed by those of any fixed effects. That product isn't stored,
+    because the many models of a stepwise search share their blocks, and differ only in the small ``mixing``.
+    """
+
+    blocks: Sequence[torch.Tensor]  # each (vectors, rows)
+    mixing: torch.Tensor  # (axes, the vectors of all blocks)
+    weights: torch.Tensor  # (rows,)
+    fixed_effects: FixedEffects | None = None
+
+    def __len__(self) -> int:
+        if self.fixed_effects is None:
+            return len(self.mixing)
+        return len(self.mixing) + len(self.fixed_effects.norms)
+
+    def coordinates(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Return the inner products (..., axes) of vectors (..., rows) with the axes."""
+        weighted = vectors * self.weights
+        coordinates = torch.cat([weighted @ block.T for block in self.blocks], dim=-1) @ self.mixing.T
+        if self.fixed_effects is None:
+            return coordinates
+        return torch.cat([coordinates, self.fixed_effects.coordinates(weighted)], dim=-1)
+
+    def fitted(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Return the fitted values (..., rows) of the vectors' weighted least-squares regression on the axes."""
+        coordinates = self.coordinates(vectors)
+        n_mixed = len(self.mixing)
+        fitted = self._vectors_at(coordinates[..., :n_mixed])
+        if self.fixed_effects is not None:
+            fitted += self.fixed_effects.vectors_at(coordinates[..., n_mixed:])
+        return fitted
+
+    def residuals(self, vectors: torch.Tensor) -> torch.Tensor:
+        """Return the residuals (..., rows) of the vectors' weighted least-squares regression on the axes."""
+        return vectors - self.fitted(vectors)
+
+    def axes(self) -> torch.Tensor:
+        """Return the axes (axes, rows). One constant takes the place of any fixed effects, which could be too many."""
+        axes = self._vectors_at(torch.eye(len(self.mixing), dtype=torch.float32))
+        if self.fixed_effects is None:
+            return axes
+        constant = torch.ones_like(self.weights)[None] / self.weights.sum().sqrt()
+        return torch.cat([axes, constant])
+
+    def extended(self, axes: torch.Tensor) -> "Basis":
+        """Return this basis with more axes (axes, rows), which must be orthonormal, and orthogonal to its own."""
+        return self.with_blocks([axes], torch.eye(len(axes), dtype=axes.dtype))
+
+    def with_blocks(self, blocks: Sequence[torch.Tensor], mixing: torch.Tensor) -> "Basis":
+        """Return this basis with the further axes ``mixing @ torch.cat(blocks)``, on the conditions of ``extended``."""
+        return replace(self, blocks=[*self.blocks, *blocks], mixing=torch.block_diag(self.mixing, mixing))
+
+    def _vectors_at(self, coordinates: torch.Tensor) -> torch.Tensor:
+        """Return the vectors (..., rows) that have these coordinates on the axes of the blocks."""
+        coefficients = (coordinates @ self.mixing).split([len(block) for block in self.blocks], dim=-1)
+        vectors = coefficients[0] @ self.blocks[0]
+        for block_coefficients, block in zip(coefficients[1:], self.blocks[1:], strict=True):
+            vectors.add_(block_coefficients @ block)
+        return vectors
+
+
+def whitening(gram: torch.Tensor) -> torch.Tensor:
+    """Return the matrix (axes, vectors) that turns vectors with this Gram matrix into orthonormal axes.
+
+    The axes are the principal components of the vectors after scaling each to unit norm, with the strongest last. There
+    are fewer axes than vectors if those are linearly dependent.
+    """
+    norms = gram.diagonal().double().sqrt()
+    norms = torch.where(norms > _MIN_NORM, norms, torch.inf)
+    eigenvalues, eigenvectors = torch.linalg.eigh(gram / norms / norms[:, None])
+    is_kept = eigenvalues > _MIN_EIGENVALUE
+    components = eigenvectors[:, is_kept] / eigenvalues[is_kept].sqrt()
+    return (components.T / norms).to(gram.dtype)
 
 
 @dataclass(frozen=True)
@@ -215,28 +327,3 @@ class StudyDesign:
         # The tests will multiply by the study's weights, where the scores need the working weights.
         residuals = (response - fitted) * working_weights / working_weights.mean() / self.weights
         return basis.residuals(residuals), fitted
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The result of one test, of a gate or of a set of gates that the rows can't tell apart."""
-
-    gates: np.ndarray  # likeliest first
-    pvalue: float
-    direction: str  # the word in the summary, such as "rising"
-    partner: int | None = None  # the gate that it interacts with
-    certainty: float = np.nan  # the posterior probability that the first gate, and not a substitute, matters
-    qvalue: float = np.nan
-
-
-def with_qvalues(findings: list[Finding], n_tests: float) -> list[Finding]:
-    """Return the findings, strongest first, with Benjamini and Hochberg's q-values.
-
-    With ascending p-values, ``q[i]`` is the minimum of ``p[j] * n_tests / j`` over the ranks ``j >= i``. ``n_tests``
-    may exceed the number of findings: the other tests then count as having a p-value of 1.
-    """
-    findings = sorted(findings, key=lambda finding: finding.pvalue)
-    pvalues = np.array([finding.pvalue for finding in findings], dtype=np.float64)
-    rates = pvalues * n_tests / np.arange(1, len(pvalues) + 1)
-    qvalues = np.minimum.accumulate(rates[::-1])[::-1].clip(max=1)
-    return [replace(finding, qvalue=qvalue) for finding, qvalue in zip(findings, qvalues.tolist(), strict=True)]

@@ -32,15 +32,13 @@ from gradselect._gates.run import RANKING, Run
 from gradselect._gates.settings import Settings
 from gradselect._gates.trainer import Trainer
 from gradselect._gates.training import count_batches, row_wise_model, row_wise_run, row_wise_schedule
+from gradselect._preprocessing.column_transforms import Levels, Spread
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder
-from gradselect._preprocessing.levels import Levels
 from gradselect._preprocessing.roles import Roles, find_columns
-from gradselect._preprocessing.scaling import Spread
 from gradselect._preprocessing.splines import SplineBasis
-from gradselect._preprocessing.target import OneHot, Standardised, Target, TargetTransform
+from gradselect._preprocessing.target import NumericTarget, OneHot, Standardised, Target, TargetTransform
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_resolution import KINDS, declared_kind
 from gradselect._preprocessing.training_rows import TrainingRows, to_training_rows
 from gradselect._utils.processes import SINGLE_PROCESS, Processes

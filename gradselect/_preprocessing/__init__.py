@@ -2,11 +2,13 @@
 
 A fit passes through three steps here:
 
-1. ``target_resolution`` settles what the target is. Each kind of target implements ``target.Target``, and the other
-   ``target_*`` modules hold the kinds, or help to clean and recognise them.
-2. ``training_rows`` leaves out the rows without a target or a weight, and merges the ``copies``.
-3. ``encoding`` fits the ``encoder``, which turns columns into standardised inputs, with the help of ``scaling``,
-   ``levels`` and ``moments``. The result is an ``encoded.EncodedData``.
+1. ``target_resolution`` settles what the target is. It first has the cells mended by ``target_cleaning``, with the help
+   of ``target_placeholders``. Then it chooses a kind of ``target.Target``: numbers, which are in ``target`` itself, or
+   one from ``target_classes``, ``target_survival`` or ``target_unsupervised``.
+2. ``training_rows`` leaves out the rows without a target or a weight, and merges the copies.
+3. The columns become standardised inputs. ``encoder`` defines the object that does this, from the parts in
+   ``column_transforms``. ``encoding`` fits it, and ``encoded`` joins it to the rows, as the ``EncodedData`` that all
+   models read.
 
 Later steps also use ``splines`` (curves of an input), ``folds``, and ``roles`` (kept and grouped columns).
 """

@@ -1,6 +1,7 @@
 """The rows as the models see them: standardised inputs and targets.
 
 Inputs are encoded whenever they are read. If they are few enough, they are encoded once and cached on the device.
+A sparse table is never made dense for a pass over all its inputs, but is read as ``sparse_tiles``.
 """
 
 from collections.abc import Iterator
@@ -9,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from gradselect._dataset.source import BLOCK_VALUES, positions, spans, tiles
+from gradselect._dataset.source import BLOCK_VALUES, SparseSource, positions, spans, tiles
 from gradselect._preprocessing.encoder import Encoder
-from gradselect._preprocessing.moments import is_sparse, sparse_tiles
 from gradselect._preprocessing.target import TargetTransform
 from gradselect._preprocessing.training_rows import TrainingRows
 
@@ -26,6 +27,8 @@ _CACHE_SLACK = 3
 _MIN_ROWS_TO_ENCODE = 64
 # For the same reason, at least this many cached rows are multiplied at a time.
 _MIN_ROWS_TO_MULTIPLY = 16
+# A sparse table is read this many columns at a time, which bounds the memory of the copies.
+_SPARSE_TILE_WIDTH = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -140,3 +143,40 @@ class _Cache:
         if len(inputs) < len(self.inputs):
             values = values.gather(1, torch.from_numpy(in_cache).to(values.device).expand(len(values), -1))
         return values
+
+
+@dataclass(frozen=True)
+class SparseTile:
+    """Some scaled inputs of a sparse table. Scaling moves the zeros, so their new value is kept apart."""
+
+    inputs: slice
+    zero: np.ndarray  # for each input, what a zero becomes when it is scaled
+    stored: sparse.csr_matrix  # (inputs, rows): the stored values, scaled
+
+    def product(self, factors: np.ndarray, power: int) -> np.ndarray:
+        """Return ``factors @ u**power``, for factors (any, rows) and the scaled inputs ``u`` (rows, inputs).
+
+        That is the product with a table of zeros, plus what each stored value changes.
+        """
+        stored = self.stored
+        differences = stored.data**power - np.repeat(self.zero**power, np.diff(stored.indptr))
+        changes = sparse.csr_matrix((differences, stored.indices, stored.indptr), stored.shape)
+        return (changes @ factors.T).T + factors.sum(axis=1, keepdims=True) * self.zero**power
+
+
+def is_sparse(training: TrainingRows, encoder: Encoder) -> bool:
+    """Tell whether the inputs can be read as ``sparse_tiles``."""
+    return isinstance(training.source, SparseSource) and encoder.is_plain
+
+
+def sparse_tiles(training: TrainingRows, encoder: Encoder) -> Iterator[SparseTile]:
+    """Yield all scaled inputs of a sparse table, a span at a time."""
+    assert isinstance(training.source, SparseSource)
+    matrix = training.source.matrix[training.rows].tocsc()
+    for inputs in spans(matrix.shape[1], _SPARSE_TILE_WIDTH):
+        cells = matrix[:, inputs].T
+        scale = encoder.scale[inputs]
+        zero = scale.apply(np.zeros(cells.shape[0], dtype=cells.dtype)).astype(float)
+        input_of_each_value = np.repeat(np.arange(cells.shape[0]), np.diff(cells.indptr))
+        scaled = scale[input_of_each_value].apply(cells.data).astype(float)
+        yield SparseTile(inputs, zero, sparse.csr_matrix((scaled, cells.indices, cells.indptr), cells.shape))

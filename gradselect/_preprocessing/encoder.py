@@ -17,8 +17,15 @@ import numpy as np
 import torch
 
 from gradselect._dataset.source import read_array
-from gradselect._preprocessing.levels import N_FOLDS, PERIODS, Levels, calendar_of, folds_of
-from gradselect._preprocessing.scaling import RobustScale, Spread
+from gradselect._preprocessing.column_transforms import (
+    N_FOLDS,
+    PERIODS,
+    Levels,
+    RobustScale,
+    Spread,
+    calendar_of,
+    folds_of,
+)
 from gradselect._preprocessing.training_rows import TrainingRows
 
 # The kinds of input.
@@ -74,7 +81,7 @@ class Encoder:
         """Lay out the inputs of some columns, given each column's ``scale``.
 
         With ``flags``, a number that may be missing gets a second input that marks where it is. The inputs have mean 0
-        and variance 1 until ``moments.with_moments`` measures them.
+        and variance 1 until ``fit_encoding`` measures them.
         """
         is_flagged = has_missing & flags
         is_flagged[list(levels)] = False

@@ -1,7 +1,8 @@
 """Fitting the encoder and the target's transform.
 
 Each process summarises its own rows, and the summaries are merged, so all processes get the same encoder. The columns'
-scales and levels come first, then the levels' effects on the target, and last the moments of the scaled inputs.
+scales and levels come first, then the levels' effects on the target, and last the moments of the scaled inputs. Those
+also show which inputs are copies of another.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,13 +14,12 @@ from scipy import sparse
 
 from gradselect._dataset.dataset import Columns
 from gradselect._dataset.source import BLOCK_VALUES, SparseSource, positions, spans, tiles
-from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.column_transforms import Levels, Spread, count_known, folds_of, sorted_columns, tally
+from gradselect._preprocessing.encoded import EncodedData, is_sparse, sparse_tiles
 from gradselect._preprocessing.encoder import Encoder
-from gradselect._preprocessing.levels import Levels, folds_of, tally
-from gradselect._preprocessing.moments import is_sparse, power_sums, with_moments, with_revised_moments
-from gradselect._preprocessing.scaling import Spread, count_known, sorted_columns
 from gradselect._preprocessing.target import TargetTransform, merge_transforms
 from gradselect._preprocessing.training_rows import TrainingRows
+from gradselect._utils.linalg import product
 from gradselect._utils.processes import Processes
 
 # Medians only set the scale, so they need no more rows than this.
@@ -33,6 +33,17 @@ _MAX_SPARSE_COLUMNS = 10_000
 _MOMENT_VALUES = 1 << 19
 # However wide the table is, that sample has this many rows.
 _MIN_MOMENT_ROWS = 4000
+
+# The powers 1 to 4 give the mean, the variance, the skew and the kurtosis.
+_N_POWERS = 4
+# Two inputs are copies if this many random projections of their standardised values agree.
+_N_PROJECTIONS = 5
+# They must agree in this many decimals, which leaves room for the rounding of float32.
+_PROJECTION_DECIMALS = 4
+# A variance under this share of the mean square is the rounding error of a constant.
+_RELATIVE_ROUNDING = 1e-12
+# So is a variance under this, unless the mean is exactly zero and nothing was subtracted.
+_ABSOLUTE_ROUNDING = 1e-15
 
 
 def fit_encoding(training: TrainingRows, columns: Columns, device: torch.device, processes: Processes) -> EncodedData:
@@ -102,8 +113,8 @@ def _fit_moments(encoder: Encoder, training: TrainingRows, processes: Processes)
     """Measure the inputs on a sample. Those that look constant or copied there are read again, in all rows."""
     sample_size = max(_MOMENT_VALUES // encoder.n_inputs, _MIN_MOMENT_ROWS) // processes.size
     sample = training if is_sparse(training, encoder) else training.subsample(sample_size)
-    sums = processes.sum(power_sums(sample, encoder, np.arange(encoder.n_inputs), seed=processes.rank))
-    encoder = with_moments(encoder, sums)
+    sums = processes.sum(_power_sums(sample, encoder, np.arange(encoder.n_inputs), seed=processes.rank))
+    encoder = _with_moments(encoder, sums)
 
     has_copy = np.bincount(encoder.copy_of)[encoder.copy_of] > 1
     doubtful_inputs = np.flatnonzero((encoder.variance == 0) | has_copy)
@@ -112,8 +123,11 @@ def _fit_moments(encoder: Encoder, training: TrainingRows, processes: Processes)
     n_unread_rows = processes.sum(len(training) - len(sample))
     if not n_unread_rows:
         return encoder
-    sums = processes.sum(power_sums(training, encoder, doubtful_inputs, seed=processes.rank))
-    return with_revised_moments(encoder, doubtful_inputs, sums)
+    sums = processes.sum(_power_sums(training, encoder, doubtful_inputs, seed=processes.rank))
+    return _with_revised_moments(encoder, doubtful_inputs, sums)
+
+
+# The survey of the columns
 
 
 @dataclass(frozen=True)
@@ -241,3 +255,104 @@ def _sparse_bounds(matrix: sparse.csc_matrix) -> tuple[np.ndarray, np.ndarray, n
     high[has_stored] = np.fmax(high[has_stored], np.fmax.reduceat(matrix.data, starts))
     has_nan[has_stored] = np.logical_or.reduceat(np.isnan(matrix.data), starts)
     return low, high, has_nan
+
+
+# The moments of the scaled inputs
+
+
+def _power_sums(training: TrainingRows, encoder: Encoder, inputs: np.ndarray, seed: int) -> np.ndarray:
+    """Return sums over the rows of the scaled inputs ``u``, as (powers + projections, inputs + 1).
+
+    The first four lines are the weighted sums of ``u``, ``u²``, ``u³`` and ``u⁴``. The others are random projections
+    of ``u``. The last, extra input is all ones, so its first sum is the total weight. For a sparse table, ``inputs``
+    must be all inputs.
+    """
+    directions = np.random.default_rng(seed).standard_normal((_N_PROJECTIONS, len(training)), dtype=np.float32)
+    # The first power and the projections are all linear in u, so one matrix product gives them.
+    factors = np.vstack([training.weights, np.sqrt(training.weights) * directions])
+    linear_lines = [0, *range(_N_POWERS, _N_POWERS + _N_PROJECTIONS)]
+    sums = np.zeros((_N_POWERS + _N_PROJECTIONS, len(inputs) + 1))
+    sums[linear_lines, -1] = factors.sum(axis=1)
+
+    if is_sparse(training, encoder):
+        for tile in sparse_tiles(training, encoder):
+            sums[linear_lines, tile.inputs] = tile.product(factors, power=1)
+            for power in range(2, _N_POWERS + 1):
+                sums[power - 1, tile.inputs] = tile.product(factors[:1], power)[0]
+        return sums
+
+    for rows, span in tiles(len(training), len(inputs)):
+        scaled = encoder.scaled(training.take(rows), inputs[span], dtype=np.float64)
+        weights = training.weights[rows]
+        sums[linear_lines, span] += product(factors[:, rows], scaled)
+        squares = scaled * scaled
+        sums[1, span] += product(weights, squares)
+        sums[2, span] += product(weights, np.multiply(scaled, squares, out=scaled))
+        sums[3, span] += product(weights, np.square(squares, out=squares))
+    return sums
+
+
+def _with_moments(encoder: Encoder, sums: np.ndarray) -> Encoder:
+    """Return the encoder with the moments that follow from all processes' ``_power_sums`` of all inputs.
+
+    Raw powers are numerically safe here, since the values are centred on their median, which lies within one standard
+    deviation of the mean.
+    """
+    total_weight = sums[0, -1]
+    mean, second, third, fourth = sums[:_N_POWERS, :-1] / total_weight
+    variance = second - mean**2
+    varies = variance > _RELATIVE_ROUNDING * second + np.where(mean != 0, _ABSOLUTE_ROUNDING, 0.0)
+    variance = np.where(varies, variance, 1.0)  # to divide by
+    # These are E(u − mean)³ / σ³ and E(u − mean)⁴ / σ⁴, multiplied out.
+    skew = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
+    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
+
+    fingerprints = _fingerprints(sums[_N_POWERS:], mean, np.sqrt(variance * total_weight))
+    fingerprints[~varies] = 0  # all constants are copies of each other
+    _, first_inputs, copy_sets = np.unique(fingerprints, return_index=True, return_inverse=True)
+    return replace(
+        encoder,
+        mean=mean,
+        variance=np.where(varies, variance, 0.0),
+        skew=np.where(varies, skew, 0.0),
+        kurtosis=np.where(varies, kurtosis, 0.0),
+        copy_of=first_inputs[copy_sets],
+    )
+
+
+def _with_revised_moments(encoder: Encoder, inputs: np.ndarray, sums: np.ndarray) -> Encoder:
+    """Return the encoder with new moments from the ``_power_sums`` of some inputs, which include all their copies."""
+    measured = _with_moments(encoder, sums)
+
+    def revised(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        values = old.copy()
+        values[inputs] = new
+        return values
+
+    return replace(
+        encoder,
+        mean=revised(encoder.mean, measured.mean),
+        variance=revised(encoder.variance, measured.variance),
+        skew=revised(encoder.skew, measured.skew),
+        kurtosis=revised(encoder.kurtosis, measured.kurtosis),
+        copy_of=revised(encoder.copy_of, inputs[measured.copy_of]),
+    )
+
+
+def _fingerprints(projections: np.ndarray, mean: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    """Return a whole number for each input, which only the inputs that equal it up to shift and scale share.
+
+    ``projections`` are those of ``_power_sums``, and ``norms`` are the weighted lengths of the centred inputs. The
+    projections are centred, divided by the norms, rounded, and hashed.
+    """
+    of_inputs = projections[:, :-1]
+    of_ones = projections[:, -1]
+    # Making the first projection positive gives an input and its negative the same fingerprint.
+    signs = np.where(of_inputs[0] < mean * of_ones[0], -1, 1)
+    factors = signs * 10**_PROJECTION_DECIMALS / norms
+    salts = np.random.default_rng(0).integers(2**62, size=_N_PROJECTIONS)
+    fingerprints = np.zeros(len(mean), dtype=np.int64)
+    for projection, projected_ones, salt in zip(of_inputs, of_ones, salts, strict=True):
+        centred = projection - mean * projected_ones
+        fingerprints += np.round(centred * factors).astype(np.int64) * salt
+    return fingerprints

@@ -22,14 +22,14 @@ from gradselect._dataset.per_row import plain_labels
 from gradselect._dataset.values import missing_mask
 from gradselect._preprocessing.target import (
     NothingToLearn,
+    NumericTarget,
     OneHot,
     Standardised,
     Target,
     TargetTransform,
     merge_transforms,
 )
-from gradselect._preprocessing.target_cleaning import only_target
-from gradselect._preprocessing.target_quantities import NumericTarget, holds_numbers
+from gradselect._preprocessing.target_cleaning import holds_numbers, only_target
 
 # Grades become at most this many outputs, since the further components of their thresholds have little variance.
 _MAX_GRADE_OUTPUTS = 4

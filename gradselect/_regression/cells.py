@@ -15,8 +15,8 @@ from itertools import combinations
 import numpy as np
 import torch
 
+from gradselect._preprocessing.column_transforms import N_FOLDS, folds_of
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.levels import N_FOLDS, folds_of
 from gradselect._preprocessing.splines import knots_of, sorted_sample
 from gradselect._regression.residual import Residual, benjamini_hochberg
 from gradselect._regression.terms import TERM_STD, JointTerms

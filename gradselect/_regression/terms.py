@@ -13,9 +13,9 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from gradselect._preprocessing.column_transforms import Levels, tally
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import EFFECT as EFFECT_INPUT
-from gradselect._preprocessing.levels import Levels, tally
 from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.splines import SplineBasis, clipped
 from gradselect._utils.processes import Processes

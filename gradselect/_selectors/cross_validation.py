@@ -31,8 +31,8 @@ from gradselect._dataset.validation import RawData
 from gradselect._gates.settings import Settings
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.folds import make_outer_folds
+from gradselect._preprocessing.target import NumericTarget
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._preprocessing.target_survival import Survival
 from gradselect._preprocessing.training_rows import TrainingRows

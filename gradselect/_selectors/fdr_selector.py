@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.validation import RawData
 from gradselect._fdr.covariates import adjust_for_covariates
+from gradselect._fdr.findings import Finding, merge_necessary, merge_relevant, readings_of
 from gradselect._fdr.necessary import find_necessary
 from gradselect._fdr.relevant import find_relevant
 from gradselect._fdr.row_totals import row_total_effect
-from gradselect._fdr.study import Finding, StudyDesign
-from gradselect._fdr.target_readings import merge_necessary, merge_relevant, readings_of
+from gradselect._fdr.study import StudyDesign
 from gradselect._gates.preparation import encode
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoding import fit_encoding

@@ -15,8 +15,8 @@ from scipy import stats
 
 from gradselect._dataset.dataset import Columns
 from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.target import NumericTarget
 from gradselect._preprocessing.target_classes import Classes
-from gradselect._preprocessing.target_quantities import NumericTarget
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._regression.terms import AdditiveBasis
 from gradselect.exceptions import LeakWarning

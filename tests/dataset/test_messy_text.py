@@ -17,7 +17,7 @@ from gradselect._dataset.text_arrays import numbers_in
 from gradselect._dataset.text_cells import DATE, interpret
 from gradselect._dataset.validation import check_dataset
 from gradselect._dataset.values import CATEGORY, Reading
-from gradselect._preprocessing.levels import calendar_of
+from gradselect._preprocessing.column_transforms import calendar_of
 from gradselect._selectors.summary import report_unread
 from gradselect.exceptions import GradSelectWarning
 from tests.cli.test_reading import opened

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR, Privacy, evaluate, load
 from gradselect._dataset.validation import check_dataset
-from gradselect._preprocessing.levels import calendar_of
+from gradselect._preprocessing.column_transforms import calendar_of
 from tests.cli.test_reading import opened
 from tests.helpers import fit, kept
 

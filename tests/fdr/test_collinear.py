@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from gradselect import GradientFeatureSelectorFDR
-from gradselect._fdr.credible_sets import credible_sets
 from gradselect._fdr.gibbs import SparseRegression, sample_models
+from gradselect._fdr.necessary import credible_sets
 from gradselect._fdr.posterior import Posterior
 
 

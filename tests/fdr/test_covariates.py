@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorFDR
-from gradselect._fdr.projection import Basis, FixedEffects
+from gradselect._fdr.study import Basis, FixedEffects
 from gradselect.exceptions import GradSelectWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradselect.exceptions.NoSignalWarning")

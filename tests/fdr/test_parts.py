@@ -4,7 +4,7 @@ from scipy import stats
 
 from gradselect._fdr.features import normal_scores
 from gradselect._fdr.relevant import permutation_pvalues
-from gradselect._fdr.term_tests import poisson_deviance
+from gradselect._fdr.stepwise import poisson_deviance
 
 
 def test_normal_scores_are_scipy_s_with_ties_and_gaps(rng):
