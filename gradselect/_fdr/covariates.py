@@ -84,7 +84,7 @@ _ROWS_PER_VALUE = 5
 _MAX_VALUES = 1000
 # Whole numbers are often codes, so they are taken for such if rows with the same number agree at this p-value.
 _ALPHA_FOR_WHOLE_NUMBERS = 0.05
-# Rows that are alone would be lost, so that p-value falls by this factor to the power of their share.
+# Rows that are alone would be lost, so that p-value is multiplied by this factor to the power of their share.
 _ALPHA_FACTOR_FOR_LONE_ROWS = 1e-4
 # Fractions are seldom codes, so they need this p-value.
 _ALPHA_FOR_FRACTIONS = 1e-4
@@ -120,7 +120,7 @@ def _with_covariates(study: StudyDesign) -> StudyDesign:
 
 def _with_batches(study: StudyDesign, columns: list[int]) -> StudyDesign:
     """Return the study with these batch columns, and without the rows that are alone in a batch."""
-    rows = _rows_with_company(study, columns)
+    rows = _rows_in_shared_batches(study, columns)
     if len(rows) <= _MIN_DOF:
         raise _cannot_adjust("nearly every row is alone in its batch, and can be compared with no other")
     if len(rows) < len(study):
@@ -140,7 +140,7 @@ def _with_random_effects(study: StudyDesign) -> StudyDesign:
     """
     encoded = study.encoded
     dependence = encoded.dependence
-    if not dependence.has_subjects or encoded.target_kind.is_refinable:
+    if not dependence.has_subjects or encoded.target_kind.is_refinable:  # Its working response isn't decorrelated.
         return study
     if study.stretches is not None or study.fixed_effect_codes is not None:
         return study
@@ -167,7 +167,7 @@ class _AdjustmentSearch:
     """A growing basis of what the covariates may do.
 
     A *factor* is a vector of which steps and products are tried. A *response* is a vector in which they are sought: the
-    target's residuals, their size, or a principal component of the tested columns.
+    target's residuals, their size, or a principal component of the *markers*, which are the best columns' inputs.
     """
 
     def __init__(self, study: StudyDesign) -> None:
@@ -293,7 +293,7 @@ class _AdjustmentSearch:
 
         A term that is added becomes a factor of later products, but not of steps.
         """
-        orders = self._factors.argsort(dim=1, stable=True)
+        row_orders = self._factors.argsort(dim=1, stable=True)
         n_added = 0
         while True:
             responses = self._target_responses()
@@ -301,8 +301,8 @@ class _AdjustmentSearch:
                 responses = torch.cat([responses, self._column_responses()])
             # A needless term costs little, but a needless refusal much. So only the last round, which may refuse,
             # corrects for the number of responses.
-            n_tests = 1 if follow_columns else len(responses)
-            terms = self._significant_terms(responses * self._study.weights, orders, n_tests)
+            n_corrected_for = 1 if follow_columns else len(responses)
+            terms = self._significant_terms(responses * self._study.weights, row_orders, n_corrected_for)
             if not len(terms):
                 return True
             if n_added >= max_terms:
@@ -310,16 +310,16 @@ class _AdjustmentSearch:
             n_added += max(self._add(terms), 1)
             self._factors = torch.cat([self._factors, _standardized(terms)])
 
-    def _significant_terms(self, scores: torch.Tensor, orders: torch.Tensor, n_tests: int) -> torch.Tensor:
+    def _significant_terms(self, scores: torch.Tensor, row_orders: torch.Tensor, n_responses: int) -> torch.Tensor:
         """Return each response's best step or product (terms, rows), if its score test passes the selection penalty.
 
-        ``scores`` are the responses times the weights. ``orders`` sorts the rows by each factor that may have steps. A
-        squared z-score is about chi-squared with one degree of freedom under the null hypothesis, so the greatest of
-        ``n`` is seldom above ``2 * log(n)``.
+        ``scores`` are the responses times the weights. ``row_orders`` sorts the rows by each factor that may have
+        steps. A squared z-score is about chi-squared with one degree of freedom under the null hypothesis, so the
+        greatest of ``n`` is seldom above ``2 * log(n)``. That ``n`` counts the steps and products of ``n_responses``.
         """
         factors = self._factors
         weights = self._study.weights
-        steps = _best_steps(factors[: len(orders)], orders, scores)
+        steps = _best_steps(factors[: len(row_orders)], row_orders, scores)
         candidates = torch.cat([steps, _best_products(factors, scores)])
         new = self._basis.residuals(candidates)
 
@@ -331,7 +331,8 @@ class _AdjustmentSearch:
         robust_z_squared = squared_xty / (new.square() @ scores.square().T + 1e-30)
         best = torch.minimum(usual_z_squared, robust_z_squared).max(dim=0)
 
-        selection_penalty = 2 * math.log(n_tests * len(factors) * (len(factors) + _STEPS_PER_FACTOR))
+        n_tests = n_responses * len(factors) * (len(factors) + _STEPS_PER_FACTOR)
+        selection_penalty = 2 * math.log(n_tests)
         return candidates[best.indices[best.values > selection_penalty].unique()]
 
     def _target_responses(self) -> torch.Tensor:
@@ -370,24 +371,24 @@ def _standardized(vectors: torch.Tensor) -> torch.Tensor:
     return (vectors - vectors.mean(dim=1, keepdim=True)) / vectors.std(dim=1, keepdim=True).clamp(min=1e-6)
 
 
-def _best_steps(factors: torch.Tensor, orders: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+def _best_steps(factors: torch.Tensor, row_orders: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
     """Return the indicator (steps, rows) of the sharpest step in any factor, for each response and width of window.
 
     A spline leaves of a step only a local jump. So this is a moving-sum scan for a change point: with the rows sorted
     by a factor, it compares the scores' sums in the windows just before and just after each cut.
     """
-    n_rows = orders.shape[1]
+    n_rows = row_orders.shape[1]
     cuts = torch.linspace(1, n_rows - 1, min(_MAX_CUTS, n_rows - 1)).long()
     steps = []
     for score in scores:
-        cumulative = torch.nn.functional.pad(score[orders].cumsum(dim=1), (1, 0))
+        cumulative = torch.nn.functional.pad(score[row_orders].cumsum(dim=1), (1, 0))
         for divisor in _WINDOW_DIVISORS:
             width = n_rows // divisor + 1
             at_start = cumulative[:, (cuts - width).clamp(min=0)]
             at_end = cumulative[:, (cuts + width).clamp(max=n_rows)]
             jumps = at_start + at_end - 2 * cumulative[:, cuts]  # the sum after each cut, less the sum before it
             factor, cut = divmod(int(jumps.abs().argmax()), len(cuts))
-            last_row_before = orders[factor, cuts[cut] - 1]
+            last_row_before = row_orders[factor, cuts[cut] - 1]
             steps.append(factors[factor] > factors[factor, last_row_before])
     return torch.stack(steps).float()
 
@@ -424,8 +425,8 @@ def _shows_batches(study: StudyDesign, column: int, responses: np.ndarray) -> bo
     values, codes, sizes = np.unique(study.encoded.read_column(column), return_inverse=True, return_counts=True)
     if (sizes > 1).sum() < 2:
         return False
-    has_company = sizes[codes] > 1
-    lone_share = 1 - has_company.mean()
+    is_shared = sizes[codes] > 1
+    lone_share = 1 - is_shared.mean()
     if _are_whole(values):
         alpha = _ALPHA_FOR_WHOLE_NUMBERS * _ALPHA_FACTOR_FOR_LONE_ROWS**lone_share
     elif lone_share <= _MAX_LONE_SHARE_OF_FRACTIONS:
@@ -434,13 +435,13 @@ def _shows_batches(study: StudyDesign, column: int, responses: np.ndarray) -> bo
         return False
     alpha *= min(_USUAL_RESPONSES / len(responses), 1)
 
-    codes = np.unique(codes[has_company], return_inverse=True)[1]
-    weights = study.weights.double().numpy()[has_company]
-    return any(_batches_differ(response, codes, weights, alpha) for response in responses[:, has_company])
+    codes = np.unique(codes[is_shared], return_inverse=True)[1]
+    weights = study.weights.double().numpy()[is_shared]
+    return any(_batches_differ(response, codes, weights, alpha) for response in responses[:, is_shared])
 
 
-def _rows_with_company(study: StudyDesign, columns: list[int]) -> np.ndarray:
-    """Return the rows that share their batch in each column. Dropping one row may leave another alone."""
+def _rows_in_shared_batches(study: StudyDesign, columns: list[int]) -> np.ndarray:
+    """Return the rows that aren't alone in their batch of any column. Dropping one row may leave another alone."""
     codes_by_column = [_batch_codes(study, column) for column in columns]
     rows = np.arange(len(study))
     while True:

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._fdr.study import Basis, StudyDesign
+from gradselect._dataset.source import spans
+from gradselect._fdr.study import VECTOR_BLOCK_VALUES, Basis, StudyDesign
 from gradselect._preprocessing.column_transforms import PERIODS, calendar_of, tally, working_dtype
 from gradselect._preprocessing.splines import clipped
 
@@ -73,7 +73,7 @@ def features_of(study: StudyDesign, gates: np.ndarray) -> Iterator[Features]:
     is_date = np.isin(gates, list(study.encoded.encoder.zones))
     is_number = (study.roles.n_columns(gates) == 1) & ~study.categorical[gates] & ~is_date
     numbers = np.sort(gates[is_number])
-    for span in spans(len(numbers), 4 * BLOCK_VALUES // len(study)):
+    for span in spans(len(numbers), VECTOR_BLOCK_VALUES // len(study)):
         yield from _features_of_numbers(study, numbers[span])
     for gate in gates[~is_number].tolist():
         axes = _features_of_other_gate(study, gate)

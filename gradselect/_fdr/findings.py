@@ -19,9 +19,9 @@ from gradselect._utils.linalg import LeastSquares
 
 # The likelier reading gets this share of the rate. It loses little power, and the other can still find a strong effect.
 _MAIN_SHARE = 0.8
-# A third of a column's range has a slope of its own from this z-score on, which is a two-sided p-value of about 1%.
+# A range of a column's spline has a slope of its own from this z-score on, which is a two-sided p-value of about 1%.
 _SIGNIFICANT_SLOPE = 2.5
-# This ridge, for each row, keeps those slopes finite if a third is constant, as it is for a flag.
+# This ridge, for each row, keeps those slopes finite if a range is constant, as it is for a flag.
 _SLOPE_RIDGE = 1e-6
 
 
@@ -131,7 +131,7 @@ def effect_direction(study: StudyDesign, gate: int, slope: float | None, is_curv
         residuals = study.target_residuals(basis)
 
     if is_curved:
-        z_scores = _slopes_of_thirds(study, gate, residuals, basis)
+        z_scores = _slopes_of_ranges(study, gate, residuals, basis)
         rises_somewhere = z_scores.max() > _SIGNIFICANT_SLOPE
         falls_somewhere = z_scores.min() < -_SIGNIFICANT_SLOPE
         if rises_somewhere == falls_somewhere:
@@ -140,13 +140,13 @@ def effect_direction(study: StudyDesign, gate: int, slope: float | None, is_curv
     return RISING if slope * target_kind.sign > 0 else FALLING
 
 
-def _slopes_of_thirds(study: StudyDesign, gate: int, residuals: torch.Tensor, basis: Basis) -> np.ndarray:
-    """Return Wald z-scores for the slopes of the lower, middle and upper piece of a gate's spline.
+def _slopes_of_ranges(study: StudyDesign, gate: int, residuals: torch.Tensor, basis: Basis) -> np.ndarray:
+    """Return Wald z-scores for the slopes of a gate's spline in its lower, middle and upper range.
 
     ``z = slope / sqrt(variance * (XᵀX)⁻¹)``. The residuals have unit norm, so their variance is taken as ``1 / units``.
     """
     scores, lower, upper = rank_splines(study, np.array([gate]))[0, :N_SPLINE_PIECES]
-    middle = scores - lower - upper
+    middle = scores - lower - upper  # This also rises in the far tails, where the other two have stopped.
     pieces = basis.residuals(study.decorrelated(torch.stack([lower, middle, upper])))
     weighted = pieces * study.weights
     solver = LeastSquares((weighted @ pieces.T).numpy(), _SLOPE_RIDGE * len(study))

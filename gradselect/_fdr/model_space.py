@@ -49,7 +49,10 @@ _SAME_LINEAR_TERM = 0.985
 
 @dataclass(frozen=True)
 class Term:
-    """A gate's linear term; or if ``curved``, all its features; or with a ``partner``, their lines' product."""
+    """A gate's linear term. If ``curved``, it is all the gate's features.
+
+    With a ``partner``, it is the product of the two gates' linear terms.
+    """
 
     gate: int
     curved: bool = False
@@ -160,7 +163,7 @@ class ModelSpace:
         """The best gates that have a linear term. Products are sought among these."""
         affordable = int(math.sqrt(_PAIR_BUDGET / len(self.study)))
         n_paired = min(_MAX_PAIRED_GATES, max(affordable, _MIN_PAIRED_GATES))
-        leading = self.study.order[: 2 * n_paired].tolist()
+        leading = self.study.order[: 2 * n_paired].tolist()  # Some of these will lack a linear term.
         return [gate for gate in leading if self.has_linear.get(gate, False)][:n_paired]
 
     @cached_property

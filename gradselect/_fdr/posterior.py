@@ -13,15 +13,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from gradselect._dataset.source import BLOCK_VALUES, spans
+from gradselect._dataset.source import spans
 from gradselect._fdr.features import N_SPLINE_PIECES, rank_splines
 from gradselect._fdr.gibbs import SparseRegression, sample_models
 from gradselect._fdr.model_space import ModelSpace, Term
 from gradselect._fdr.stepwise import ModelComparison, prior_variance_of_effect
-from gradselect._fdr.study import StudyDesign
+from gradselect._fdr.study import VECTOR_BLOCK_VALUES, StudyDesign
 
 # The kinds of predictor. The prior learns from a model how common each kind is.
-_LINEAR, _CURVE, _PRODUCT = range(3)
+_LINEAR = 0  # a number's normal scores, or its own values
+_CURVE = 1  # a fixed shape of a number, or a category's fitted effect
+_PRODUCT = 2  # of two linear terms
 
 # At most this many gates take part, since each step of the sampler goes through all predictors.
 _MAX_GATES = 400
@@ -45,6 +47,8 @@ _MAX_SHORTFALL = 30.0
 _SHARE_TO_REACH = 0.9
 # The prior variance of a true effect's z-score, summed over the outputs, is at least that of a z-score of 4.
 _MIN_PRIOR_VARIANCE = 16.0
+# This is added to each screened predictor's xᵀx, so that one that the model's terms explain gets no large z-score.
+_SCREENING_RIDGE = 1 / 256
 # No model's shapes are quite right, so the likelihood is raised to this power. With 1, more sets were false than
 # estimated on tables of molecular descriptors; with 0.85, hardly any was false, and fewer were found.
 _TEMPERING = 0.92
@@ -106,6 +110,7 @@ def draw_posterior(
     gates = np.sort(numbers[:max_gates]).astype(np.intp)
 
     found = _FoundModel(study, terms, torch.stack([comparisons[term].fitted_curve(term) for term in terms]))
+    # Each step of the sampler goes through all predictors, so the curves and products are bounded as the gates are.
     predictors = [
         *_linear_predictors(space, gates, float(found.z_squared.max())),
         *_category_predictors(space, terms, comparisons),
@@ -123,6 +128,7 @@ def _sparse_regression(
 ) -> SparseRegression:
     """Return the sampler's problem, with a prior that expects effects as large as those of the found model."""
     xtx, xty = _correlations(study, [predictor.values for predictor in predictors])
+    # Predictors have the same owner if they need the same gates.
     owner_codes: dict[tuple[int, ...], int] = {}
     owners = [owner_codes.setdefault(tuple(predictor.term.gates), len(owner_codes)) for predictor in predictors]
 
@@ -161,7 +167,7 @@ class _FoundModel:
         self.terms = terms
         self.dof = len(study) - len(study.covariates)
         self._study = study
-        self._values = _standardized(study, curves)
+        self._values = _unit_residuals(study, curves)
 
         xtx, xty = _correlations(study, list(self._values))
         self._inverse = np.linalg.inv(xtx + np.eye(len(terms)) / len(study))
@@ -221,8 +227,7 @@ class _FoundModel:
         weighted = torch.stack([predictor.values for predictor in block]) * self._study.weights
         with_terms = (self._values @ weighted.T).double().numpy()
         coefficients = self._inverse @ with_terms
-        ridge = 1 / _MIN_PRIOR_VARIANCE**2  # for a predictor that the terms explain
-        xtx = (1 - (with_terms * coefficients).sum(axis=0)).clip(min=0) + ridge
+        xtx = (1 - (with_terms * coefficients).sum(axis=0)).clip(min=0) + _SCREENING_RIDGE
         xty = (weighted @ self._study.null_residuals.T).double().numpy() - with_terms.T @ self._slopes
         return coefficients, xtx, xty
 
@@ -231,7 +236,7 @@ def _linear_predictors(space: ModelSpace, gates: np.ndarray, max_z_squared: floa
     """Yield each gate's normal scores, and its own values too if the strongest effect could tell the two apart."""
     study = space.study
     inputs = np.searchsorted(study.encoded.encoder.input_columns, gates)
-    all_values = _standardized(study, study.decorrelated(study.encoded.read_inputs(inputs, clip=False).T))
+    all_values = _unit_residuals(study, study.decorrelated(study.encoded.read_inputs(inputs, clip=False).T))
     for gate, values in zip(gates.tolist(), all_values, strict=True):
         scores = space.features[gate][0]
         correlation = float((scores * values) @ study.weights)
@@ -245,14 +250,14 @@ def _linear_predictors(space: ModelSpace, gates: np.ndarray, max_z_squared: floa
 def _curve_predictors(study: StudyDesign, gates: np.ndarray) -> Iterator[list[_Predictor]]:
     """Yield blocks of fixed shapes of the gates' normal scores: hinges, V's, steps, waves, and missing values' flag."""
     log_prior = -math.log(2 * _N_SHAPES)  # Together, a gate's shapes are half as likely as its linear term.
-    for span in spans(len(gates), 4 * BLOCK_VALUES // (_N_SHAPES * len(study))):
+    for span in spans(len(gates), VECTOR_BLOCK_VALUES // (_N_SHAPES * len(study))):
         splines = rank_splines(study, gates[span])
         scores = splines[:, :1]
         from_knots = scores - scores.new_tensor(_KNOTS)[:, None]
         bends = [from_knots.clamp(min=0), from_knots.clamp(max=0), from_knots.abs(), from_knots.sign()]
         waves = [(2 * scores).sin(), (2 * scores).cos()]
         missing_flags = splines[:, N_SPLINE_PIECES:]
-        shapes = _standardized(study, study.decorrelated(torch.cat([*bends, *waves, missing_flags], dim=1)))
+        shapes = _unit_residuals(study, study.decorrelated(torch.cat([*bends, *waves, missing_flags], dim=1)))
 
         block = []
         for gate, own_shapes in zip(gates[span].tolist(), shapes, strict=True):
@@ -278,7 +283,7 @@ def _category_predictors(
             n_features = len(space.features[gate])
             penalty = n_features * math.log1p(prior_variance / n_features) - math.log1p(prior_variance)
             curve = Term(gate, curved=True)
-            yield _Predictor(curve, _standardized(space.study, comparisons[term].fitted_curve(curve)), -penalty / 2)
+            yield _Predictor(curve, _unit_residuals(space.study, comparisons[term].fitted_curve(curve)), -penalty / 2)
 
 
 def _product_predictors(
@@ -288,8 +293,8 @@ def _product_predictors(
     study = space.study
     products = _plausible_products(space, found, comparisons)
     log_prior = -math.log(len(study.order))  # Each gate has as many products as there are gates.
-    for span in spans(len(products), 4 * BLOCK_VALUES // len(study)):
-        vectors = _standardized(study, torch.cat([space.tested_vectors(product) for product in products[span]]))
+    for span in spans(len(products), VECTOR_BLOCK_VALUES // len(study)):
+        vectors = _unit_residuals(study, torch.cat([space.tested_vectors(product) for product in products[span]]))
         yield [_Predictor(product, values, log_prior) for product, values in zip(products[span], vectors, strict=True)]
 
 
@@ -310,7 +315,7 @@ def _plausible_products(space: ModelSpace, found: _FoundModel, comparisons: dict
     return sorted(products, key=lambda product: product.gates)
 
 
-def _standardized(study: StudyDesign, vectors: torch.Tensor) -> torch.Tensor:
+def _unit_residuals(study: StudyDesign, vectors: torch.Tensor) -> torch.Tensor:
     """Return the vectors' residuals given the covariates, with unit norm. One that those explain becomes zero."""
     residuals = study.covariates.residuals(vectors)
     squares = residuals.square() @ study.weights
@@ -322,7 +327,7 @@ def _correlations(study: StudyDesign, predictors: list[torch.Tensor]) -> tuple[n
     """Return ``XᵀX`` and ``Xᵀy`` of predictors and the null residuals, in float64 and scaled to exactly unit norms."""
     vectors = [*predictors, *study.null_residuals]
     gram = torch.zeros(len(vectors), len(vectors), dtype=torch.float64)
-    for span in spans(len(study), 4 * BLOCK_VALUES // len(vectors)):
+    for span in spans(len(study), VECTOR_BLOCK_VALUES // len(vectors)):
         block = torch.stack([vector[span] for vector in vectors]).double() * study.weights[span].double().sqrt()
         gram += block @ block.T
     norms = gram.diagonal().sqrt().clamp(min=1e-15)

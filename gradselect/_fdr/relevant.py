@@ -101,7 +101,7 @@ def find_relevant(study: StudyDesign, seed: int) -> list[Finding]:
                 partner = pair.partner
             pvalue = pair.pvalue / _PAIR_SHARE
         if gate in trend_pvalues:
-            pvalue = 2 * min(pvalue, trend_pvalues[gate])
+            pvalue = 2 * min(pvalue, trend_pvalues[gate])  # This test gets half of the level.
         findings.append(replace(finding, pvalue=min(pvalue, 1.0), partner=partner))
     return findings
 
@@ -229,7 +229,7 @@ def _choose_partners(study: StudyDesign) -> dict[int, Partner]:
 def _possible_factors(features: torch.Tensor) -> torch.Tensor:
     """Return the features (factors, rows) through which a gate may interact."""
     if len(features) <= _MAX_FACTORS:
-        return features[:2]  # For a number, these are its linear term and its first bend.
+        return features[:2]  # For a number, these are its linear term and its lower bend.
     return features[-_MAX_FACTORS:]  # These are the strongest principal components.
 
 

@@ -60,7 +60,8 @@ def row_total_effect(study: StudyDesign, discovered: np.ndarray) -> RowTotalEffe
 
 def _count_columns(study: StudyDesign) -> tuple[np.ndarray, np.ndarray]:
     """Return the tested columns that hold counts, and each row's sum of them. A table of another kind has none."""
-    numbers = np.flatnonzero(np.isin(study.roles.gates, study.order) & ~study.categorical)
+    is_tested = np.isin(study.roles.gates, study.order)
+    numbers = np.flatnonzero(is_tested & ~study.categorical)
     numbers = np.setdiff1d(numbers, list(study.encoded.encoder.zones)).astype(np.intp)  # Dates aren't counts.
     columns = []
     maxima = []

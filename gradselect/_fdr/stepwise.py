@@ -104,7 +104,8 @@ class StepwiseSearch:
 
         linear_terms = torch.stack([self._space.features[gate][0] for gate in gates])
         pvalues = _partial_f_tests(study, linear_terms, dof - len(gates))
-        significant = benjamini_hochberg(-special.ndtri(pvalues), self._rate)
+        z_scores = -special.ndtri(pvalues)
+        significant = benjamini_hochberg(z_scores, self._rate)
         return [Term(gates[slot]) for slot in significant[: self._max_terms]]
 
     def _forward(self, terms: list[Term]) -> list[Term]:
@@ -158,10 +159,9 @@ class StepwiseSearch:
 def _effective_rows(study: StudyDesign) -> float:
     """Return how many independent rows the study is worth, after the covariates have taken their share."""
     n_rows: float = study.n_units
-    intraclass_correlation = study.encoded.dependence.share
-    if intraclass_correlation:
+    if study.intraclass_correlation:
         # With random effects, a subject's further rows count as far as their noise is their own.
-        n_rows += (len(study) - study.n_units) * (1 - intraclass_correlation)
+        n_rows += (len(study) - study.n_units) * (1 - study.intraclass_correlation)
     return n_rows * study.dof_share
 
 
@@ -196,7 +196,8 @@ class _GateScores(NamedTuple):
 class ModelComparison:
     """Compares a model with the models that have one more term.
 
-    The gates compete for that place alone, or if a ``partner`` is given, each in a product with that gate.
+    That term's *place* is open to every gate. They compete for it alone, or if a ``partner`` is given, each in a
+    product with that gate.
     """
 
     def __init__(self, space: ModelSpace, terms: Sequence[Term], partner: int | None) -> None:
@@ -364,7 +365,8 @@ class ModelComparison:
         predictor = of_axes[:, 0] @ axes * root_weights
         response = of_outputs[0] @ self._residuals * root_weights
 
-        design_effect = float(self._design_effects(predictor[None, None] / root_weights))
+        as_one_gate = predictor[None, None] / root_weights
+        design_effect = float(self._design_effects(as_one_gate))
         wald /= max(_sandwich_ratio(study, predictor, response), design_effect, 1)
 
         # A sum of products has heavy tails only if both factors have, as a rare flag and a rare outcome do.
@@ -446,7 +448,8 @@ def _link_terms(study: StudyDesign, fitted: torch.Tensor) -> torch.Tensor:
     """
     fitted = study.restored(fitted)
     # In units of two standard deviations, the powers stay near 1.
-    scaled = (fitted / (2 * fitted.std(dim=1, keepdim=True) + 1e-12)).clamp(-_LINK_CLIP / 2, _LINK_CLIP / 2)
+    scaled = fitted / (2 * fitted.std(dim=1, keepdim=True) + 1e-12)
+    scaled = scaled.clamp(-_LINK_CLIP / 2, _LINK_CLIP / 2)
     return study.decorrelated(torch.cat([scaled**2, scaled**3]))
 
 

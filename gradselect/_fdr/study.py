@@ -11,10 +11,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from gradselect._dataset.source import BLOCK_VALUES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.terms import AdditiveBasis
 from gradselect._utils.processes import SINGLE_PROCESS
+
+# Work on many vectors goes in blocks of this many values. Each block takes dozens of calls to torch, so it is larger
+# than one of a plain pass over the table.
+VECTOR_BLOCK_VALUES = 4 * BLOCK_VALUES
 
 # A vector with a smaller norm than this is taken for rounding error, and gets no axis.
 _MIN_NORM = 1e-4
@@ -188,23 +193,26 @@ class StudyDesign:
             return vectors
         return vectors.new_zeros(*vectors.shape[:-1], self.n_units).index_add_(-1, self.units, vectors)
 
+    @property
+    def intraclass_correlation(self) -> float:
+        """The share of the noise's variance that the subjects' random effects have, or 0 if there are none."""
+        return self.encoded.dependence.share
+
     def decorrelated(self, vectors: torch.Tensor) -> torch.Tensor:
         """Remove part of each subject's mean from the vectors, as a random-effects fit does.
 
         Every vector that is tested or adjusted for goes through this once. Without random effects, nothing changes.
         """
-        dependence = self.encoded.dependence
-        if not dependence.share:
+        if not self.intraclass_correlation:
             return vectors
-        (transformed,), _ = dependence.decorrelated(self.encoded.weights, vectors.reshape(-1, len(self)))
+        (transformed,), _ = self.encoded.dependence.decorrelated(self.encoded.weights, vectors.reshape(-1, len(self)))
         return transformed.reshape(vectors.shape)
 
     def restored(self, vectors: torch.Tensor) -> torch.Tensor:
         """Undo ``decorrelated``. Products and curves are taken of restored vectors, and then decorrelated."""
-        dependence = self.encoded.dependence
-        if not dependence.share:
+        if not self.intraclass_correlation:
             return vectors
-        (transformed,), _ = dependence.restored(self.encoded.weights, vectors.reshape(-1, len(self)))
+        (transformed,), _ = self.encoded.dependence.restored(self.encoded.weights, vectors.reshape(-1, len(self)))
         return transformed.reshape(vectors.shape)
 
     # The covariates
@@ -235,7 +243,7 @@ class StudyDesign:
     def dof_share(self) -> float:
         """The share of the units' degrees of freedom that the covariates leave. Squared z-scores are scaled by it."""
         n_stretches = 0 if self.stretches is None else len(np.unique(self.stretches))
-        n_covariates = max(len(self.covariates) - n_stretches, 1)
+        n_covariates = max(len(self.covariates) - n_stretches, 1)  # The stretches' own levels aren't counted.
         share_of_units = max(1 - n_covariates / self.n_units, _MIN_UNIT_DOF_SHARE)
         share_of_rows = 1 - n_covariates / len(self)
         return max(min(share_of_units, share_of_rows), 0)
@@ -313,15 +321,15 @@ class StudyDesign:
         encoded = self.encoded
         if not encoded.target_kind.is_refinable:
             return None
-        refined = encoded.target_kind.refined(
-            encoded.target_values, encoded.weights, lambda: basis.axes().T.numpy() * len(self) ** 0.5
-        )
+        axes = basis.axes()
+        inputs = axes.T.numpy() * len(self) ** 0.5  # with a mean square of 1, as the encoder's inputs have
+        refined = encoded.target_kind.refined(encoded.target_values, encoded.weights, lambda: inputs)
         if refined is None:
             return None
 
-        response = torch.from_numpy(refined[0][:, :1].T).float()
-        working_weights = torch.from_numpy(refined[1]).float()
-        axes = basis.axes()
+        values, weights = refined
+        response = torch.from_numpy(values[:, :1].T).float()
+        working_weights = torch.from_numpy(weights).float()
         weighted = axes * working_weights
         fitted = torch.linalg.solve(weighted @ axes.T, weighted @ response.T).T @ axes
         # The tests will multiply by the study's weights, where the scores need the working weights.

@@ -20,16 +20,16 @@ from gradselect._utils.hashing import hash_uniform
 from gradselect._utils.linalg import leading_directions, product
 
 # A value is clipped this many median deviations from the median: three standard deviations of a normal column.
-REACH = 4.45
+MAX_DEVIATIONS = 4.45
 
 # Beyond this many of the most frequent levels, a level counts as unknown. So a level's number fits into 16 bits.
-MAX_LEVELS = 10_000
+_MAX_LEVELS = 10_000
 # What is learned from the target and then read as an input comes, for each row, from the other folds of this many.
 N_FOLDS = 5
 # At most this many levels get an indicator, which bounds the inputs of one column.
 _MAX_INDICATORS = 12
-# If there are more levels than that, one needs a row in this many to get an indicator.
-_ROWS_PER_FREQUENT_ROW = 100
+# If there are more levels than that, a level must have one row in this many to get an indicator.
+_FREQUENT_ONE_IN = 100
 # With a target of many outputs, the effects are reduced to this many principal components, to bound the inputs too.
 _MAX_EFFECTS = 3
 # A level's effect is shrunk as if it had this many more rows, at the target's mean.
@@ -45,8 +45,8 @@ _EARLIEST = -62_135_000_000
 _LATEST = 253_402_000_000
 # 1970 began on a Thursday.
 _FIRST_WEEKDAY = 3
-_SECONDS_PER_HOUR = 3600  # 60 minutes
-_SECONDS_PER_DAY = 86_400  # 24 hours
+_SECONDS_PER_HOUR = 60 * 60
+_SECONDS_PER_DAY = 24 * _SECONDS_PER_HOUR
 
 # The codes of some levels, most frequent first, and their numbers of rows.
 Tally = tuple[np.ndarray, np.ndarray]
@@ -87,17 +87,19 @@ class Spread:
     n_deviating: np.ndarray  # the number of values that differ from the median
     low: np.ndarray  # the least value
     high: np.ndarray  # the greatest value
-    reach: float = REACH  # values are clipped this many deviations from the centre
+    max_deviations: float = MAX_DEVIATIONS  # values are clipped this many deviations from the centre
 
     @classmethod
-    def of_sorted(cls, ordered: np.ndarray, low: np.ndarray, high: np.ndarray, reach: float = REACH) -> "Spread":
+    def of_sorted(
+        cls, ordered: np.ndarray, low: np.ndarray, high: np.ndarray, max_deviations: float = MAX_DEVIATIONS
+    ) -> "Spread":
         """Measure the ``sorted_columns`` of a sample, and overwrite them. ``low`` and ``high`` hold for all rows.
 
         Values equal to the median don't count towards the median deviation, or a word count that is mostly zero
         would be clipped at zero.
         """
         if not ordered.shape[1]:
-            return cls.of_zeros(0, low, high, reach)
+            return cls.of_zeros(0, low, high, max_deviations)
         columns = np.arange(len(ordered))
         n_known = count_known(ordered)
         lower_middle = ordered[columns, (n_known - 1) // 2]
@@ -112,13 +114,15 @@ class Spread:
         middle_of_others = np.minimum((n_at_centre + n_known) // 2, n_known - 1)
         deviation = np.nan_to_num(distances[columns, middle_of_others])
         n_deviating = np.where(deviation > 0, n_known - n_at_centre, 0)
-        return cls(n_known, centre.astype(float), deviation.astype(float), n_deviating, low, high, reach)
+        return cls(n_known, centre.astype(float), deviation.astype(float), n_deviating, low, high, max_deviations)
 
     @classmethod
-    def of_zeros(cls, n_rows: int, low: np.ndarray, high: np.ndarray, reach: float = REACH) -> "Spread":
+    def of_zeros(
+        cls, n_rows: int, low: np.ndarray, high: np.ndarray, max_deviations: float = MAX_DEVIATIONS
+    ) -> "Spread":
         """Return the spread of a sample of ``n_rows`` zeros, from columns with these bounds."""
         centre, deviation, n_deviating = np.zeros((3, len(low)))
-        return cls(np.full(len(low), n_rows), centre, deviation, n_deviating, low, high, reach)
+        return cls(np.full(len(low), n_rows), centre, deviation, n_deviating, low, high, max_deviations)
 
     @classmethod
     def between(cls, low: np.ndarray, high: np.ndarray) -> "Spread":
@@ -151,7 +155,7 @@ class Spread:
             n_deviating=n_deviating.sum(axis=0),
             low=np.min([part.low for part in parts], axis=0),
             high=np.max([part.high for part in parts], axis=0),
-            reach=parts[0].reach,
+            max_deviations=parts[0].max_deviations,
         )
 
     def set_medians(self, columns: np.ndarray, measured: "Spread") -> None:
@@ -163,13 +167,14 @@ class Spread:
 
     @cached_property
     def scale(self) -> RobustScale:
-        """The scale that clips at ``reach`` deviations, or at the furthest value if that is nearer."""
+        """The scale that clips at ``max_deviations``, or at the furthest value if that is nearer."""
         has_values = self.low <= self.high
         centre = np.where(has_values, np.clip(self.centre, self.low, self.high), 0.0)
         with np.errstate(over="ignore", invalid="ignore"):
             furthest = np.maximum(self.high - centre, centre - self.low)
             furthest = np.minimum(furthest, np.finfo(float).max)
-            reach = np.where(self.deviation > 0, np.minimum(self.reach * self.deviation, furthest), furthest)
+            by_deviation = np.minimum(self.max_deviations * self.deviation, furthest)
+            reach = np.where(self.deviation > 0, by_deviation, furthest)
         return RobustScale(centre, np.where(reach > 0, reach, 1.0))
 
 
@@ -224,7 +229,7 @@ class Levels:
         is_repeated = counts > 1
         is_frequent = is_repeated
         if len(codes) > _MAX_INDICATORS:
-            is_frequent = is_repeated & (counts >= counts.sum() / _ROWS_PER_FREQUENT_ROW)
+            is_frequent = is_repeated & (counts >= counts.sum() / _FREQUENT_ONE_IN)
         n_frequent = min(int(is_frequent.sum()), _MAX_INDICATORS)
         return replace(cls.of_indicators(codes[is_repeated]), n_frequent=n_frequent)
 
@@ -275,7 +280,7 @@ def tally(values: np.ndarray, counts: np.ndarray | None = None) -> Tally:
     """
     levels = pa.array(_with_missing_level(values)).dictionary_encode()
     totals = np.bincount(levels.indices.to_numpy(), counts).astype(np.float64)
-    order = np.argsort(-totals, kind="stable")[:MAX_LEVELS]
+    order = np.argsort(-totals, kind="stable")[:_MAX_LEVELS]
     return levels.dictionary.to_numpy()[order], totals[order]
 
 

@@ -19,8 +19,8 @@ from gradselect._preprocessing.training_rows import TrainingRows
 
 # At most this many encoded values are cached, which is 32 MiB of float32.
 MAX_CACHED_VALUES = 1 << 23
-# An input that is read "unclipped" is still clipped at this multiple of its cap, so that float32 holds its square.
-FAR = 1e6
+# An input that is read "unclipped" is still clipped at this multiple of its reach, so that float32 holds its square.
+UNCLIPPED_CAP = 1e6
 # A cache is cut down only once it holds this many times the inputs that are wanted, since that copies it.
 _CACHE_SLACK = 3
 # However wide the table is, this many rows are encoded at a time to fill the cache, since each read has a fixed cost.
@@ -69,7 +69,7 @@ class EncodedData(TrainingRows):
             cached = self.cache.select(self.rows, inputs)
             if cached is not None:
                 return cached
-        cap = 1.0 if clip else FAR
+        cap = 1.0 if clip else UNCLIPPED_CAP
         return torch.from_numpy(self.encoder.transform(self, inputs, cap)).to(self.device)
 
     def with_cache(self, inputs: np.ndarray) -> "EncodedData":
@@ -87,20 +87,21 @@ class EncodedData(TrainingRows):
             values[rows] = self.take(rows).read_inputs(inputs)
         return replace(self, cache=_Cache(self.rows, inputs, values))
 
-    def products(self, terms: np.ndarray) -> np.ndarray:
-        """Return ``terms @ Z`` and ``terms @ Z²``, for any vectors ``terms`` (vectors, rows) and all inputs ``Z``.
+    def products(self, vectors: np.ndarray) -> np.ndarray:
+        """Return ``vectors @ Z`` and ``vectors @ Z²``, for any vectors (vectors, rows) and all inputs ``Z``.
 
         The result is (2, vectors, inputs + 1). The last, extra input is all ones, so it gives each vector's sum.
         """
-        sums = np.zeros((2, len(terms), self.encoder.n_inputs + 1))
-        sums[:, :, -1] = terms.sum(axis=1)
+        sums = np.zeros((2, len(vectors), self.encoder.n_inputs + 1))
+        sums[:, :, -1] = vectors.sum(axis=1)
         if self.cache is None and is_sparse(self, self.encoder):
-            self._fill_sparse_products(sums, terms)
+            self._fill_sparse_products(sums, vectors)
             return sums
-        vectors = torch.as_tensor(terms, dtype=torch.float32, device=self.device)
+        on_device = torch.as_tensor(vectors, dtype=torch.float32, device=self.device)
         for rows, inputs in self._tiles():
             Z = self.take(rows).read_inputs(positions(inputs))
-            sums[:, :, inputs] += torch.stack([vectors[:, rows] @ Z, vectors[:, rows] @ Z.square()]).cpu().numpy()
+            in_rows = on_device[:, rows]
+            sums[:, :, inputs] += torch.stack([in_rows @ Z, in_rows @ Z.square()]).cpu().numpy()
         return sums
 
     def _fill_sparse_products(self, sums: np.ndarray, vectors: np.ndarray) -> None:

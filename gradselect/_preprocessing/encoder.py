@@ -76,14 +76,14 @@ class Encoder:
         placeholders: np.ndarray,
         levels: dict[int, Levels],
         zones: dict[int, str],
-        flags: bool = True,
+        flag_missing: bool = True,
     ) -> "Encoder":
         """Lay out the inputs of some columns, given each column's ``scale``.
 
-        With ``flags``, a number that may be missing gets a second input that marks where it is. The inputs have mean 0
-        and variance 1 until ``fit_encoding`` measures them.
+        With ``flag_missing``, a number that may be missing gets a second input that marks where it is. The inputs have
+        mean 0 and variance 1 until ``fit_encoding`` measures them.
         """
-        is_flagged = has_missing & flags
+        is_flagged = has_missing & flag_missing
         is_flagged[list(levels)] = False
         input_columns, input_kinds = _lay_out_inputs(is_flagged, levels, zones)
         n_inputs = len(input_columns)
@@ -191,7 +191,7 @@ class Encoder:
         return np.array(numbers, dtype=np.intp).reshape(len(columns), len(training))
 
     def _fill_numbers(self, out: np.ndarray, training: TrainingRows, inputs: np.ndarray, cap: float) -> None:
-        """Write the scaled values and the flags for missing values into their lines of ``out`` (inputs, rows)."""
+        """Write the scaled values and the flags for missing values into their part of ``out`` (inputs, rows)."""
         kinds = self.input_kinds[inputs]
         is_value = kinds == VALUE
         is_flag = kinds == MISSING_FLAG
@@ -211,7 +211,7 @@ class Encoder:
         out[is_value] = scaled
 
     def _fill_calendars(self, out: np.ndarray, training: TrainingRows, inputs: np.ndarray) -> None:
-        """Write the scaled calendar parts of dates into their lines of ``out`` (inputs, rows)."""
+        """Write the scaled calendar parts of dates into their part of ``out`` (inputs, rows)."""
         if not self.zones:
             return
         is_calendar = self.input_kinds[inputs] == CALENDAR
@@ -228,7 +228,7 @@ class Encoder:
             out[is_wanted] = np.nan_to_num(self.scale[inputs[is_wanted]].apply(wanted_parts.T)).T
 
     def _fill_categories(self, out: np.ndarray, training: TrainingRows, inputs: np.ndarray) -> None:
-        """Write the levels' indicators and scaled effects into their lines of ``out`` (inputs, rows)."""
+        """Write the levels' indicators and scaled effects into their part of ``out`` (inputs, rows)."""
         kinds = self.input_kinds[inputs]
         is_level = kinds == LEVEL
         is_effect = kinds == EFFECT

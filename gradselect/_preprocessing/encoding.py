@@ -263,20 +263,20 @@ def _sparse_bounds(matrix: sparse.csc_matrix) -> tuple[np.ndarray, np.ndarray, n
 def _power_sums(training: TrainingRows, encoder: Encoder, inputs: np.ndarray, seed: int) -> np.ndarray:
     """Return sums over the rows of the scaled inputs ``u``, as (powers + projections, inputs + 1).
 
-    The first four lines are the weighted sums of ``u``, ``u²``, ``u³`` and ``u⁴``. The others are random projections
+    The first four are the weighted sums of ``u``, ``u²``, ``u³`` and ``u⁴``. The others are random projections
     of ``u``. The last, extra input is all ones, so its first sum is the total weight. For a sparse table, ``inputs``
     must be all inputs.
     """
     directions = np.random.default_rng(seed).standard_normal((_N_PROJECTIONS, len(training)), dtype=np.float32)
     # The first power and the projections are all linear in u, so one matrix product gives them.
     factors = np.vstack([training.weights, np.sqrt(training.weights) * directions])
-    linear_lines = [0, *range(_N_POWERS, _N_POWERS + _N_PROJECTIONS)]
+    linear_sums = [0, *range(_N_POWERS, _N_POWERS + _N_PROJECTIONS)]
     sums = np.zeros((_N_POWERS + _N_PROJECTIONS, len(inputs) + 1))
-    sums[linear_lines, -1] = factors.sum(axis=1)
+    sums[linear_sums, -1] = factors.sum(axis=1)
 
     if is_sparse(training, encoder):
         for tile in sparse_tiles(training, encoder):
-            sums[linear_lines, tile.inputs] = tile.product(factors, power=1)
+            sums[linear_sums, tile.inputs] = tile.product(factors, power=1)
             for power in range(2, _N_POWERS + 1):
                 sums[power - 1, tile.inputs] = tile.product(factors[:1], power)[0]
         return sums
@@ -284,7 +284,7 @@ def _power_sums(training: TrainingRows, encoder: Encoder, inputs: np.ndarray, se
     for rows, span in tiles(len(training), len(inputs)):
         scaled = encoder.scaled(training.take(rows), inputs[span], dtype=np.float64)
         weights = training.weights[rows]
-        sums[linear_lines, span] += product(factors[:, rows], scaled)
+        sums[linear_sums, span] += product(factors[:, rows], scaled)
         squares = scaled * scaled
         sums[1, span] += product(weights, squares)
         sums[2, span] += product(weights, np.multiply(scaled, squares, out=scaled))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._preprocessing.encoded import FAR, EncodedData
+from gradselect._preprocessing.encoded import UNCLIPPED_CAP, EncodedData
 from gradselect._preprocessing.encoder import CALENDAR, VALUE
 from gradselect._utils.processes import Processes
 
@@ -72,7 +72,7 @@ class SplineBasis:
     @classmethod
     def straight(cls, inputs: np.ndarray) -> "SplineBasis":
         """Return a basis of linear terms alone, which needs no look at the rows."""
-        highs = np.full((1, len(inputs)), FAR, dtype=np.float32)
+        highs = np.full((1, len(inputs)), UNCLIPPED_CAP, dtype=np.float32)
         return cls(inputs, -highs, highs, np.zeros((len(inputs), 1), dtype=np.float32))
 
     def of_inputs(self, inputs: np.ndarray) -> "SplineBasis":
@@ -110,8 +110,8 @@ class SplineBasis:
     def whitening(self) -> np.ndarray:
         """The matrices (inputs, terms, terms) that make each input's centred terms uncorrelated, with unit variance.
 
-        This is Gram–Schmidt, for all inputs at once: line ``k`` gives what term ``k`` adds to the terms before it. The
-        line is zero if that is too little.
+        This is Gram–Schmidt, for all inputs at once: ``whitening[:, k]`` gives what term ``k`` adds to the terms before
+        it, and is zero if that is too little.
         """
         _, covariances = self.moments
         n_terms = len(self.lows)
@@ -148,8 +148,8 @@ def sorted_sample(encoded: EncodedData, inputs: np.ndarray, processes: Processes
     return np.sort(np.hstack(parts), axis=1)
 
 
-def knots_of(ordered: np.ndarray, n_spans: int) -> np.ndarray:
-    """Return the knots (spans + 1, inputs) at evenly spaced quantiles of sorted values (inputs, any).
+def knots_of(ordered: np.ndarray, n_intervals: int) -> np.ndarray:
+    """Return the knots (intervals + 1, inputs) at evenly spaced quantiles of sorted values (inputs, any).
 
     A value counts by the square root of its frequency, or a frequent one would take all the knots.
     """
@@ -162,6 +162,6 @@ def knots_of(ordered: np.ndarray, n_spans: int) -> np.ndarray:
     # After k equal values, the next one weighs √(k + 1) − √k, so that a run of n weighs √n.
     weight_by_repeat = np.diff(np.sqrt(np.arange(n_values + 1, dtype=np.float32)))
     cumulative = torch.from_numpy(weight_by_repeat.take(n_earlier_equals)).cumsum(dim=1)
-    quantiles = np.linspace(0, 1, n_spans + 1).clip(_TAIL_SHARE, 1 - _TAIL_SHARE)
+    quantiles = np.linspace(0, 1, n_intervals + 1).clip(_TAIL_SHARE, 1 - _TAIL_SHARE)
     knot_positions = torch.searchsorted(cumulative, cumulative[:, -1:] * cumulative.new_tensor(quantiles))
     return np.take_along_axis(ordered, knot_positions.numpy(), axis=1).T

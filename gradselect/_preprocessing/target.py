@@ -21,7 +21,7 @@ import numpy as np
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.text_arrays import numbers_in
-from gradselect._preprocessing.column_transforms import REACH, RobustScale, Spread, sorted_columns
+from gradselect._preprocessing.column_transforms import MAX_DEVIATIONS, RobustScale, Spread, sorted_columns
 from gradselect._preprocessing.target_cleaning import Cleaning, only_target
 from gradselect._utils.linalg import LeastSquares, product
 
@@ -53,11 +53,13 @@ class Target(ABC):
     task: ClassVar[str]
     # Why a private fit can't take this kind, or None if it can.
     privacy_obstacle: ClassVar[str | None] = None
+    # Whether it is a continuous number, which may have outliers, rather than labels, events or a few whole numbers.
+    is_numeric: ClassVar[bool] = False
     # Its numbers are clipped this many median deviations from their median; never, if they are bounded anyway.
-    reach: ClassVar[float] = np.inf
+    max_deviations: ClassVar[float] = np.inf
     # Whether it holds noise that no column explains, so that denoising it is worth while.
     is_noisy: ClassVar[bool] = True
-    # Whether ``refined`` can improve on its values.
+    # Whether its values always depend on the model, as a working response does, so that ``refined`` improves on them.
     is_refinable: ClassVar[bool] = False
     # Whether its first output rises with it, although it has several.
     is_ordered: ClassVar[bool] = False
@@ -66,11 +68,6 @@ class Target(ABC):
     cleaning: Cleaning = field(default=Cleaning(), kw_only=True)
     # Whole sentences on what the data settled about the target.
     notes: tuple[str, ...] = field(default=(), kw_only=True)
-
-    @property
-    def is_numeric(self) -> bool:
-        """Whether it is a continuous number, which may have outliers, rather than labels or events."""
-        return bool(np.isfinite(self.reach))
 
     @property
     def refit_task(self) -> str:
@@ -124,11 +121,11 @@ class Target(ABC):
         """Return a whole number for each row, which folds and batches should hold evenly."""
 
     def refined(
-        self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
+        self, values: np.ndarray, weights: np.ndarray, leading_inputs: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return better values and weights, or None if there are none.
 
-        ``leading()`` returns the inputs that plainly matter, as (rows, inputs). Call it only if they are needed.
+        ``leading_inputs()`` returns the inputs that plainly matter, as (rows, inputs). Call it only if they are needed.
         """
         return None
 
@@ -140,7 +137,7 @@ class Target(ABC):
     @property
     @abstractmethod
     def n_outcomes(self) -> int:
-        """The number of strata if a rare one may be oversampled, and else 0."""
+        """The number of strata if they are *outcomes*, of which a rare one may be oversampled, and else 0."""
 
 
 class TargetTransform(Protocol):
@@ -209,14 +206,16 @@ class Standardised:
     weight: float  # of the rows that it was fitted on
     mean: np.ndarray  # of the scaled and clipped values
     variance: np.ndarray  # likewise
-    equal: bool = True  # whether all outputs get the same variance, or keep the ratios of the values' variances
+    equal_variances: bool = True  # whether all outputs get the same variance, or keep the ratios of the values'
 
     @classmethod
-    def of(cls, values: np.ndarray, weights: np.ndarray, reach: float, equal: bool = True) -> "Standardised":
-        """Fit the transform to values (rows, outputs). It clips them ``reach`` median deviations from the median."""
+    def of(
+        cls, values: np.ndarray, weights: np.ndarray, max_deviations: float, equal_variances: bool = True
+    ) -> "Standardised":
+        """Fit the transform to values (rows, outputs). It clips them so many median deviations from the median."""
         low = np.fmin.reduce(values, initial=np.inf)
         high = np.fmax.reduce(values, initial=-np.inf)
-        spread = Spread.of_sorted(sorted_columns(values), low, high, reach)
+        spread = Spread.of_sorted(sorted_columns(values), low, high, max_deviations)
         scaled = spread.scale.apply(values)
         shares = weights[:, None] / (weights.sum() or 1.0)
 
@@ -228,7 +227,7 @@ class Standardised:
         else:
             mean = (shares * scaled).sum(axis=0)
         variance = (shares * (scaled - mean) ** 2).sum(axis=0)  # with the missing values at the mean
-        return cls(spread, weights.sum(), mean, variance, equal)
+        return cls(spread, weights.sum(), mean, variance, equal_variances)
 
     @property
     def n_outputs(self) -> int:
@@ -267,7 +266,7 @@ class Standardised:
         # The total variance is that within the processes plus that between their means.
         mean = np.average(means, axis=0, weights=weights)
         variance = np.average(variances + (means - mean) ** 2, axis=0, weights=weights)
-        return Standardised(spread, sum(weights), mean, variance, self.equal)
+        return Standardised(spread, sum(weights), mean, variance, self.equal_variances)
 
     def _moments_on(self, common: RobustScale) -> tuple[np.ndarray, np.ndarray]:
         """Convert the mean and variance to another scale. Values in [-1, 1] can't have a variance above 1."""
@@ -280,14 +279,14 @@ class Standardised:
         """Scale the values, clip them to ``[-cap, cap]``, and standardise them."""
         scaled = self.spread.scale.apply(values[:, : self.n_outputs], cap)
         outputs = (scaled - self.mean) * self._factors
-        if self.n_outputs == 1:  # only one of several targets can be missing
+        if self.n_outputs == 1:  # values can be missing only if there are several targets
             return outputs
         return np.where(np.isnan(outputs), 0, outputs)
 
     @cached_property
     def _factors(self) -> np.ndarray:
         """What multiplies the scaled and centred values, so that the outputs' variances add up to 1."""
-        if self.equal:
+        if self.equal_variances:
             varies = self.variance > _MIN_VARIANCE
             divisors = np.sqrt(np.where(varies, self.variance * varies.sum(), 1))
             return np.where(varies, 1 / divisors, 0.0)
@@ -304,8 +303,9 @@ class NumericTarget(Target):
     """
 
     task: ClassVar[str] = "regression"
+    is_numeric: ClassVar[bool] = True
     # This is four standard deviations, further out than for columns, since a target's tails are often the point.
-    reach: ClassVar[float] = REACH * 4 / 3
+    max_deviations: ClassVar[float] = MAX_DEVIATIONS * 4 / 3
 
     @classmethod
     def summarise(cls, data: Dataset) -> set[tuple[float, ...]]:
@@ -333,7 +333,7 @@ class NumericTarget(Target):
         return values, np.where(np.isnan(values).all(axis=1), 0.0, 1.0)
 
     def refined(
-        self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
+        self, values: np.ndarray, weights: np.ndarray, leading_inputs: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Fill the missing values of several targets with what the leading inputs predict.
 
@@ -342,7 +342,7 @@ class NumericTarget(Target):
         is_missing = np.isnan(values)
         if not is_missing.any():
             return None
-        design = np.column_stack([np.ones(len(values)), leading()])
+        design = np.column_stack([np.ones(len(values)), leading_inputs()])
         filled = values.copy()
         for target, is_unknown in zip(filled.T, is_missing.T, strict=True):
             if is_unknown.any() and not is_unknown.all():
@@ -351,7 +351,7 @@ class NumericTarget(Target):
 
     def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         """Clip and standardise each target, so that all count the same."""
-        return Standardised.of(values, weights, self.reach)
+        return Standardised.of(values, weights, self.max_deviations)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Return 1 for the unusual rows of a target that is mostly one value, such as insurance claims, and else 0."""

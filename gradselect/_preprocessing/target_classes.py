@@ -4,7 +4,7 @@
 - ``Grades`` have an order, such as poor, fair and good, and become ``Thresholds``.
 - A few whole numbers may name classes or measure something, so they are ranked as both (``NumbersAndClasses``). They
   are ``NumberedClasses`` or ``WholeNumbers``, by what they look more like and what the user's own models should get.
-- ``Labels`` are several columns of classes.
+- ``Labels`` are several columns of classes, as in multi-label and multi-output classification.
 """
 
 from collections import Counter
@@ -207,7 +207,7 @@ class NumberedClasses(Classes):
 class WholeNumbers(NumericTarget):
     """Whole numbers that look more like a count or a measure, as which the user's own models get them."""
 
-    reach: ClassVar[float] = np.inf
+    is_numeric: ClassVar[bool] = False
     is_ordered: ClassVar[bool] = True
 
     numbers: np.ndarray  # all that occur, ascending
@@ -375,7 +375,7 @@ class Labels(Target):
 
     def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         """Scale all outputs alike, since ``values_of`` has balanced the columns already."""
-        return Standardised.of(values, weights, self.reach, equal=False)
+        return Standardised.of(values, weights, self.max_deviations, equal_variances=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Return 1 for the unusual rows, if most rows have the same labels, and else 0."""

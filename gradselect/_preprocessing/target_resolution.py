@@ -103,12 +103,13 @@ def resolve_target(
 
     if kind is None:
         summaries = processes.gather(_TargetSummary.of(target))
-        names = processes.gather(data.columns.target_names)[0]
+        names = processes.gather(data.columns.target_names)[0]  # so that all processes judge by the same names
         kind = guess_kind(summaries, names)
         if kind in _NOTES_ON_GUESSES:
             notes.append(_NOTES_ON_GUESSES[kind])
     resolved = _fit_kind(kind, cleaned, _respelt(class_weight, cleaning), processes)
-    if declared_task == Classes.task and isinstance(resolved, Classes) and 2 * len(resolved.labels) > n_rows:
+    has_many_classes = isinstance(resolved, Classes) and len(resolved.labels) > n_rows / 2
+    if declared_task == Classes.task and has_many_classes:  # a guess has made this check already
         _refuse_lone_labels(processes.gather(_TargetSummary.of(target)), n_rows)
     return replace(resolved, cleaning=cleaning, notes=tuple(notes))
 
@@ -232,7 +233,8 @@ def _tally_of(cells: np.ndarray) -> Counter:
     """Count the rows of a column's most frequent values, and of one fraction if it has any."""
     is_float = cells.dtype.kind == "f"
     first_cells = cells[:_FIRST_ROWS]
-    if is_float and len(np.unique(first_cells)) > 2 and (first_cells % 1).any():
+    is_plainly_continuous = is_float and len(np.unique(first_cells)) > 2 and (first_cells % 1).any()
+    if is_plainly_continuous:  # the other rows can't change the guess
         cells = first_cells
     codes, values = codes_by_appearance(cells)
     counts = np.bincount(codes)

@@ -141,10 +141,10 @@ class Survival(Target):
         return np.column_stack([response, events, hazard]), weight_factors
 
     def refined(
-        self, values: np.ndarray, weights: np.ndarray, leading: Callable[[], np.ndarray]
+        self, values: np.ndarray, weights: np.ndarray, leading_inputs: Callable[[], np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return the working response and weights of a Cox model on the leading inputs. Each process fits its own."""
-        Z = leading().astype(np.float64)
+        Z = leading_inputs().astype(np.float64)
         _, events, pooled_hazard = values.T
         if not Z.size or not events.any():
             return None
@@ -157,7 +157,7 @@ class Survival(Target):
 
     def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         """Standardise the working response. It is bounded, and isn't clipped, which would cut off rare events."""
-        return Standardised.of(values[:, :1], weights, self.reach)
+        return Standardised.of(values[:, :1], weights, self.max_deviations)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Return 1 for an event, and 0 for a censored row."""

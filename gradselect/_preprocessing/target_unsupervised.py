@@ -26,6 +26,8 @@ _MAX_SKETCH_AXES = 2 * _MAX_COMPONENTS
 _MAX_ROWS = 2000
 # For the same reason, they are found on at most this many columns.
 _MAX_COLUMNS = 4000
+# Rows are scored in blocks of this many values, so that even the widest table has hundreds of rows in each.
+_SCORED_VALUES = 4 * BLOCK_VALUES
 # A category has indicators for at most this many levels, as it has in the encoder.
 _MAX_LEVELS = 12
 # A standardised value is clipped here, so that a few wild ones don't make a component of their own.
@@ -94,7 +96,7 @@ class Unsupervised(Target):
     def values_of(self, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Return the scores (rows, components), with missing values at their mean. All rows keep their weight."""
         scores = np.zeros((len(data), self.components.shape[1]))
-        for span in spans(len(data), 4 * BLOCK_VALUES // len(self.features)):
+        for span in spans(len(data), _SCORED_VALUES // len(self.features)):
             values = (_read_features(data, positions(span), self.features) - self.mean) / self.divisors
             values = np.nan_to_num(values, copy=False).clip(-_MAX_STANDARD_SCORE, _MAX_STANDARD_SCORE)
             scores[span] = product(values, self.components)
@@ -102,7 +104,7 @@ class Unsupervised(Target):
 
     def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         """Scale all scores alike, so that a component counts by its variance."""
-        return Standardised.of(values, weights, self.reach, equal=False)
+        return Standardised.of(values, weights, self.max_deviations, equal_variances=False)
 
     def strata(self, values: np.ndarray) -> np.ndarray:
         """Put all rows into one stratum."""

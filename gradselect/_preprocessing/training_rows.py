@@ -90,11 +90,11 @@ class TrainingRows:
         dependence = replace(self.dependence.take(first_rows), originals=originals_in_source)
         return replace(self.take(first_rows), weights=np.bincount(copy_sets, self.weights), dependence=dependence)
 
-    def subsample(self: Self, most: int) -> Self:
+    def subsample(self: Self, max_rows: int) -> Self:
         """Return at most this many rows: always the same ones, but random, since files are often sorted or periodic."""
-        if len(self) <= most:
+        if len(self) <= max_rows:
             return self
-        chosen = np.random.default_rng(0).choice(len(self), most, replace=False)
+        chosen = np.random.default_rng(0).choice(len(self), max_rows, replace=False)
         return self.take(np.sort(chosen))
 
     def read_columns(self, columns: np.ndarray) -> np.ndarray:

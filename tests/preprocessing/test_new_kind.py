@@ -28,7 +28,7 @@ class Angles(Target):
         return np.column_stack([np.sin(radians), np.cos(radians)]), np.ones(len(data))
 
     def target_transform(self, values, weights):
-        return Standardised.of(values, weights, self.reach)
+        return Standardised.of(values, weights, self.max_deviations)
 
     def strata(self, values):
         return np.zeros(len(values), dtype=np.intp)
