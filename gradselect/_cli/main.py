@@ -67,13 +67,13 @@ def _select(options: argparse.Namespace) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("always", GradSelectWarning)
         warnings.showwarning = show_warning
-        reading = ReadOptions.of(options)
-        contents = examine(reading)
+        read_options = ReadOptions.of(options)
+        contents = examine(read_options)
 
         # This imports torch, so it must come after the file has passed its limits.
         from gradselect._cli.run import run
 
-        run(contents, reading, options, is_first_process, shown_warnings)
+        run(contents, read_options, options, is_first_process, shown_warnings)
 
 
 def _check_flags(options: argparse.Namespace) -> None:

@@ -97,13 +97,14 @@ class Outcome:
 
 
 def run(
-    contents: Contents, reading: ReadOptions, options: Namespace, is_first_process: bool, shown_warnings: list[str]
+    contents: Contents, read_options: ReadOptions, options: Namespace, is_first_process: bool, shown_warnings: list[str]
 ) -> None:
     """Fit a selector on the file. The first process then writes the files that were asked for, and prints the result.
 
-    ``options`` are all flags, and ``reading`` those on the file. The caller adds to ``shown_warnings`` during the fit.
+    ``options`` are all flags, and ``read_options`` those on the file. ``shown_warnings`` grows during the fit, since
+    the caller records each warning there.
     """
-    source = input_from(contents, reading)
+    source = input_from(contents, read_options)
     write_output = None if options.output is None else writer_for(source, options.output)
     if is_first_process:
         for note in source.notes:
@@ -111,7 +112,7 @@ def run(
 
     fit_arguments = _fit_arguments(options)
     try:
-        selector = _make_selector(source, reading, options)
+        selector = _make_selector(source, read_options, options)
         selector.fit(source, **fit_arguments)
     except ValueError as error:
         raise ValueError(in_command_terms(error)) from error
@@ -131,7 +132,7 @@ def run(
     _print_result(_as_json(outcome) if options.json else _as_table(outcome))
 
 
-def _make_selector(source: InputFile, reading: ReadOptions, options: Namespace) -> Any:
+def _make_selector(source: InputFile, read_options: ReadOptions, options: Namespace) -> Any:
     """Return the unfitted selector that the flags describe. With --fdr or --find, it is an FDR selector."""
     roles = source.roles
     selector = GradientFeatureSelector(
@@ -139,7 +140,7 @@ def _make_selector(source: InputFile, reading: ReadOptions, options: Namespace) 
         task=options.task,
         target_placeholders=options.target_placeholders,
         keep=roles.keep or None,
-        costs=None if options.costs is None else read_price_list(options.costs, roles, reading),
+        costs=None if options.costs is None else read_price_list(options.costs, roles, read_options),
         budget=options.budget,
         model=options.model,
         effort=options.effort,
@@ -158,10 +159,10 @@ def _make_selector(source: InputFile, reading: ReadOptions, options: Namespace) 
 
 def _n_features(source: InputFile, k: Any) -> Any:
     """Return -k for the selector. A share is of all columns, also of the empty ones that the selector never sees."""
-    if source.n_unlisted == 0 or not isinstance(k, float):
+    if source.n_unused_indices == 0 or not isinstance(k, float):
         return k
     n_candidates = len(source.roles.candidates)
-    count = resolve_count(k, n_candidates + source.n_unlisted, len(source.roles.keep))
+    count = resolve_count(k, n_candidates + source.n_unused_indices, len(source.roles.keep))
     return min(count, n_candidates)
 
 

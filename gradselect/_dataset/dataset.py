@@ -264,11 +264,11 @@ class Dataset:
         vars(self).update(vars(self.from_state(migrations.upgrade_rows(state))))
 
 
-def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], subject: str) -> Columns:
+def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], part_name: str) -> Columns:
     """Merge the columns of several chunks or processes, and raise ValueError if they differ.
 
     Each part comes with the mask of its blank columns. Those have no value in it, so they take their kind and their
-    reading from the other parts. ``subject`` is how an error names a part, and may hold ``{}`` for the part's number.
+    reading from the other parts. ``part_name`` is how an error names a part, and may hold ``{}`` for the part's number.
     """
     columns, blank = parts[0]
     for number, (other, other_blank) in enumerate(parts[1:], start=1):
@@ -277,7 +277,7 @@ def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], subject: str) ->
             other = replace(other, categorical=np.where(other_blank, columns.categorical, other.categorical))
         difference = columns.difference(other)
         if difference is not None:
-            raise ValueError(f"{subject.format(number)} has other columns than the first: {difference}.")
+            raise ValueError(f"{part_name.format(number)} has other columns than the first: {difference}.")
 
         readings = {**_readings_of_filled(other, other_blank), **_readings_of_filled(columns, blank)}  # earlier wins
         ordered_classes = max(columns.ordered_classes, other.ordered_classes, key=len)

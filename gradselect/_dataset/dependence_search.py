@@ -32,6 +32,8 @@ _MIN_SAMPLE_ROWS = 1000
 _MAX_DATE_COLUMNS = 2
 # A serial number goes with the target if their correlation is this many standard errors.
 _LEAK_Z_SCORE = 4.0
+# A divisor is at least this, so that constant values give a correlation of 0.
+_TINY = 1e-12
 
 # Drift can't be told from chance in fewer rows than this.
 _MIN_DRIFT_ROWS = 50
@@ -53,6 +55,7 @@ _UNSORTED_SHARE = 0.05
 # A target is sorted class by class if its classes come in fewer than about this many runs each.
 _RUNS_PER_SORTED_CLASS = 3
 
+# Each note on what was found ends by saying how to overrule it.
 _OR_INDEPENDENT = "Pass groups to name the subjects yourself, or groups=False if the rows are independent."
 _OR_UNORDERED = "Pass timestamps to give the times yourself, or timestamps=False if the rows have no order."
 ORDER_OF_THE_ROWS = f"Took the order of the rows as their order in time, since they drift in it. {_OR_UNORDERED}"
@@ -76,7 +79,8 @@ def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, p
         search.find_subjects()
     if data.hints.find_order and data.times is None:
         search.find_order()
-    if search.data.weights is not data.weights:  # a stream's other rows would bring the made-up ones back
+    has_merged_rows = search.data.weights is not data.weights
+    if has_merged_rows:  # A stream's other rows would bring the made-up ones back.
         return search.data.without_stream()
     return search.data
 
@@ -157,10 +161,10 @@ class _DependenceSearch:
                 codes, _ = codes_by_appearance(level)
                 index_codes.append(codes.astype(np.float64))
         key = self._agree_on_key(index_codes)
-        is_label = key is not None and key.is_label
+        is_identifier = key is not None and key.is_identifier
 
         lookalikes = None
-        if self._has_enough_rows and not is_label:
+        if self._has_enough_rows and not is_identifier:
             lookalikes = find_lookalikes(self._all_rows, self._sample)
         if any(self._processes.gather(lookalikes is not None)):
             subjects = np.full(len(self.data), np.nan)
@@ -172,7 +176,7 @@ class _DependenceSearch:
         elif key is not None and key.column is not None:
             label = self.data.columns.label(key.column)
             self._set_subjects(self._read_column(key.column), f"the values of column {label}")
-            if is_label:
+            if is_identifier:
                 self._add_identifiers([key.column])
 
     def find_order(self) -> None:
@@ -267,7 +271,8 @@ def _goes_with_target(sample: Preview, column: int) -> bool:
     """Tell whether a column's ranks correlate significantly with any output of the target."""
     ranks = sample.read_column(column).argsort().argsort()
     ranks = (ranks - ranks.mean()) / ranks.std()
-    z_scores = ranks @ sample.target / np.maximum(np.linalg.norm(sample.target, axis=0), 1e-12)  # r * sqrt(rows)
+    norms = np.maximum(np.linalg.norm(sample.target, axis=0), _TINY)
+    z_scores = ranks @ sample.target / norms  # r * sqrt(rows)
     return bool(np.abs(z_scores).max() > _LEAK_Z_SCORE)
 
 
@@ -296,7 +301,7 @@ def _autocorrelations(values: np.ndarray) -> np.ndarray:
     """Return for each column of ``values`` (rows, any) the correlation of a row with the next, around the trend."""
     basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(values)), _TREND_DEGREE)
     residuals = values - basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
-    min_squares = _MIN_RESIDUAL_SHARE * np.square(values - values.mean(axis=0)).sum(axis=0) + 1e-12
+    min_squares = _MIN_RESIDUAL_SHARE * np.square(values - values.mean(axis=0)).sum(axis=0) + _TINY
     return (residuals[1:] * residuals[:-1]).sum(axis=0) / np.maximum(np.square(residuals).sum(axis=0), min_squares)
 
 

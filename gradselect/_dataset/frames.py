@@ -15,7 +15,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
-from pyarrow.dataset import Dataset, Scanner
+import pyarrow.dataset
 
 from gradselect._dataset.labels import level_codes, reading_of_words, tidy_level
 from gradselect._dataset.text_arrays import TextColumn, TextResult, read_texts
@@ -33,7 +33,7 @@ from gradselect._dataset.values import (
     zone_of,
 )
 
-# NumPy has no dtype for these integers.
+# These integers are too long for any of NumPy's dtypes.
 TOO_LONG = (nw.Int128, nw.UInt128)
 # float32 holds every value of these dtypes exactly.
 _FIT_FLOAT32 = (nw.Float32, nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16)
@@ -69,7 +69,7 @@ def as_frame(X: Any) -> nw.DataFrame | None:
         X = pa.Table.from_batches([X])
     if isinstance(X, list | tuple) and X and isinstance(X[0], pa.RecordBatch):
         X = pa.Table.from_batches(X)
-    if isinstance(X, Dataset | Scanner):
+    if isinstance(X, pyarrow.dataset.Dataset | pyarrow.dataset.Scanner):
         raise ValueError("X is a pyarrow dataset. Pass the path of its Parquet files, or what its to_table() gives.")
 
     is_pandas_frame = hasattr(X, "iloc") and hasattr(X, "columns")

@@ -22,6 +22,7 @@ from gradselect._dataset.values import CATEGORY, PROSE, UNREAD, Reading, is_miss
 _MISSING_IN_FRAMES = frozenset(MISSING) - {"na"}
 # Among abbreviations such as EU and APAC, NA is one too. They are at most this long.
 _LONGEST_ABBREVIATION = 5
+# These words are no abbreviations, even in capitals.
 _ANSWERS = frozenset({"yes", "no", "true", "false"})
 # Once more single letters than this come in both cases, the labels are an alphabet, and not grades typed carelessly.
 _MAX_LETTERS = 10
@@ -116,12 +117,12 @@ def missing_words_among(labels: Collection[Any]) -> list[Any]:
     others = {_without_spacing(label) for label in labels if label not in missing_words}
     if len(others) < 2:
         return []
-    if is_na_a_class(others):
+    if _is_na_a_class(others):
         return [label for label in missing_words if label.strip() != "NA"]
     return missing_words
 
 
-def is_na_a_class(labels: Collection[str]) -> bool:
+def _is_na_a_class(labels: Collection[str]) -> bool:
     """Return whether "NA" would be a class among these trimmed labels, as it is among EU and APAC."""
     others = [label for label in labels if label.lower() not in MISSING]
     return bool(others) and all(map(_is_abbreviation, others))

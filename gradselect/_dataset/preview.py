@@ -80,7 +80,7 @@ class Preview:
         # Dividing by the greatest size first keeps the sums from overflowing.
         values = self.values / np.maximum(np.abs(self.values).max(axis=0), np.finfo(float).tiny)
         values -= values.mean(axis=0)
-        values /= np.maximum(np.abs(values).mean(axis=0), 1e-14)
+        values /= np.maximum(np.abs(values).mean(axis=0), 1e-14)  # A constant column stays 0.
         return values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).astype(np.float32)
 
     @cached_property

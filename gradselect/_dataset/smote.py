@@ -50,7 +50,8 @@ _BLOCK_DISTANCES = 1 << 20
 
 def find_real_rows(all_rows: Preview, sample: Preview) -> np.ndarray | None:
     """For each row, return itself or, if it was made up, the nearest real row. Return ``None`` if all are real."""
-    if all_rows.data.target.ndim > 1 or not 1 < sample.target.shape[1] <= _MAX_CLASSES:
+    has_classes = sample.target.shape[1] > 1  # A preview has an output for each class, but only one for a quantity.
+    if all_rows.data.target.ndim > 1 or not has_classes:
         return None
     columns = _continuous_columns(sample)
     if len(columns) < _MIN_COLUMNS:
@@ -88,9 +89,9 @@ def _continuous_columns(sample: Preview) -> np.ndarray:
 def _points(preview: Preview, columns: np.ndarray) -> torch.Tensor:
     """Return the standardised values (rows, columns). That keeps lines straight, which clipping or ranking wouldn't."""
     values = np.nan_to_num(preview.read(columns))
-    values /= np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
+    values /= np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)  # so that the sums can't overflow
     values -= values.mean(axis=0)
-    return torch.from_numpy(values / np.maximum(values.std(axis=0), 1e-14))
+    return torch.from_numpy(values / np.maximum(values.std(axis=0), 1e-14))  # A constant column stays 0.
 
 
 def _share_between(preview: Preview, columns: np.ndarray) -> float:
@@ -140,7 +141,7 @@ def _lie_between(points: torch.Tensor, rows: np.ndarray, n_neighbours: int) -> n
         onwards = step / step.norm(dim=1, keepdim=True).clamp(min=1e-12)
         # For each other row p, the cosine between that direction and the way to p: onwards · (p - own) / |p - own|.
         cosines = (onwards @ points.T).sub_((onwards * own).sum(dim=1, keepdim=True)).div_(distances)
-        in_line = cosines.amax(dim=1) > (1 - _TOLERANCE**2) ** 0.5
+        in_line = cosines.amax(dim=1) > (1 - _TOLERANCE**2) ** 0.5  # cosine = sqrt(1 - sine²)
         moves_in_enough_columns = (step != 0).sum(dim=1) >= _MIN_COLUMNS
         found |= in_line & moves_in_enough_columns
     return found.numpy()

@@ -1,8 +1,8 @@
 """Finding what identifies the rows or their subjects, and so says nothing about new ones.
 
 - A *serial number* numbers the rows. Its values lie close together and never repeat.
-- A *key* is a column or index whose value the rows of one subject share. It is a *label* if it only names the subjects,
-  and doesn't measure them as age does.
+- A *key* is a column or index whose value the rows of one subject share. It is an *identifier* if it only names the
+  subjects, and doesn't measure them as age does.
 - *Lookalikes* are subjects that nothing names: small sets of rows that are much closer to each other than to any other.
 
 A row's *partners* are the other rows of its subject.
@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
 from gradselect._dataset.dataset import Columns
@@ -30,6 +29,8 @@ _SUBJECTS_PER_CLASS = 5
 _MIN_SHARE_WITH_PARTNER = 0.6
 # The target's intraclass correlation must be this high, or the subjects can't mislead.
 _MIN_TARGET_CORRELATION = 0.2
+# This is added to variances, so that none is divided by zero.
+_TINY_VARIANCE = 1e-12
 
 # The words of a name, whether it is written as patient_id or as PatientID.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -37,6 +38,11 @@ _WORDS_OF_IDENTIFIERS = frozenset(
     {"id", "idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "serial", "unnamed"}
     | {"identifier", "patient", "subject", "participant"}
 )
+
+
+def _intraclass_correlation(within: float, target: np.ndarray) -> float:
+    """Return 1 - within / total, from the variance of a centred target ``within`` subjects. A constant one gives 0."""
+    return float(1 - (within + _TINY_VARIANCE) / (np.square(target).mean() + _TINY_VARIANCE))
 
 
 # Serial numbers
@@ -74,33 +80,34 @@ def find_serial_numbers(preview: Preview) -> list[int]:
         return []
 
     values = preview.read(suspects)
-    found = np.flatnonzero(_count_without_repeating(values))
+    found = np.flatnonzero(_look_like_counters(values))
     if len(found) > min(_MAX_SERIAL_NUMBERS, len(column_info.categorical) / 2):
         return []
-    return [int(suspects[one]) for one in found if _is_placed_as_label(column_info, suspects[one], values[:, one])]
+    return [int(suspects[one]) for one in found if _is_placed_as_identifier(column_info, suspects[one], values[:, one])]
 
 
-def _count_without_repeating(values: np.ndarray) -> np.ndarray:
+def _look_like_counters(values: np.ndarray) -> np.ndarray:
     """Return a mask of the columns of ``values`` whose sorted numbers often step by 1, hardly tie, and aren't years."""
-    steps = 2 * np.diff(np.sort(values, axis=0) / 2, axis=0).clip(max=2)  # halves can't overflow
+    with np.errstate(over="ignore"):  # A step that overflows is neither 0 nor 1, which is all that counts.
+        steps = np.diff(np.sort(values, axis=0), axis=0)
     n_unit_steps = (steps == 1).sum(axis=0)
     never_repeats = (steps == 0).sum(axis=0) * _UNIT_STEPS_PER_TIE <= n_unit_steps
     are_years = (values.min(axis=0) >= _YEARS[0]) & (values.max(axis=0) <= _YEARS[1])
     return (n_unit_steps >= _MIN_UNIT_STEPS) & never_repeats & ~are_years
 
 
-def _is_placed_as_label(column_info: Columns, column: int, values: np.ndarray) -> bool:
+def _is_placed_as_identifier(column_info: Columns, column: int, values: np.ndarray) -> bool:
     """Tell a serial number from a rank: it comes first, starts high, is sorted, or has the name of an identifier."""
     if column == 0 or values.min() > _GREATEST_FIRST_RANK:
         return True
-    return _is_monotone(values) or _is_named_as_label(column_info, column)
+    return _is_monotone(values) or _is_named_as_identifier(column_info, column)
 
 
 def _is_monotone(values: np.ndarray) -> bool:
     return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
-def _is_named_as_label(column_info: Columns, column: int) -> bool:
+def _is_named_as_identifier(column_info: Columns, column: int) -> bool:
     """Tell by the name's last word: PatientID and row_no name something, while patient_age measures it."""
     if column_info.names is None:
         return False
@@ -128,7 +135,7 @@ _MAX_UNEVENNESS = 3.0
 _MIN_PAIRS = 15
 # The median of the columns' correlations needs this many columns.
 _MIN_COLUMNS = 4
-# Of a wider table, the categories, this many columns at either end, and those named like a label are tried as keys.
+# Besides categories and columns named like an identifier, this many at either end of the table are tried as keys.
 _COLUMNS_AT_EACH_END = 20
 # The names of a table that is wider than this aren't searched.
 _MAX_NAMES = 1000
@@ -144,11 +151,11 @@ class Key:
 
     column: int | None  # None for the index
     index_level: int | None  # None for a column
-    is_label: bool  # whether it only names the subjects, and doesn't measure them
+    is_identifier: bool  # whether it only names the subjects, and doesn't measure them
 
 
 def find_subject_key(all_rows: Preview, sample: Preview, index: list[np.ndarray], exempt: set[int]) -> Key | None:
-    """Return the strongest key of subjects, or None. A label beats any key that measures them.
+    """Return the strongest key of subjects, or None. An identifier beats any key that measures them.
 
     Sort the rows by a column, and look at each row and the next. If the column is a key, two rows with the same value
     are much more alike than two rows whose values are merely adjacent. If it measures something, they are equally
@@ -160,27 +167,27 @@ def find_subject_key(all_rows: Preview, sample: Preview, index: list[np.ndarray]
     columns = _tried_columns(sample, exempt)
     # The candidates are those columns, followed by the levels of the index.
     sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
-    may_be_label = np.ones(len(sampled), dtype=bool)
-    may_be_label[: len(columns)] = [_is_plainly_a_label(column_info, column) for column in columns]
+    is_plain_identifier = np.ones(len(sampled), dtype=bool)
+    is_plain_identifier[: len(columns)] = [_is_plain_identifier(column_info, column) for column in columns]
 
     strengths = {}
-    for candidate in _finalists(sampled, may_be_label, sample.target, len(sample) / len(all_rows)):
+    for candidate in _finalists(sampled, is_plain_identifier, sample.target, len(sample) / len(all_rows)):
         if candidate < len(columns):
             column = int(columns[candidate])
             values = all_rows.read_column(column)
-            key = Key(column, index_level=None, is_label=_labels_subjects(column_info, column, values))
+            key = Key(column, index_level=None, is_identifier=_only_names_subjects(column_info, column, values))
         else:
             index_level = candidate - len(columns)
             values = index[index_level][all_rows.positions]
-            key = Key(None, index_level, is_label=True)
+            key = Key(None, index_level, is_identifier=True)
         strength = _strength(sample, key, sampled[candidate], _level_sizes(values))
         if strength > 0:
             strengths[key] = strength
-    return max(strengths, key=lambda key: (key.is_label, strengths[key]), default=None)
+    return max(strengths, key=lambda key: (key.is_identifier, strengths[key]), default=None)
 
 
 def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
-    """Return the columns that may be keys: categories, those at either end, and those named like a label."""
+    """Return the columns that may be keys: categories, those at either end, and those named like an identifier."""
     column_info = sample.data.columns
     if sparse.issparse(sample.data.values):
         return np.zeros(0, dtype=np.intp)
@@ -188,20 +195,22 @@ def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
     tried[:_COLUMNS_AT_EACH_END] = True
     tried[-_COLUMNS_AT_EACH_END:] = True
     if len(tried) <= _MAX_NAMES:
-        tried |= [_is_named_as_label(column_info, column) for column in range(len(tried))]
+        tried |= [_is_named_as_identifier(column_info, column) for column in range(len(tried))]
     tried[[*exempt, *column_info.zones]] = False
     return np.flatnonzero(tried)
 
 
-def _finalists(values: np.ndarray, may_be_label: np.ndarray, target: np.ndarray, sampled_share: float) -> list[int]:
+def _finalists(
+    values: np.ndarray, is_plain_identifier: np.ndarray, target: np.ndarray, sampled_share: float
+) -> list[int]:
     """Return the few candidates in ``values`` (candidates, rows) within whose levels the target is most alike."""
     is_possible, n_levels = _have_many_small_levels(values, sampled_share)
-    labels = np.flatnonzero(is_possible & may_be_label)
-    numbers = np.flatnonzero(is_possible & ~may_be_label)
+    identifiers = np.flatnonzero(is_possible & is_plain_identifier)
+    numbers = np.flatnonzero(is_possible & ~is_plain_identifier)
     finest_numbers = numbers[np.argsort(-n_levels[numbers], kind="stable")[:_FINALISTS]]
 
     correlations = {}
-    for candidate in [*labels, *finest_numbers]:
+    for candidate in [*identifiers, *finest_numbers]:
         order, is_same = _neighbours(values[candidate])
         correlation = _target_correlation(target[order], is_same)
         if correlation >= _MIN_TARGET_CORRELATION:
@@ -217,6 +226,7 @@ def _have_many_small_levels(values: np.ndarray, sampled_share: float) -> tuple[n
     n_levels = 1 + (ordered[:, 1:] > ordered[:, :-1]).sum(axis=1)
     # A level is large if it has more than twice the rows that each of the fewest subjects would have.
     max_size = 2 * n_rows // _MIN_SUBJECTS
+    # Once sorted, such a level shows as two equal values that lie so many rows apart.
     has_large_level = (ordered[:, max_size:] == ordered[:, :-max_size]).any(axis=1)
     min_pairs = max(_MIN_PAIRS, _MIN_SHARE_OF_PAIRS * _MIN_SHARE_WITH_PARTNER * sampled_share * n_rows)
     return (n_pairs >= min_pairs) & (n_levels >= _MIN_SUBJECTS) & ~has_large_level, n_levels
@@ -239,7 +249,7 @@ def _target_correlation(target: np.ndarray, is_same: np.ndarray) -> float:
     class.
     """
     within = np.square(np.diff(target, axis=0)[is_same]).mean() / 2
-    return float(1 - (within + 1e-12) / (np.square(target).mean() + 1e-12))
+    return _intraclass_correlation(within, target)
 
 
 def _level_sizes(key: np.ndarray) -> np.ndarray:
@@ -260,9 +270,9 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     has_many_per_class = len(sizes) > sample.target.shape[1] * _SUBJECTS_PER_CLASS
     is_target_constant = _target_correlation(sample.target[order], is_same) >= _CONSTANT
     repeats_target = has_many_per_class and is_target_constant
-    if key.is_label and repeats_target:  # whatever the columns do, there is only one outcome for each level
+    if key.is_identifier and repeats_target:  # whatever the columns do, there is only one outcome for each level
         return float(share_with_partner)
-    if not key.is_label and not repeats_target:  # molecules of one weight are alike without being one subject
+    if not key.is_identifier and not repeats_target:  # molecules of one weight are alike without being one subject
         return 0.0
 
     correlations, by_chance = _column_correlations(sample, key, order, is_same)
@@ -270,7 +280,7 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
         correlations = correlations[correlations < _CONSTANT]
     if len(correlations) < _MIN_COLUMNS:
         return 0.0
-    is_named = key.column is None or _is_named_as_label(sample.data.columns, key.column)
+    is_named = key.column is None or _is_named_as_identifier(sample.data.columns, key.column)
     share_of_columns = _SHARE_IF_NAMED if is_named else 0.5
     correlation = float(np.quantile(correlations, 1 - share_of_columns))
     if correlation < max(_MIN_COLUMN_CORRELATION, by_chance):
@@ -283,8 +293,8 @@ def _column_correlations(sample: Preview, key: Key, order: np.ndarray, is_same: 
     differences = _squared_differences(sample, order)
     within = differences[is_same].mean(axis=0)
     others = differences[~is_same]
-    if key.column is None or _is_plainly_a_label(sample.data.columns, key.column):
-        # The order of labels means nothing, so random pairs of rows serve as well as adjacent ones, and are more.
+    if key.column is None or _is_plain_identifier(sample.data.columns, key.column):
+        # An identifier's order means nothing, so random pairs of rows serve as well as adjacent ones, and are more.
         others = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample)))
     between = others.mean(axis=0)
     varies = (between > 0) & (sample.columns != key.column)
@@ -300,19 +310,19 @@ def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:
     return differences
 
 
-def _is_plainly_a_label(column_info: Columns, column: int) -> bool:
-    """Tell whether a column's dtype or name shows it to be a label, without a look at its values."""
-    return bool(column_info.categorical[column]) or _is_named_as_label(column_info, column)
+def _is_plain_identifier(column_info: Columns, column: int) -> bool:
+    """Tell whether a column's dtype or name shows it to be an identifier, without a look at its values."""
+    return bool(column_info.categorical[column]) or _is_named_as_identifier(column_info, column)
 
 
-def _labels_subjects(column_info: Columns, column: int, values: np.ndarray) -> bool:
+def _only_names_subjects(column_info: Columns, column: int, values: np.ndarray) -> bool:
     """Tell whether a column that differs between subjects only names them, and doesn't measure them as age does."""
     if column_info.categorical[column]:
         return True
     distinct = np.unique(values[~np.isnan(values)])
     if (distinct != np.round(distinct)).any():
         return False
-    if _is_named_as_label(column_info, column):
+    if _is_named_as_identifier(column_info, column):
         return True
     are_consecutive = np.mean(np.diff(distinct) == 1) >= _CONSECUTIVE_SHARE
     return bool(are_consecutive and _is_monotone(values))
@@ -324,7 +334,7 @@ def _labels_subjects(column_info: Columns, column: int, values: np.ndarray) -> b
 _MAX_LOOKALIKE_ROWS = 20_000
 # In fewer columns than this, rows bunch by chance.
 _MIN_LOOKALIKE_COLUMNS = 6
-# So many rows are compared with the others first, which settles it for nearly every table.
+# So many probe rows are compared with the others first, which settles it for nearly every table.
 _PROBES = 48
 # A subject has at most this many other rows, its partners.
 _MAX_PARTNERS = 30
@@ -461,7 +471,7 @@ def _count_partners(distances: np.ndarray, max_partners: int) -> np.ndarray:
 
 def _end_of_growth(n_partners: Any) -> Any:
     """Return the rank up to which the distances' growth is measured, after a jump behind so many partners."""
-    return 3 * n_partners + 5
+    return 3 * n_partners + 5  # past two more subjects of that size, and a few rows even if subjects are pairs
 
 
 def _linked_sets(points: torch.Tensor, target: np.ndarray, radius: float) -> np.ndarray | None:
@@ -472,7 +482,7 @@ def _linked_sets(points: torch.Tensor, target: np.ndarray, radius: float) -> np.
         rows_in_block, partners = np.nonzero(_distances(points, block).numpy() < radius)
         found.append(np.stack([block[rows_in_block], partners]))
     pairs = np.hstack(found)
-    graph = csr_matrix((np.ones(pairs.shape[1]), tuple(pairs)), shape=(n_rows, n_rows))
+    graph = sparse.csr_matrix((np.ones(pairs.shape[1]), tuple(pairs)), shape=(n_rows, n_rows))
     n_subjects, subjects = connected_components(graph, directed=False)
 
     sizes = np.bincount(subjects)
@@ -484,7 +494,7 @@ def _linked_sets(points: torch.Tensor, target: np.ndarray, radius: float) -> np.
 def _are_subjects(target: np.ndarray, pairs: np.ndarray, share_with_partner: float) -> bool:
     """Tell whether enough rows have partners, and whether the target's intraclass correlation in the pairs is high."""
     within = np.square(target[pairs[0]] - target[pairs[1]]).mean() / 2
-    correlation = 1 - (within + 1e-18) / (np.square(target).mean() + 1e-18)
+    correlation = _intraclass_correlation(within, target)
     if correlation > _SAME_TARGET_CORRELATION:
         return share_with_partner >= _MIN_SHARE_OF_COPIES
     return share_with_partner >= _MIN_SHARE_WITH_PARTNER and correlation >= _MIN_TARGET_CORRELATION

@@ -37,8 +37,8 @@ _ADVICE = {
     DATE: "Convert it to dates, as with pandas.to_datetime and its dayfirst= or format=.",
     SHORT_YEAR: "Write the years with four digits.",
     UNIT: "Convert it to one unit.",
-    "": "Write its cells in one way.",
 }
+_DEFAULT_ADVICE = "Write its cells in one way."
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def read_texts(texts: Sequence[TextColumn], known: Sequence[Reading | None], sta
     A column that is ``known`` from an earlier chunk is read in the same way. ``start`` numbers the first row.
     """
     column_kinds, blocks = _parse_and_settle(texts, known, np.zeros(len(texts), dtype=bool), start)
-    if column_kinds.misjudged.any():
+    if column_kinds.misjudged.any():  # A column proved to be text after its first cells became numbers.
         column_kinds, blocks = _parse_and_settle(texts, known, column_kinds.kinds == TEXT, start)
     values = np.vstack([column_kinds.values(block) for block in blocks]).T
     for column, (text, earlier) in enumerate(zip(texts, known, strict=True)):
@@ -111,20 +111,20 @@ def read_texts(texts: Sequence[TextColumn], known: Sequence[Reading | None], sta
 
 
 def _parse_and_settle(
-    texts: Sequence[TextColumn], known: Sequence[Reading | None], wordy: np.ndarray, start: int
+    texts: Sequence[TextColumn], known: Sequence[Reading | None], has_words: np.ndarray, start: int
 ) -> tuple[ColumnKinds, list[Parsed]]:
-    """Parse the columns block by block, and settle their kinds. The mask ``wordy`` marks those expected to be text."""
+    """Parse the columns block by block, and settle their kinds. ``has_words`` marks those expected to be text."""
     width = len(texts)
     n_rows = len(texts[0].level_of_row)
-    column_kinds = ColumnKinds(np.zeros(width, dtype=bool), wordy, "row")
-    parser = Parser(np.arange(width), [])
+    column_kinds = ColumnKinds(as_text=np.zeros(width, dtype=bool), has_words=has_words, place="row")
+    parser = Parser(np.arange(width), missing_words=[])
     cells = pa.concat_arrays([text.cells() for text in texts])  # column after column
     blocks = []
     block_starts = range(_FIRST_ROWS, n_rows, max(_BLOCK_CELLS // width, 1))
     for rows in np.split(np.arange(n_rows), block_starts):
         row_after_row = (rows[:, None] + n_rows * np.arange(width)).ravel()
         block = Block(start + rows, cells.take(row_after_row).cast(pa.string()))
-        blocks.append(parser.parse(block, column_kinds.counts, column_kinds.wordy))
+        blocks.append(parser.parse(block, column_kinds.counts, column_kinds.has_words))
         column_kinds.observe(blocks[-1])
     earlier = {column: reading for column, reading in enumerate(known) if reading is not None}
     column_kinds.settle({NUMBER: None, DATE: None}, point_is_usual=True, known=earlier)
@@ -140,7 +140,7 @@ def _result_of(
         return TextResult(None, values, is_unread=reading.kind == UNREAD)
     if column in column_kinds.doubts:
         doubt = column_kinds.doubts[column]
-        message = f"{doubt.text}. {_ADVICE[doubt.about]}"
+        message = f"{doubt.text}. {_ADVICE.get(doubt.about, _DEFAULT_ADVICE)}"
         return TextResult(None, values, message, is_unread=doubt.about == UNIT)
 
     n_filled = len(values) - column_kinds.counts[GAP][column] - column_kinds.counts[DASH][column]

@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradselect._dataset import text_dates as dates
-from gradselect._dataset import text_numbers as amounts
+from gradselect._dataset import text_dates, text_numbers
 from gradselect._dataset.text_numbers import matches
 
 # Every cell has one of these five traits.
@@ -26,12 +25,12 @@ DASH = "dash"  # a missing value among numbers or dates, but a level among words
 # TEXT may also have these.
 AFFIXED = "affixed"  # a number with a unit, a multiplier or a bound, which counts as one only among others
 BOUND = "bound"  # an affixed number such as <0.3
-FIGURED = "figured"  # other text that holds digits
-LABEL = "label"  # such text that looks like a code: V57, E812.1
+OTHER_DIGITS = "other digits"  # other text that holds digits
+LETTER_CODE = "letter code"  # such text that looks like a code: V57, E812.1
 
 # A number, plain or affixed, may have these.
 FRACTION = "fraction"  # it isn't whole
-CODE = "code"  # it is whole, with a leading zero
+LEADING_ZERO = "leading zero"  # it is whole, and written as a code such as 007 is
 UNMARKED = "unmarked"  # it is the same under both conventions, and isn't 0
 HUNDREDS = "hundreds"  # it is unmarked, with three digits
 UNIT = "unit"  # it names a unit or a currency
@@ -50,8 +49,8 @@ _FOUND_ON_THE_WAY = (
     DATE,
     AFFIXED,
     BOUND,
-    LABEL,
-    CODE,
+    LETTER_CODE,
+    LEADING_ZERO,
     UNMARKED,
     HUNDREDS,
     DURATION,
@@ -61,12 +60,13 @@ _FOUND_ON_THE_WAY = (
 )
 
 # The names of conventions 0 and 1, for each kind of value.
-CONVENTIONS = {NUMBER: amounts.DECIMAL_MARKS, DATE: dates.DAY_ORDERS}
+CONVENTIONS = {NUMBER: text_numbers.DECIMAL_MARKS, DATE: text_dates.DAY_ORDERS}
 
-# The errors of spreadsheets, such as #div/0!, count as missing.
+# The spellings of a missing value, which have the trait GAP. The errors of spreadsheets, such as #div/0!, are some.
 _ERRORS = "n/a na div/0! value! ref! num! name? null! spill! calc! field! blocked! connect! busy! unknown! error!"
 MISSING = ["", "?", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "\\n"]  # in lower case
 MISSING += [f"#{error}" for error in _ERRORS.split()]
+# These have the trait DASH.
 DASHES = ["-", "--", "–", "—", ".", "..", "none", "nil", "missing"]
 
 # A row of more digits than this is a code.
@@ -80,7 +80,7 @@ class Meanings:
     """What each of some cells can mean."""
 
     texts: pa.Array  # without the spaces around them
-    readings: np.ndarray  # (2 conventions, cells): a number, or seconds since 1970 or midnight; NaN if it doesn't fit
+    values: np.ndarray  # (2 conventions, cells): a number, or seconds since 1970 or midnight; NaN if it doesn't fit
     # For each trait, a mask of the cells that have it. The key (kind, convention) marks the numbers or dates that fit
     # only that convention, and (kind, None) those that fit both with different values.
     traits: dict[Any, np.ndarray]
@@ -94,9 +94,12 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.utf8_ltrim(pc.utf8_trim_whitespace(cells), "\ufeff")
 
 
-def interpret(cells: pa.Array, gaps: list[str]) -> Meanings:
-    """Give each cell its possible meanings. ``gaps`` are the user's own spellings of a missing value, in lower case."""
-    reader = _CellReader(trimmed(cells), gaps)
+def interpret(cells: pa.Array, missing_words: list[str]) -> Meanings:
+    """Give each cell its possible meanings.
+
+    ``missing_words`` are the user's own spellings of a missing value, in lower case.
+    """
+    reader = _CellReader(trimmed(cells), missing_words)
     reader.read_numbers()
     reader.read_durations()
     reader.read_dates()
@@ -116,48 +119,49 @@ def _usual_forms(texts: pa.Array) -> pa.Array:
 class _CellReader:
     """Tries one kind of value after another on the cells that are still unread."""
 
-    def __init__(self, texts: pa.Array, gaps: list[str]) -> None:
+    def __init__(self, texts: pa.Array, missing_words: list[str]) -> None:
         n_cells = len(texts)
         self._texts = texts
         self._usual = _usual_forms(texts)
         self._lower = pc.utf8_lower(self._usual)
         self._lengths = np.asarray(pc.utf8_length(self._lower))
-        self._readings = np.full((2, n_cells), np.nan)
+        self._values = np.full((2, n_cells), np.nan)
         self._offsets = np.full(n_cells, np.nan)
         self._units = np.full(n_cells, "", dtype=object)
         self._traits: dict[Any, np.ndarray] = {trait: np.zeros(n_cells, dtype=bool) for trait in _FOUND_ON_THE_WAY}
 
         as_written = pc.utf8_lower(texts)
-        self._traits[GAP] = np.asarray(pc.is_in(as_written, pa.array(MISSING + gaps)))
+        self._traits[GAP] = np.asarray(pc.is_in(as_written, pa.array(MISSING + missing_words)))
         self._traits[DASH] = np.asarray(pc.is_in(as_written, pa.array(DASHES))) & ~self._traits[GAP]
+        # These cells have a digit, and so may be values, but haven't been read as any yet.
         self._unread = matches(self._lower, r"\p{Nd}") & ~self._traits[GAP]
 
     def read_numbers(self) -> None:
         """Read plain numbers, with any sign of a currency or of percent."""
         rows = self._unread_rows(_LONGEST_NUMBER)
-        rows = rows[self._accept(rows, amounts.read_numbers(self._lower.take(rows)), NUMBER)]
+        rows = rows[self._accept(rows, text_numbers.read_numbers(self._lower.take(rows)), NUMBER)]
         cells = self._lower.take(rows)
-        self._traits[CODE][rows] = matches(cells, r"^0\d+$")
-        self._units[rows] = amounts.currency_signs(cells).to_numpy(zero_copy_only=False)
-        self._describe_digits(rows, self._readings[:, rows])
+        self._traits[LEADING_ZERO][rows] = matches(cells, r"^0\d+$")
+        self._units[rows] = text_numbers.currency_signs(cells).to_numpy(zero_copy_only=False)
+        self._describe_digits(rows, self._values[:, rows])
 
     def read_durations(self) -> None:
         """Read durations, and times of day that have neither am or pm nor a zone."""
         rows = self._unread_rows(_LONGEST_NUMBER)
-        rows = rows[dates.is_duration(self._lower.take(rows))]
+        rows = rows[text_dates.is_duration(self._lower.take(rows))]
         if len(rows):
-            seconds = dates.read_durations(self._lower.take(rows))
+            seconds = text_dates.read_durations(self._lower.take(rows))
             self._traits[DURATION][rows] = self._accept(rows, np.array([seconds, seconds]), DATE)
 
     def read_dates(self) -> None:
         """Read dates, with or without a time, and the remaining times of day."""
         rows = self._unread_rows(_LONGEST_DATE)
-        rows = rows[dates.may_be_date(self._lower.take(rows))]
+        rows = rows[text_dates.may_be_date(self._lower.take(rows))]
         if not len(rows):
             return
         cells = self._lower.take(rows)
-        found = dates.read_dates(cells)
-        fits = self._accept(rows, found.readings, DATE)
+        found = text_dates.read_dates(cells)
+        fits = self._accept(rows, found.values, DATE)
         self._offsets[rows[fits]] = found.offsets[fits]
         self._traits[DURATION][rows] = fits & ~found.has_day
         self._traits[TIMED][rows] = fits & found.has_time
@@ -167,11 +171,11 @@ class _CellReader:
     def read_affixed(self) -> None:
         """Read numbers with a unit, a multiplier or a bound."""
         rows = self._unread_rows(_LONGEST_NUMBER)
-        rows = rows[amounts.is_affixed(self._usual.take(rows))]
+        rows = rows[text_numbers.is_affixed(self._usual.take(rows))]
         if not len(rows):
             return
-        found = amounts.read_affixed(self._usual.take(rows))
-        fits = self._accept(rows, found.readings, AFFIXED)
+        found = text_numbers.read_affixed(self._usual.take(rows))
+        fits = self._accept(rows, found.values, AFFIXED)
         self._units[rows[fits]] = found.units[fits]
         self._traits[BOUND][rows] = fits & found.is_bound
         is_measured = fits & ~found.is_bound  # A limit is a round number, however the measurements are written.
@@ -181,16 +185,16 @@ class _CellReader:
         """Derive the remaining traits, and return all that was found."""
         traits = self._traits
         traits[TEXT] = ~(traits[NUMBER] | traits[DATE] | traits[GAP] | traits[DASH])
-        traits[FIGURED] = self._unread
-        traits[LABEL][self._unread] = matches(self._lower.filter(self._unread), r"^[a-z]{1,3}-?\d[\d.]*$")
+        traits[OTHER_DIGITS] = self._unread
+        traits[LETTER_CODE][self._unread] = matches(self._lower.filter(self._unread), r"^[a-z]{1,3}-?\d[\d.]*$")
         traits[ZONED] = ~np.isnan(self._offsets)
         traits[LOCAL] = traits[DATE] & ~traits[ZONED]
         traits[UNIT] = self._units != ""
 
         is_number = traits[NUMBER] | traits[AFFIXED]
-        traits[FRACTION] = is_number & amounts.is_fraction(self._readings).any(axis=0)
-        unfit = np.isnan(self._readings)
-        is_ambiguous = ~unfit.any(axis=0) & (self._readings[0] != self._readings[1])
+        traits[FRACTION] = is_number & text_numbers.is_fraction(self._values).any(axis=0)
+        unfit = np.isnan(self._values)
+        is_ambiguous = ~unfit.any(axis=0) & (self._values[0] != self._values[1])
         for kind, is_of_kind in ((NUMBER, is_number), (DATE, traits[DATE])):
             traits[kind, 0] = is_of_kind & unfit[1]
             traits[kind, 1] = is_of_kind & unfit[0]
@@ -198,21 +202,21 @@ class _CellReader:
 
         named = pa.array(self._units, pa.string(), mask=~traits[UNIT]).dictionary_encode()
         units = named.indices.fill_null(-1).to_numpy()
-        return Meanings(self._texts, self._readings, traits, self._offsets, units, named.dictionary.to_pylist())
+        return Meanings(self._texts, self._values, traits, self._offsets, units, named.dictionary.to_pylist())
 
     def _unread_rows(self, longest: int) -> np.ndarray:
         return np.flatnonzero(self._unread & (self._lengths <= longest))
 
-    def _accept(self, rows: np.ndarray, readings: np.ndarray, trait: str) -> np.ndarray:
-        """Give the trait to those of the rows that have a reading, and return a mask of them."""
-        fits = ~np.isnan(readings).all(axis=0)
-        self._readings[:, rows] = readings
+    def _accept(self, rows: np.ndarray, values: np.ndarray, trait: str) -> np.ndarray:
+        """Give the trait to those of the rows that have a value, and return a mask of them."""
+        fits = ~np.isnan(values).all(axis=0)
+        self._values[:, rows] = values
         self._traits[trait][rows[fits]] = True
         self._unread[rows[fits]] = False
         return fits
 
     def _describe_digits(self, rows: np.ndarray, figures: np.ndarray) -> None:
-        """Set the traits UNMARKED and HUNDREDS, from the readings (2, rows) of the numbers' digits alone."""
+        """Set the traits UNMARKED and HUNDREDS, from the values (2, rows) of the numbers' digits alone."""
         sizes = np.where(figures[0] == figures[1], np.abs(figures[0]), 0)
         self._traits[UNMARKED][rows] = sizes > 0
         self._traits[HUNDREDS][rows] = (sizes >= 100) & (sizes < 1000)

@@ -16,13 +16,13 @@ from gradselect._dataset.labels import plain_name, reading_of_words
 from gradselect._dataset.text_cells import (
     AFFIXED,
     BOUND,
-    CODE,
     CONVENTIONS,
     DASH,
     DATE,
     DURATION,
     FRACTION,
     HUNDREDS,
+    LEADING_ZERO,
     NUMBER,
     SHORT_YEAR,
     TEXT,
@@ -82,7 +82,7 @@ class ColumnKinds:
     ----------
     as_text : ndarray of shape (columns,)
         A mask of the columns that the user declared to be text.
-    wordy : ndarray of shape (columns,)
+    has_words : ndarray of shape (columns,)
         A mask of the columns that are expected to hold words, so that their text is kept from the first block on.
     place : str, default="line"
         The word for a row in messages.
@@ -97,17 +97,17 @@ class ColumnKinds:
         By column, why it can't be read.
     misjudged : ndarray of shape (columns,)
         A mask of the columns that seem text, but began with values whose text wasn't kept. If there are any, show all
-        blocks to a new ``ColumnKinds`` that expects them to be wordy.
-    counts, wordy, units
+        blocks to a new ``ColumnKinds`` that expects words in them.
+    counts, has_words, units
         Those of the ``Tally`` of the cells.
     """
 
-    def __init__(self, as_text: np.ndarray, wordy: np.ndarray, place: str = "line") -> None:
+    def __init__(self, as_text: np.ndarray, has_words: np.ndarray, place: str = "line") -> None:
         width = len(as_text)
-        self._tally = Tally(as_text, wordy)
+        self._tally = Tally(as_text, has_words)
         self._place = place
         self.counts = self._tally.counts
-        self.wordy = self._tally.wordy
+        self.has_words = self._tally.has_words
         self.units = self._tally.units
 
         self.kinds = np.full(width, NUMBER)
@@ -163,13 +163,13 @@ class ColumnKinds:
         """Return a block's values (rows, columns): numbers, seconds and the codes of levels, with NaN if missing."""
         values = block.values(self.kinds == TEXT, self.conventions, self.kinds == DATE)
         meanings = block.meanings
-        for column, codes in block.codes_of(self._main_units):
+        for column, positions in block.meaning_positions(self._main_units):
             if self.kinds[column] == NUMBER:
                 factors = [_factor_of(unit, self._main_units[column]) for unit in meanings.unit_names]
-                values[:, column] *= np.append(factors, 1.0)[meanings.units[codes]]
-        for column, codes in block.codes_of(self._first_years):
+                values[:, column] *= np.append(factors, 1.0)[meanings.units[positions]]  # -1, no unit, finds the 1
+        for column, positions in block.meaning_positions(self._first_years):
             if self.kinds[column] == DATE:
-                is_short = meanings.traits[SHORT_YEAR][codes]
+                is_short = meanings.traits[SHORT_YEAR][positions]
                 values[is_short, column] = in_century(values[is_short, column], self._first_years[column])
         return values
 
@@ -196,7 +196,7 @@ class ColumnKinds:
         remarks = " ".join(self._remarks[column]).format(kind=kind)
         return [f"Read column {name!r} as {kind}s. {remarks} To read it as categories, {remedy}."]
 
-    def lookalikes(self) -> Iterator[tuple[int, list[str]]]:
+    def similar_levels(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each column with levels that differ only in case, spacing or a full stop, and those levels.
 
         They may be slips, or as distinct as Aa and aa.
@@ -209,13 +209,14 @@ class ColumnKinds:
                 yield column, sorted(alike, key=lambda word: (plain[word], word))
 
     def _words(self, column: int) -> list[str]:
+        """Return the distinct cells that were kept of a column, other than plain numbers and dates."""
         return sorted(self._tally.levels[TEXT][column] | self._tally.levels[AFFIXED][column])
 
     def _reading_of_text(self, column: int) -> Reading:
         """Return the reading of a column that stays text. It is UNREAD if a good part of its cells were values."""
         counts = self.counts
         n_values = counts[NUMBER][column] + counts[DATE][column]
-        is_by_choice = self._tally.as_text[column] or counts[CODE][column] > 0
+        is_by_choice = self._tally.as_text[column] or counts[LEADING_ZERO][column] > 0
         if not is_by_choice and 2 * n_values > counts[TEXT][column]:
             return Reading(UNREAD)
         return reading_of_words(self._words(column))
@@ -233,7 +234,7 @@ class ColumnKinds:
         counts = self.counts
         n_numbers = counts[NUMBER] + counts[AFFIXED]
         has_values = n_numbers + counts[DATE] > 0
-        has_codes = (counts[CODE] > 0) & (counts[FRACTION] == 0) & (n_numbers > counts[DATE])
+        has_codes = (counts[LEADING_ZERO] > 0) & (counts[FRACTION] == 0) & (n_numbers > counts[DATE])
         has_only_words = ~has_values & (counts[TEXT] + counts[DASH] > 0)
         self.kinds[counts[DATE] > n_numbers] = DATE
         self.kinds[self._tally.as_text | has_codes | has_only_words] = TEXT
@@ -318,7 +319,8 @@ class ColumnKinds:
 
         ``shown`` has the conventions that other columns need.
         """
-        has_point = "." in self._tally.examples[NUMBER, None][1, column]
+        _, example = self._tally.examples[NUMBER, None][:, column]
+        has_point = "." in example
         between_thousands = _DECIMAL_COMMA if has_point else _DECIMAL_POINT
         has_hundreds = self.counts[HUNDREDS][column] > 0
         has_many_marks = self.counts[NUMBER, None][column] >= _ENOUGH_THOUSANDS
@@ -328,9 +330,9 @@ class ColumnKinds:
             return True
 
         may_be_european = has_point and unit == "€" and _DECIMAL_COMMA not in shown
-        if len(shown) == 1 and not may_be_european:
+        if len(shown) == 1 and not may_be_european:  # It follows the other columns, as the caller has set it to.
             return True
-        if point_is_usual and has_point and not has_hundreds and not may_be_european:
+        if point_is_usual and has_point and not has_hundreds and not may_be_european:  # It keeps the decimal point.
             return True
 
         if not self.counts[UNMARKED][column]:  # all cells have the mark, so both readings give the same order
@@ -348,7 +350,7 @@ class ColumnKinds:
         if order is None:
             return False
         self.conventions[column] = order
-        self._remark(column, (_DAY_FIRST, _MONTH_FIRST)[order])
+        self._remark(column, _DAY_FIRST if order == 0 else _MONTH_FIRST)
         return True
 
     def _settle_century(self, column: int) -> None:

@@ -82,7 +82,7 @@ class Dates:
     """What some cells mean as dates."""
 
     # (2 orders, cells): seconds since 1970 in UTC, or since midnight if a cell has no day. NaN doesn't fit.
-    readings: np.ndarray
+    values: np.ndarray
     offsets: np.ndarray  # (cells,): seconds east of UTC, or NaN without a zone
     has_day: np.ndarray  # (cells,)
     has_time: np.ndarray  # (cells,): it isn't midnight
@@ -125,8 +125,8 @@ def read_dates(cells: pa.Array) -> Dates:
     has_colon = np.asarray(pc.match_substring(part("clock"), ":"))
     is_time_of_day = ~has_day & has_colon  # six digits without a day are no time
     midnights = np.where(is_time_of_day, 0, days)
-    readings = midnights + clocks + fractions - np.nan_to_num(offsets)
-    return Dates(readings, offsets, has_day, clocks > 0, has_day & ~matches(day_texts, r"\d{4}"))
+    values = midnights + clocks + fractions - np.nan_to_num(offsets)
+    return Dates(values, offsets, has_day, clocks > 0, has_day & ~matches(day_texts, r"\d{4}"))
 
 
 def iso_offsets(cells: pa.Array) -> np.ndarray:

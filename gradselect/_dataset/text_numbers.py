@@ -1,6 +1,6 @@
 """Cells of text as numbers, with the marks and words that people write around them.
 
-Every number has two readings: one where the point is the decimal mark, and one where the comma is.
+Every number has two values: one where the point is the decimal mark, and one where the comma is.
 """
 
 import re
@@ -71,8 +71,8 @@ _BEYOND_BOUND = 1e-4
 class Affixed:
     """Numbers that have a unit, a multiplier or a bound, such as ``12 kg``, ``$1.2K`` or ``<0.3``."""
 
-    figures: np.ndarray  # (2, cells): the readings of the digits alone
-    readings: np.ndarray  # (2, cells): those of the whole cell
+    figures: np.ndarray  # (2, cells): the values of the digits alone
+    values: np.ndarray  # (2, cells): those of the whole cell
     units: np.ndarray  # (cells,) of text, which is empty where there is no unit
     is_bound: np.ndarray  # (cells,)
 
@@ -85,9 +85,9 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def read_numbers(cells: pa.Array) -> np.ndarray:
-    """Return the readings (2, cells) of cells in lower case, with NaN where a cell doesn't fit the decimal mark."""
-    readings = np.full((2, len(cells)), np.nan)
-    for reading, pattern, mark in zip(readings, _NUMBERS, DECIMAL_MARKS, strict=True):
+    """Return the values (2 conventions, cells) of cells in lower case, with NaN where a cell doesn't fit the mark."""
+    values = np.full((2, len(cells)), np.nan)
+    for by_mark, pattern, mark in zip(values, _NUMBERS, DECIMAL_MARKS, strict=True):
         fits = matches(cells, pattern)
         if not fits.any():
             continue
@@ -96,8 +96,8 @@ def read_numbers(cells: pa.Array) -> np.ndarray:
         sizes = np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
         signs = np.where(matches(numbers, rf"^{_CURRENCY}[({_MINUS}]|[{_MINUS}]$"), -1, 1)
         divisors = np.where(pc.match_substring(numbers, "%"), 100, 1)
-        reading[fits] = signs / divisors * sizes
-    return np.where(np.isinf(readings), np.nan, readings)
+        by_mark[fits] = signs / divisors * sizes
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def currency_signs(cells: pa.Array) -> pa.Array:
@@ -117,7 +117,7 @@ def is_affixed(cells: pa.Array) -> np.ndarray:
 
 def read_affixed(cells: pa.Array) -> Affixed:
     """Read cells in their own case, since ``3.4M`` is a count and ``3.4m`` a length."""
-    part = pc.extract_regex(cells, _PARTS).field
+    part = pc.extract_regex(cells, _PARTS).field  # This returns a named group of the pattern, for all cells.
     joined = pc.binary_join_element_wise(part("sign"), part("figure"), part("close"), "")
     figures = read_numbers(pc.utf8_lower(joined))
 
@@ -125,12 +125,13 @@ def read_affixed(cells: pa.Array) -> Affixed:
     factors, units = _factors_and_units(currencies, part("suffix"))
 
     with np.errstate(over="ignore"):
-        readings = figures * factors
-    readings[np.isinf(readings)] = np.nan
+        values = figures * factors
+    values[np.isinf(values)] = np.nan
+    # A value such as >2 moves a little up, and one such as <2 a little down.
     side = np.select([matches(part("bound"), "^>$"), matches(part("bound"), "^<$")], [1, -1], default=0)
-    readings += side * _BEYOND_BOUND * np.where(readings == 0, 1, np.abs(readings))
+    values += side * _BEYOND_BOUND * np.where(values == 0, 1, np.abs(values))
     is_bound = matches(part("bound"), "[<>≤≥]") | matches(part("suffix"), r"^\+$")
-    return Affixed(figures, readings, units, is_bound)
+    return Affixed(figures, values, units, is_bound)
 
 
 def _factors_and_units(currencies: pa.Array, suffixes: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -159,6 +160,6 @@ def _factor_and_unit(currency: str, suffix: str) -> tuple[float, str]:
 
 def is_fraction(numbers: np.ndarray) -> np.ndarray:
     """Return a mask of the numbers that aren't whole, or are too large to be held exactly. NaN is neither."""
-    if numbers.itemsize < 8:  # Only small whole numbers are stored so.
+    if numbers.itemsize < 8:  # The quick cast of whole numbers stores small ones in narrow integers.
         return np.zeros(numbers.shape, dtype=bool)
     return (np.floor(numbers) < numbers) | (np.abs(numbers) >= 2**53)

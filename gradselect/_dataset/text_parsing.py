@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 
 from gradselect._dataset.labels import level_code
 from gradselect._dataset.text_cells import (
-    CODE,
     DASHES,
     DATE,
     FRACTION,
     GAP,
+    LEADING_ZERO,
     LOCAL,
     MISSING,
     NUMBER,
@@ -74,9 +74,9 @@ class Parsed:
 
     lines: np.ndarray  # (rows,)
     cast: list[tuple[np.ndarray, np.ndarray]]  # for each cast that worked: its columns, and numbers (rows, columns)
-    others: np.ndarray  # the columns that were interpreted instead, ascending
-    codes: np.ndarray  # (rows, other columns): each cell's position in ``meanings``
-    meanings: Meanings  # what each distinct cell of the other columns can mean
+    interpreted: np.ndarray  # the other columns, ascending
+    meaning_of_cell: np.ndarray  # (rows, interpreted columns): each cell's position in ``meanings``
+    meanings: Meanings  # what each distinct cell of the interpreted columns can mean
 
     def values(self, is_text: np.ndarray, conventions: np.ndarray, is_date: np.ndarray) -> np.ndarray:
         """Return the values (rows, columns): numbers, seconds for dates, and codes for categories.
@@ -84,7 +84,7 @@ class Parsed:
         Each argument has an entry for each column. A column that is neither text nor dates holds numbers. Its
         convention, 0 or 1, is its decimal mark or its order of day and month. A cell of another kind becomes NaN.
         """
-        if len(self.cast) == 1 and not len(self.others):
+        if len(self.cast) == 1 and not len(self.interpreted):
             _, numbers = self.cast[0]
             return numbers.astype(np.float64, copy=False)
         values = np.empty((len(self.lines), len(is_text)))
@@ -96,42 +96,42 @@ class Parsed:
         value_by_way = np.vstack([as_numbers, self._as_dates(), self._level_codes(is_text)])  # (ways, distinct cells)
         ways = np.where(is_date, len(as_numbers) + conventions, conventions)
         ways[is_text] = len(value_by_way) - 1
-        values[:, self.others] = value_by_way[ways[self.others], self.codes]
+        values[:, self.interpreted] = value_by_way[ways[self.interpreted], self.meaning_of_cell]
         return values
 
-    def levels(self, column: int) -> np.ndarray:
+    def words(self, column: int) -> np.ndarray:
         """Return the cells of a column that wasn't cast, as Python strings, with None for missing values."""
-        codes = self.codes[:, np.searchsorted(self.others, column)]
-        distinct, level_of_row = np.unique(codes, return_inverse=True)
+        positions = self.meaning_of_cell[:, np.searchsorted(self.interpreted, column)]
+        distinct, level_of_row = np.unique(positions, return_inverse=True)
         texts = np.array(self.texts(distinct), dtype=object)
         texts[self.meanings.traits[GAP][distinct]] = None
         return texts[level_of_row]
 
-    def codes_of(self, columns: Collection[int]) -> Iterator[tuple[int, np.ndarray]]:
+    def meaning_positions(self, columns: Collection[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield those of the columns that weren't cast, each with its cells' positions in ``meanings``."""
-        for position in np.flatnonzero(np.isin(self.others, list(columns))).tolist():
-            yield int(self.others[position]), self.codes[:, position]
+        for position in np.flatnonzero(np.isin(self.interpreted, list(columns))).tolist():
+            yield int(self.interpreted[position]), self.meaning_of_cell[:, position]
 
-    def texts(self, codes: np.ndarray) -> list[str]:
+    def texts(self, positions: np.ndarray) -> list[str]:
         """Return the text of the cells at these positions in ``meanings``, with accents in one encoding."""
-        texts = self.meanings.texts.take(codes).to_numpy(zero_copy_only=False)
+        texts = self.meanings.texts.take(positions).to_numpy(zero_copy_only=False)
         return [unicodedata.normalize("NFC", text) for text in texts]
 
     def _as_numbers(self) -> np.ndarray:
         """Return (2 conventions, distinct cells). A number that fits only one decimal mark is read by it under both."""
-        readings = self.meanings.readings
-        by_either_mark = np.where(np.isnan(readings), readings[::-1], readings)
+        values = self.meanings.values
+        by_either_mark = np.where(np.isnan(values), values[::-1], values)
         return np.where(self.meanings.traits[DATE], np.nan, by_either_mark)
 
     def _as_dates(self) -> np.ndarray:
         """Return (2 conventions, distinct cells): seconds, packed with their offsets from UTC."""
-        instants = np.where(self.meanings.traits[DATE], self.meanings.readings, np.nan)
+        instants = np.where(self.meanings.traits[DATE], self.meanings.values, np.nan)
         return with_offsets(instants, self.meanings.offsets)
 
     def _level_codes(self, is_text: np.ndarray) -> np.ndarray:
         """Return the code of each distinct cell that occurs in a column of text, and NaN for the rest."""
         is_level = np.zeros(len(self.meanings.texts), dtype=bool)
-        is_level[self.codes[:, is_text[self.others]]] = True
+        is_level[self.meaning_of_cell[:, is_text[self.interpreted]]] = True
         is_level &= ~self.meanings.traits[GAP]
         codes = np.full(len(is_level), np.nan)
         codes[is_level] = list(map(level_code, self.texts(np.flatnonzero(is_level))))
@@ -145,28 +145,28 @@ class Parser:
     ----------
     places : ndarray
         The ascending positions, among a block's cells, of the columns to read.
-    gaps : list of str
+    missing_words : list of str
         The user's own spellings of a missing value, in lower case.
     """
 
-    def __init__(self, places: np.ndarray, gaps: list[str]) -> None:
+    def __init__(self, places: np.ndarray, missing_words: list[str]) -> None:
         self._places = places
-        self._user_missing_words = gaps
+        self._user_missing_words = missing_words
         # A user's spelling may be a number such as -999, which a cast would accept. So those are always blanked first.
-        self._expects_missing = bool(gaps)
+        self._expects_missing = bool(missing_words)
         spellings: set[str] = set()
-        for word in MISSING + DASHES + gaps:
+        for word in MISSING + DASHES + missing_words:
             spellings.update((word, word.upper(), word.title()))
         self._missing_spellings = pa.array(spellings)
         self._has_failed = np.zeros((len(_CASTS), len(places)), dtype=bool)
 
-    def parse(self, block: Block, counts: Mapping[Any, np.ndarray], wordy: np.ndarray) -> Parsed:
+    def parse(self, block: Block, counts: Mapping[Any, np.ndarray], has_words: np.ndarray) -> Parsed:
         """Parse the next block.
 
-        ``counts`` has, for each trait, the number of cells of each column that have had it so far. The mask ``wordy``
-        marks the columns that have held words. They may turn out to be categories, so they are never cast.
+        ``counts`` has, for each trait, the number of cells of each column that have had it so far. The columns in the
+        mask ``has_words`` may turn out to be categories, so they are never cast.
         """
-        may_cast = ~wordy & _has_one_kind(counts)
+        may_cast = ~has_words & _has_one_kind(counts)
         is_unread = np.ones(len(self._places), dtype=bool)
         cast = []
         for (trait, convert), has_failed in zip(_CASTS, self._has_failed, strict=True):
@@ -174,12 +174,13 @@ class Parser:
             for columns, numbers in self._cast_columns(block, np.flatnonzero(is_tried), convert):
                 cast.append((columns, numbers))
                 is_unread[columns] = False
-            has_failed |= is_tried & is_unread
+            has_failed |= is_tried & is_unread  # in place, so later blocks don't try again
 
-        others = np.flatnonzero(is_unread)
-        cells = block.columns(self._places[others]).dictionary_encode()
-        codes = cells.indices.to_numpy().reshape(len(block.lines), len(others))
-        return Parsed(block.lines, cast, others, codes, interpret(cells.dictionary, self._user_missing_words))
+        interpreted = np.flatnonzero(is_unread)
+        cells = block.columns(self._places[interpreted]).dictionary_encode()
+        meaning_of_cell = cells.indices.to_numpy().reshape(len(block.lines), len(interpreted))
+        meanings = interpret(cells.dictionary, self._user_missing_words)
+        return Parsed(block.lines, cast, interpreted, meaning_of_cell, meanings)
 
     def _cast_columns(
         self, block: Block, columns: np.ndarray, convert: Cast
@@ -203,7 +204,7 @@ class Parser:
 
 def _has_one_kind(counts: Mapping[Any, np.ndarray]) -> np.ndarray:
     """Return a mask of the columns whose cells so far leave no doubt of their kind, or of their decimal mark."""
-    may_be_codes = (counts[CODE] > 0) & (counts[FRACTION] == 0)
+    may_be_codes = (counts[LEADING_ZERO] > 0) & (counts[FRACTION] == 0)
     has_two_kinds = (counts[NUMBER] > 0) & (counts[DATE] > 0)
     has_two_marks = (counts[NUMBER, 0] > 0) & (counts[NUMBER, 1] > 0)
     return ~(may_be_codes | has_two_kinds | has_two_marks)

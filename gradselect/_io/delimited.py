@@ -1,6 +1,6 @@
 """Text files, which may be gzipped, as cells with their line numbers.
 
-``check_size`` enforces the limits, and ``encoding_of`` guesses the encoding. A ``TextFile`` then splits the text in two
+``check_size_and_encoding`` enforces the limits and guesses the encoding. A ``TextFile`` then splits the text in two
 ways. Python's ``csv`` module reads it record by record, and defines what is right. pyarrow is much faster, and splits
 whole blocks of text wherever it gives the same cells.
 """
@@ -48,6 +48,7 @@ _CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp12
 _ENCODING_SAMPLE_BYTES = 1 << 18
 # Those start at a multiple of this, which keeps a byte-order mark, and never cuts a unit of UTF-16 or UTF-32.
 _ENCODING_SAMPLE_ALIGNMENT = 1024
+# Stripping these from some bytes leaves the first that isn't ASCII.
 _ASCII_BYTES = bytes(range(128))
 
 # Text is split at least this many characters at a time, since each block has a fixed cost.
@@ -208,7 +209,7 @@ def check_size(path: Path) -> int:
     return first_non_ascii or 0
 
 
-def encoding_of(path: Path, asked: str | None) -> str:
+def check_size_and_encoding(path: Path, asked: str | None) -> str:
     """Check a file's size, and return Python's name for the encoding that was asked for, or else for chardet's."""
     first_non_ascii = check_size(path)
     encoding = asked

@@ -58,15 +58,15 @@ class SvmlightFile:
                     file.write(b" ".join([label, *kept_pairs, comment_sign + comment]).rstrip() + b"\n")
 
 
-# What examining a file gives. None stands for Parquet, which has no limits to check and is opened later.
-Contents = Grid | SvmlightFile | None
+# What examining a file gives. Parquet has no limits to check and is opened later, so it stays a path.
+Contents = Grid | SvmlightFile | Path
 
 
 def examine(options: ReadOptions) -> Contents:
     """Read the file that the options name, whose first bytes tell its format."""
     path = options.file
     if path.is_dir():
-        return None
+        return path
     if not path.exists():
         raise ValueError(f"There is no file {path}.")
     if not path.is_file():
@@ -74,7 +74,7 @@ def examine(options: ReadOptions) -> Contents:
     with delimited.unpacked(path) as file:
         start = file.read(_SNIFFED_BYTES)
     if start.startswith(_PARQUET):
-        return None
+        return path
     if start.startswith(_ZIP):
         return _examine_workbook(options)
     if start.startswith(_OLD_OFFICE):
@@ -86,7 +86,7 @@ def examine(options: ReadOptions) -> Contents:
 
 def _examine_text(options: ReadOptions) -> Grid:
     """Read CSV or the like. The delimiter is the one that gives the header most cells."""
-    encoding = delimited.encoding_of(options.file, options.encoding)
+    encoding = delimited.check_size_and_encoding(options.file, options.encoding)
     is_encoding_guessed = options.encoding is None
     files = {
         delimiter: delimited.TextFile(options.file, encoding, delimiter, is_encoding_guessed)

@@ -105,10 +105,6 @@ class Grid:
             return zip(blocks, self._spool, strict=True)
         return ((block, self._parse(block)) for block in blocks)
 
-    def values(self, parsed: Parsed) -> np.ndarray:
-        """Return a block as floats of shape (rows, columns): numbers, seconds and codes of levels. NaN is missing."""
-        return self.column_kinds.values(parsed)
-
     def cells(self, block: Block, name: str) -> pa.Array:
         """Return a column's cells as text, with null for missing values.
 
@@ -165,7 +161,7 @@ class Grid:
         """Refuse the file unless arithmetic bears out that these lines, which are labelled as totals, hold some."""
         search = self.new_totals_search()
         for parsed in self.parsed_blocks():
-            search.add(parsed.lines, self.values(parsed))
+            search.add(parsed.lines, self.column_kinds.values(parsed))
         total = search.find()
         if total is not None and total.line in lines:
             return
@@ -183,7 +179,7 @@ class Grid:
         return _prefetch(body.blocks(self.file.segments(width, n_first_lines)))
 
     def _parse(self, block: Block) -> Parsed:
-        return self._parser.parse(block, self.column_kinds.counts, self.column_kinds.wordy)
+        return self._parser.parse(block, self.column_kinds.counts, self.column_kinds.has_words)
 
 
 def _name_leading_columns(header: Header, names: list[str]) -> dict[str, int]:

@@ -6,6 +6,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.labels import missing_words_among
 from gradselect._dataset.per_row import stack_columns
-from gradselect._dataset.text_cells import CODE, DATE, DURATION, NUMBER, TEXT
+from gradselect._dataset.text_cells import DATE, DURATION, LEADING_ZERO, NUMBER, TEXT
 from gradselect._dataset.text_parsing import Parsed
 from gradselect._io import exact_types
 from gradselect._io.delimited import TextFile
@@ -38,7 +39,7 @@ _KINDS_FOR_FLAG = {"groups": [TEXT], "weights": [NUMBER], "timestamps": [NUMBER,
 
 def input_from(contents: Contents, options: ReadOptions) -> InputFile:
     """Open a file that has been examined, as a stream of rows."""
-    if contents is None:
+    if isinstance(contents, Path):
         return ParquetInput(options)
     if isinstance(contents, Grid):
         return GridInput(contents, options)
@@ -71,7 +72,7 @@ class GridInput(InputFile):
         self.notes += grid.notes
         self.notes += self._notes_on_kinds()
         self.notes += self._notes_on_cells()
-        self.notes += self._notes_on_lookalikes()
+        self.notes += self._notes_on_similar_levels()
         for name in self._names_with_na_label:
             self.notes.append(f"Read NA in column {name!r} as a label. If it marks a missing value, pass --na NA.")
 
@@ -133,7 +134,7 @@ class GridInput(InputFile):
         names = list(self._grid.column_of)
         readings = {}
         for column in np.flatnonzero(self._is_candidate & (kinds != NUMBER)).tolist():
-            # A convention marks text that a frame could have held as values. In a file, all is text.
+            # With a convention, the summary would say "date from text". In a file all is text, so that tells nothing.
             readings[names[column]] = self._column_kinds.reading(column)._replace(convention=None)
         is_categorical = kinds[self._is_candidate] == TEXT
         return Columns(self.roles.candidates, is_categorical, readings=readings)
@@ -163,7 +164,7 @@ class GridInput(InputFile):
         values = extras[name]
         allowed_kinds = _KINDS_FOR_FLAG[flag]
         # A leading zero makes a column text, as for codes. But a time such as 0930 is meant as a number.
-        if flag == "timestamps" and self._column_kinds.counts[CODE][self._grid.column_of[name]] > 0:
+        if flag == "timestamps" and self._column_kinds.counts[LEADING_ZERO][self._grid.column_of[name]] > 0:
             with suppress(TypeError, ValueError):
                 values = values.astype(np.float64)
                 allowed_kinds = [TEXT, NUMBER]
@@ -181,7 +182,7 @@ class GridInput(InputFile):
     def _blocks_with_values(self) -> Iterator[tuple[Parsed, np.ndarray, np.ndarray]]:
         """Yield each parsed block with its values, and a mask of its rows that have a target."""
         for parsed in self._grid.parsed_blocks():
-            values = self._grid.values(parsed)
+            values = self._column_kinds.values(parsed)
             yield parsed, values, self._has_target(parsed, values)
 
     def _has_target(self, parsed: Parsed, values: np.ndarray) -> np.ndarray:
@@ -199,7 +200,7 @@ class GridInput(InputFile):
         column = self._grid.column_of[name]
         if self._grid.kind(name) != TEXT:
             return values[:, column]
-        words = parsed.levels(column)
+        words = parsed.words(column)
         if name in self._names_with_na_label:
             words[self._says_na(name, parsed)] = "NA"
         return words
@@ -214,7 +215,7 @@ class GridInput(InputFile):
         labels = set()
         has_na = False
         for parsed in self._grid.parsed_blocks():
-            labels.update(parsed.levels(self._grid.column_of[name]).tolist())
+            labels.update(parsed.words(self._grid.column_of[name]).tolist())
             has_na = has_na or bool(self._says_na(name, parsed).any())
 
         if not has_na:
@@ -239,9 +240,9 @@ class GridInput(InputFile):
 
     def _says_na(self, name: str, parsed: Parsed) -> np.ndarray:
         """Return a mask of a block's rows in which a column of words says NA."""
-        _, codes = next(parsed.codes_of([self._grid.column_of[name]]))
+        _, positions = next(parsed.meaning_positions([self._grid.column_of[name]]))
         is_na = np.asarray(pc.equal(parsed.meanings.texts, "NA"))  # for each distinct text of the block
-        return is_na[codes]
+        return is_na[positions]
 
     # Notes for the user on how the file was read.
 
@@ -277,11 +278,11 @@ class GridInput(InputFile):
             return notes
         return [*notes[:_MAX_NOTES], f"There are such notes on {len(notes) - _MAX_NOTES:,} more columns."]
 
-    def _notes_on_lookalikes(self) -> list[str]:
+    def _notes_on_similar_levels(self) -> list[str]:
         """Name the candidates' levels that may be two spellings of one."""
         names = list(self._grid.column_of)
         notes = []
-        for column, levels in self._column_kinds.lookalikes():
+        for column, levels in self._column_kinds.similar_levels():
             if self._is_candidate[column]:
                 listed = list_names(levels, _MAX_LISTED_LEVELS)
                 notes.append(f"In column {names[column]!r}, these look alike but count as different: {listed}.")
@@ -346,7 +347,7 @@ class GridInput(InputFile):
     def _cells_and_values(self, names: Sequence[str]) -> Iterator[list[tuple[pa.Array, np.ndarray]]]:
         """Yield for each block the cells and values of each of these columns, in the rows that have a target."""
         for block, parsed in self._grid.text_and_parsed_blocks():
-            values = self._grid.values(parsed)
+            values = self._column_kinds.values(parsed)
             has_target = self._has_target(parsed, values)
             columns = []
             for name in names:

@@ -46,8 +46,8 @@ class InputFile(Stream):
         The numbers of rows that are used and that are dropped. They may be 0 until the stream has been read once.
     text_file : TextFile or None
         How the file is split into cells, if it is CSV or the like.
-    n_unlisted : int
-        The number of empty columns that aren't among ``names``.
+    n_unused_indices : int
+        The number of an svmlight file's indices that occur in no row, and were left out of ``names``.
     """
 
     def __init__(self, roles: FileRoles) -> None:
@@ -57,7 +57,7 @@ class InputFile(Stream):
         self.n_rows = 0
         self.n_without_target = 0
         self.text_file: TextFile | None = None
-        self.n_unlisted = 0
+        self.n_unused_indices = 0
 
     def output_columns(self, kept: Sequence[str]) -> list[str]:
         """List the columns to write: the rows' names, the kept columns, and those that have a role."""
@@ -163,15 +163,15 @@ class SvmlightInput(InputFile):
             extras = {"qid": file.queries, "target": file.labels}
         _check_svmlight_flags(options, has_queries="qid" in extras)
         self._file = file
-        self._indices, n_unlisted = _indices_to_rank(file.matrix, options)
+        self._indices, n_unused_indices = _indices_to_rank(file.matrix, options)
 
         # The extras are never candidates, and are always written, even if no flag names them.
         options = replace(options, target="target", ignore=[*options.ignore, *extras])
         super().__init__(FileRoles([*map(str, self._indices), *extras], options))
         self.roles.extras = list(extras)
-        self.n_unlisted = n_unlisted
-        if n_unlisted:
-            self.notes.append(f"Left out {n_unlisted:,} indices that occur in no row.")
+        self.n_unused_indices = n_unused_indices
+        if n_unused_indices:
+            self.notes.append(f"Left out {n_unused_indices:,} indices that occur in no row.")
 
         # Our matrix has a column for each of `_indices`, where the file's has one for every index from 0.
         columns = np.searchsorted(self._indices, file.matrix.indices)

@@ -62,8 +62,10 @@ def find_headers(readers: Mapping[str, Callable[[], Iterator[Record]]], target: 
         if len(records) == _MAX_HEADER_LINE:
             limit_note = f" The header must be within the first {_MAX_HEADER_LINE} lines, which is the limit."
         header = _choose_header(records, target)
-        if header is not None:
-            headers[way] = _add_cell_above_row_names(header, records) if way == "\t" else header
+        if header is None:
+            continue
+        is_tab_separated = way == "\t"
+        headers[way] = _add_cell_above_row_names(header, records) if is_tab_separated else header
 
     if not headers and errors:
         raise errors[0]

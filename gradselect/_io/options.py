@@ -165,14 +165,14 @@ class FileRoles:
         return found
 
 
-def shorten(text: str) -> str:
+def cut_for_message(text: str) -> str:
     """Cut a name or a cell to the length that a message quotes."""
     return text[:_MAX_QUOTED_CHARACTERS]
 
 
 def list_names(names: Sequence[str], max_listed: int = _MAX_LISTED_NAMES) -> str:
     """List the first names for a message, and count the rest."""
-    listed = ", ".join(repr(shorten(name)) for name in names[:max_listed])
+    listed = ", ".join(repr(cut_for_message(name)) for name in names[:max_listed])
     if len(names) > max_listed:
         return f"{listed} and {len(names) - max_listed:,} more"
     return listed
@@ -213,7 +213,9 @@ def read_price_list(path: Path, roles: FileRoles, options: ReadOptions) -> dict[
         if name in prices:
             raise ValueError(f"{where} has a second price for {name!r}.")
         if not meanings.traits[NUMBER][row] or np.isnan(amounts[row]):
-            raise ValueError(f"{where} has {shorten(cells[1])!r} for {name!r}, which isn't a price like the others.")
+            raise ValueError(
+                f"{where} has {cut_for_message(cells[1])!r} for {name!r}, which isn't a price like the others."
+            )
         if is_ambiguous[row]:
             raise ValueError(
                 f"{where} has {cells[1]!r}, which can be read in two ways. Pass --decimal . or --decimal ,"
@@ -237,7 +239,7 @@ def _read_amounts(meanings: Meanings, decimal: str | None) -> tuple[np.ndarray, 
     else:
         convention = _POINT
         is_ambiguous = meanings.traits[NUMBER, None]
-    return meanings.readings[convention], is_ambiguous
+    return meanings.values[convention], is_ambiguous
 
 
 def _read_records(path: Path, options: ReadOptions) -> list[Record]:
@@ -264,7 +266,7 @@ def _ways_to_read(path: Path, options: ReadOptions) -> list[Iterator[Record]]:
     if path.suffix.lower() == ".xlsx":
         names = excel.sheet_names(path)
         return [excel.Sheet(path, names[0], options.decimal).records()] if names else []
-    encoding = delimited.encoding_of(path, options.encoding)
+    encoding = delimited.check_size_and_encoding(path, options.encoding)
     return [delimited.TextFile(path, encoding, delimiter).records() for delimiter in _PRICE_DELIMITERS]
 
 

@@ -27,7 +27,7 @@ from gradselect._io.formats import SVMLIGHT_SUFFIXES
 from gradselect._io.grid import ROW_NAME_PREFIX
 from gradselect._io.grid_input import GridInput
 from gradselect._io.input_files import InputFile, SvmlightInput
-from gradselect._io.options import list_names, shorten
+from gradselect._io.options import cut_for_message, list_names
 from gradselect._utils.optional import require
 
 # A writer takes the columns' names and the path to write to, and returns notes for the user.
@@ -185,8 +185,8 @@ def _refuse_unclear_letters(texts: Iterable[str], encoding: str) -> None:
         western = text.encode(encoding).decode("cp1252", "replace")
         if western != text and "\ufffd" not in western:
             raise ValueError(
-                f"The file says {shorten(text)!r} with --encoding {encoding}, "
-                f"or {shorten(western)!r} with --encoding cp1252. Pass the right one."
+                f"The file says {cut_for_message(text)!r} with --encoding {encoding}, "
+                f"or {cut_for_message(western)!r} with --encoding cp1252. Pass the right one."
             )
 
 
@@ -253,7 +253,9 @@ def _sheet_cell(openpyxl: Any, sheet: Any, value: Any, name: str) -> Any:
 def _text_cell(openpyxl: Any, sheet: Any, text: str, name: str, is_error: bool) -> Any:
     """Make a cell that holds text, or an error such as #N/A, in the column ``name``."""
     if len(text) > _MAX_CELL_CHARACTERS or openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.search(text):
-        raise ValueError(f"Column {name!r} has text that xlsx can't hold: {shorten(text)!r}. Write CSV or Parquet.")
+        raise ValueError(
+            f"Column {name!r} has text that xlsx can't hold: {cut_for_message(text)!r}. Write CSV or Parquet."
+        )
     cell = openpyxl.cell.WriteOnlyCell(sheet, escape(text))
     cell.data_type = "e" if is_error else "s"  # Left to itself, openpyxl would take "=..." for a formula.
     return cell

@@ -28,7 +28,7 @@ from gradselect._dataset.source import spans
 from gradselect._dataset.validation import check_dataset
 from gradselect._dataset.values import NO_READINGS, Readings
 from gradselect._io.parquet import ParquetFiles
-from gradselect._utils.torch_state import drawing_apart
+from gradselect._utils.torch_state import with_own_random_state
 from gradselect._utils.workers import Loader, Workers
 
 # A data set's items are joined into chunks of about this many rows. Few, so that slow items spread over the workers.
@@ -177,7 +177,8 @@ class ParquetStream(Stream):
         """
         named = set(self._named_columns())
         schema = self._files.schema(self.column_names)
-        text_names = [field.name for field in schema if field.name not in named and "string" in str(field.type)]
+        string_names = [field.name for field in schema if "string" in str(field.type)]  # also large or dictionary ones
+        text_names = [name for name in string_names if name not in named]
         if self._known_readings is not NO_READINGS or not text_names or self._files.n_rows == 0:
             return self._known_readings
 
@@ -185,7 +186,7 @@ class ParquetStream(Stream):
         sample = self._files.sample([name for name in self.column_names if name in needed])
         frame = as_frame(self._prepare(sample).select(text_names))
         assert frame is not None
-        readings = read_frame(frame, NO_READINGS)[1]
+        _, readings, _ = read_frame(frame, NO_READINGS)
         return {text_names[position]: reading for position, reading in readings.items()}
 
 
@@ -260,7 +261,7 @@ class TorchStream(Stream):
         source: Any = self._source
         if isinstance(source, IterableDataset | DataLoader):
             # One reader, whatever num_workers is: only a data set's author knows whether it shares itself out.
-            yield from drawing_apart(_iterate_in_batches(source))
+            yield from with_own_random_state(_iterate_in_batches(source))
         else:
             with Loader(_SlicedDataset(source), spans(len(source), _CHUNK_ROWS), self._workers) as batches:
                 yield from batches

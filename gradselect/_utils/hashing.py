@@ -42,6 +42,7 @@ def hashed(values: np.ndarray, first_column: int = 0) -> np.ndarray:
 def hash_values(values: np.ndarray, salts: np.ndarray | np.unsignedinteger) -> np.ndarray:
     """Mix each value's bits with its salt. A zero hashes to zero, so a sparse matrix's stored zeros change nothing."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # adding zero turns -0.0 into 0.0
+    # Each shift folds the high bits into the low ones, and the odd multiplier spreads the low ones upwards.
     bits ^= bits >> np.uint64(32)
     bits *= salts | np.uint64(1)
     bits ^= bits >> np.uint64(29)

@@ -29,7 +29,7 @@ class LeastSquares:
             self.factor, failed = torch.linalg.cholesky_ex(system)
             if not failed:
                 return
-            system.diagonal().mul_(1 + jitter).add_(1e-300)
+            system.diagonal().mul_(1 + jitter).add_(1e-300)  # A diagonal of zero must grow too.
         raise FloatingPointError("The products of the model's terms aren't finite.")
 
     def solve(self, xty: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Bringing older files and pickles up to today's format. No other module knows what earlier releases did.
 
+A checkpoint's *marks* are digests of its fit's data and arguments, by name. Its *owners* are each process's marks.
+
 A file says its version, and goes through one step for each later one. A pickle says none, so the ``upgrade_``
 functions, which serve both, leave what is up to date as it is.
 """
@@ -24,8 +26,7 @@ _SEEDED_NOISE = (
 
 # Releases 1 and 2 read a column by its type alone. Release 3 gave this note to a checkpoint that they had begun.
 _READ_BY_TYPE = "reads by dtype"
-# A checkpoint's marks are digests of its fit's data and arguments, by name. Release 1 had one digest of them all,
-# which becomes the mark of this name.
+# Release 1 had one digest of the data and all arguments, which becomes the mark of this name.
 _WHOLE_DIGEST = "release 1"
 # A fit that read by type gets this mark. It holds the fewest columns that a table with its gates can have.
 _MIN_COLUMNS = "fewest columns"

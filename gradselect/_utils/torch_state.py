@@ -38,7 +38,7 @@ def borrowed_generators(device: torch.device = CPU) -> Iterator[None]:
         yield
 
 
-def drawing_apart(items: Iterator[T]) -> Iterator[T]:
+def with_own_random_state(items: Iterator[T]) -> Iterator[T]:
     """Yield the items of an iterator that may draw from torch's global generator, without disturbing that generator.
 
     It is borrowed for one item at a time, and the iterator's draws go on from where they left off. No item may be None.

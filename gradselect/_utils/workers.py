@@ -144,7 +144,10 @@ def _unchanged(batch: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Flag:
-    """An event without a lock. A worker that died while it held one would make the loader wait for ever to stop."""
+    """An event without a lock. A worker that died while it held one would make the loader wait for ever to stop.
+
+    It stands in for ``multiprocessing.Event``, of which torch calls only these two methods.
+    """
 
     shared: Any
 

@@ -78,7 +78,7 @@ def test_a_clean_file_is_read_as_pandas_reads_it_and_mostly_by_pyarrow(table, tm
     )
     blocks = list(source._grid._spool)
     assert len(blocks) > 5
-    assert {tuple(block.others) for block in blocks[1:]} == {(1,)}
+    assert {tuple(block.interpreted) for block in blocks[1:]} == {(1,)}
 
 
 def test_a_number_named_as_missing_is_missing_in_every_block(table, tmp_path):
@@ -102,4 +102,4 @@ def test_without_its_temporary_file_a_file_is_parsed_again(table, tmp_path, monk
 @pytest.mark.parametrize("word", ["½", "±", "Köln", "€"])
 def test_an_encoding_is_told_however_late_it_shows_and_whatever_the_file_starts_with(tmp_path, encoding, word):
     path = write(tmp_path / "t.csv", ("BMI,price\n" + ("a" * 999 + ",1\n") * 1100 + f"{word},2\n").encode(encoding))
-    assert path.read_bytes().decode(delimited.encoding_of(path, None)).endswith(f"\n{word},2\n")
+    assert path.read_bytes().decode(delimited.check_size_and_encoding(path, None)).endswith(f"\n{word},2\n")

@@ -163,7 +163,7 @@ def test_levels_that_look_alike_are_pointed_out(table, tmp_path, run):
     ],
 )
 def test_a_cell_has_the_readings_that_people_would_give_it(cell, readings):
-    np.testing.assert_array_equal(interpret(pa.array([cell]), []).readings[:, 0], np.array(readings, dtype=float))
+    np.testing.assert_array_equal(interpret(pa.array([cell]), []).values[:, 0], np.array(readings, dtype=float))
 
 
 def test_a_workbook_s_uncomputed_formula_and_rival_sheets_are_refused(tmp_path, run):

@@ -351,5 +351,5 @@ def test_a_stray_word_is_refused_among_timestamps_and_can_be_a_gap_in_a_target(a
     ],
 )
 def test_twelve_am_is_midnight_and_twelve_pm_is_noon(day, clock, hours):
-    readings = interpret(pa.array([day + clock]), []).readings
+    readings = interpret(pa.array([day + clock]), []).values
     np.testing.assert_array_equal(readings, 3600 * hours)
