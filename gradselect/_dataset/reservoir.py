@@ -86,7 +86,11 @@ class Reservoir:
 
         label_chances = self._label_chances_with(data.target)
         grown = replace(self, blank=blank, n_seen=self.n_seen + len(data), label_chances=label_chances)
-        grown = replace(grown, parts=_join_small_parts([*self.parts, grown._rows_that_stay(data)]))
+        earlier_parts = list(self.parts)
+        if label_chances is None and self.label_chances is not None and not self.is_whole:
+            # The rare labels have just lost their higher chances, so their rows must be thinned as all others were.
+            earlier_parts = [grown._rows_that_stay(part) for part in earlier_parts]
+        grown = replace(grown, parts=_join_small_parts([*earlier_parts, grown._rows_that_stay(data)]))
         if grown._n_rows > _SLACK * grown._capacity:
             return grown._cut_to_capacity()
         return grown
@@ -97,15 +101,14 @@ class Reservoir:
         return replace(data, weights=data.weights / self._chances(data))
 
     def state(self) -> dict[str, Any]:
-        """Return the sample as plain data, for a file. The keys are part of the file format."""
+        """Return the sample as plain data, for a file, with its parts joined. The keys are part of the format."""
         return self.__getstate__() | {"parts": stack(self.parts).state()}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Reservoir":
         """Rebuild the sample from what ``state`` gave."""
-        reservoir = cls()
-        reservoir.__setstate__(state | {"parts": (Dataset.from_state(state["parts"]),)})
-        return reservoir
+        parts = (Dataset.from_state(state["parts"]),)
+        return cls(parts, state["blank"], state["n_seen"], state["chance"], state["label_chances"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -104,6 +104,14 @@ def test_a_sample_keeps_rare_labels_and_stands_for_all_rows(rng, little_memory):
     assert rows.values[~rows.target].mean() == pytest.approx(25_000, rel=0.04)
 
 
+def test_a_sample_stands_for_all_rows_if_the_target_only_late_proves_to_be_no_classes(little_memory):
+    """Twenty rare counts come first, and at the very end more distinct ones than any classes have."""
+    y = np.concatenate([1 + np.arange(2000) % 20, np.zeros(47_000), 100 + np.arange(1000)])
+    rows = dataset_of(Plain(np.array_split(y[:, None], 50), np.array_split(y, 50)))
+    is_rare = (rows.target >= 1) & (rows.target <= 20)
+    assert rows.weights[is_rare].sum() == pytest.approx(2000, rel=0.25)
+
+
 def test_bad_streams_are_explained(planted, rng, tmp_path, little_memory):
     frame = pd.DataFrame(planted[0]).add_prefix("x").assign(y=planted[1])
     frame.loc[333, "x4"] = np.inf
