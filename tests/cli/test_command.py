@@ -83,6 +83,14 @@ def test_nothing_is_written_over_the_input(path, tmp_path, run, flag):
     assert path.read_bytes() == before
 
 
+def test_two_results_are_not_written_to_one_file(path, tmp_path, run):
+    shared = tmp_path / "out.csv"
+    code, _, err = run(path, "--target", "price", "--output", shared, "--checkpoint", shared)
+    assert code == 1
+    assert "would write over, or into, --output" in err
+    assert not shared.exists()
+
+
 @pytest.mark.parametrize("zero_based", [False, True])
 def test_svmlight_columns_are_named_by_their_indices(planted, tmp_path, run, zero_based):
     X, y = planted

@@ -41,3 +41,9 @@ def test_folds_keep_subjects_and_copies_whole(rng):
         train, test = (table.dependence.with_copies(table.rows[part]) for part in fold)
         assert sorted([*train, *test]) == list(range(100))
         assert not set(groups[rows[train]]) & set(groups[rows[test]])
+
+
+def test_folds_spread_each_stratum_evenly(rng):
+    strata = rng.permutation(np.repeat([0, 1, 2], [200, 40, 8]))
+    for _, test in Dependence(np.arange(248)).stratified_folds(strata, 4, seed=0):
+        assert np.bincount(strata[test]).tolist() == [50, 10, 2]

@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from gradselect._cli.main import main
+from gradselect._io import parquet
 from gradselect._io.parquet import ParquetFiles
-from tests.helpers import fit
+from tests.cli.test_reading import opened
+from tests.helpers import dataset_of, fit
 
 
 @pytest.fixture
@@ -131,3 +133,21 @@ def test_a_table_of_exactly_the_kept_columns_is_returned(frame, form):
         np.testing.assert_array_equal(selector.transform(form(frame[names])), selector.transform(frame))
     with pytest.raises(ValueError, match="now missing"):
         selector.transform(form(frame[["x0", "ward", "x1"]]))
+
+
+def test_an_array_of_targets_stays_with_its_rows_in_a_row_group_of_several_chunks(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_MIN_CHUNK_ROWS", 70)
+    monkeypatch.setattr(parquet, "_CHUNK_VALUES", 1)
+    frame.drop(columns="y").to_parquet(tmp_path / "t", row_group_size=200)
+    rows = dataset_of(tmp_path / "t", frame.y)
+    np.testing.assert_array_equal(rows.values[:, 0], frame.x0)
+    np.testing.assert_array_equal(rows.target, frame.y)
+
+
+def test_a_stored_index_stays_with_its_rows_when_those_without_a_target_are_dropped(frame, tmp_path):
+    frame = frame.assign(y=frame.y.mask(frame.x0 > 0)).set_axis(pd.date_range("2020-01-01", periods=300))
+    frame.to_parquet(tmp_path / "t", row_group_size=70)
+    source = opened(tmp_path / "t", "--target", "y")
+    row_numbers = np.concatenate([chunk.row_numbers for chunk in source.chunks()])
+    (dates,) = source.index
+    np.testing.assert_array_equal(dates[row_numbers], frame.dropna().index)

@@ -60,3 +60,12 @@ def test_a_scratch_file_without_a_lock_goes_once_it_is_old_and_other_files_stay(
     (tmp_path / recent).touch()
     archive.write(tmp_path / "saved", "selector", {})
     assert names_in(tmp_path) == sorted([recent, *foreign, "saved"])
+
+
+def test_a_file_that_only_its_owner_could_read_stays_so_when_it_is_replaced(tmp_path):
+    path = tmp_path / "private"
+    path.touch(0o600)
+    with replacing(path) as scratch:
+        scratch.write_text("new")
+        scratch.chmod(0o644)  # as the usual umask leaves it
+    assert path.stat().st_mode & 0o777 == 0o600
