@@ -20,8 +20,6 @@ from peers import ours
 from tables import read
 from threadpoolctl import threadpool_limits
 
-from gradselect._gates.gates import normalised_step
-
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.regression import tables as planted
 
@@ -39,9 +37,8 @@ STAGES: dict[str, dict[str, Any]] = {
     "ratios": {"_regression.ratios._MAX_TERMS": 0},
     "smooths": {"_regression.smooths._MAX_INPUTS": 0},
     "the screen": {"_regression.screen._FALSE_DISCOVERY_RATE": 0},
-    "head start": {"_gates.univariate._HEAD_START": 0},
+    "initial widths": {"_gates.univariate._INITIAL_WIDTH_POWER": 0},
     "overlap": {"_gates.gates._OVERLAP_GATES": 0},
-    "cautious steps": {"_gates.ranking.damped_step": normalised_step},
     "sentinels": {"_preprocessing.encoding._PLACEHOLDER_DISTANCE": np.inf},
     "rare outcomes": {"_gates.preparation.rare_outcome_factors": lambda tally, n_rows: np.ones(1)},
     "copied rows": {"_preprocessing.training_rows.find_originals": lambda table: None},

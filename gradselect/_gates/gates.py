@@ -16,10 +16,6 @@ from gradselect._gates.layout import GateLayout
 _MOMENTUM = 0.5
 # A standardised gradient is clipped at this size, so that no one batch decides a gate's fate.
 _MAX_DIRECTION = 3.0
-# A damped step has at least this share of its full length, so that the gates never stand still.
-_MIN_STEP_SHARE = 0.25
-# A damped step has its full length if the cosine between the gradient and the momentum is at least this.
-_FULL_STEP_COSINE = 0.67
 # In a multiplicative step, no logit falls further than this below the greatest, so that its gate can come back.
 _LOGIT_RANGE = 18.0
 
@@ -193,20 +189,9 @@ StepRule = Callable[[GateState, np.ndarray, float], None]
 
 def normalised_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
     """Move against the standardised gradient, with momentum. This is the kernel model's rule."""
-    _move_with_momentum(gate_state, _standardised(gradient, gate_state.widths), rate)
-
-
-def damped_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
-    """Take a normalised step, but a shorter one if the gradient disagrees with the earlier ones.
-
-    This is for batches that are a small part of the rows. Such a gradient is then mostly the batch's own noise, and
-    would wear away what the initial widths learned from many more rows.
-    """
     direction = _standardised(gradient, gate_state.widths)
-    momentum = gate_state.momentum
-    cosine = direction @ momentum / (np.linalg.norm(direction) * np.linalg.norm(momentum) + 1e-12)
-    share = min(max(cosine / _FULL_STEP_COSINE, _MIN_STEP_SHARE), 1)
-    _move_with_momentum(gate_state, direction, rate * share)
+    gate_state.momentum = _MOMENTUM * gate_state.momentum + (1 - _MOMENTUM) * direction
+    gate_state.logits = gate_state.logits - rate * gate_state.momentum
 
 
 def multiplicative_step(gate_state: GateState, gradient: np.ndarray, rate: float) -> None:
@@ -226,8 +211,3 @@ def _standardised(gradient: np.ndarray, widths: np.ndarray) -> np.ndarray:
     centred = gradient - widths @ gradient
     deviation = math.sqrt(widths @ centred**2) or 1.0
     return (centred / deviation).clip(-_MAX_DIRECTION, _MAX_DIRECTION)
-
-
-def _move_with_momentum(gate_state: GateState, direction: np.ndarray, rate: float) -> None:
-    gate_state.momentum = _MOMENTUM * gate_state.momentum + (1 - _MOMENTUM) * direction
-    gate_state.logits = gate_state.logits - rate * gate_state.momentum

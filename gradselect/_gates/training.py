@@ -10,7 +10,7 @@ import numpy as np
 
 from gradselect._gates.batches import BatchMaker, BatchSampler, Sampler, SplitSampler
 from gradselect._gates.context import FitContext
-from gradselect._gates.gates import GateState, damped_step, multiplicative_step, normalised_step
+from gradselect._gates.gates import GateState, multiplicative_step, normalised_step
 from gradselect._gates.gaussian_process import KernelModel, denoised_targets
 from gradselect._gates.layout import make_layout
 from gradselect._gates.model import Model
@@ -32,8 +32,6 @@ _KERNEL_WARM_UP_STEPS = 3
 _KERNEL_DROP_SHARE = 0.23
 # A fold's ranking only serves to choose the count, so it drops this larger share.
 _FOLD_DROP_SHARE = 0.4
-# Steps are damped if there are more than this many times the rows of one, since two steps then see mostly other rows.
-_DAMPING_RATIO = 2
 
 # The row-wise models' learning rate: each step takes the logits this share of the way to their best values.
 _ROW_WISE_RATE = 0.5
@@ -98,7 +96,6 @@ def _kernel_run(
     batches_per_step = 1
     if max(rows_per_process) > batch_size:  # Otherwise every batch would hold the same rows.
         batches_per_step = settings.accumulation_steps or math.ceil(settings.sqrt_effort / len(rows_per_process))
-    sees_few_rows = sum(rows_per_process) > _DAMPING_RATIO * batch_size * batches_per_step
     drop_share = _FOLD_DROP_SHARE if settings.is_fold else _KERNEL_DROP_SHARE
     return Run(
         name=name,
@@ -107,7 +104,7 @@ def _kernel_run(
         batch_maker=BatchMaker(encoded, BatchSampler(encoded, batch_size, settings.seed)),
         batches_per_step=batches_per_step,
         schedule=Schedule(_KERNEL_WARM_UP_STEPS, sqrt_effort=settings.sqrt_effort, drop_share=drop_share),
-        step_rule=damped_step if sees_few_rows else normalised_step,
+        step_rule=normalised_step,
         learning_rate=settings.learning_rate or _KERNEL_RATE,
     )
 

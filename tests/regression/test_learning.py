@@ -6,8 +6,7 @@ import pytest
 from scipy import sparse
 
 from gradselect import GradientFeatureSelector
-from gradselect._gates import gates
-from gradselect._gates import ranking as assembly
+from gradselect._gates import gates, training
 from gradselect._gates.settings import Settings
 from tests.helpers import fit, kept
 from tests.regression.tables import seeds
@@ -22,7 +21,7 @@ def tangled(rng):
 
 @pytest.fixture
 def _frozen_gates(monkeypatch):
-    monkeypatch.setattr(assembly, "_KERNEL_RATE", 0.0)
+    monkeypatch.setattr(training, "_KERNEL_RATE", 0.0)
 
 
 WAYS = {
