@@ -31,7 +31,7 @@ STAGES: dict[str, dict[str, Any]] = {
     "the regression's order": {"_gates.settings.Settings.regression_reorders": False},
     "training the gates": {"_gates.trainer.Trainer.train": lambda trainer, run: run},
     "cleaned targets": {"_gates.gaussian_process.MAX_ROWS": 0},
-    "the gates' prior": {"_regression.ordering._PRIOR_STRENGTH": 0},
+    "the gates' prior": {"_regression.elimination._PRIOR_STRENGTH": 0},
     "cells": {"_regression.cells._FALSE_DISCOVERY_RATE": 0},
     "products": {"_regression.products._MAX_OUTPUTS": 0},
     "ratios": {"_regression.ratios._MAX_TERMS": 0},

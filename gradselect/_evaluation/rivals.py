@@ -17,8 +17,8 @@ from sklearn.feature_selection import SelectFromModel
 from gradselect._dataset.dependence import Fold
 from gradselect._evaluation.fold_scorer import FoldScorer, ScoredModel
 from gradselect._evaluation.setup import Choice, EvaluationSetup, best_within, is_selector
-from gradselect._gates.context import FitContext
 from gradselect._gates.preparation import encode
+from gradselect._gates.settings import FitContext
 from gradselect._gates.trainer import Trainer
 from gradselect._preprocessing.roles import find_columns
 from gradselect._preprocessing.training_rows import build_training_rows

@@ -5,10 +5,10 @@ gates together with a model, and drops the narrowest until one is left. The reve
 
 Start at ``training.train_gates``. The modules fall into five groups:
 
-- Before a run: ``settings``, ``context``, ``preparation``, ``univariate`` and ``layout``.
+- Before a run: ``settings``, ``preparation`` and ``univariate``.
 - The models: ``model`` says what one must do; ``gaussian_process``, ``rowwise`` and ``networks`` hold the four.
 - A run: ``training`` puts a ``run`` together from ``gates``, ``batches`` and a model, and its result is a ``ranking``.
-- The loop: ``trainer``, with ``accumulator``, ``statistics``, ``callbacks`` and ``checkpoint``. The regression's
-  passes over all rows go through it too, as a ``full_pass``.
+- The loop: ``trainer``, with ``statistics``, ``callbacks`` and ``checkpoint``. The regression's passes over all rows
+  go through it too.
 - Differential privacy: ``privacy`` plans the noise, and ``private_ranking`` takes the place of ``train_gates``.
 """

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gradselect._gates.full_pass import FullPass
-from gradselect._gates.run import Record, Run, cumulative_record
+from gradselect._gates.run import FullPass, Record, Run, cumulative_record
 from gradselect._utils.display import progress_bar
 
 # A fit is a sequence of stages. Both kinds have a name, a number of steps, a record of each, and a state to store.

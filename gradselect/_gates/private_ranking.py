@@ -20,11 +20,10 @@ from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.labels import level_codes, unlisted
 from gradselect._dataset.per_row import plain_labels, refuse_rows
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._gates.accumulator import Noise
 from gradselect._gates.batches import PoissonSampler
 from gradselect._gates.checkpoint import Checkpoint
-from gradselect._gates.gates import GateState
-from gradselect._gates.layout import make_layout
+from gradselect._gates.gates import GateState, make_layout
+from gradselect._gates.model import Noise
 from gradselect._gates.privacy import Privacy, Release, plan_releases
 from gradselect._gates.ranking import Ranking
 from gradselect._gates.rowwise import Clipping

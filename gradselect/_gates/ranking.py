@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from sklearn.isotonic import isotonic_regression
 
-from gradselect._gates.layout import GateLayout
+from gradselect._gates.gates import GateLayout
 from gradselect._gates.run import Record, Run
 from gradselect._preprocessing.roles import Roles
 

@@ -1,4 +1,4 @@
-"""The selector's arguments, checked and resolved."""
+"""What all steps of one fit share: the selector's arguments as ``Settings``, within a ``FitContext``."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import torch
 
 from gradselect._gates.networks import Factory
+from gradselect._gates.trainer import Trainer
+from gradselect._preprocessing.roles import Roles
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 from gradselect._utils.workers import Workers
 
@@ -60,3 +62,23 @@ class Settings:
         if self.is_fold:
             return max(n_rows // 2, 2)
         return n_rows
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """The columns' roles, the settings, and the trainer through which callbacks see every step."""
+
+    roles: Roles
+    settings: Settings
+    trainer: Trainer
+
+    @property
+    def processes(self) -> Processes:
+        """The processes that share the fit."""
+        return self.settings.processes
+
+    @property
+    def can_share_threads(self) -> bool:
+        """Whether several runs may train at once. A user's module can't, since it draws from torch's generator."""
+        is_built_in_model = isinstance(self.settings.model, str)
+        return self.trainer.allows_concurrent_runs and is_built_in_model and self.settings.device.type == "cpu"

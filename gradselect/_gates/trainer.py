@@ -10,12 +10,10 @@ from itertools import count, islice
 import numpy as np
 import torch
 
-from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
 from gradselect._gates.callbacks import Callback, Stage
-from gradselect._gates.full_pass import FullPass, PartSums, add_up
-from gradselect._gates.model import LOSS, BatchSums
-from gradselect._gates.run import Record, Run, step_record
+from gradselect._gates.model import LOSS, BatchSums, GradientAccumulator
+from gradselect._gates.run import FullPass, PartSums, Record, Run, add_up, step_record
 from gradselect._gates.statistics import CURVATURE, with_curvature
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 from gradselect._utils.workers import Workers, load_batches

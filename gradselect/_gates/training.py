@@ -9,17 +9,15 @@ import math
 import numpy as np
 
 from gradselect._gates.batches import BatchMaker, BatchSampler, Sampler, SplitSampler
-from gradselect._gates.context import FitContext
-from gradselect._gates.gates import GateState, multiplicative_step, normalised_step
+from gradselect._gates.gates import GateState, make_layout, multiplicative_step, normalised_step
 from gradselect._gates.gaussian_process import KernelModel, denoised_targets
-from gradselect._gates.layout import make_layout
 from gradselect._gates.model import Model
 from gradselect._gates.networks import MLPModel, ModuleModel
 from gradselect._gates.preparation import with_standardised_targets
 from gradselect._gates.ranking import Ranking
 from gradselect._gates.rowwise import Clipping, LinearModel
 from gradselect._gates.run import RANKING, Run, Schedule
-from gradselect._gates.settings import Settings
+from gradselect._gates.settings import FitContext, Settings
 from gradselect._gates.univariate import MAX_LIVE_GATES, UnivariateScores, initial_gates
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis

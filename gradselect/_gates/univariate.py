@@ -9,8 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gradselect._gates.gates import GateState
-from gradselect._gates.layout import GateLayout
+from gradselect._gates.gates import GateLayout, GateState
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder, excess_over_chance
 

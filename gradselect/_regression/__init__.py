@@ -11,7 +11,7 @@ The modules, in the order in which a fit uses them:
   ``residual`` for interactions of four types: ``products``, ``cells``, ``ratios`` and ``smooths``.
 - ``screen`` admits further columns, whose effects only show on all rows.
 - ``sums`` adds up the sums, and ``ridge`` solves the regression from them.
-- ``elimination`` has backward elimination and forward selection, and ``ordering`` applies a prior and prices to them.
+- ``elimination`` orders the gates, by backward elimination or forward selection.
 - ``count`` chooses how many columns to keep, and ``trends`` moves back those that only trend with the target.
 - ``costs`` and ``budget_search`` select within a budget. ``directions`` describes the effects for the summary.
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradselect._gates.batches import weighted_sample
-from gradselect._gates.context import FitContext
 from gradselect._gates.preparation import PILOT_ROWS
 from gradselect._gates.ranking import Ranking
+from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.cells import find_cells
 from gradselect._regression.costs import cheap_candidates
-from gradselect._regression.ordering import order_gates, significance_threshold
+from gradselect._regression.elimination import order_gates, significance_threshold
 from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.products import ProductTerms, find_products

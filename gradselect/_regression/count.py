@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 from gradselect._dataset.dependence import Fold
-from gradselect._gates.context import FitContext
 from gradselect._gates.ranking import Ranking
+from gradselect._gates.settings import FitContext
 from gradselect._gates.training import train_gates
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._regression.candidates import N_CANDIDATES
+from gradselect._regression.elimination import order_gates
 from gradselect._regression.model import MAX_ADMITTED, GateOrder, RegressionModel
-from gradselect._regression.ordering import order_gates
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.residual import Residual
 from gradselect._regression.ridge import MIN_RESIDUAL_SHARE, NestedFits, Regression

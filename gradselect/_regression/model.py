@@ -7,16 +7,15 @@ from operator import add
 
 import numpy as np
 
-from gradselect._gates.context import FitContext
-from gradselect._gates.full_pass import FullPass, PartSums
 from gradselect._gates.ranking import Ranking
-from gradselect._gates.run import Record
+from gradselect._gates.run import FullPass, PartSums, Record
+from gradselect._gates.settings import FitContext
 from gradselect._gates.univariate import MAX_LIVE_GATES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis
 from gradselect._regression.candidates import CandidateTerms, find_terms
 from gradselect._regression.costs import BudgetRegression
-from gradselect._regression.ordering import order_gates, prior_penalties, significance_threshold
+from gradselect._regression.elimination import order_gates, prior_penalties, significance_threshold
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradselect._gates.batches import weighted_sample
-from gradselect._gates.context import FitContext
 from gradselect._gates.preparation import needs_denoising, rows_to_score, score_inputs, with_standardised_targets
+from gradselect._gates.settings import FitContext
 from gradselect._gates.univariate import UnivariateScores
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.pilot import baseline_of, fit_pilot

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
-from gradselect._gates.full_pass import PartSums, PassTotals
 from gradselect._gates.model import LOSS, BatchSums
+from gradselect._gates.run import PartSums, PassTotals
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis, clipped
 from gradselect._regression.residual import benjamini_hochberg

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from gradselect._gates.batches import kish_weights
+from gradselect._gates.gates import GateLayout
 from gradselect._gates.gaussian_process import KernelSolver, gaussian_kernel
-from gradselect._gates.layout import GateLayout
 from gradselect._preprocessing.column_transforms import N_FOLDS, folds_of
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.residual import Residual

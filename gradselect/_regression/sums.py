@@ -14,8 +14,8 @@ import torch
 
 from gradselect._dataset.source import spans
 from gradselect._gates.batches import Batch
-from gradselect._gates.full_pass import PartSums, PassTotals, add_up
 from gradselect._gates.model import LOSS, BatchSums
+from gradselect._gates.run import PartSums, PassTotals, add_up
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.terms import Terms
 from gradselect._utils.linalg import lower_products, product

@@ -17,7 +17,7 @@ from scipy import special, stats
 
 from gradselect._dataset.dependence import Band, Dependence
 from gradselect._dataset.source import spans
-from gradselect._gates.context import FitContext
+from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.model import GateOrder, RegressionModel
 from gradselect._regression.residual import benjamini_hochberg

@@ -16,11 +16,10 @@ from gradselect._dataset.validation import RawData
 from gradselect._dataset.values import NO_READINGS, Readings
 from gradselect._gates.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._gates.checkpoint import Checkpoint
-from gradselect._gates.context import FitContext
 from gradselect._gates.preparation import encode
 from gradselect._gates.privacy import Privacy, Release, epsilon_spent
 from gradselect._gates.private_ranking import declared_task, draw_secrets, rank_privately, refuse_uncovered
-from gradselect._gates.settings import Settings
+from gradselect._gates.settings import FitContext, Settings
 from gradselect._gates.trainer import Trainer
 from gradselect._gates.training import train_gates
 from gradselect._io.loading import is_stream, read_dataset

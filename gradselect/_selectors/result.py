@@ -12,10 +12,10 @@ import numpy as np
 
 from gradselect._dataset.dataset import Columns
 from gradselect._dataset.reservoir import Reservoir
-from gradselect._gates.context import FitContext
 from gradselect._gates.privacy import Release
 from gradselect._gates.ranking import Ranking
 from gradselect._gates.run import Record, cumulative_record
+from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.costs import BudgetRegression, CostModel, cost_of
 from gradselect.exceptions import GradSelectWarning

@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 
 from gradselect import GradientFeatureSelector, Privacy
-from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
+from gradselect._gates.model import GradientAccumulator
 from gradselect._gates.networks import MLPModel
 from gradselect._gates.univariate import UnivariateScores, univariate_sums
 from gradselect._utils.processes import join_processes

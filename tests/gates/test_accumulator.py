@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gradselect._gates.accumulator import GradientAccumulator
-from gradselect._gates.model import BatchSums
+from gradselect._gates.model import BatchSums, GradientAccumulator
 
 
 @pytest.fixture

@@ -15,10 +15,9 @@ import gradselect
 from gradselect import GradientFeatureSelector, Privacy
 from gradselect._dataset.validation import check_dataset
 from gradselect._gates import private_ranking as ranking
-from gradselect._gates.accumulator import GradientAccumulator, Noise
 from gradselect._gates.batches import PoissonSampler
 from gradselect._gates.checkpoint import METHOD
-from gradselect._gates.model import BatchSums
+from gradselect._gates.model import BatchSums, GradientAccumulator, Noise
 from gradselect._gates.networks import N_HIDDEN
 from gradselect._gates.private_ranking import declared_encoder, release_moments
 from gradselect._gates.trainer import Trainer

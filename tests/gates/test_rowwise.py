@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from gradselect._gates.accumulator import GradientAccumulator
 from gradselect._gates.batches import Batch
+from gradselect._gates.model import GradientAccumulator
 from gradselect._gates.networks import N_HIDDEN, MLPModel, ModuleModel
 from gradselect._gates.rowwise import Clipping, LinearModel, shrink
 from gradselect._preprocessing.splines import SplineBasis

@@ -9,11 +9,10 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
 from gradselect._gates import gaussian_process as reference
-from gradselect._gates.context import FitContext
 from gradselect._gates.gaussian_process import LINEAR
 from gradselect._gates.preparation import encode
 from gradselect._gates.ranking import decreasing_scores
-from gradselect._gates.settings import Settings
+from gradselect._gates.settings import FitContext, Settings
 from gradselect._gates.trainer import Trainer
 from gradselect._gates.univariate import UnivariateScores, univariate_sums
 from gradselect._preprocessing.roles import Roles
