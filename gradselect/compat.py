@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.wrapper import WrapperMixin
+from gradselect._selectors.transform import WrapperMixin
 from gradselect.exceptions import GradSelectWarning
 
 __all__ = ["FeatureGradientSelector"]

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gradselect._evaluation.choices import ALL, SELECTED
 from gradselect._evaluation.comparison import Comparison, Entry
-from gradselect._evaluation.rivals import ALL, SELECTED
 from gradselect._evaluation.stability import Stability
 from gradselect._regression.costs import cost_of
 from gradselect._selectors.fdr_selector import tested_sets
 from gradselect._selectors.result import Result
+from gradselect._selectors.transform import inner_selector
 from gradselect._utils.display import shortened
 from gradselect._utils.optional import require
 
@@ -79,7 +80,7 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     >>> plot.ranking(selector, top=8).get_title()
     'Best 8 of 10 columns; 5 kept (blue)'
     """
-    selector = _inner_selector(selector)
+    selector = _fitted_ranker(selector)
     result = Result.of(selector)
     best = np.argsort(result.ranks, kind="stable")[:top]
     forced = result.is_forced[best]
@@ -265,7 +266,7 @@ def gates(selector: Any, *, top: int = 8, ax: Any = None) -> Any:
     >>> plot.gates(selector, top=5).get_title()
     'Gates during training'
     """
-    selector = _inner_selector(selector)
+    selector = _fitted_ranker(selector)
     trace = Result.of(selector).gate_trace
     if trace is None or not selector.history_:
         raise ValueError("This fit took no training step, so there are no gates to draw.")
@@ -318,7 +319,7 @@ def stability(result: Stability, *, top: int = 25, ax: Any = None) -> Any:
 
 def _frontier_of_selector(selector: Any, ax: Any) -> Any:
     """Draw the held-out scores by which a selector chose its count."""
-    ranker = _inner_selector(selector)
+    ranker = _fitted_ranker(selector)
     is_cv_selector = hasattr(selector, "cv_results_")
     if is_cv_selector:
         counts = selector.cv_results_["n_features"]
@@ -413,10 +414,10 @@ def _percentage(share: float) -> str:
     return "not measured" if np.isnan(share) else f"{100 * share:.3g}%"
 
 
-def _inner_selector(selector: Any) -> Any:
+def _fitted_ranker(selector: Any) -> Any:
     """Return the fitted ``GradientFeatureSelector`` that this selector is or holds."""
     check_is_fitted(selector)
-    return getattr(selector, "selector_", selector)
+    return inner_selector(selector)
 
 
 def _axes(ax: Any, height: float) -> Any:

@@ -19,9 +19,9 @@ from sklearn.base import clone
 from gradselect._cli.messages import in_command_terms, say
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.validation import RawData
+from gradselect._evaluation.choices import EvaluationSetup
 from gradselect._evaluation.comparison import Comparison
 from gradselect._evaluation.report import Page
-from gradselect._evaluation.setup import EvaluationSetup
 from gradselect._io.formats import Contents
 from gradselect._io.grid_input import input_from
 from gradselect._io.input_files import InputFile

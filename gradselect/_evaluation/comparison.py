@@ -15,10 +15,17 @@ import numpy as np
 from scipy import stats
 
 from gradselect._dataset.dependence import Fold
-from gradselect._evaluation.default_model import MAX_COLUMNS
-from gradselect._evaluation.fold_scorer import FoldScorer
-from gradselect._evaluation.rivals import ALL, SELECTED, Rival, RivalContext, is_among_best, univariate_z_squared
-from gradselect._evaluation.setup import Choice, EvaluationSetup
+from gradselect._evaluation.choices import (
+    ALL,
+    SELECTED,
+    Choice,
+    EvaluationSetup,
+    Rival,
+    RivalContext,
+    is_among_best,
+    univariate_z_squared,
+)
+from gradselect._evaluation.models import MAX_COLUMNS, FoldScorer
 from gradselect._selectors.cross_validation import over_folds
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
@@ -122,7 +129,7 @@ class Comparison:
         cls, setup: EvaluationSetup, scoring: Any, cv: Any, rivals: dict[str, Rival], n_jobs: int | None
     ) -> "Comparison":
         """Run every fold. Those in which a score is undefined are left out."""
-        scorer = FoldScorer(setup, scoring)
+        scorer = FoldScorer(setup, setup.estimator, scoring)
         job = partial(_compare_in_fold, setup, scorer, rivals)
         outcomes = _with_scores(over_folds(job, setup.folds(cv), n_jobs, progress="Evaluating"))
         entries = {}

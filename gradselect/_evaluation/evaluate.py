@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gradselect._dataset.validation import RawData
+from gradselect._evaluation.choices import SELECTED, EvaluationSetup, as_rival, is_selector, named_rivals, takes_dataset
 from gradselect._evaluation.comparison import Comparison
+from gradselect._evaluation.effects import sign_changes
 from gradselect._evaluation.report import Page
-from gradselect._evaluation.rivals import SELECTED, as_rival, named_rivals
-from gradselect._evaluation.setup import EvaluationSetup, is_selector, takes_dataset
-from gradselect._evaluation.sign_changes import sign_changes
 from gradselect._selectors.cross_validation import catch_notices, distinct_notices
 from gradselect._selectors.routing import WEIGHTS, warn_of_lost_weights
 from gradselect._utils.archive import PathLike

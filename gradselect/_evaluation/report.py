@@ -1,14 +1,18 @@
 """The report: one self-contained HTML page about a fit, for someone who doesn't know the method.
 
-``Page`` gathers what the template report.html shows. The page is made to be passed on, so every note, warning and error
-goes through a ``RemarkFilter`` first.
+``Page`` gathers what the template report.html shows.
+
+The page is made to be passed on, so it must show no cell of a column that isn't kept. But our notes, warnings and
+errors, together called *remarks*, are worded for the person who has the table, and may quote any cell. So each goes
+through a ``RemarkFilter``, which judges it by the columns that it names.
 """
 
 import base64
 import io
 import math
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -19,11 +23,10 @@ import jinja2
 import numpy as np
 
 from gradselect import plot
-from gradselect._evaluation import sketches
+from gradselect._dataset.dataset import Columns
+from gradselect._evaluation.choices import Choice, EvaluationSetup
 from gradselect._evaluation.comparison import Comparison
-from gradselect._evaluation.remarks import RemarkFilter
-from gradselect._evaluation.setup import Choice, EvaluationSetup
-from gradselect._evaluation.sign_changes import sign_changes
+from gradselect._evaluation.effects import SKETCH_HEIGHT, SKETCH_WIDTH, sign_changes, sketches
 from gradselect._preprocessing.target_classes import Classes
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
@@ -31,6 +34,7 @@ from gradselect._selectors.result import Result
 from gradselect._selectors.routing import last_step
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns
+from gradselect._selectors.transform import inner_selector
 from gradselect._utils.archive import replacing
 from gradselect._utils.display import printable
 from gradselect._utils.optional import require
@@ -43,6 +47,21 @@ _DROPPED_COLUMNS = 200
 _LISTED_SUBSTITUTES = 5
 # More rows than this wouldn't move a picture's points visibly.
 _SKETCHED_ROWS = 10_000
+
+# Text in quotes, as repr writes it; or the number in "column 3", as the columns of an array are named.
+_MENTION = re.compile(
+    r"""
+    (?<!\w) '(?:[^'\\]|\\.)*' (?!\w)
+    | (?<!\w) "(?:[^"\\]|\\.)*" (?!\w)
+    | “[^”]*”
+    | (?<=[Cc]olumn\ ) \d+
+    """,
+    re.VERBOSE,
+)
+# The arguments whose value, in advice such as task='regression', is one of our words and not a cell.
+_ARGUMENTS = ("task=", "model=", "find=", "n_features=", "class_weight=", "scoring=")
+# The most columns that are named in place of the remarks on them.
+_LISTED_COLUMNS = 10
 
 
 @dataclass(frozen=True)
@@ -96,8 +115,8 @@ class Page:
             meaning=_meaning_of_up(setup.training),
             frontier=None if comparison is None else _picture(plot.frontier, comparison, height=3.6),
             discoveries=_picture(plot.discoveries, self.fitted, height=5) if is_tested else None,
-            sketch_width=sketches.WIDTH,
-            sketch_height=sketches.HEIGHT,
+            sketch_width=SKETCH_WIDTH,
+            sketch_height=SKETCH_HEIGHT,
             substitute_correlation=SUBSTITUTE_CORRELATION,
         )
 
@@ -106,7 +125,7 @@ class Page:
 
         Another library's selector has no summary, so only its kept columns are listed, with little beside their names.
         """
-        ranker = getattr(self.fitted, "selector_", self.fitted)
+        ranker = inner_selector(self.fitted)
         if isinstance(ranker, GradientFeatureSelector):
             table = summary_columns(Result.of(ranker), support)
             columns = [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]
@@ -127,7 +146,7 @@ class Page:
         kept = [column for column in columns if column["kept"]]
         discovery_of = {discovery["name"]: discovery for discovery in discoveries}
         substitutes_of = _substitutes_by_name(columns)
-        pictures = sketches.sketches(
+        pictures = sketches(
             self.setup.training.subsample(_SKETCHED_ROWS),
             [column["position"] for column in kept[:_SKETCHED_COLUMNS]],
             self.setup.data.columns.categorical,
@@ -226,3 +245,58 @@ def format_difference(value: float) -> str:
     if 0 < abs(value) < 0.01:
         return f"{value:+#.2g}"
     return f"{value:+.3f}" if abs(value) < 100 else f"{value:+,.0f}"
+
+
+@dataclass(frozen=True)
+class RemarkFilter:
+    """Decides what the report may show of each remark. It knows the columns by their labels in messages."""
+
+    kept: frozenset[str]
+    dropped: frozenset[str]
+    in_other_roles: frozenset[str]  # the target, weights, groups and timestamps
+
+    @classmethod
+    def of(cls, columns: Columns, support: np.ndarray) -> "RemarkFilter":
+        """Return the filter for a selection that keeps the columns in the mask ``support``."""
+        return cls(
+            kept=frozenset(map(columns.label, np.flatnonzero(support).tolist())),
+            dropped=frozenset(map(columns.label, np.flatnonzero(~support).tolist())),
+            in_other_roles=frozenset(map(repr, columns.consumed)),
+        )
+
+    def screened(self, remarks: Iterable[str]) -> list[str]:
+        """Return what the page may show of these remarks. One last sentence stands for all that it may not."""
+        shown = []
+        withheld_columns = []
+        for remark in remarks:
+            mentions = _MENTION.findall(remark)
+            dropped = [mention for mention in mentions if mention in self.dropped]
+            if dropped:  # Their cells may be anywhere in the words, in quotes or not.
+                withheld_columns += dropped
+            elif mentions and mentions[0] in self.kept and self.in_other_roles.isdisjoint(mentions):
+                shown.append(remark)
+            else:
+                shown.append(self.without_quotes(remark))
+        if withheld_columns:
+            shown.append(_withheld(list(dict.fromkeys(withheld_columns))))
+        return shown
+
+    def without_quotes(self, remark: str) -> str:
+        """Replace all quoted text with an ellipsis, but for the names of columns and the values of arguments."""
+
+        def replacement(match: re.Match[str]) -> str:
+            mention = match[0]
+            is_name = mention in self.kept or mention in self.dropped or mention in self.in_other_roles
+            is_ours = mention.isdigit() or remark[: match.start()].endswith(_ARGUMENTS)
+            return mention if is_name or is_ours else "…"
+
+        return _MENTION.sub(replacement, remark)
+
+
+def _withheld(labels: list[str]) -> str:
+    """Return the sentence that stands for all remarks on the dropped columns with these labels."""
+    names = ", ".join(labels[:_LISTED_COLUMNS])
+    if len(labels) > _LISTED_COLUMNS:
+        names += f" and {len(labels) - _LISTED_COLUMNS:,} more"
+    noun = "column" if len(labels) == 1 else "columns"
+    return f"What the fit said about the dropped {noun} {names} is left out of this page, as it may quote cells."

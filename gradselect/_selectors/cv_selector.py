@@ -1,10 +1,12 @@
 """``GradientFeatureSelectorCV``: choosing the number of columns for the user's own estimator and metric.
 
-Its ``fit`` ranks the columns once in each fold. A ``CountScorer`` then scores any count on those folds, and
-``count_search`` decides which counts to try and which to keep.
+Its ``fit`` ranks the columns once in each fold, and a ``_CountScorer`` can then score any count on those folds. Each
+count costs a fit of the user's estimator in every fold. So ``_search_counts`` starts in the middle of a short list, and
+stops in each direction once the score has clearly fallen.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,12 +24,13 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
-from gradselect._selectors.count_search import Scores, best_count, n_before_identifiers, score_table, search_counts
 from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task
 from gradselect._selectors.narrowing import for_model, on_columns
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
+from gradselect._selectors.saving import save_wrapper
 from gradselect._selectors.scoring import (
+    SCORE,
     default_scoring,
     fit_and_score,
     make_scorers,
@@ -35,13 +38,25 @@ from gradselect._selectors.scoring import (
     named_scorers,
 )
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.wrapper import WrapperMixin
+from gradselect._selectors.transform import WrapperMixin
 from gradselect._utils import archive
 from gradselect._utils.migrations import upgrade_pickled_cv_selector
 from gradselect.exceptions import LeakWarning, TimeOrderWarning
 
 # The fitted attributes that are saved beside the inner selector.
 _RESULTS = ("cv_results_", "all_columns_results_")
+
+# The scores of one model on one fold, by the scorer's name. The first decides.
+Scores = dict[str, float]
+
+# The default counts lie close together where one column matters most, and where a fit costs least.
+_SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
+# Beyond those, each count is this many times the one before.
+_GROWTH = 4
+# The search starts at this count. In a table that is no wider, it tries every default count.
+_FIRST_COUNT = 32
+# Mean scores that differ by less than this share are equal but for rounding, as AUCs on few rows often are.
+_ROUNDING = 1e-12
 
 
 def _delegated(name: str) -> Any:
@@ -218,8 +233,8 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         rank_fold = partial(_rank_fold, template, setup.data)
         ranked_folds = over_folds(rank_fold, folds, self.n_jobs, quiet=(LeakWarning, TimeOrderWarning))
 
-        results = self._search(selector, CountScorer(self, all_rows, scorers, setup.is_candidate), ranked_folds)
-        selector.set_n_features(best_count(results["cv_results_"], self.tolerance))
+        results = self._search(selector, _CountScorer(self, all_rows, scorers, setup.is_candidate), ranked_folds)
+        selector.set_n_features(_best_count(results["cv_results_"], self.tolerance))
         selector.notes_ += self._notes_on_metric(scored_rows)
 
         self.estimator_ = self._fit_estimator(selector, all_rows, setup.with_target)
@@ -281,7 +296,7 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         return dict(process_routing(self, "fit", **params)["splitter"]["split"])
 
     def _search(
-        self, selector: GradientFeatureSelector, scorer: "CountScorer", ranked_folds: list[tuple[Any, Fold]]
+        self, selector: GradientFeatureSelector, scorer: "_CountScorer", ranked_folds: list[tuple[Any, Fold]]
     ) -> dict[str, Any]:
         """Score counts until the best is found, and return ``cv_results_`` and any ``all_columns_results_`` by name."""
         scores: dict[int, list[Scores]] = {}
@@ -291,16 +306,16 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
                 scores[count] = over_folds(partial(scorer, count), ranked_folds, self.n_jobs)
             return scores[count]
 
-        max_count = n_before_identifiers(selector.ranking_, scorer.is_candidate)
+        max_count = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
         min_count = max(self.min_features_to_select, Result.of(selector).n_always_kept)
         min_count = min(min_count, selector.n_features_in_)
-        search_counts(fold_scores, self.counts, min_count, max_count, self.tolerance)
+        _search_counts(fold_scores, self.counts, min_count, max_count, self.tolerance)
 
         tried = sorted(scores)
         results: dict[str, Any] = {}
-        results["cv_results_"] = {"n_features": np.array(tried)} | score_table([scores[count] for count in tried])
+        results["cv_results_"] = {"n_features": np.array(tried)} | _score_table([scores[count] for count in tried])
         if self.score_all:
-            table = score_table([fold_scores(max_count)])
+            table = _score_table([fold_scores(max_count)])
             results["all_columns_results_"] = {name: float(values[0]) for name, values in table.items()}
         return results
 
@@ -351,16 +366,13 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         """
         check_is_fitted(self)
         results = {name: getattr(self, name) for name in _RESULTS if hasattr(self, name)}
-        self._save(path, "cv", {"results": results})
+        save_wrapper(self, path, "cv", {"results": results})
 
-    @classmethod
-    def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorCV":
-        """Rebuild a saved selector from its file's content, around its inner selector."""
-        own = content["cv"]
-        restored = cls(None, **cls._saved_arguments(own))
-        restored._adopt(selector)
-        restored.__dict__.update({name: value for name, value in own["results"].items() if name in _RESULTS})
-        return restored
+    def _restore(self, selector: GradientFeatureSelector, saved: dict[str, Any]) -> "GradientFeatureSelectorCV":
+        """Set the fitted attributes, from the inner selector and the results that ``save`` wrote."""
+        self._adopt(selector)
+        self.__dict__.update({name: value for name, value in saved["results"].items() if name in _RESULTS})
+        return self
 
     def _fitted_estimator(self) -> Any:
         """Return ``estimator_``, or say why there is none."""
@@ -437,7 +449,7 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
 
 
 @dataclass(frozen=True)
-class CountScorer:
+class _CountScorer:
     """Fits the user's estimator on the best columns of a fold that is ranked already, and scores it."""
 
     owner: GradientFeatureSelectorCV  # it has the estimator, and says by set_output what kind of table that gets
@@ -458,3 +470,88 @@ class CountScorer:
 def _rank_fold(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
     """Return a selector that is fitted on the fold's training rows, together with the fold."""
     return clone(template).fit(data.take(fold[0])), fold
+
+
+def _search_counts(
+    fold_scores: Callable[[int], list[Scores]],
+    given_counts: Sequence[int] | None,
+    min_count: int,
+    max_count: int,
+    tolerance: float,
+) -> None:
+    """Call ``fold_scores`` on each count that is worth trying. It returns a count's scores, and must remember them.
+
+    All ``given_counts`` are tried. Without any, the search goes up the default counts, and then down. In each direction
+    it stops at a count whose mean score lies over a standard error plus the ``tolerance`` below the best so far.
+    """
+    wanted = _default_counts(max_count) if given_counts is None else given_counts
+    counts = np.unique(np.clip(wanted, min_count, max(max_count, min_count))).tolist()
+    may_stop_early = given_counts is None and max_count > _FIRST_COUNT
+    start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
+
+    best = -math.inf
+    for direction in (counts[start:], counts[start::-1]):
+        for count in direction:
+            scores = np.array([_deciding_score(fold) for fold in fold_scores(count)])
+            if not np.isfinite(scores).all():
+                continue
+            standard_error = scores.std() / math.sqrt(len(scores))
+            if may_stop_early and scores.mean() + standard_error + tolerance < best:
+                break
+            best = max(best, scores.mean())
+
+
+def _best_count(cv_results: dict[str, np.ndarray], tolerance: float) -> int:
+    """Return the smallest count whose mean score is within the tolerance of the best."""
+    means = cv_results["mean_test_score"]
+    is_defined = np.isfinite(means)
+    if not is_defined.any():
+        raise ValueError("Every count scored NaN in some fold, so none can be chosen. Check scoring and cv.")
+    best = means[is_defined].max()
+    is_good_enough = is_defined & (means >= best - tolerance - _ROUNDING * abs(best))
+    return int(cv_results["n_features"][is_good_enough][0])
+
+
+def _score_table(scores: list[list[Scores]]) -> dict[str, np.ndarray]:
+    """Return the scores, given by count and then by fold, as arrays over the counts under ``GridSearchCV``'s keys.
+
+    The score that decides is also listed under the name "score".
+    """
+    results: dict[str, np.ndarray] = {}
+    for name in dict.fromkeys([SCORE, *scores[0][0]]):
+        table = np.array([_scores_named(name, folds) for folds in scores])  # (counts, folds)
+        results[f"mean_test_{name}"] = table.mean(axis=1)
+        results[f"std_test_{name}"] = table.std(axis=1)
+        for fold, by_count in enumerate(table.T):
+            results[f"split{fold}_test_{name}"] = by_count
+    return results
+
+
+def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
+    """Return the greatest count that keeps no identifier. Those rank last, among the constant columns."""
+    # An identifier in a feature group shares its rank with a candidate, and goes with that one.
+    identifier_ranks = np.setdiff1d(ranks[~is_candidate], ranks[is_candidate])
+    first_identifier_rank = identifier_ranks.min(initial=len(ranks) + 1)
+    return max(int((ranks < first_identifier_rank).sum()), 1)
+
+
+def _default_counts(n_columns: int) -> list[int]:
+    """Return the counts to try if the user gave none. Some of the small ones may exceed ``n_columns``.
+
+    The last is ``n_columns``. In a wide table it is a count above a quarter of that, which spares the slowest fit.
+    """
+    large_counts = []
+    count = _GROWTH * _SMALL_COUNTS[-1]
+    while count <= n_columns:
+        large_counts.append(count)
+        count *= _GROWTH
+    return [*_SMALL_COUNTS, *(large_counts or [n_columns])]
+
+
+def _scores_named(name: str, folds: list[Scores]) -> list[float]:
+    """Return each fold's score of this name, or the deciding one if there is none such."""
+    return [fold.get(name, _deciding_score(fold)) for fold in folds]
+
+
+def _deciding_score(scores: Scores) -> float:
+    return next(iter(scores.values()))

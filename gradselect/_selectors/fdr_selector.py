@@ -28,8 +28,9 @@ from gradselect._selectors.arguments import make_settings
 from gradselect._selectors.fitting import find_dependence, fit_dataset, load_dataset, roles_of, training_rows_of
 from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.result import Result
+from gradselect._selectors.saving import save_wrapper
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.wrapper import WrapperMixin
+from gradselect._selectors.transform import WrapperMixin
 from gradselect._utils import archive
 from gradselect._utils.migrations import upgrade_pickled_fdr_selector
 from gradselect._utils.processes import SINGLE_PROCESS
@@ -245,13 +246,11 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
             The file. It is written whole or not at all.
         """
         check_is_fitted(self)
-        self._save(path, "fdr", {"tests": self._tests, "level": self._level})
+        save_wrapper(self, path, "fdr", {"tests": self._tests, "level": self._level})
 
-    @classmethod
-    def _restored(cls, selector: GradientFeatureSelector, content: dict[str, Any]) -> "GradientFeatureSelectorFDR":
-        """Rebuild a saved selector from its file's content, around its inner selector."""
-        saved = content["fdr"]
-        return cls(**cls._saved_arguments(saved))._adopt_tests(selector, saved["tests"], saved["level"], warn=False)
+    def _restore(self, selector: GradientFeatureSelector, saved: dict[str, Any]) -> "GradientFeatureSelectorFDR":
+        """Set the fitted attributes, from the inner selector and the results that ``save`` wrote."""
+        return self._adopt_tests(selector, saved["tests"], saved["level"], warn=False)
 
     def _new_selector(self) -> GradientFeatureSelector:
         """Check the arguments, and return the unfitted selector that ranks all columns."""

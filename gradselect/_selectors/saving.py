@@ -1,4 +1,12 @@
-"""Saved selectors: their arguments and fitted attributes, in the format of ``_utils.archive``."""
+"""Writing a fitted selector to a file, in the format of ``_utils.archive``. ``loading`` reads it back.
+
+The file's content is a dict, whose keys can't change:
+
+- "arguments" and "fitted": the arguments and the fitted attributes of a ``GradientFeatureSelector``.
+- "output": what ``set_output`` asked for.
+- "cv" or "fdr", if that selector lies inside a wrapper. This holds the wrapper's own "arguments" and results, and as
+  "template" the arguments of the unfitted ``selector`` that it was given.
+"""
 
 import os
 import warnings
@@ -7,12 +15,11 @@ from typing import Any
 
 import torch
 
-from gradselect._dataset.reservoir import Reservoir
 from gradselect._gates.privacy import Privacy
 from gradselect._regression.costs import plain_costs
 from gradselect._selectors.partial_fit import resumable_result
 from gradselect._selectors.result import Result
-from gradselect._selectors.transform import output_of
+from gradselect._selectors.transform import own_output_setting
 from gradselect._utils import archive
 from gradselect.exceptions import GradSelectWarning
 
@@ -20,7 +27,43 @@ from gradselect.exceptions import GradSelectWarning
 KIND = "selector"
 
 
-def stored_arguments(estimator: Any, *skipped: str) -> dict[str, Any]:
+def save_selector(selector: Any, path: archive.PathLike, resumable: bool) -> None:
+    """Write a ``GradientFeatureSelector``. Rows, and the labels that they had, are stored only if ``resumable``."""
+    content = {
+        "arguments": _stored_arguments(selector),
+        "fitted": _stored_attributes(selector, resumable),
+        "output": own_output_setting(selector),
+    }
+    archive.write(path, KIND, content)
+
+
+def save_wrapper(wrapper: Any, path: archive.PathLike, key: str, results: dict[str, Any]) -> None:
+    """Write the wrapper's inner selector, and under ``key`` its own arguments and ``results``."""
+    content = {
+        "arguments": _stored_arguments(wrapper.selector_),
+        "fitted": _stored_attributes(wrapper.selector_, resumable=False),
+        "output": own_output_setting(wrapper),
+        key: {
+            "arguments": _stored_arguments(wrapper, "selector", "estimator"),
+            "template": None if wrapper.selector is None else _stored_arguments(wrapper.selector),
+            **results,
+        },
+    }
+    archive.write(path, KIND, content)
+
+
+def _stored_attributes(selector: Any, resumable: bool) -> dict[str, Any]:
+    """Return the fitted attributes as plain data, with the sample of rows only if ``resumable``."""
+    if not resumable:
+        return replace(Result.of(selector), reservoir=None, progress=None).attributes()
+    result = resumable_result(selector)
+    attributes = result.attributes()
+    if result.reservoir is not None:
+        attributes["_reservoir"] = result.reservoir.state()
+    return attributes
+
+
+def _stored_arguments(estimator: Any, *skipped: str) -> dict[str, Any]:
     """Return the estimator's arguments as plain data, without those named in ``skipped``."""
     arguments = {}
     for name, value in estimator.get_params(deep=False).items():
@@ -36,33 +79,6 @@ def stored_arguments(estimator: Any, *skipped: str) -> dict[str, Any]:
             plain = f"<{type(plain).__name__}, not saved>"  # which a fit refuses by name
         arguments[name] = plain
     return arguments
-
-
-def content_of(selector: Any, resumable: bool = False) -> dict[str, Any]:
-    """Return what a file holds of the selector. Rows, and the labels that they had, are in it only if ``resumable``."""
-    result = replace(Result.of(selector), reservoir=None, progress=None)
-    if resumable:
-        result = resumable_result(selector)
-    fitted = result.attributes()
-    if result.reservoir is not None:
-        fitted["_reservoir"] = result.reservoir.state()
-    return {"arguments": stored_arguments(selector), "fitted": fitted, "output": output_of(selector)}
-
-
-def restored(selector_class: type, content: dict[str, Any]) -> Any:
-    """Return a fitted selector of this class, from what ``content_of`` gave."""
-    arguments = content["arguments"]
-    fitted = content["fitted"]
-    if isinstance(arguments["privacy"], dict):
-        arguments["privacy"] = Privacy(**arguments["privacy"])
-    if "_reservoir" in fitted:
-        fitted["_reservoir"] = Reservoir.from_state(fitted["_reservoir"])
-    for name in ("ranking_", "scores_", "losses_", "support_"):
-        if fitted[name].shape != (fitted["n_features_in_"],):
-            raise ValueError("its arrays differ in length")
-    selector = selector_class(**arguments)
-    Result.from_attributes(fitted).apply_to(selector)
-    return selector
 
 
 def _as_storable(value: Any) -> Any:

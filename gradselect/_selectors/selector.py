@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.reservoir import Reservoir
@@ -16,15 +15,14 @@ from gradselect._dataset.validation import RawData
 from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
-from gradselect._selectors import saving
 from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
 from gradselect._selectors.fitting import fit_dataset, load_dataset
 from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.partial_fit import fit_chunk, hold_rows, is_unstated, release_rows, resumable_result
 from gradselect._selectors.result import Result
+from gradselect._selectors.saving import save_selector
 from gradselect._selectors.summary import summary_columns
-from gradselect._selectors.transform import NamesMixin, check_columns, kept_columns, output_choice
-from gradselect._utils import archive
+from gradselect._selectors.transform import KeptColumnsMixin, check_columns, kept_columns, output_choice
 from gradselect._utils.archive import PathLike
 from gradselect._utils.migrations import upgrade_pickled_selector
 from gradselect._utils.torch_state import usual_defaults
@@ -58,7 +56,7 @@ def step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
     context.call_on_fit_task_end(estimator=estimator, X=X, y=y, reconstruction_attributes={})
 
 
-class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, BaseEstimator):
+class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstimator):
     """Rank the columns of a table by how much they help to predict a target, and keep the best.
 
     Each column gets a *gate*: a weight in front of a model, which is learned by gradient descent. The columns with the
@@ -468,7 +466,7 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
             columns that weren't kept. Otherwise the file holds no rows. A private selector needs and stores none.
         """
         check_is_fitted(self)
-        archive.write(path, saving.KIND, saving.content_of(self, resumable))
+        save_selector(self, path, resumable)
 
     def _reselect(self, n_features: Any, budget: float | None, warn: bool) -> "GradientFeatureSelector":
         """Choose the kept columns again from the stored ranking. With ``warn``, an impossible count is reported."""
@@ -490,20 +488,12 @@ class GradientFeatureSelector(CallbackSupportMixin, NamesMixin, SelectorMixin, B
         self.budget = budget
         return self
 
-    def _get_support_mask(self) -> np.ndarray:
-        check_is_fitted(self)
-        return self.support_
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickle of this or any earlier release."""
         super().__setstate__(upgrade_pickled_selector(state))
 
     def __sklearn_tags__(self) -> Any:
-        """Tell scikit-learn which tables and targets the selector takes."""
+        """Tell scikit-learn whether the task needs a target."""
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = True
         tags.target_tags.required = needs_target(self.task)
-        tags.target_tags.multi_output = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

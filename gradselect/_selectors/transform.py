@@ -1,7 +1,7 @@
 """Cutting a table down to the kept columns, without changing a value.
 
-``kept_columns`` is every selector's ``transform``. It checks that the table has the columns of the fit, picks the kept
-ones, and converts them to the kind of table that was asked for.
+Two mixins give the selectors their methods for this, and ``kept_columns`` does the work. It checks that the table has
+the columns of the fit, picks the kept ones, and converts them to the kind of table that was asked for.
 
 The conversion takes care, because the frame libraries turn whole numbers into floats when they stand beside floats or
 have missing values. That rounds those beyond 2**53, such as 19-digit identifiers. So we convert as usual, and go a
@@ -9,14 +9,14 @@ slower, exact way for the columns that came out that large.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import check_array
+from sklearn.utils import assert_all_finite, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.frames import TOO_LONG, as_frame, frame_index
@@ -34,10 +34,12 @@ _NUMERIC_KINDS = "biuf"
 _MAX_LISTED_NAMES = 5
 
 
-class NamesMixin:
-    """The methods in which all our selectors differ from scikit-learn's ``SelectorMixin``. List it before that."""
+class KeptColumnsMixin(SelectorMixin):
+    """scikit-learn's ``SelectorMixin``, changed to take any of our tables and to leave their values as they are."""
 
-    def inverse_transform(self: Any, X: Any) -> Any:
+    support_: np.ndarray
+
+    def inverse_transform(self, X: Any) -> Any:
         """Put the kept columns back in their places among all columns.
 
         Parameters
@@ -50,9 +52,21 @@ class NamesMixin:
         array or sparse matrix of shape (n_rows, n_columns)
             The same values, with zeros in the columns that were dropped.
         """
-        return restored_columns(self, X)
+        frame = as_frame(X)
+        values = _as_matrix(X) if frame is None else _as_output(frame, "default")
+        if sparse.issparse(values):
+            return super().inverse_transform(values)
+        support = self.get_support()
+        if values.shape[1] != support.sum():
+            raise ValueError(
+                f"X has a different shape than during fitting: it has {values.shape[1]} columns, "
+                f"and {support.sum()} are kept."
+            )
+        restored = np.zeros((len(values), len(support)), dtype=values.dtype)
+        restored[:, support] = values
+        return restored
 
-    def get_feature_names_out(self: Any, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the kept columns.
 
         Parameters
@@ -68,9 +82,97 @@ class NamesMixin:
         """
         check_is_fitted(self)
         if input_features is not None:
-            consumed = Result.of(getattr(self, "selector_", self)).consumed
-            input_features = [name for name in input_features if name not in consumed]
-        return SelectorMixin.get_feature_names_out(self, input_features)
+            in_other_roles = Result.of(inner_selector(self)).consumed
+            input_features = [name for name in input_features if name not in in_other_roles]
+        return super().get_feature_names_out(input_features)
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn which tables and targets the selector takes."""
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class WrapperMixin(KeptColumnsMixin):
+    """The base of the *wrappers*, which are the CV selector, the FDR selector and NNI's drop-in.
+
+    A wrapper fits a ``GradientFeatureSelector``, and passes it to ``_adopt``. That inner selector knows the table's
+    columns, but the wrapper's own ``get_support`` says which are kept.
+    """
+
+    # The inner selector's fitted attributes that ``_adopt`` copies to the wrapper.
+    _ADOPTED: ClassVar[tuple[str, ...]] = ()
+
+    selector_: Any
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns that ``fit`` chose among."""
+        return self.selector_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of those columns, if ``X`` had names that were all text."""
+        return self.selector_.feature_names_in_
+
+    def transform(self, X: Any) -> Any:
+        """Return the kept columns of ``X``, with their values unchanged.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_columns)
+            A table with the columns of the fit. Columns that served as the target, weights, groups or timestamps may be
+            there or not.
+
+        Returns
+        -------
+        array, sparse matrix or frame of shape (n_rows, n_kept)
+            The kept columns, in their original order. Call ``set_output`` to get a frame.
+        """
+        check_is_fitted(self)
+        if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
+            assert_all_finite(X, input_name="X")
+        return kept_columns(Result.of(self.selector_), X, self._output_for(X), self.get_support())
+
+    def _output_for(self, X: Any) -> str:
+        """Return the kind of table that ``transform`` makes of ``X``, in the words of ``set_output``."""
+        return output_choice(self)
+
+    def _adopt(self, selector: Any) -> None:
+        """Take this fitted selector, and its attributes, in the place of any earlier one."""
+        self.selector_ = selector
+        for name in self._ADOPTED:
+            self.__dict__.pop(name, None)
+            if hasattr(selector, name):
+                setattr(self, name, getattr(selector, name))
+
+    def __sklearn_tags__(self) -> Any:
+        """Tell scikit-learn what the wrapper takes. One that has an ``estimator`` takes only what that does."""
+        tags = super().__sklearn_tags__()
+        estimator = getattr(self, "estimator", None)
+        if estimator is None:
+            return tags
+        of_estimator = get_tags(estimator)
+        tags.estimator_type = of_estimator.estimator_type
+        tags.target_tags = of_estimator.target_tags
+        tags.classifier_tags = of_estimator.classifier_tags
+        tags.regressor_tags = of_estimator.regressor_tags
+        tags.input_tags.sparse = of_estimator.input_tags.sparse
+        tags.input_tags.allow_nan = of_estimator.input_tags.allow_nan
+        return tags
+
+
+def inner_selector(fitted: Any) -> Any:
+    """Return the ``GradientFeatureSelector`` inside a fitted wrapper, and any other selector as it is."""
+    return getattr(fitted, "selector_", fitted)
 
 
 def kept_columns(result: Result, X: Any, output: str, support: np.ndarray | None = None) -> Any:
@@ -89,23 +191,6 @@ def kept_columns(result: Result, X: Any, output: str, support: np.ndarray | None
     return _kept_of_matrix(result, X, kept)
 
 
-def restored_columns(selector: Any, X: Any) -> Any:
-    """Put the kept columns back in their places, with zeros in the others, and change none of their values."""
-    frame = as_frame(X)
-    values = _as_matrix(X) if frame is None else converted(frame, "default")
-    if sparse.issparse(values):
-        return SelectorMixin.inverse_transform(selector, values)
-    support = selector.get_support()
-    if values.shape[1] != support.sum():
-        raise ValueError(
-            f"X has a different shape than during fitting: it has {values.shape[1]} columns, "
-            f"and {support.sum()} are kept."
-        )
-    restored = np.zeros((len(values), len(support)), dtype=values.dtype)
-    restored[:, support] = values
-    return restored
-
-
 def check_columns(result: Result, names: Sequence[Any] | None, n_columns: int) -> None:
     """Refuse a table whose number of columns, or whose column names if it has any, aren't those of the fit.
 
@@ -122,14 +207,14 @@ def check_columns(result: Result, names: Sequence[Any] | None, n_columns: int) -
         )
 
 
-def output_of(estimator: Any) -> str | None:
+def own_output_setting(estimator: Any) -> str | None:
     """Return what ``set_output`` asked of this estimator, or ``None`` if it wasn't called."""
     return getattr(estimator, "_sklearn_output_config", {}).get("transform")
 
 
 def output_choice(estimator: Any) -> str:
     """Return the kind of table that ``set_output``, or else scikit-learn's configuration, asks for."""
-    return output_of(estimator) or get_config()["transform_output"]
+    return own_output_setting(estimator) or get_config()["transform_output"]
 
 
 def _kept_of_files(result: Result, files: ParquetFiles, kept: np.ndarray, output: str) -> Any:
@@ -137,7 +222,7 @@ def _kept_of_files(result: Result, files: ParquetFiles, kept: np.ndarray, output
     names = [files.names[position] for position in _positions(result, files.names, set(), kept)]
     if not len(kept):
         return np.empty((sum(files.row_groups), 0))
-    return converted(nw.from_native(files.read(names), eager_only=True), output)
+    return _as_output(nw.from_native(files.read(names), eager_only=True), output)
 
 
 def _kept_of_frame(result: Result, frame: nw.DataFrame, kept: np.ndarray, output: str) -> Any:
@@ -146,8 +231,8 @@ def _kept_of_frame(result: Result, frame: nw.DataFrame, kept: np.ndarray, output
     if not len(kept):
         return np.empty((len(frame), 0))
     if frame.implementation.is_pandas():  # narwhals can't take all of pandas' column labels
-        return converted(nw.from_native(frame.to_native().iloc[:, positions], eager_only=True), output)
-    return converted(frame[:, positions], output)
+        return _as_output(nw.from_native(frame.to_native().iloc[:, positions], eager_only=True), output)
+    return _as_output(frame[:, positions], output)
 
 
 def _kept_of_matrix(result: Result, X: Any, kept: np.ndarray) -> Any:
@@ -164,7 +249,7 @@ def _kept_of_matrix(result: Result, X: Any, kept: np.ndarray) -> Any:
 def _as_matrix(X: Any) -> Any:
     """Return an array, a sparse matrix or a list of rows as a checked matrix of the same values."""
     values = check_array(as_numpy(X), dtype=None, accept_sparse=True, ensure_all_finite=False, input_name="X")
-    if isinstance(X, list | tuple) and may_be_rounded(values).any():
+    if isinstance(X, list | tuple) and _may_be_rounded(values).any():
         return np.array(X, dtype=object)
     return values
 
@@ -206,7 +291,7 @@ def _describe_other_names(fitted: list[str], given: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def converted(frame: nw.DataFrame, output: str) -> Any:
+def _as_output(frame: nw.DataFrame, output: str) -> Any:
     """Return the frame's values as a "pandas" or "polars" frame, or else as an array or a sparse matrix."""
     if output == "pandas":
         return _as_pandas(frame)
@@ -217,7 +302,7 @@ def converted(frame: nw.DataFrame, output: str) -> Any:
     return _matrix_of_columnar(frame)
 
 
-def may_be_rounded(values: Any) -> np.ndarray:
+def _may_be_rounded(values: Any) -> np.ndarray:
     """Return a mask of the matrix's columns that hold a float too large to tell neighbouring whole numbers apart."""
     if values.dtype.kind != "f":
         return np.zeros(values.shape[1], dtype=bool)
@@ -254,7 +339,7 @@ def _matrix_of_pandas(native: Any) -> Any:
             values = native.to_numpy(dtype=np.float64, na_value=np.nan)
 
     exact = {}
-    for column in np.flatnonzero(may_be_rounded(values)).tolist():
+    for column in np.flatnonzero(_may_be_rounded(values)).tolist():
         series = native.iloc[:, column]
         if series.dtype.kind != "f":
             exact[column] = series.astype(object).to_numpy(na_value=np.nan)
@@ -270,7 +355,7 @@ def _matrix_of_columnar(frame: nw.DataFrame) -> np.ndarray:
 
     values = np.column_stack(columns)
     exact = {}
-    for column in np.flatnonzero(may_be_rounded(values)).tolist():
+    for column in np.flatnonzero(_may_be_rounded(values)).tolist():
         if not series[column].dtype.is_float():
             exact[column] = [np.nan if cell is None else cell for cell in series[column].to_list()]
     return _with_exact_columns(values, exact)

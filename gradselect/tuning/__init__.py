@@ -4,8 +4,8 @@ A tuner tries many settings, and each try is a *trial*. ``run_trial`` runs one: 
 cross-validates, and reports the score. A *reporter* connects it to the tuner. docs/tuning.md is the guide.
 """
 
+from gradselect.tuning._parameters import search_space, suggest
 from gradselect.tuning._reporters import LocalReporter, NNIReporter, OptunaReporter, Reporter, best_trial
-from gradselect.tuning._search_space import search_space, suggest
 from gradselect.tuning._trial import TrialCallback, run_trial
 
 __all__ = [

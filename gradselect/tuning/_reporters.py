@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
 from gradselect._utils.optional import require
-from gradselect.tuning._search_space import search_space, suggest, warn_of_count_of_one
+from gradselect.tuning._parameters import search_space, suggest, warn_of_count_of_one
 
 # More figures that are reported beside a score, by name.
 Extras = Mapping[str, SupportsFloat] | None

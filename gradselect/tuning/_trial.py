@@ -1,14 +1,24 @@
 """One trial of a tuner: take its parameters, cross-validate, and report the score.
 
 ``run_trial`` reports after each fold. ``TrialCallback`` reports from inside a single fit instead.
+
+Most trials differ only in the count or in the later steps, and would rank the same rows again. So they may share a
+*cache*, also across processes. It is a folder with an *entry* for each ranking: a file that is named by a digest of all
+that the ranking depends on.
 """
 
 import math
+import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from filelock import FileLock
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
@@ -18,14 +28,17 @@ from gradselect._dataset.validation import RawData, check_dataset
 from gradselect._selectors.arguments import make_settings
 from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task, without_columns
 from gradselect._selectors.fitting import find_dependence, load_dataset
+from gradselect._selectors.identity import data_digest, relevant_arguments
 from gradselect._selectors.narrowing import narrow_estimator, output_for_model
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
 from gradselect._selectors.scoring import fit_and_score, make_scorers, refuse_several_metrics
 from gradselect._selectors.selector import GradientFeatureSelector
+from gradselect._utils import archive
 from gradselect._utils.archive import PathLike
+from gradselect._utils.hashing import digest
 from gradselect._utils.torch_state import usual_defaults
-from gradselect.tuning._cache import fit_cached
+from gradselect.exceptions import GradSelectWarning
 from gradselect.tuning._parameters import set_parameters
 from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, is_nni_trial, parameters_for
 
@@ -33,6 +46,9 @@ from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, i
 _GRADIENT_FIGURES = ("gradient_norm", "noise_scale")
 # Every trial draws its folds from this seed, whatever its parameters, so that scores compare and rankings are shared.
 _SEED_OF_FOLDS = 0
+
+# An entry is marked as this kind of archive, so that no other file is taken for one.
+_CACHE_KIND = "cached ranking"
 
 
 def run_trial(
@@ -236,7 +252,7 @@ class _Trial:
             data = self._load_preprocessed(selector, train)
         else:
             data = self.setup.data.take(train_rows)
-        fit_cached(selector, data, self.cache)
+        _fit_cached(selector, data, self.cache)
 
         result = Result.of(selector)
         selector.set_output(transform=output_for_model(result, train.X, model, selector))
@@ -325,3 +341,81 @@ def _gradient_figures(selector: GradientFeatureSelector) -> dict[str, float]:
         series[name] = [record[name] for record in selector.history_ if record[name] is not None]
     series["snr"] = selector.gradient_stats_["snr"][selector.support_].tolist()
     return {name: float(np.median(values)) for name, values in series.items() if values}
+
+
+def _fit_cached(selector: GradientFeatureSelector, data: Dataset, folder: archive.PathLike | None) -> None:
+    """Fit the selector on the rows, or give it the ranking that another trial has left in the folder."""
+    # A user's own model isn't cached: what a function does may rest on more than a digest can see.
+    if folder is None or callable(selector.model):
+        selector.fit(data)
+        return
+    path = Path(folder, _entry_name(selector, data))
+    if _read_entry(selector, path):  # Entries are written whole, so reading needs no lock, and no right to write.
+        return
+
+    lock = FileLock(f"{path}.lock")
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        lock.acquire()  # A trial that needs this ranking waits for the one that is making it.
+    except (OSError, NotImplementedError) as error:  # The second means that the file system has no locks.
+        _warn_of_unwritable(folder, error)
+        selector.fit(data)
+        return
+    try:
+        if not _read_entry(selector, path):
+            selector.fit(data)
+            _write_entry(selector, path)
+    finally:
+        lock.release()
+
+
+def _entry_name(selector: GradientFeatureSelector, data: Dataset) -> str:
+    """Return a digest of all that the ranking depends on. Every count and budget is served by the same ranking."""
+    arguments = selector.get_params(deep=False)
+    chooses_count = selector.n_features == "auto"
+    # A fit refuses a budget without costs, so such a selector must find no entry.
+    has_budget_without_costs = arguments["budget"] is not None and arguments["costs"] is None
+    arguments |= {
+        "n_features": chooses_count,
+        "cv": arguments["cv"] if chooses_count else None,
+        "code": _code_digest(),
+        "budget": has_budget_without_costs,
+    }
+    return digest(relevant_arguments(arguments), data_digest(data), data.columns.state())
+
+
+def _read_entry(selector: GradientFeatureSelector, path: Path) -> bool:
+    """Give the selector the stored ranking, and tell whether there was one. A damaged entry counts as none."""
+    try:
+        fitted = archive.read(path, _CACHE_KIND)
+    except (OSError, ValueError):
+        return False
+    Result.from_attributes(fitted).apply_to(selector)
+    selector.set_n_features(selector.n_features)  # The entry may have been made with another count.
+    return True
+
+
+def _write_entry(selector: GradientFeatureSelector, path: Path) -> None:
+    """Write the selector's ranking as an entry, or warn if that fails."""
+    try:
+        archive.write(path, _CACHE_KIND, Result.of(selector).attributes())
+    except OSError as error:
+        _warn_of_unwritable(path.parent, error)
+
+
+def _warn_of_unwritable(folder: archive.PathLike, error: Exception) -> None:
+    """Warn without naming an entry, so that the words are the same for every fold and Python shows them once."""
+    errno = getattr(error, "errno", None)
+    cause = os.strerror(errno) if errno else error
+    message = f"Can't write to the cache {folder}: {cause}. The trial goes on, but later ones must rank again."
+    warnings.warn(message, GradSelectWarning, stacklevel=2)
+
+
+@cache
+def _code_digest() -> str:
+    """Return a digest of gradselect's source code, since another release may rank otherwise."""
+    package = Path(__file__).parents[1]
+    checksum = sha256()
+    for path in sorted(package.rglob("*.py")):
+        checksum.update(path.read_bytes())
+    return checksum.hexdigest()

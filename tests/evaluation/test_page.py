@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 
 from gradselect import GradientFeatureSelector, evaluate, plot
 from gradselect._dataset.dataset import Columns
-from gradselect._evaluation.remarks import RemarkFilter
+from gradselect._evaluation.report import RemarkFilter
 from tests.helpers import fit
 
 HEADER = Columns(["dose", "name", "owner's"], np.zeros(3, dtype=bool), consumed=("y", "patient"))

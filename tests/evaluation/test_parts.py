@@ -4,7 +4,7 @@ from scipy import stats
 from sksurv.metrics import concordance_index_censored
 
 from gradselect._evaluation.comparison import Difference
-from gradselect._evaluation.default_model import binned
+from gradselect._evaluation.models import binned
 from gradselect._selectors.scoring import concordance
 from tests.helpers import censored
 

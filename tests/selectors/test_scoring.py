@@ -13,7 +13,7 @@ from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, evaluate
 from gradselect._dataset.validation import RawData
-from gradselect._evaluation.default_model import binned
+from gradselect._evaluation.models import binned
 from gradselect._selectors.scoring import class_auc, concordance, fit_and_score, make_scorers
 from gradselect.tuning import LocalReporter, run_trial
 from tests.dataset.test_smote import smote
