@@ -19,6 +19,7 @@ from gradselect._fdr.gibbs import SparseRegression, sample_models
 from gradselect._fdr.model_space import ModelSpace, Term
 from gradselect._fdr.stepwise import ModelComparison, prior_variance_of_effect
 from gradselect._fdr.study import VECTOR_BLOCK_VALUES, StudyDesign
+from gradselect._utils.linalg import LeastSquares
 
 # The kinds of predictor. The prior learns from a model how common each kind is.
 _LINEAR = 0  # a number's normal scores, or its own values
@@ -170,7 +171,7 @@ class _FoundModel:
         self._values = _unit_residuals(study, curves)
 
         xtx, xty = _correlations(study, list(self._values))
-        self._inverse = np.linalg.inv(xtx + np.eye(len(terms)) / len(study))
+        self._inverse = LeastSquares(xtx, study.one_row_ridge).inverse
         self._slopes = self._inverse @ xty  # (terms, outputs)
         r_squared = (self._slopes * xty).sum() / len(study.null_residuals)
         self._noise_variance = max(1 - r_squared, 1e-6) / self.dof

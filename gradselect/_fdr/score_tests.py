@@ -133,8 +133,7 @@ def _noise_variances(study: StudyDesign) -> torch.Tensor:
     log_weights = study.weights.log()
     weight_terms = study.covariates.residuals(torch.stack([log_weights, log_weights.square()]))
     basis = study.covariates.extended(study.orthonormal(weight_terms))
-    fitted = squares - basis.residuals(squares)
-    return fitted.clamp(min=_MIN_VARIANCE_SHARE * squares.mean())
+    return basis.fitted(squares).clamp(min=_MIN_VARIANCE_SHARE * squares.mean())
 
 
 # The observed statistic

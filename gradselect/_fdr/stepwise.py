@@ -406,11 +406,11 @@ class ModelComparison:
 
     def fitted_curve(self, term: Term) -> torch.Tensor:
         """Return the combination (rows,) of a term's tested vectors that fits the residuals best, at any scale."""
-        weights = self._study.weights
         tested = self._space.tested_vectors(term)
         new = self._basis.residuals(tested)
-        gram = (new * weights) @ new.T + torch.eye(len(new), dtype=new.dtype) / len(weights)
-        slopes = torch.linalg.solve(gram, (new * weights) @ self._residuals.T)
+        weighted = new * self._study.weights
+        solver = LeastSquares((weighted @ new.T).numpy(), self._study.one_row_ridge)
+        slopes = torch.from_numpy(solver.solve((weighted @ self._residuals.T).numpy())).float()
         # With several outputs, take the one combination that their coefficients share most.
         return torch.linalg.svd(slopes, full_matrices=False).U[:, 0] @ tested
 

@@ -15,6 +15,7 @@ from gradselect._dataset.source import BLOCK_VALUES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.terms import AdditiveBasis
+from gradselect._utils.linalg import LeastSquares
 from gradselect._utils.processes import SINGLE_PROCESS
 
 # Work on many vectors goes in blocks of this many values. Each block takes dozens of calls to torch, so it is larger
@@ -170,6 +171,11 @@ class StudyDesign:
     def weights(self) -> torch.Tensor:
         """The rows' weights, with a mean of 1."""
         return torch.from_numpy(self.encoded.weights / self.encoded.weights.mean()).float()
+
+    @property
+    def one_row_ridge(self) -> float:
+        """One row's share of a vector of unit norm. As a ridge, it keeps a fit on collinear vectors defined."""
+        return 1 / len(self)
 
     @cached_property
     def stretches(self) -> np.ndarray | None:
@@ -331,7 +337,8 @@ class StudyDesign:
         response = torch.from_numpy(values[:, :1].T).float()
         working_weights = torch.from_numpy(weights).float()
         weighted = axes * working_weights
-        fitted = torch.linalg.solve(weighted @ axes.T, weighted @ response.T).T @ axes
+        coefficients = LeastSquares((weighted @ axes.T).numpy()).solve((weighted @ response.T).numpy())
+        fitted = torch.from_numpy(coefficients.T).float() @ axes
         # The tests will multiply by the study's weights, where the scores need the working weights.
         residuals = (response - fitted) * working_weights / working_weights.mean() / self.weights
         return basis.residuals(residuals), fitted
