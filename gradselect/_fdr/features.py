@@ -108,6 +108,7 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
 
     Ties share their mean rank. A missing value gets 0, and doesn't count in ``n``.
     """
+    # SciPy's ``rankdata`` gives the same ranks, but would double the time, and every tested value comes through here.
     n_rows = values.shape[1]
     order = values.argsort(axis=1)
     ordered = np.take_along_axis(values, order, axis=1)

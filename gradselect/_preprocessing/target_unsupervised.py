@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.source import BLOCK_VALUES, positions, source_of, spans
@@ -36,10 +36,8 @@ _MAX_STANDARD_SCORE = 5.0
 _MIN_SHARED = 0.01
 # A standard deviation under this share of the mean is the rounding error of a constant.
 _RELATIVE_ROUNDING = 1e-12
-# The randomised SVD follows this many more directions than it returns (Halko, Martinsson and Tropp, 2011).
-_EXTRA_DIRECTIONS = 8
-# It takes this many power iterations, each of which sets the leading directions further apart from the others.
-_POWER_ITERATIONS = 3
+# The randomised SVD takes this many power iterations. Its default of seven would take over twice as long.
+_POWER_ITERATIONS = 2
 # A singular value under this share of the greatest is taken for zero.
 _RANK_TOLERANCE = 1e-6
 
@@ -213,13 +211,12 @@ def _leading_axes(matrix: np.ndarray, max_axes: int) -> np.ndarray:
     """Return the leading right singular vectors as rows, each times its singular value, by a randomised SVD."""
     if not matrix.any():
         return matrix[:0]
-    values = torch.from_numpy(matrix)
-    n_directions = min(max_axes + _EXTRA_DIRECTIONS, *matrix.shape)
-    right = torch.from_numpy(np.random.default_rng(0).standard_normal((matrix.shape[1], n_directions)))
-    for _ in range(_POWER_ITERATIONS):
-        left = torch.linalg.qr(values @ right).Q
-        right = values.T @ left
-    _, singular_values, vectors = torch.linalg.svd(right.T, full_matrices=False)
+    _, singular_values, vectors = randomized_svd(
+        matrix,
+        min(max_axes, *matrix.shape),
+        n_iter=_POWER_ITERATIONS,
+        power_iteration_normalizer="QR",
+        random_state=0,
+    )
     axes = singular_values[:, None] * vectors
-    is_nonzero = singular_values > _RANK_TOLERANCE * singular_values[0]
-    return axes[is_nonzero][:max_axes].numpy()
+    return axes[singular_values > _RANK_TOLERANCE * singular_values[0]]
