@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from gradselect._dataset.source import spans
 from gradselect._fdr.study import VECTOR_BLOCK_VALUES, Basis, StudyDesign
 from gradselect._preprocessing.column_transforms import PERIODS, calendar_of, tally, working_dtype
-from gradselect._preprocessing.splines import clipped
+from gradselect._preprocessing.splines import clipped, gram_schmidt
 
 # A number's spline has three pieces: its normal scores themselves, and those clipped to a lower and to an upper range.
 # The inner knots leave 29% of the rows on either side. The outer ones keep the last 1.4% from dominating a piece.
@@ -26,8 +26,8 @@ N_SPLINE_PIECES = len(_LOWER_BOUNDS)
 _MAX_LEVELS = 200
 # A category or a feature group has at most one feature for this many rows, so that its test keeps degrees of freedom.
 _ROWS_PER_FEATURE = 8
-# A feature is left out if the covariates and the earlier features leave less than this share of its norm.
-_MIN_NEW_NORM = 1e-3
+# A feature is left out if the covariates and the earlier features leave less than this share of its squares.
+_MIN_NEW_SHARE = 1e-6
 # The days of the week are numbered from Monday, so the weekend starts with this one.
 _SATURDAY = 5
 
@@ -142,7 +142,7 @@ def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) ->
 
 def _features_of_numbers(study: StudyDesign, gates: np.ndarray) -> Iterator[Features]:
     """Yield the features of gates that are one number each, in one block for each number of features."""
-    values, is_new = _gram_schmidt(study, study.decorrelated(rank_splines(study, gates)))
+    values, is_new = _orthonormal_pieces(study, study.decorrelated(rank_splines(study, gates)))
     counts = is_new.sum(dim=1).numpy()
     for n_features in np.unique(counts[counts > 0]).tolist():
         in_block = counts == n_features
@@ -164,9 +164,9 @@ def _features_of_other_gate(study: StudyDesign, gate: int) -> torch.Tensor:
         splines = splines[:, :1]  # The rows allow only for linear terms.
     vectors.append(splines.flatten(0, 1))
 
-    adjusted = study.covariates.residuals(study.decorrelated(torch.cat(vectors)))
+    axes = study.new_axes(study.decorrelated(torch.cat(vectors)), study.covariates)
     max_features = max(len(study) // _ROWS_PER_FEATURE, 1)
-    return study.orthonormal(adjusted)[-max_features:]
+    return axes[-max_features:]
 
 
 def _level_indicators(study: StudyDesign, column: int) -> torch.Tensor:
@@ -190,26 +190,18 @@ def _calendar_waves(study: StudyDesign, column: int, zone: str) -> torch.Tensor:
     return torch.from_numpy(waves[np.ptp(waves, axis=1) > 0]).float()
 
 
-def _gram_schmidt(study: StudyDesign, splines: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _orthonormal_pieces(study: StudyDesign, splines: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Regress the covariates out of splines (columns, pieces, rows), and make each column's pieces orthonormal.
 
     Return the result, and a mask (columns, pieces) of the pieces that add something. The others are set to zero.
     """
     # Measured from its first value, a constant piece has a sum of squares of exactly zero.
     squares_before = (splines - splines[..., :1]).square() @ study.weights
-    values = study.covariates.residuals(splines)
-    is_new = torch.zeros(splines.shape[:2], dtype=torch.bool)
-    for piece in range(values.shape[1]):
-        feature = values[:, piece]  # This is a view, so the steps below change ``values``.
-        for earlier in values[:, :piece].unbind(dim=1):
-            overlap = (earlier * feature) @ study.weights
-            feature.addcmul_(earlier, overlap[:, None], value=-1)
-
-        before = squares_before[:, piece]
-        after = feature.square() @ study.weights
-        is_new[:, piece] = (after > _MIN_NEW_NORM**2 * before) & (before > 0)
-        feature *= torch.where(is_new[:, piece], 1 / after.sqrt(), 0)[:, None]
-    return values, is_new
+    floors = torch.where(squares_before > 0, _MIN_NEW_SHARE * squares_before, torch.inf)
+    residuals = study.covariates.residuals(splines).double()
+    grams = (residuals * study.weights) @ residuals.mT
+    mixing = torch.from_numpy(gram_schmidt(grams.numpy(), floors.numpy()))
+    return (mixing @ residuals).float(), mixing.any(dim=2)
 
 
 def _doubled_mean_positions(ordered: np.ndarray) -> np.ndarray:

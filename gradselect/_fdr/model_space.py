@@ -118,7 +118,7 @@ class ModelSpace:
     def term_axes(self, term: Term) -> TermAxes:
         """Return the axes with which a term is fitted once it is in a model."""
         if term not in self._term_axes:
-            axes = self.study.orthonormal(self.study.covariates.residuals(self._fitted_vectors(term)))
+            axes = self.study.new_axes(self._fitted_vectors(term), self.study.covariates)
             self._term_axes[term] = TermAxes(axes, self.feature_products(axes))
         return self._term_axes[term]
 

@@ -18,7 +18,7 @@ from gradselect._fdr.features import N_SPLINE_PIECES, rank_splines
 from gradselect._fdr.gibbs import SparseRegression, sample_models
 from gradselect._fdr.model_space import ModelSpace, Term
 from gradselect._fdr.stepwise import ModelComparison, prior_variance_of_effect
-from gradselect._fdr.study import VECTOR_BLOCK_VALUES, StudyDesign
+from gradselect._fdr.study import MIN_NEW_SHARE, VECTOR_BLOCK_VALUES, StudyDesign
 from gradselect._utils.linalg import LeastSquares
 
 # The kinds of predictor. The prior learns from a model how common each kind is.
@@ -53,8 +53,6 @@ _SCREENING_RIDGE = 1 / 256
 # No model's shapes are quite right, so the likelihood is raised to this power. With 1, more sets were false than
 # estimated on tables of molecular descriptors; with 0.85, hardly any was false, and fewer were found.
 _TEMPERING = 0.92
-# A vector is explained by the covariates if its residuals keep less than this share of its sum of squares.
-_MIN_NEW_SHARE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -320,7 +318,7 @@ def _unit_residuals(study: StudyDesign, vectors: torch.Tensor) -> torch.Tensor:
     """Return the vectors' residuals given the covariates, with unit norm. One that those explain becomes zero."""
     residuals = study.covariates.residuals(vectors)
     squares = residuals.square() @ study.weights
-    is_new = squares > _MIN_NEW_SHARE * (vectors.square() @ study.weights)
+    is_new = squares > MIN_NEW_SHARE * (vectors.square() @ study.weights)
     return residuals * torch.where(is_new, 1 / squares.sqrt(), 0)[..., None]
 
 

@@ -120,8 +120,8 @@ class Probes:
 
 def _residuals_given(study: StudyDesign, partners: dict[int, Partner]) -> torch.Tensor:
     """Return the target's residuals given the covariates and partners, with as many outputs as the null residuals."""
-    features = study.covariates.residuals(torch.cat([partner.features for partner in partners.values()]))
-    residuals = study.target_residuals(study.covariates.extended(study.orthonormal(features)))
+    features = torch.cat([partner.features for partner in partners.values()])
+    residuals = study.target_residuals(study.covariates_with(features))
     # An output that the partners fit exactly has no residuals, so zeros take its place.
     padded = torch.cat([residuals, torch.zeros_like(study.null_residuals)])
     return padded[: len(study.null_residuals)]
@@ -131,8 +131,7 @@ def _noise_variances(study: StudyDesign) -> torch.Tensor:
     """Return each row's noise variance, by regressing the squared residuals on the covariates and the log weight."""
     squares = study.null_residuals.square().mean(dim=0)
     log_weights = study.weights.log()
-    weight_terms = study.covariates.residuals(torch.stack([log_weights, log_weights.square()]))
-    basis = study.covariates.extended(study.orthonormal(weight_terms))
+    basis = study.covariates_with(torch.stack([log_weights, log_weights.square()]))
     return basis.fitted(squares).clamp(min=_MIN_VARIANCE_SHARE * squares.mean())
 
 

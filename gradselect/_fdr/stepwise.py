@@ -46,7 +46,7 @@ _MAX_LINK_OUTPUTS = 4
 # Their powers are taken of fitted values that are clipped at this many standard deviations, so that no row dominates.
 _LINK_CLIP = 3.0
 # A tested vector counts as being in the model already if its residuals keep less than this share of its squares.
-_MIN_NEW_SHARE = 1e-4
+_MIN_TESTED_SHARE = 1e-4
 # A priori, a true term explains about one part in this many of the noise's variance.
 _ROWS_PER_PRIOR_VARIANCE = 10
 # With few rows that would hardly differ from no effect, so the prior variance of its z-score is at least this.
@@ -213,7 +213,7 @@ class ModelComparison:
 
         self._link_axes = torch.zeros(0, len(study), dtype=torch.float32)
         if terms and len(fitted) <= _MAX_LINK_OUTPUTS:
-            self._link_axes = study.orthonormal(self._basis.residuals(_link_terms(study, fitted)))
+            self._link_axes = study.new_axes(_link_terms(study, fitted), self._basis)
             self._basis = self._basis.extended(self._link_axes)
             self._residuals = study.target_residuals(self._basis)
         self._dof = len(study) - len(self._basis)
@@ -328,7 +328,7 @@ class ModelComparison:
         of freedom. In the latter, ``dof`` is less than the number of units.
         """
         study = self._study
-        axes = self._new_axes(term)
+        axes = study.new_axes(self._space.tested_vectors(term), self._basis, _MIN_TESTED_SHARE)
         test_dof = min(self._dof, study.n_units - 1)
         if not len(axes) or test_dof <= len(axes):
             return 1.0
@@ -344,14 +344,6 @@ class ModelComparison:
         # Bonferroni's correction: a gate has a linear term and a curve, and a product with every gate.
         n_choices = len(study.order) if term.is_product else 2
         return min(pvalue * n_choices, 1.0)
-
-    def _new_axes(self, term: Term) -> torch.Tensor:
-        """Return orthonormal axes (axes, rows) for what a term's tested vectors add to the model."""
-        weights = self._study.weights
-        tested = self._space.tested_vectors(term)
-        residuals = self._basis.residuals(tested)
-        is_new = residuals.square() @ weights > _MIN_NEW_SHARE * (tested.square() @ weights)
-        return self._study.orthonormal(residuals[is_new])
 
     def _robust_statistic(self, wald: float, axes: torch.Tensor, xty: torch.Tensor) -> float:
         """Lower a Wald statistic if its variance is greater than the F-test assumes, or if a few rows carry it.

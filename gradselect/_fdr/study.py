@@ -33,7 +33,7 @@ _MAX_WINSORIZED = 8
 # Covariates that vary within units cost the units few degrees of freedom, so those keep at least this share of theirs.
 _MIN_UNIT_DOF_SHARE = 0.5
 # A vector adds nothing to a basis if its residuals keep less than this share of its sum of squares, in float32.
-_MIN_NEW_SHARE = 1e-7
+MIN_NEW_SHARE = 1e-7
 # Residuals of the target with a smaller mean square than this are rounding error.
 _MIN_RESIDUAL_VARIANCE = 1e-8
 
@@ -241,7 +241,7 @@ class StudyDesign:
 
         empty = Basis([vectors[:0]], vectors.new_zeros(0, 0), self.weights)
         if self.fixed_effect_codes is None:
-            return empty.extended(self.orthonormal(vectors))
+            return empty.extended(self._orthonormal(vectors))
         fixed_effects = replace(empty, fixed_effects=FixedEffects.of(self.fixed_effect_codes, self.weights))
         return fixed_effects.extended(self.new_axes(vectors, fixed_effects))
 
@@ -254,17 +254,21 @@ class StudyDesign:
         share_of_rows = 1 - n_covariates / len(self)
         return max(min(share_of_units, share_of_rows), 0)
 
-    def orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:
+    def _orthonormal(self, vectors: torch.Tensor) -> torch.Tensor:
         """Return orthonormal axes (axes, rows) that span the vectors, with the strongest direction last."""
         vectors = vectors.double()
         gram = (vectors * self.weights) @ vectors.T
         return (whitening(gram) @ vectors).float()
 
-    def new_axes(self, vectors: torch.Tensor, basis: Basis) -> torch.Tensor:
-        """Return orthonormal axes (axes, rows) for what the vectors add to a basis."""
+    def new_axes(self, vectors: torch.Tensor, basis: Basis, min_new_share: float = MIN_NEW_SHARE) -> torch.Tensor:
+        """Return orthonormal axes (axes, rows) for what the vectors add to a basis, the strongest direction last."""
         residuals = basis.residuals(basis.residuals(vectors))  # The second time removes the rounding of the first.
-        is_new = residuals.square() @ self.weights > _MIN_NEW_SHARE * (vectors.square() @ self.weights)
-        return self.orthonormal(residuals[is_new])
+        is_new = residuals.square() @ self.weights > min_new_share * (vectors.square() @ self.weights)
+        return self._orthonormal(residuals[is_new])
+
+    def covariates_with(self, vectors: torch.Tensor) -> Basis:
+        """Return the basis of the covariates and these further vectors (vectors, rows)."""
+        return self.covariates.extended(self.new_axes(vectors, self.covariates))
 
     @cached_property
     def additive_basis(self) -> AdditiveBasis:
@@ -317,7 +321,7 @@ class StudyDesign:
             return torch.zeros_like(residuals[:1]), fitted
         if len(residuals) == 1:
             return residuals / sums_of_squares.sqrt(), fitted
-        return self.orthonormal(residuals), fitted
+        return self._orthonormal(residuals), fitted
 
     def _refit_target(self, basis: Basis) -> tuple[torch.Tensor, torch.Tensor] | None:
         """Return the residuals and fitted values of a target whose values depend on the model, and else ``None``.

@@ -110,22 +110,30 @@ class SplineBasis:
     def whitening(self) -> np.ndarray:
         """The matrices (inputs, terms, terms) that make each input's centred terms uncorrelated, with unit variance.
 
-        This is Gram–Schmidt, for all inputs at once: ``whitening[:, k]`` gives what term ``k`` adds to the terms before
-        it, and is zero if that is too little.
+        A term that adds too little to those before it becomes zero.
         """
         _, covariances = self.moments
-        n_terms = len(self.lows)
-        whitening = np.zeros_like(covariances)
-        for term in range(n_terms):
-            # The term's covariances with the whitened terms so far are also its coefficients on them.
-            coefficients = np.einsum("ikm,im->ik", whitening, covariances[:, term])
-            residual = np.eye(n_terms)[term] - np.einsum("ik,ikm->im", coefficients, whitening)
-            variance = covariances[:, term, term]
-            residual_variance = variance - (coefficients**2).sum(axis=1)
-            is_new = residual_variance > _MIN_NEW_SHARE * variance + 1e-9
-            inverse_std = np.where(is_new, 1 / np.sqrt(residual_variance.clip(1e-12)), 0.0)
-            whitening[:, term] = residual * inverse_std[:, None]
-        return whitening
+        variances = covariances.diagonal(axis1=1, axis2=2)
+        return gram_schmidt(covariances, floors=_MIN_NEW_SHARE * variances + 1e-9)
+
+
+def gram_schmidt(grams: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """Return the matrices (sets, vectors, vectors) that make each set's vectors orthonormal, one after another.
+
+    ``grams`` holds each set's inner products. ``result[:, k]`` has the coefficients of what vector ``k`` adds to those
+    before it. They are zero if its squared norm is no more than its entry of ``floors`` (sets, vectors).
+    """
+    n_vectors = grams.shape[1]
+    identity = np.eye(n_vectors)
+    mixing = np.zeros_like(grams)
+    for vector in range(n_vectors):
+        # Its inner products with the orthonormal vectors so far are also its coefficients on them.
+        coefficients = np.einsum("ikm,im->ik", mixing, grams[:, vector])
+        residual = identity[vector] - np.einsum("ik,ikm->im", coefficients, mixing)
+        squared_norm = grams[:, vector, vector] - (coefficients**2).sum(axis=1)
+        is_new = squared_norm > floors[:, vector]
+        mixing[:, vector] = residual * np.where(is_new, 1 / np.sqrt(squared_norm.clip(1e-12)), 0.0)[:, None]
+    return mixing
 
 
 def clipped(values: torch.Tensor, lows: torch.Tensor, highs: torch.Tensor, out: Any = None) -> torch.Tensor:
