@@ -21,7 +21,7 @@ from gradselect._fdr.features import normal_scores, residual_sizes
 from gradselect._fdr.study import StudyDesign
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import EFFECT, VALUE
-from gradselect._preprocessing.splines import SplineBasis, clipped
+from gradselect._preprocessing.splines import SplineBasis, ramps
 from gradselect._regression.terms import SplineTerms, Terms, n_hinges_for
 from gradselect._utils.linalg import leading_directions
 from gradselect._utils.processes import SINGLE_PROCESS
@@ -278,12 +278,12 @@ class _AdjustmentSearch:
         """Add a spline of the target's fitted values, which allows for any link function. Those become factors too."""
         _, fitted = self._study.fit_target(self._basis)
         fitted = _standardized(_principal_components(fitted, _MAX_FITTED_COMPONENTS))
-        # The knots are the quantiles at evenly spaced normal scores, out to two standard deviations.
+        # A link bends most in the tails. So the knots lie at evenly spaced normal scores, from -2 to 2.
         probabilities = special.ndtr(np.linspace(-2, 2, 1 + n_hinges_for(len(self._study))))
-        knots = torch.from_numpy(np.quantile(fitted.numpy(), probabilities, axis=1)).float()[..., None]
+        knots = torch.from_numpy(np.quantile(fitted.numpy(), probabilities, axis=1).T).float()
         if knots.numel() < _LINK_DOF_SHARE * self._dof:
-            self._add(clipped(fitted, knots[:-1], knots[1:]).flatten(0, 1))
-            self._add(torch.maximum(fitted, knots[-1]))
+            for component, own_knots in zip(fitted, knots, strict=True):
+                self._add(ramps(component, own_knots))
         self._factors = torch.cat([self._factors, fitted.clamp(-_FITTED_CLIP, _FITTED_CLIP)])
 
     # Double selection

@@ -17,6 +17,7 @@ from scipy import special
 
 from gradselect._fdr.features import N_SPLINE_PIECES, Features, features_of, rank_splines
 from gradselect._fdr.study import StudyDesign
+from gradselect._preprocessing.splines import ramps
 from gradselect._regression.terms import HINGE, Terms
 
 # The ranking's best gates take part, as far as their features fit in this many values, which is 800 MB.
@@ -249,8 +250,8 @@ def _spline_of_values(study: StudyDesign, gate: int) -> torch.Tensor:
 
 
 def _fine_spline(study: StudyDesign, gate: int) -> torch.Tensor:
-    """Return evenly spaced hinges (hinges, rows) of a number's normal scores. Each rises towards its own tail."""
+    """Return a linear spline (vectors, rows) of a number's normal scores, with evenly spaced knots."""
     scores = rank_splines(study, np.array([gate]))[0, 0]
     n_each_side = int(-special.ndtri(_ROWS_BEYOND_KNOTS / len(study)) / _KNOT_SPACING)
-    knots = torch.arange(-n_each_side, n_each_side + 1)[:, None] * _KNOT_SPACING
-    return study.decorrelated(torch.where(knots < 0, knots - scores, scores - knots).clamp(min=0))
+    knots = torch.arange(-n_each_side, n_each_side + 1, dtype=torch.float32) * _KNOT_SPACING
+    return study.decorrelated(ramps(scores, knots))

@@ -142,6 +142,15 @@ def clipped(values: torch.Tensor, lows: torch.Tensor, highs: torch.Tensor, out: 
     return torch.minimum(out, highs, out=out)
 
 
+def ramps(values: torch.Tensor, knots: torch.Tensor) -> torch.Tensor:
+    """Return terms (knots + 1, rows) that span every linear spline of values (rows,) with these ascending knots.
+
+    Each rises over one interval. The first and the last have an open end, so they add up to the values and a constant.
+    """
+    far = knots.new_tensor([torch.inf])
+    return clipped(values, torch.cat([-far, knots])[:, None], torch.cat([knots, far])[:, None])
+
+
 def sorted_sample(encoded: EncodedData, inputs: np.ndarray, processes: Processes, clip: bool) -> np.ndarray:
     """Return each input's sorted values (inputs, any) in a sample of all processes' rows.
 
