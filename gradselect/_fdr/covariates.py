@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from scipy import special
 
-from gradselect._fdr.features import normal_scores, residual_sizes
+from gradselect._fdr.features import ProductSearch, normal_scores, residual_sizes
 from gradselect._fdr.study import StudyDesign
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import EFFECT, VALUE
@@ -302,7 +302,7 @@ class _AdjustmentSearch:
             # A needless term costs little, but a needless refusal much. So only the last round, which may refuse,
             # corrects for the number of responses.
             n_corrected_for = 1 if follow_columns else len(responses)
-            terms = self._significant_terms(responses * self._study.weights, row_orders, n_corrected_for)
+            terms = self._significant_terms(responses, row_orders, n_corrected_for)
             if not len(terms):
                 return True
             if n_added >= max_terms:
@@ -310,17 +310,22 @@ class _AdjustmentSearch:
             n_added += max(self._add(terms), 1)
             self._factors = torch.cat([self._factors, _standardized(terms)])
 
-    def _significant_terms(self, scores: torch.Tensor, row_orders: torch.Tensor, n_responses: int) -> torch.Tensor:
+    def _significant_terms(
+        self, responses: torch.Tensor, row_orders: torch.Tensor, n_corrected_for: int
+    ) -> torch.Tensor:
         """Return each response's best step or product (terms, rows), if its score test passes the selection penalty.
 
-        ``scores`` are the responses times the weights. ``row_orders`` sorts the rows by each factor that may have
-        steps. A squared z-score is about chi-squared with one degree of freedom under the null hypothesis, so the
-        greatest of ``n`` is seldom above ``2 * log(n)``. That ``n`` counts the steps and products of ``n_responses``.
+        ``row_orders`` sorts the rows by each factor that may have steps. A squared z-score is about chi-squared with
+        one degree of freedom under the null hypothesis, so the greatest of ``n`` is seldom above ``2 * log(n)``. That
+        ``n`` counts the steps and products of ``n_corrected_for`` responses.
         """
         factors = self._factors
         weights = self._study.weights
+        scores = responses * weights
         steps = _best_steps(factors[: len(row_orders)], row_orders, scores)
-        candidates = torch.cat([steps, _best_products(factors, scores)])
+        search = ProductSearch(self._study, factors)
+        pairs = [pair for response in responses for pair in search.best_pairs(response[None], _PRODUCTS_PER_RESPONSE)]
+        candidates = torch.stack([*steps, *(search.product(first, second) for first, second in pairs)])
         new = self._basis.residuals(candidates)
 
         # The floor keeps rounding error from making a candidate that is in the basis significant.
@@ -331,7 +336,7 @@ class _AdjustmentSearch:
         robust_z_squared = squared_xty / (new.square() @ scores.square().T + 1e-30)
         best = torch.minimum(usual_z_squared, robust_z_squared).max(dim=0)
 
-        n_tests = n_responses * len(factors) * (len(factors) + _STEPS_PER_FACTOR)
+        n_tests = n_corrected_for * len(factors) * (len(factors) + _STEPS_PER_FACTOR)
         selection_penalty = 2 * math.log(n_tests)
         return candidates[best.indices[best.values > selection_penalty].unique()]
 
@@ -391,17 +396,6 @@ def _best_steps(factors: torch.Tensor, row_orders: torch.Tensor, scores: torch.T
             last_row_before = row_orders[factor, cuts[cut] - 1]
             steps.append(factors[factor] > factors[factor, last_row_before])
     return torch.stack(steps).float()
-
-
-def _best_products(factors: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-    """Return the few products (products, rows) of two factors, or their squares, that explain most of each response."""
-    sums_of_squares = (factors.square() @ factors.square().T).clamp(min=1e-9)
-    products = []
-    for score in scores:
-        explained = ((factors * score) @ factors.T).square() / sums_of_squares
-        best = explained.triu().flatten().topk(min(_PRODUCTS_PER_RESPONSE, explained.numel())).indices
-        products.append(factors[best // len(factors)] * factors[best % len(factors)])
-    return torch.cat(products)
 
 
 # Batches

@@ -2,7 +2,8 @@
 
 They are made without a look at the target, so a test on them needs no correction for their choice. A number gets a
 linear spline of its normal scores, and a flag for missing values. A category gets indicators of its frequent levels. A
-date also gets waves over its calendar.
+date also gets waves over its calendar. An interaction is the product of two features, and ``ProductSearch`` finds the
+best of those.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,10 @@ _ROWS_PER_FEATURE = 8
 _MIN_NEW_SHARE = 1e-6
 # The days of the week are numbered from Monday, so the weekend starts with this one.
 _SATURDAY = 5
+# A search for products takes one matrix product for each output, so one among many gates is skipped for more outputs.
+MAX_PRODUCT_OUTPUTS = 4
+# A product's mean square counts as at least this, or one that is nearly always zero could win by its small denominator.
+_MIN_PRODUCT_MEAN_SQUARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,40 @@ class Features:
     def take(self, slots: np.ndarray | slice) -> "Features":
         """Return the block of the gates in these slots."""
         return Features(self.gates[slots], self.values[slots], self.has_linear)
+
+
+class ProductSearch:
+    """Finds the products of two *factors* that explain most of some residuals. It only ranks them, and tests none.
+
+    The ``factors`` (factors, rows) are decorrelated like any other vectors, and have a mean square of about 1. If their
+    ``gates`` are given, a product's two factors belong to different ones. Otherwise a factor's square counts too.
+    """
+
+    def __init__(self, study: StudyDesign, factors: torch.Tensor, gates: Sequence[int] | None = None) -> None:
+        self._study = study
+        self._factors = study.restored(factors)
+        squares = self._factors.square()
+        self._sums_of_squares = (squares @ squares.T).clamp_(min=_MIN_PRODUCT_MEAN_SQUARE * len(study))
+        self._is_allowed = torch.ones(len(factors), len(factors), dtype=torch.bool).triu()
+        if gates is not None:
+            self._is_allowed &= torch.tensor(gates)[:, None] != torch.tensor(gates)
+
+    def best_pairs(self, residuals: torch.Tensor, count: int) -> list[tuple[int, int]]:
+        """Return the positions of the two factors of up to ``count`` products, best first.
+
+        A product's score is about the sum of squares that it explains of the residuals (outputs, rows):
+        ``<a * b, residuals>² / sum((a * b)²)``, added up over the outputs.
+        """
+        # Decorrelating is symmetric, so it can be applied to the few residuals in the place of the many products.
+        weighted = self._study.decorrelated(residuals) * self._study.weights
+        squared_xty = sum(((self._factors * output) @ self._factors.T).square_() for output in weighted)
+        scores = (squared_xty / self._sums_of_squares * self._is_allowed).flatten()
+        best = scores.topk(min(count, len(scores)))
+        return [divmod(pair, len(self._factors)) for pair in best.indices[best.values > 0].tolist()]
+
+    def product(self, first: int, second: int) -> torch.Tensor:
+        """Return the product (rows,) of the factors at these positions."""
+        return self._study.decorrelated(self._factors[first] * self._factors[second])
 
 
 def features_of(study: StudyDesign, gates: np.ndarray) -> Iterator[Features]:

@@ -15,7 +15,14 @@ import numpy as np
 import torch
 from scipy import special
 
-from gradselect._fdr.features import N_SPLINE_PIECES, Features, features_of, rank_splines
+from gradselect._fdr.features import (
+    MAX_PRODUCT_OUTPUTS,
+    N_SPLINE_PIECES,
+    Features,
+    ProductSearch,
+    features_of,
+    rank_splines,
+)
 from gradselect._fdr.study import StudyDesign
 from gradselect._preprocessing.splines import ramps
 from gradselect._regression.terms import HINGE, Terms
@@ -31,8 +38,6 @@ _PAIR_BUDGET = 1e9
 _MIN_PAIRED_GATES = 20
 # A short table pairs no more than this many, which keeps their matrix of 160,000 products quick to search.
 _MAX_PAIRED_GATES = 400
-# The search takes one matrix product for each output, so it is skipped for a target with more outputs than this.
-MAX_PRODUCT_OUTPUTS = 4
 
 # From this many rows on, a column in the model is fitted with all its features, even if only its line was tested.
 _ROWS_FOR_CURVES = 400
@@ -154,9 +159,7 @@ class ModelSpace:
         gates = self._paired_gates
         if len(gates) < 2 or len(residuals) > MAX_PRODUCT_OUTPUTS:
             return []
-        scores = product_scores(self.study, self._paired_factors, residuals, self._paired_sums_of_squares)
-        best = scores.flatten().topk(min(count, scores.numel()))
-        pairs = [divmod(pair, len(gates)) for pair in best.indices[best.values > 0].tolist()]
+        pairs = self._product_search.best_pairs(residuals, count)
         return [Term.product(gates[first], gates[second]) for first, second in pairs]
 
     @cached_property
@@ -168,12 +171,9 @@ class ModelSpace:
         return [gate for gate in leading if self.has_linear.get(gate, False)][:n_paired]
 
     @cached_property
-    def _paired_factors(self) -> torch.Tensor:
-        return torch.stack([self.factor(gate) for gate in self._paired_gates])
-
-    @cached_property
-    def _paired_sums_of_squares(self) -> torch.Tensor:
-        return product_sums_of_squares(self._paired_factors)
+    def _product_search(self) -> ProductSearch:
+        linear_terms = torch.stack([self.features[gate][0] for gate in self._paired_gates])
+        return ProductSearch(self.study, linear_terms * len(self.study) ** 0.5, self._paired_gates)
 
     def _fitted_vectors(self, term: Term) -> torch.Tensor:
         """Return vectors (vectors, rows) that span a term's fit. For a number, they are as many as the rows allow."""
@@ -200,29 +200,6 @@ class ModelSpace:
         new_columns = torch.cat([self.term_axes(other).axes @ weighted.T for other in self._gram_positions])
         old_columns = torch.cat([self._gram, new_columns[:start].T])
         self._gram = torch.cat([old_columns, new_columns], dim=1)
-
-
-def product_scores(
-    study: StudyDesign, factors: torch.Tensor, residuals: torch.Tensor, sums_of_squares: torch.Tensor
-) -> torch.Tensor:
-    """Screen all products of two factors (factors, rows) at once, and return an upper triangle (factors, factors).
-
-    A product's score is about the sum of squares that it explains: ``<a * b, residuals>² / sum((a * b)²)``, added up
-    over the outputs. The denominators come from ``product_sums_of_squares``. The scores only rank the products.
-    """
-    weighted = study.decorrelated(residuals) * study.weights
-    squared_xty = sum(((factors * output) @ factors.T).square_() for output in weighted)
-    return (squared_xty / sums_of_squares).triu(1)
-
-
-def product_sums_of_squares(factors: torch.Tensor) -> torch.Tensor:
-    """Return ``sum((a * b)²)`` for each pair of factors (factors, rows) that have a mean square of 1.
-
-    That is about the number of rows for independent factors. It is raised to at least a quarter of that, so that a
-    product which is nearly always zero can't win through its small denominator.
-    """
-    squares = factors.square()
-    return (squares @ squares.T).clamp_(min=factors.shape[1] / 4)
 
 
 def _feature_blocks(study: StudyDesign, gates: np.ndarray) -> list[Features]:

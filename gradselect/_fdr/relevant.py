@@ -18,9 +18,8 @@ import numpy as np
 import torch
 from scipy import special, stats
 
-from gradselect._fdr.features import Features, features_of
+from gradselect._fdr.features import MAX_PRODUCT_OUTPUTS, Features, ProductSearch, features_of
 from gradselect._fdr.findings import Finding
-from gradselect._fdr.model_space import MAX_PRODUCT_OUTPUTS, product_scores, product_sums_of_squares
 from gradselect._fdr.score_tests import NullDistribution, Partner, Probes, ScoreTest, score_tests
 from gradselect._fdr.stepwise import poisson_deviance
 from gradselect._fdr.study import StudyDesign
@@ -68,7 +67,7 @@ _PAIR_BUDGET = 2e8
 _MIN_PAIRED_GATES = 24
 # The selector proposes about this many candidates, and its ranking says little about the rest.
 _MAX_PAIRED_GATES = 100
-# Only this many of the best products get a p-value, since each takes a pass over the rows.
+# Only this many of the best products are tested, here and for the partners, since each takes a pass over the rows.
 _MAX_TESTED_PAIRS = 40
 # A gate whose main test has a p-value this small needs no partner to show, so the test of products doesn't name one.
 _SIGNIFICANT_ALONE = 1e-3
@@ -237,15 +236,11 @@ def _best_excess(study: StudyDesign, factors: torch.Tensor, factor_gates: torch.
     """Return each factor's greatest excess over its threshold, alone or times a factor of another gate."""
     n_features = _FEATURES_PER_GATE * len(study.order)
     excess = _excess_over_threshold(study, factors, n_tests=n_features)
-    positions = torch.arange(len(factors))
-    for position, factor in enumerate(factors):
-        others = positions[(positions > position) & (factor_gates != factor_gates[position])]
-        if not len(others):
-            continue
-        products = study.covariates.residuals(factors[others] * factor)
-        of_products = _excess_over_threshold(study, products, n_tests=n_features**2 / 2)
-        excess[others] = torch.maximum(excess[others], of_products)
-        excess[position] = torch.maximum(excess[position], of_products.max())
+    search = ProductSearch(study, factors, factor_gates.tolist())
+    for first, second in search.best_pairs(study.null_residuals, _MAX_TESTED_PAIRS):
+        product = study.covariates.residuals(search.product(first, second)[None])
+        of_product = _excess_over_threshold(study, product, n_tests=n_features**2 / 2)
+        excess[[first, second]] = torch.maximum(excess[[first, second]], of_product)
     return excess
 
 
@@ -275,15 +270,12 @@ def _pair_tests(study: StudyDesign) -> dict[int, _PairTest]:
     if len(gates) < 2 or len(study.null_residuals) > MAX_PRODUCT_OUTPUTS:
         return {}
 
-    factors = study.restored(torch.cat([block.values[:, 0] for block in blocks])) * len(study) ** 0.5
-    screening = product_scores(study, factors, study.null_residuals, product_sums_of_squares(factors)).flatten()
-    n_tested = min(_MAX_TESTED_PAIRS, int((screening > 0).sum()))
-
+    factors = torch.cat([block.values[:, 0] for block in blocks]) * len(study) ** 0.5
+    search = ProductSearch(study, factors, gates)
     tests: dict[int, _PairTest] = {}
     no_test = _PairTest(pvalue=1.0, partner=-1)
-    for pair in screening.topk(n_tested).indices.tolist():
-        first, second = divmod(pair, len(gates))
-        pvalue = _product_pvalue(study, factors[first] * factors[second])
+    for first, second in search.best_pairs(study.null_residuals, _MAX_TESTED_PAIRS):
+        pvalue = _product_pvalue(study, search.product(first, second))
         tests[gates[first]] = min(tests.get(gates[first], no_test), _PairTest(pvalue, gates[second]))
         tests[gates[second]] = min(tests.get(gates[second], no_test), _PairTest(pvalue, gates[first]))
     return tests
@@ -297,7 +289,7 @@ def _product_pvalue(study: StudyDesign, product: torch.Tensor) -> float:
     tails. The statistic is also lowered for the sum's skewness, whose square is ``sum(u³)² / sum(u²)³``.
     """
     scores = study.null_residuals * study.weights
-    product = study.covariates.residuals(study.decorrelated(product))
+    product = study.covariates.residuals(product)
     contributions = study.unit_sums(product * scores).double()  # (outputs, units)
     variances = contributions.square().sum(dim=1)
 
