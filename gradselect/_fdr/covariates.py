@@ -142,7 +142,7 @@ def _with_random_effects(study: StudyDesign) -> StudyDesign:
     dependence = encoded.dependence
     if not dependence.has_subjects or encoded.target_kind.is_refinable:  # Its working response isn't decorrelated.
         return study
-    if study.stretches is not None or study.fixed_effect_codes is not None:
+    if study.stretches is not None or study.fixed_effect_codes is not None or study.missing_targets is not None:
         return study
 
     residuals = study.null_residuals.T.numpy()

@@ -171,10 +171,11 @@ def residual_sizes(study: StudyDesign, residuals: torch.Tensor, basis: Basis) ->
     """Return the normal scores of the absolute residuals (outputs, rows), with a basis regressed out.
 
     An effect on the noise's spread shows in these, as in the Fligner-Killeen test. The result is ``None`` for a target
-    that isn't numeric, and for uneven weights, which may themselves stand for the spread.
+    that isn't numeric, and for uneven weights, which may themselves stand for the spread. It also is if targets are
+    missing, since their residuals of zero would look like little noise.
     """
     is_numeric = study.first_output_only or study.encoded.target_kind.is_numeric
-    if not is_numeric or study.weights.max() > study.weights.min():
+    if not is_numeric or study.weights.max() > study.weights.min() or study.missing_targets is not None:
         return None
     return basis.residuals(torch.from_numpy(normal_scores(residuals.abs().numpy())))
 

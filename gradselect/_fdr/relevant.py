@@ -20,7 +20,7 @@ from scipy import special, stats
 
 from gradselect._fdr.features import MAX_PRODUCT_OUTPUTS, Features, ProductSearch, features_of
 from gradselect._fdr.findings import Finding
-from gradselect._fdr.score_tests import NullDistribution, Partner, Probes, ScoreTest, score_tests
+from gradselect._fdr.score_tests import NullDistribution, Partner, Probes, ScoreTest, has_exchangeable_rows, score_tests
 from gradselect._fdr.stepwise import poisson_deviance
 from gradselect._fdr.study import StudyDesign
 from gradselect._regression.trends import trend_tests
@@ -35,6 +35,8 @@ _PERMUTATION_BUDGET = 1e10
 _MIN_PERMUTATIONS = 60
 # A small table gets no more than this many. Smaller p-values than they resolve are extrapolated.
 _MAX_PERMUTATIONS = 2000
+# If signs are flipped, one is stored for each unit and draw. There are at most this many, which is 128 MB.
+_MAX_SIGNS = 1 << 25
 # Each block of gates makes all permutations again, so blocks are joined up to this many values, which is 128 MB.
 _JOINED_BLOCK_VALUES = 1 << 25
 # Gates pool their draws if their kurtosis lies between the same powers of this number.
@@ -155,7 +157,10 @@ def permutation_pvalues(observed: np.ndarray, null_draws: np.ndarray) -> np.ndar
 def _n_permutations(study: StudyDesign, probes: Probes) -> int:
     """Return the number of permutations that the budget allows."""
     cost_of_one = _FEATURES_PER_GATE * len(study.order) * probes.scores.numel()
-    return int(np.clip(_PERMUTATION_BUDGET / cost_of_one, _MIN_PERMUTATIONS, _MAX_PERMUTATIONS))
+    affordable = _PERMUTATION_BUDGET / cost_of_one
+    if not has_exchangeable_rows(study):
+        affordable = min(affordable, _MAX_SIGNS / study.n_units)
+    return int(np.clip(affordable, _MIN_PERMUTATIONS, _MAX_PERMUTATIONS))
 
 
 def _joined_blocks(study: StudyDesign) -> Iterator[Features]:
@@ -235,23 +240,26 @@ def _possible_factors(features: torch.Tensor) -> torch.Tensor:
 def _best_excess(study: StudyDesign, factors: torch.Tensor, factor_gates: torch.Tensor) -> torch.Tensor:
     """Return each factor's greatest excess over its threshold, alone or times a factor of another gate."""
     n_features = _FEATURES_PER_GATE * len(study.order)
-    excess = _excess_over_threshold(study, factors, n_tests=n_features)
+    excess = _excess_over_threshold(study, factors, study.null_residuals, n_tests=n_features)
     search = ProductSearch(study, factors, factor_gates.tolist())
     for first, second in search.best_pairs(study.null_residuals, _MAX_TESTED_PAIRS):
         product = study.covariates.residuals(search.product(first, second)[None])
-        of_product = _excess_over_threshold(study, product, n_tests=n_features**2 / 2)
+        residuals = _residuals_for_product(study, factors[[first, second]])
+        of_product = _excess_over_threshold(study, product, residuals, n_tests=n_features**2 / 2)
         excess[[first, second]] = torch.maximum(excess[[first, second]], of_product)
     return excess
 
 
-def _excess_over_threshold(study: StudyDesign, vectors: torch.Tensor, n_tests: float) -> torch.Tensor:
+def _excess_over_threshold(
+    study: StudyDesign, vectors: torch.Tensor, residuals: torch.Tensor, n_tests: float
+) -> torch.Tensor:
     """Return by how much each vector's robust score statistic exceeds the threshold for a partner among so many tests.
 
     With ``u = sum(x * score)`` over a unit's rows, the statistic is ``sum(u)² / sum(u²)``, added up over the outputs.
     The denominator is at least what it would be for independent rows with equal noise. Under the null hypothesis, the
     statistic is about chi-squared with one degree of freedom for each output.
     """
-    scores = study.null_residuals * study.weights
+    scores = residuals * study.weights
     contributions = study.unit_sums(vectors[:, None] * scores)  # (vectors, outputs, units)
     floor = vectors.square().mean(dim=1, keepdim=True) * scores.square().sum(dim=1)
     variances = torch.maximum(contributions.square().sum(dim=2), floor).clamp(min=1e-30)
@@ -275,20 +283,32 @@ def _pair_tests(study: StudyDesign) -> dict[int, _PairTest]:
     tests: dict[int, _PairTest] = {}
     no_test = _PairTest(pvalue=1.0, partner=-1)
     for first, second in search.best_pairs(study.null_residuals, _MAX_TESTED_PAIRS):
-        pvalue = _product_pvalue(study, search.product(first, second))
+        residuals = _residuals_for_product(study, factors[[first, second]])
+        pvalue = _product_pvalue(study, search.product(first, second), residuals)
         tests[gates[first]] = min(tests.get(gates[first], no_test), _PairTest(pvalue, gates[second]))
         tests[gates[second]] = min(tests.get(gates[second], no_test), _PairTest(pvalue, gates[first]))
     return tests
 
 
-def _product_pvalue(study: StudyDesign, product: torch.Tensor) -> float:
+def _residuals_for_product(study: StudyDesign, factors: torch.Tensor) -> torch.Tensor:
+    """Return the residuals (outputs, rows) against which the product of two factors (2, rows) is tested.
+
+    If one factor tells where a target is missing, the product picks up the other's own effect in the remaining rows. So
+    with missing targets, the factors' own effects are regressed out.
+    """
+    if study.missing_targets is None:
+        return study.null_residuals
+    return study.target_residuals(study.covariates_with(factors))
+
+
+def _product_pvalue(study: StudyDesign, product: torch.Tensor, residuals: torch.Tensor) -> float:
     """Return the p-value of a robust score test of one product (rows,), times the numbers of outputs and of gates.
 
     With ``u = sum(product * score)`` over a unit's rows, the statistic is the greatest ``sum(u)² / sum(u²)`` of any
     output, which is about chi-squared with one degree of freedom. Dividing by the units' own squares is safe for any
     tails. The statistic is also lowered for the sum's skewness, whose square is ``sum(u³)² / sum(u²)³``.
     """
-    scores = study.null_residuals * study.weights
+    scores = residuals * study.weights
     product = study.covariates.residuals(product)
     contributions = study.unit_sums(product * scores).double()  # (outputs, units)
     variances = contributions.square().sum(dim=1)

@@ -10,7 +10,7 @@ A *probe* is a function of the target that a relevant gate may be correlated wit
 Each feature ``x`` of a gate and each output of a probe give a score statistic, ``z = sum(x * score) / standard error``,
 which is about standard normal under the null hypothesis. A gate's test statistic is the log of a weighted mean of Bayes
 factors of these z-scores, over the probes. That it is a Bayes factor only serves power. Its null distribution comes
-from computing it again after permuting the rows, or if rows belong to units, after flipping the signs of those.
+from computing it again after permuting the rows, or if they aren't exchangeable, after flipping the units' signs.
 """
 
 import math
@@ -169,13 +169,18 @@ def score_tests(study: StudyDesign, features: Features, probes: Probes) -> list[
     return tests
 
 
+def has_exchangeable_rows(study: StudyDesign) -> bool:
+    """Return whether the rows may be permuted. They may not if they belong to units, or have different targets."""
+    return study.units is None and study.missing_targets is None
+
+
 def _z_scores(study: StudyDesign, features: Features, probes: Probes) -> torch.Tensor:
     """Return the score statistics (gates, features, probes, outputs), each about standard normal under the null.
 
     For independent rows, ``z = sum(x * score) / sqrt(variance)``. The variance is the greater of ``mean(x²)``, which it
     is after a permutation, and ``mean(x² * row variance)``, which it is if ``x`` is large where the probe is noisy.
     """
-    if study.units is None:
+    if has_exchangeable_rows(study):
         squares = features.values.square()
         variances = torch.maximum(squares @ probes.variances.T, squares.sum(dim=2, keepdim=True)) / len(study)
         z_scores = torch.einsum("gfr,por->gfpo", features.values, probes.scores) / variances.sqrt()[..., None]
@@ -239,7 +244,7 @@ class NullDistribution:
     def statistics(self, features: Features) -> np.ndarray:
         """Return the statistics (gates, draws) of a block of gates."""
         rng = np.random.default_rng(self.seed)
-        if self.study.units is None:
+        if has_exchangeable_rows(self.study):
             chunks_of_draws = [self._statistics(chunk, features) for chunk in self._with_permuted_rows(features, rng)]
             return torch.cat(chunks_of_draws, dim=1).numpy()
         chunks_of_gates = [self._statistics(chunk, features) for chunk in self._with_flipped_units(features, rng)]

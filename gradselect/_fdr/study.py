@@ -14,6 +14,7 @@ import torch
 from gradselect._dataset.source import BLOCK_VALUES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.roles import Roles
+from gradselect._preprocessing.splines import gram_schmidt
 from gradselect._regression.terms import AdditiveBasis
 from gradselect._utils.linalg import LeastSquares
 from gradselect._utils.processes import SINGLE_PROCESS
@@ -36,6 +37,10 @@ _MIN_UNIT_DOF_SHARE = 0.5
 MIN_NEW_SHARE = 1e-7
 # Residuals of the target with a smaller mean square than this are rounding error.
 _MIN_RESIDUAL_VARIANCE = 1e-8
+# Missing targets are filled in until a step changes them, in all, by less than this share of one row's noise variance.
+_FILLING_TOLERANCE = 0.01
+# That takes more steps the more of a target is missing. This many are enough if a few percent of it are known.
+_MAX_FILLING_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -293,6 +298,12 @@ class StudyDesign:
         return self.decorrelated(torch.from_numpy(targets.T))
 
     @cached_property
+    def missing_targets(self) -> torch.Tensor | None:
+        """A mask (outputs, rows) of where one of several targets is missing, or ``None`` if none ever is."""
+        is_missing = np.isnan(self.encoded.target_values)
+        return torch.from_numpy(is_missing.T) if is_missing.any() else None
+
+    @cached_property
     def null_residuals(self) -> torch.Tensor:
         """The target's orthonormal residuals (outputs, rows) in the null model, which has only the covariates."""
         return self.target_residuals(self.covariates)
@@ -309,6 +320,8 @@ class StudyDesign:
         they are one vector of zeros. Times the weights they are the *scores* of the model's likelihood, up to a factor.
         For survival, those are a Cox model's martingale residuals.
         """
+        if self.missing_targets is not None:
+            return self._fit_known_targets(basis, self.missing_targets)
         refit = self._refit_target(basis)
         if refit is None:
             fitted = basis.fitted(self.targets)
@@ -322,6 +335,31 @@ class StudyDesign:
         if len(residuals) == 1:
             return residuals / sums_of_squares.sqrt(), fitted
         return self._orthonormal(residuals), fitted
+
+    def _fit_known_targets(self, basis: Basis, is_missing: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return what ``fit_target`` does, with each output fitted only to the rows that have it.
+
+        Left at the mean, missing values would make any column that tells where they are seem to matter. So they take
+        their fitted values, again and again, as in the EM algorithm. That leaves them residuals of zero.
+        """
+        filled = self.targets
+        for _ in range(_MAX_FILLING_STEPS):
+            fitted = basis.fitted(filled)
+            residuals = filled - fitted
+            changes = (residuals * is_missing).square() @ self.weights
+            if (changes <= _FILLING_TOLERANCE * (residuals.square() @ self.weights) / len(self)).all():
+                break
+            filled = torch.where(is_missing, fitted, self.targets)
+
+        # Principal components would mix the outputs. Gram–Schmidt keeps each one near zero where it is missing.
+        residuals = residuals.double()
+        gram = ((residuals * self.weights) @ residuals.T).numpy()
+        floors = np.maximum(_MIN_EIGENVALUE * gram.diagonal(), _MIN_RESIDUAL_VARIANCE * len(self))
+        mixing = torch.from_numpy(gram_schmidt(gram[None], floors[None])[0])
+        is_kept = mixing.any(dim=1)
+        if not is_kept.any():
+            return torch.zeros_like(fitted[:1]), fitted
+        return (mixing[is_kept] @ residuals).float(), fitted
 
     def _refit_target(self, basis: Basis) -> tuple[torch.Tensor, torch.Tensor] | None:
         """Return the residuals and fitted values of a target whose values depend on the model, and else ``None``.

@@ -313,7 +313,7 @@ def _with_unit_mean_square(outputs: np.ndarray, shares: np.ndarray) -> np.ndarra
 class Labels(Target):
     """Several classes for each row, one in each column of the target. Beside text, a column may hold numbers.
 
-    The values are all columns' outputs, scaled so that the columns count the same. A missing label has zeros.
+    The values are all columns' outputs, scaled so that the columns count the same. A missing label has NaN.
     """
 
     task: ClassVar[str] = Classes.task
@@ -362,7 +362,7 @@ class Labels(Target):
         for position, (kind, target_transform) in self.columns.items():
             rows, known = _rows_with_label(data, position)
             values, _ = kind.read(known)
-            outputs = np.zeros((len(data), target_transform.n_outputs))
+            outputs = np.full((len(data), target_transform.n_outputs), np.nan)
             outputs[rows] = target_transform(values)
             blocks.append(outputs)
             weight_factors[rows] = 1

@@ -36,3 +36,16 @@ def test_a_date_index_is_the_timestamps_unless_the_user_says_otherwise(rng):
     assert "timestamps" in " ".join(selector.notes_)
     assert selector.fit(walks, y, groups=False, timestamps=False).n_features_ > 10
     assert selector.notes_ == []
+
+
+@either
+@pytest.mark.parametrize("form", ["numbers", "words", "with a covariate", "with subjects"])
+def test_a_column_that_only_tells_where_one_of_several_targets_is_missing_is_no_discovery(rng, find, form):
+    X = rng.normal(size=(1000, 10))
+    y = pd.DataFrame(X[:, :2] * [2, 1] + rng.normal(size=(1000, 2)))
+    if form == "words":
+        y = pd.DataFrame(np.where(y > 0, "high", "low"))
+    y.loc[X[:, 5] > 0, 0] = np.nan
+    keep = [0] if form == "with a covariate" else None
+    groups = np.arange(1000) // 4 if form == "with subjects" else None
+    assert kept(found(X, y, find, groups=groups, keep=keep)) == [0, 1]
