@@ -55,6 +55,9 @@ _MIN_PRIOR_VARIANCE = 20
 _ROUNDING_RIDGE = 1e-4
 # A fit explains at most this share of the residuals, so that a perfect one has a finite statistic.
 _MAX_R_SQUARED = 1 - 1e-7
+# A vector of unit norm varies mostly within units if its sums over them have a smaller sum of squares than this. For
+# independent rows that is about 1, and it is 0 once each unit has a level of its own.
+_MIN_SQUARES_BY_UNIT = 0.25
 
 
 class StepwiseSearch:
@@ -361,9 +364,7 @@ class ModelComparison:
         design_effect = float(self._design_effects(as_one_gate))
         wald /= max(_sandwich_ratio(study, predictor, response), design_effect, 1)
 
-        # A sum of products has heavy tails only if both factors have, as a rare flag and a rare outcome do.
-        kurtosis = _excess_kurtosis(study.unit_sums(predictor)) * _excess_kurtosis(study.unit_sums(response))
-        return poisson_deviance(wald, kurtosis / study.n_units)
+        return poisson_deviance(wald, _kurtosis_of_score(study, predictor, response))
 
     def design_effect(self, term: Term) -> float:
         """Return how many times uneven weights, and units whose rows agree, raise the variance of a term's score."""
@@ -455,6 +456,19 @@ def _sandwich_ratio(study: StudyDesign, predictor: torch.Tensor, response: torch
         robust = robust - squares.std() * len(squares) ** 0.5 / 2
     usual = (1 - float(slope) ** 2) / len(study) + 1e-12
     return float(robust) / usual
+
+
+def _kurtosis_of_score(study: StudyDesign, predictor: torch.Tensor, response: torch.Tensor) -> float:
+    """Return the excess kurtosis of ``sum(predictor * response)``, for vectors (rows,) of unweighted norm 1.
+
+    A sum of products has heavy tails only if both factors have, as a rare flag and a rare outcome do. They are measured
+    by unit, unless one of them varies mostly within units. Its sums over those may then be mere rounding error.
+    """
+    factors = torch.stack([predictor, response])
+    by_unit = study.unit_sums(factors)
+    if by_unit.square().sum(dim=1).min() >= _MIN_SQUARES_BY_UNIT:
+        factors = by_unit
+    return _excess_kurtosis(factors[0]) * _excess_kurtosis(factors[1]) / factors.shape[1]
 
 
 def _excess_kurtosis(values: torch.Tensor) -> float:

@@ -49,3 +49,15 @@ def test_a_column_that_only_tells_where_one_of_several_targets_is_missing_is_no_
     keep = [0] if form == "with a covariate" else None
     groups = np.arange(1000) // 4 if form == "with subjects" else None
     assert kept(found(X, y, find, groups=groups, keep=keep)) == [0, 1]
+
+
+def test_under_drift_the_pvalues_do_not_hang_on_rounding(rng):
+    """Each stretch of time is a unit and has a level of its own, so a unit's residuals add up to rounding error."""
+    X = rng.normal(size=(500, 8))
+    y = X[:, :4].sum(axis=1) + 0.4 * rng.normal(size=500).cumsum() + rng.normal(size=500)
+    selector = GradientFeatureSelectorFDR(find="necessary", random_state=0)
+    log_pvalues = [
+        np.log(selector.fit(X, target, timestamps=np.arange(500)).pvalues_[:4])
+        for target in (y, y + 1e-5 * rng.normal(size=500))
+    ]
+    np.testing.assert_allclose(*log_pvalues, rtol=1e-3)
