@@ -30,7 +30,7 @@ from gradselect._preprocessing.roles import Roles, find_columns
 from gradselect._preprocessing.training_rows import build_training_rows
 from gradselect._regression.costs import cost_of, fill_budget
 from gradselect._regression.prescreening import prescreen
-from gradselect._selectors.cross_validation import CVSetup, settle_task
+from gradselect._selectors.cross_validation import CVSetup, set_task_of_model
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
 from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.result import Result
@@ -67,7 +67,7 @@ class EvaluationSetup(CVSetup):
         refuse_private("evaluate", selector, estimator)
         selector = clone(selector)
         ranker = _ranker_of(selector, random_state)
-        settle_task(ranker, raw, estimator, scoring)
+        set_task_of_model(ranker, raw, estimator, scoring)
         changes = {} if random_state is None else {"random_state": random_state}
         setup = CVSetup.read(raw, ranker, **changes)
         if setup.n_all_rows > len(setup.data):
@@ -75,15 +75,10 @@ class EvaluationSetup(CVSetup):
                 f"The evaluation uses a sample of the stream: {len(setup.data):,} of its {setup.n_all_rows:,} rows."
             )
             warnings.warn(message, GradSelectWarning, stacklevel=3)
-        setup.pin_task(ranker)
+        setup.set_task_of_all_rows(ranker)
         shared = {part.name: getattr(setup, part.name) for part in fields(CVSetup)}
         roles = roles_of(setup.data.columns, ranker.get_params(deep=False))
         return cls(**shared, selector=selector, estimator=estimator, roles=roles)
-
-    @property
-    def names(self) -> np.ndarray:
-        """The name of each column."""
-        return self.unfitted_result.column_names
 
     def cost(self, support: np.ndarray) -> float:
         """Return what these columns cost, or NaN without prices."""
@@ -91,12 +86,12 @@ class EvaluationSetup(CVSetup):
             return np.nan
         return cost_of(support, self.roles.prices, self.roles.gates)
 
-    def fitted(self, selector: Any, positions: np.ndarray | None = None) -> Any:
+    def fitted_clone(self, selector: Any, positions: np.ndarray | None = None) -> Any:
         """Return a clone of any selector, fitted on these rows, or on all."""
         selector = clone(selector)
         if takes_dataset(selector):
             return selector.fit(self.data if positions is None else self.data.take(positions))
-        fit_on(selector, self.for_models.take(self.with_target if positions is None else positions))
+        fit_on(selector, self.for_models.take(self.rows_with_target if positions is None else positions))
         return selector
 
 
@@ -119,9 +114,11 @@ class Choice:
         if importances is None or importances.shape != support.shape:
             return cls(support, None)
         # The kept columns come first, whatever their importances. Of equal ones, the earlier is the better.
-        worst_first = np.lexsort([-np.arange(len(importances)), np.nan_to_num(importances, nan=-np.inf), support])
+        positions = np.arange(len(importances))
+        worst_first = np.lexsort([-positions, np.nan_to_num(importances, nan=-np.inf), support])  # the last key leads
+        places_from_worst = worst_first.argsort() + 1.0
         result = Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None
-        return cls(support, worst_first.argsort() + 1.0, result)
+        return cls(support, places_from_worst, result)
 
     @classmethod
     def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
@@ -146,16 +143,17 @@ class Choice:
         return cls(support, importances)
 
     def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
-        """Return the mask that this order keeps at another count and budget. Without an order, it is the same."""
+        """Return the mask that this order keeps at another count and budget. Without an order, return ``support``."""
         if self.importances is None:
             return self.support
-        if self.result is None or self.result.cost_model is None or roles.prices is None or budget == np.inf:
-            return best_within(self.importances, roles, count, budget)
-        is_forced = np.isin(roles.gates, roles.kept)
-        return self.result.cost_model.select_within_budget(self.result.ranks, is_forced, budget, count, False)
+        has_budget = roles.prices is not None and budget != np.inf
+        if has_budget and self.result is not None and self.result.cost_model is not None:
+            is_forced = np.isin(roles.gates, roles.kept)
+            return self.result.cost_model.select_within_budget(self.result.ranks, is_forced, budget, count, False)
+        return _best_within(self.importances, roles, count, budget)
 
 
-def best_within(importances: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
+def _best_within(importances: np.ndarray, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
     """Return the mask of the columns in ``keep``, and of the best others that the count and the budget allow.
 
     A feature group is as important as its most important column.
@@ -194,6 +192,7 @@ def _ranker_of(selector: Any, random_state: Any) -> GradientFeatureSelector:
             "evaluate refits in one process and reports exact scores, so it can't be private or distributed."
         )
     ranker.set_params(checkpoint=None, verbose=0, num_workers=0)
+    # Its own seed comes first, then that of a wrapper around it, and then that of evaluate.
     if ranker.random_state is None:
         ranker.random_state = getattr(selector, "random_state", None)
     if ranker.random_state is None:
@@ -235,12 +234,13 @@ class RivalContext:
 
     def best_for_the_price(self, importances: np.ndarray) -> np.ndarray:
         """Return the mask of the columns with the most importance for their price, within the limits."""
-        return best_within(importances / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
+        return _best_within(importances / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
 
     @property
     def training_rows(self) -> np.ndarray:
         """The positions of the only rows that a rival may choose by."""
-        return self.fold[0]
+        train_rows, _ = self.fold
+        return train_rows
 
     @cached_property
     def z_squared(self) -> np.ndarray:
@@ -251,7 +251,7 @@ class RivalContext:
 Rival = Callable[[RivalContext], np.ndarray]
 
 
-def named_rivals(rivals: Any) -> dict[str, Any]:
+def rivals_by_name(rivals: Any) -> dict[str, Any]:
     """Check the user's rivals, and return them by name. Each is a selector, a list of columns, or a default one."""
     if rivals is None:
         return {"single-column test": _by_single_columns, "model's importances": _by_importances}
@@ -289,7 +289,7 @@ def as_rival(given: Any, name: str, setup: EvaluationSetup) -> Rival:
     """Return the function that makes this rival's choice in a fold."""
     if is_selector(given):
         return partial(_by_selector, given)
-    if callable(given):
+    if callable(given):  # one of the default rivals
         return given
     support = np.zeros(len(setup.names), dtype=bool)
     if np.asarray(given).dtype == bool and len(given) == len(support):
@@ -335,7 +335,7 @@ def _by_importances(context: RivalContext) -> np.ndarray:
         n_permuted = max(_MAX_PERMUTED, 2 * context.selected.sum())
         if support.sum() > n_permuted:
             support = is_among_best(context.z_squared, n_permuted)
-            scored = context.scorer.scored(context.fold, support)
+            scored = context.scorer.score_columns(context.fold, support)
         importances = context.scorer.permuted_importances(scored)
     column_importances = np.full(len(support), -np.inf)
     column_importances[support] = importances
@@ -345,13 +345,13 @@ def _by_importances(context: RivalContext) -> np.ndarray:
 def _by_selector(selector: Any, context: RivalContext) -> np.ndarray:
     """Choose by the user's selector. One that neither takes a count nor gives scores keeps what it likes."""
     count = int(context.selected.sum())
-    if count in (0, len(context.selected)):
+    if count in (0, len(context.selected)):  # none or all, which leaves nothing to choose
         return context.selected
     selector = clone(selector)
     step = last_step(selector)
     step.set_params(**{name: count for name in _COUNT_ARGUMENTS if name in step.get_params(deep=False)})
-    if isinstance(step, SelectFromModel):
+    if isinstance(step, SelectFromModel):  # its threshold could keep fewer than the count
         step.set_params(threshold=-np.inf)
     setup = context.setup
-    choice = Choice.of(setup.fitted(selector, context.training_rows), setup)
+    choice = Choice.of(setup.fitted_clone(selector, context.training_rows), setup)
     return choice.within(setup.roles, *context.limits)

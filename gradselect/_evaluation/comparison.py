@@ -204,10 +204,10 @@ class Comparison:
         items = list(zip(self.folds, self.choices, strict=True))
         by_fold = over_folds(job, items, self.n_jobs, progress="Tracing the frontier")
         entries = [Entry.of(self.setup, list(at_limit)) for at_limit in zip(*by_fold, strict=True)]
-        return [entry for entry in entries if entry.counts.all()]
+        return [entry for entry in entries if entry.counts.min() > 0]  # a small budget may buy nothing
 
     def _limits(self) -> list[tuple[int, float]]:
-        """Return the count and the budget at each point of the frontier."""
+        """Return the count and the budget at each point of the frontier. Only one of the two varies."""
         roles = self.setup.roles
         selected = self.entries[SELECTED]
         all_columns = self.entries[ALL]
@@ -215,7 +215,8 @@ class Comparison:
             lowest = max(roles.prices[roles.kept].sum(), roles.prices[roles.prices > 0].min())
             highest = all_columns.costs.mean()
             budgets = np.unique(_steps_around(max(selected.costs.mean(), lowest), lowest, highest))
-            return [(int(all_columns.counts.min()), budget) for budget in budgets.tolist() if budget < highest]
+            max_count = int(all_columns.counts.min())
+            return [(max_count, budget) for budget in budgets.tolist() if budget < highest]
         highest = all_columns.counts.mean()
         counts = _steps_around(max(selected.counts.mean(), 1), max(roles.n_kept_columns, 1), highest)
         return [(int(count), np.inf) for count in np.unique(counts.round()) if count < highest]
@@ -223,19 +224,21 @@ class Comparison:
 
 def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[str, Rival], fold: Fold) -> _FoldOutcome:
     """Let the selector and each rival choose on the training rows, and score their choices on the test rows."""
-    choice = Choice.of(setup.fitted(setup.selector, fold[0]), setup)
+    train_rows, _ = fold
+    choice = Choice.of(setup.fitted_clone(setup.selector, train_rows), setup)
     with usual_defaults():
-        all_columns = _all_columns(setup, fold, choice)
-        context = RivalContext(setup, scorer, fold, choice.support, all_columns, scorer.scored(fold, all_columns))
+        all_columns = _all_columns(setup, train_rows, choice)
+        with_all_columns = scorer.score_columns(fold, all_columns)
+        context = RivalContext(setup, scorer, fold, choice.support, all_columns, with_all_columns)
         supports = {SELECTED: choice.support, ALL: all_columns}
         for name, rival in rivals.items():
             supports[name] = rival(context)
-    known = {all_columns.tobytes(): context.with_all_columns.score}
+    known = {all_columns.tobytes(): with_all_columns.score}
     scored = _score_each(scorer, fold, list(supports.values()), known)
     return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))
 
 
-def _all_columns(setup: EvaluationSetup, fold: Fold, choice: Choice) -> np.ndarray:
+def _all_columns(setup: EvaluationSetup, train_rows: np.ndarray, choice: Choice) -> np.ndarray:
     """Return the mask of the columns that count as all. Identifiers don't, since a model could leak through them.
 
     Of a very wide table, the default model takes only the best.
@@ -243,7 +246,7 @@ def _all_columns(setup: EvaluationSetup, fold: Fold, choice: Choice) -> np.ndarr
     is_candidate = setup.is_candidate
     if setup.estimator is not None or len(choice.support) <= MAX_COLUMNS:
         return is_candidate
-    importances = univariate_z_squared(setup, fold[0]) if choice.importances is None else choice.importances
+    importances = univariate_z_squared(setup, train_rows) if choice.importances is None else choice.importances
     return is_candidate & (choice.support | is_among_best(importances, MAX_COLUMNS))
 
 
@@ -252,7 +255,7 @@ def _frontier_in_fold(
 ) -> list[ScoredColumns]:
     """Score what the selector's order in this fold would keep at each limit of count and budget."""
     fold, choice = item
-    return _score_each(scorer, fold, [choice.within(setup.roles, *limit) for limit in limits], {})
+    return _score_each(scorer, fold, [choice.within(setup.roles, count, budget) for count, budget in limits], {})
 
 
 def _score_each(
@@ -261,7 +264,7 @@ def _score_each(
     """Score each set of columns, but fit equal sets once. ``known`` holds scores by the bytes of their masks."""
     for support in supports:
         if support.tobytes() not in known:
-            known[support.tobytes()] = scorer.scored(fold, support).score
+            known[support.tobytes()] = scorer.score_columns(fold, support).score
     return [ScoredColumns(support, known[support.tobytes()]) for support in supports]
 
 

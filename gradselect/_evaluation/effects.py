@@ -73,7 +73,7 @@ class Sketch:
 def sketches(training: TrainingRows, columns: list[int], categorical: np.ndarray) -> list[Sketch]:
     """Return a picture of each of these columns. All have one scale, so that a steeper one is a stronger effect."""
     n_lines = 1 if training.target_kind.is_ordered else _MAX_LINES
-    targets = signed_targets(training, n_lines)
+    targets = _signed_targets(training, n_lines)
 
     means_by_column = []
     largest_mean = 0.0
@@ -90,7 +90,7 @@ def sketches(training: TrainingRows, columns: list[int], categorical: np.ndarray
     ]
 
 
-def signed_targets(training: TrainingRows, max_outputs: int | None = None) -> np.ndarray:
+def _signed_targets(training: TrainingRows, max_outputs: int | None = None) -> np.ndarray:
     """Return the standardised target (rows, outputs). A single output is signed so that higher means more of it."""
     kind = training.target_kind
     target_transform = kind.target_transform(training.target_values, training.weights)
@@ -110,8 +110,8 @@ def _binned_means(
     is_missing = np.isnan(values)
     n_bins = int(np.clip(len(values) // _ROWS_PER_BIN, 2, _MAX_BINS))
     if is_category:
-        frequent_levels = tally(values[~is_missing])[0][:n_bins]
-        means = _means_of([values == level for level in frequent_levels], targets, weights)
+        commonest_first, _ = tally(values[~is_missing])
+        means = _means_of([values == level for level in commonest_first[:n_bins]], targets, weights)
         means = means[np.argsort(means[:, 0])]
     else:
         means = _means_of(_quantile_bins(values, n_bins), targets, weights)
@@ -164,7 +164,7 @@ def sign_changes(setup: CVSetup, columns: np.ndarray) -> list[dict[str, Any]]:
     if not values:
         return []
     X = _scaled_ranks(np.column_stack(list(values.values())))
-    targets = signed_targets(training)
+    targets = _signed_targets(training)
 
     changes = []
     for between, all_parts in _partitions(setup, training):
@@ -175,7 +175,7 @@ def sign_changes(setup: CVSetup, columns: np.ndarray) -> list[dict[str, Any]]:
         for position, column in enumerate(values):
             signs = _opposite_signs(z_scores[:, position], list(parts))
             if signs is not None:
-                changes.append({"name": setup.unfitted_result.column_names[column], "between": between, **signs})
+                changes.append({"name": setup.names[column], "between": between, **signs})
     return changes
 
 

@@ -8,11 +8,18 @@ import numpy as np
 import pandas as pd
 
 from gradselect._dataset.validation import RawData
-from gradselect._evaluation.choices import SELECTED, EvaluationSetup, as_rival, is_selector, named_rivals, takes_dataset
+from gradselect._evaluation.choices import (
+    SELECTED,
+    EvaluationSetup,
+    as_rival,
+    is_selector,
+    rivals_by_name,
+    takes_dataset,
+)
 from gradselect._evaluation.comparison import Comparison
 from gradselect._evaluation.effects import sign_changes
 from gradselect._evaluation.report import Page
-from gradselect._selectors.cross_validation import catch_notices, distinct_notices
+from gradselect._selectors.cross_validation import distinct_warnings, with_warnings_held
 from gradselect._selectors.routing import WEIGHTS, warn_of_lost_weights
 from gradselect._utils.archive import PathLike
 from gradselect._utils.display import printable
@@ -90,11 +97,11 @@ def evaluate(
     >>> evaluation.frequency[:7].tolist()  # every fold kept the five columns that matter
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
-    named = named_rivals(rivals)
+    named = rivals_by_name(rivals)
     raw = RawData.of(X, y, sample_weight, groups, timestamps)
     setup = EvaluationSetup.of(selector, estimator, raw, random_state, scoring)
     selectors = [one for one in (selector, *named.values()) if is_selector(one)]
-    foreign_selectors = [one for one in selectors if not takes_dataset(one)]
+    foreign_selectors = [one for one in selectors if not takes_dataset(one)]  # the others all take weights
     if foreign_selectors:
         warn_of_lost_weights(setup.for_models.metadata.get(WEIGHTS), foreign_selectors)
     rival_functions = {name: as_rival(rival, name, setup) for name, rival in named.items()}
@@ -174,8 +181,8 @@ class Evaluation:
         """The report, with the selector fitted on all rows and the warnings of that fit."""
         require("matplotlib", "plot")
         setup = self._comparison.setup
-        fitted, notices = catch_notices(setup.fitted, setup.selector)
-        return Page(setup, fitted, self._comparison, warnings=[text for _, text in distinct_notices(notices)])
+        fitted, held = with_warnings_held(setup.fitted_clone, setup.selector)
+        return Page(setup, fitted, self._comparison, warnings=[text for _, text in distinct_warnings(held)])
 
     def __repr__(self) -> str:
         comparison = self._comparison

@@ -1,7 +1,7 @@
 """The model that ``evaluate`` fits on each choice of columns: the user's estimator, or else boosted trees.
 
 ``FoldScorer`` fits it on a fold and scores it. The rest of the module makes scikit-learn's trees take any of our tables
-and targets. ``trees_for`` gives the model, ``inputs_for_trees`` reads the columns, and ``binned`` bins them.
+and targets. ``_trees_for`` gives the model, ``_inputs_for_trees`` reads the columns, and ``binned`` bins them.
 """
 
 from dataclasses import dataclass, replace
@@ -29,13 +29,14 @@ from gradselect._preprocessing.target_survival import Survival
 from gradselect._preprocessing.target_unsupervised import Unsupervised
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.cross_validation import CVSetup
-from gradselect._selectors.narrowing import on_columns
+from gradselect._selectors.narrowing import narrow_model_and_tables
 from gradselect._selectors.routing import WEIGHTS, last_step, score_on, warn_of_lost_weights
 from gradselect._selectors.scoring import (
     SCORE,
     fit_and_score,
     make_scorers,
     metric_name,
+    only_score,
     refuse_several_metrics,
     survival_concordance,
 )
@@ -44,11 +45,13 @@ from gradselect._selectors.scoring import (
 _PERMUTED_ROWS = 2000
 # For the same reason, each column is permuted only this many times.
 _N_PERMUTATIONS = 2
+# The mask of categorical columns, for a table of one column of numbers.
+_ONE_NUMERIC_COLUMN = np.zeros(1, dtype=bool)
 
 # Of a wider table, the trees get this many of the best columns.
 MAX_COLUMNS = 5000
 # The most values, beside the missing one, that scikit-learn's trees tell apart in a column.
-MAX_BINS = 255
+_MAX_BINS = 255
 # A column of numbers has at least this many bins, if it has the values. More would only cost time in a small table.
 _FEWEST_BINS = 63
 # No split can leave fewer rows than this in a leaf, so there is no use in smaller bins. It is scikit-learn's default.
@@ -64,12 +67,18 @@ _FEW_ROWS = 500
 _N_ROUNDS = 100
 # The learning rate of those rounds, which is its default too.
 _LEARNING_RATE = 0.1
+# A tree has at most this many levels, as in XGBoost's default. That bounds the time of a round.
+_MAX_DEPTH = 6
+# Each split chooses among this share of the columns, drawn at random, so that the trees differ more.
+_COLUMNS_PER_SPLIT = 0.5
 # With many outputs, steps grow by at most this factor.
 _MAX_STEP_FACTOR = 5
 # A small table gets smaller leaves, so that a tree can still have about this many.
 _MIN_LEAVES = 20
 # The trees in the forest. They are few, since each holds every class's share in every leaf.
 _FOREST_TREES = 40
+# The forest's leaves are this many times smaller than boosting's, since its averaging takes out their noise.
+_FOREST_LEAF_RATIO = 5
 
 # A training row's level is described by the rows of the other folds, of so many, since its own target would flatter it.
 _N_FOLDS = 10
@@ -97,36 +106,36 @@ class FoldScorer:
         self._setup = setup
         self._estimator = estimator
         if estimator is None:
-            self._all_rows = _targets_for_trees(setup)
-            model = trees_for(setup.training.target_kind, self._all_rows.y, np.zeros(1, dtype=bool), 0)
+            self._all_rows = _all_rows_for_trees(setup)
+            # This model is never fitted. It only shows the scorers what kind of model they will get.
+            model = _trees_for(setup.training.target_kind, self._all_rows.y, _ONE_NUMERIC_COLUMN, seed=0)
         else:
             self._all_rows = setup.for_models
             model = estimator
-        targets = setup.scored_rows(self._all_rows)
+        targets = setup.scored_targets(self._all_rows)
         self.metric = metric_name(model, scoring, targets)
         self._scorers = make_scorers(model, scoring, targets)
         warn_of_lost_weights(self._all_rows.metadata.get(WEIGHTS), [model], self._scorers.values())
 
-    def scored(self, fold: Fold, support: np.ndarray) -> ScoredModel:
+    def score_columns(self, fold: Fold, support: np.ndarray) -> ScoredModel:
         """Fit a model on the fold's training rows and these columns, and score it on the test rows."""
-        setup = self._setup
         input_columns = np.arange(support.sum())
         if not support.any():
-            model, (train, test) = self._guessing(fold)
+            model, (train, test) = self._without_columns(fold)
         elif self._estimator is None:
             model, (train, test), input_columns = self._with_trees(fold, support)
         else:
             parts = [self._all_rows.take(rows) for rows in fold]
-            model, (train, test) = on_columns(self._estimator, setup.unfitted_result, support, *parts)
-        scores = fit_and_score(model, train, test, self._scorers)
-        if len(scores) > 1:
-            raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
-        return ScoredModel(model, train, next(iter(scores.values())), input_columns)
+            model, (train, test) = narrow_model_and_tables(self._estimator, self._setup.unfitted_result, support, parts)
+        score = only_score(fit_and_score(model, train, test, self._scorers))
+        return ScoredModel(model, train, score, input_columns)
 
     def own_importances(self, scored: ScoredModel) -> np.ndarray | None:
         """Return the importances that ``SelectFromModel`` would read, if they are of the table's own columns."""
         model = last_step(scored.model)
-        found = getattr(model, "feature_importances_", getattr(model, "coef_", None))
+        found = getattr(model, "feature_importances_", None)
+        if found is None:
+            found = getattr(model, "coef_", None)
         earlier_steps = scored.model[:-1] if isinstance(scored.model, Pipeline) else []
         if found is None or not all(_keeps_columns(step) for step in earlier_steps):
             return None
@@ -135,7 +144,7 @@ class FoldScorer:
         importances = np.abs(np.atleast_2d(found)).sum(axis=0)
         if len(importances) != scored.train.X.shape[1]:
             return None
-        return np.bincount(scored.input_columns, importances)
+        return np.bincount(scored.input_columns, importances)  # each column's is the sum of its inputs'
 
     def permuted_importances(self, scored: ScoredModel) -> np.ndarray:
         """Return importances by permutation. They use training rows, since the test rows must not help to choose."""
@@ -155,13 +164,14 @@ class FoldScorer:
         )
         return np.bincount(scored.input_columns, found.importances_mean)
 
-    def _guessing(self, fold: Fold) -> tuple[Any, list[RawData]]:
-        """Return a model and parts for a selection without any column. A constant one stands in."""
+    def _without_columns(self, fold: Fold) -> tuple[Any, list[RawData]]:
+        """Return a model that can only guess, and the fold's training and test rows with one constant column."""
         setup = self._setup
         constant = self._all_rows.with_table(np.zeros((len(setup.data), 1)))
         parts = [constant.take(rows) for rows in fold]
-        if self._estimator is None or constant.y.dtype.names:
-            return trees_for(setup.training.target_kind, parts[0].y, np.zeros(1, dtype=bool), 0), parts
+        is_survival = constant.y.dtype.names is not None  # which scikit-learn's dummies can't take
+        if self._estimator is None or is_survival:
+            return _trees_for(setup.training.target_kind, parts[0].y, _ONE_NUMERIC_COLUMN, seed=0), parts
         if is_classifier(self._estimator):
             return DummyClassifier(), parts
         return DummyRegressor(), parts
@@ -170,19 +180,19 @@ class FoldScorer:
         """Return the default model, the fold's parts with these columns as it reads them, and each input's column."""
         setup = self._setup
         train, test = (np.sort(rows) for rows in fold)
-        inputs = inputs_for_trees(setup.training, setup.data, train, test, np.flatnonzero(support))
+        inputs = _inputs_for_trees(setup.training, setup.data, train, test, np.flatnonzero(support))
         train_values, test_values = np.split(inputs.values, [len(train)])
         train_bins, test_bins = binned(train_values, test_values, inputs.is_categorical)
         parts = [self._all_rows.take(train).with_table(train_bins), self._all_rows.take(test).with_table(test_bins)]
-        model = trees_for(setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed)
+        model = _trees_for(setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed)
         return model, parts, inputs.input_columns
 
 
-def _targets_for_trees(setup: CVSetup) -> RawData:
+def _all_rows_for_trees(setup: CVSetup) -> RawData:
     """Return all rows' targets and weights for the default model, with no column yet."""
     weights = setup.data.weights
-    part = RawData(np.zeros((len(weights), 0)), target_for_trees(setup.training.target_kind, setup.data))
-    if not np.ptp(weights):
+    part = RawData(np.zeros((len(weights), 0)), _target_for_trees(setup.training.target_kind, setup.data))
+    if weights.min() == weights.max():
         return part
     return replace(part, metadata={WEIGHTS: weights / weights.mean()})
 
@@ -193,41 +203,45 @@ def _keeps_columns(step: Any) -> bool:
     return hasattr(step, "get_feature_names_out") and list(step.get_feature_names_out()) == list(names)
 
 
-def target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
-    """Return the settled target of all rows, in the form that ``trees_for`` takes."""
+def _target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
+    """Return the settled target of all rows, in the form that ``_trees_for`` takes."""
     if isinstance(kind, Survival):
         return kind.records(data)
     if isinstance(kind, Unsupervised):
-        return kind.read(data)[0][:, :_MAX_COMPONENTS]
+        components, _ = kind.read(data)
+        return components[:, :_MAX_COMPONENTS]
     target = kind.cleaned(data)
-    if isinstance(kind, Labels):
-        if not kind.has_only_classes or missing_mask(target).any():
-            return kind.read(data)[0]
-        return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in target.T])
+    if isinstance(kind, Labels):  # several targets, of which some hold classes
+        if kind.has_only_classes and not missing_mask(target).any():
+            return np.column_stack([np.unique(column.astype(str), return_inverse=True)[1] for column in target.T])
+        as_numbers, _ = kind.read(data)  # a classifier can't take these targets, so they are fitted by regression
+        return as_numbers
     if isinstance(kind, Classes):
-        is_whole = target.dtype.kind == "f" and not (np.nan_to_num(target) % 1).any()
-        return target if is_whole or target.dtype.kind in "biuU" else target.astype(str)
+        # scikit-learn takes bools, whole numbers and text as labels, but neither fractions nor objects.
+        has_whole_floats = target.dtype.kind == "f" and not (np.nan_to_num(target) % 1).any()
+        return target if has_whole_floats or target.dtype.kind in "biuU" else target.astype(str)
     return target.astype(np.float64)
 
 
-def trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
-    """Return the model for the training rows' ``target_for_trees``, and for columns as ``binned`` gives them."""
+def _trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
+    """Return the unfitted model for ``y``, the training rows' ``_target_for_trees``, and for ``binned`` inputs."""
     n_outputs = y.shape[1] if y.ndim > 1 else 1
     leaf_rows = int(np.clip(len(y) // _MIN_LEAVES, 2, _LEAF_ROWS))
     if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
-        return ExtraTreesClassifier(_FOREST_TREES, min_samples_leaf=max(leaf_rows // 5, 1), random_state=seed)
+        forest_leaf_rows = max(leaf_rows // _FOREST_LEAF_RATIO, 1)
+        return ExtraTreesClassifier(_FOREST_TREES, min_samples_leaf=forest_leaf_rows, random_state=seed)
 
     n_rounds = _N_ROUNDS if len(y) > _FEW_ROWS else _N_ROUNDS // 2
     step_factor = float(np.clip(n_outputs / _MANY_OUTPUTS, 1, _MAX_STEP_FACTOR))
     settings = {
         "categorical_features": is_categorical if is_categorical.any() else None,
         "min_samples_leaf": leaf_rows,
-        "max_bins": MAX_BINS,
+        "max_bins": _MAX_BINS,
         "early_stopping": False,
         "max_iter": round(n_rounds / step_factor),
         "learning_rate": _LEARNING_RATE * step_factor,
-        "max_depth": 6,
-        "max_features": 0.5,
+        "max_depth": _MAX_DEPTH,
+        "max_features": _COLUMNS_PER_SPLIT,
         "random_state": seed,
     }
     if isinstance(kind, Classes) or (isinstance(kind, Labels) and y.dtype.kind == "i"):
@@ -244,15 +258,16 @@ def binned(train: np.ndarray, test: np.ndarray, is_categorical: np.ndarray) -> t
 
     The trees' own binning takes minutes on thousands of columns. A missing value stays missing.
     """
-    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, MAX_BINS))
-    values = np.vstack([train, test]).T.astype(np.float64, order="C")
+    n_bins = int(np.clip(len(train) // _LEAF_ROWS, _FEWEST_BINS, _MAX_BINS))
+    values = np.vstack([train, test]).T.astype(np.float64, order="C")  # (columns, rows), and changed in place below
     for column, is_category in zip(values, is_categorical, strict=True):
         is_known = ~np.isnan(column)
         known = column[: len(train)][is_known[: len(train)]]
         if not len(known):
             column[:] = 0
         elif is_category:
-            column[:] = _level_numbers(column, tally(known)[0][:MAX_BINS])
+            commonest_first, _ = tally(known)
+            column[:] = _level_numbers(column, commonest_first[:_MAX_BINS])
         else:
             column[is_known] = np.searchsorted(_bin_starts(known, n_bins), column[is_known], side="right")
     return values.T[: len(train)], values.T[len(train) :]
@@ -289,7 +304,7 @@ class _EachTarget(RegressorMixin, BaseEstimator):
         self.regressor = regressor
 
     def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> "_EachTarget":
-        self.fits_ = [clone(self.regressor).fit(*_known(X, target, sample_weight)) for target in y.T]
+        self.fits_ = [clone(self.regressor).fit(*_rows_with_target(X, target, sample_weight)) for target in y.T]
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -298,19 +313,19 @@ class _EachTarget(RegressorMixin, BaseEstimator):
     def score(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> float:
         scores = []
         for all_predictions, all_targets in zip(self.predict(X).T, y.T, strict=True):
-            predictions, targets, weights = _known(all_predictions, all_targets, sample_weight)
+            predictions, targets, weights = _rows_with_target(all_predictions, all_targets, sample_weight)
             scores.append(r2_score(targets, predictions, sample_weight=weights))
         return float(np.mean(scores))
 
 
-def _known(X: np.ndarray, target: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def _rows_with_target(X: np.ndarray, target: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """Return the rows that have this target."""
     known = ~np.isnan(target)
     return X[known], target[known], None if weights is None else weights[known]
 
 
 class _Risks(BaseEstimator):
-    """Fits the working response of a Cox model, and scores by concordance."""
+    """Predicts the risk of an event, by regression on the working response of a Cox model, as our own fit does."""
 
     def __init__(self, regressor: Any) -> None:
         self.regressor = regressor
@@ -328,7 +343,7 @@ class _Risks(BaseEstimator):
         return survival_concordance(self, X, y, sample_weight)
 
 
-class TreeInputs(NamedTuple):
+class _TreeInputs(NamedTuple):
     """The inputs of the default trees, before binning."""
 
     values: np.ndarray  # (rows, inputs): the training rows, and then the test rows
@@ -336,9 +351,9 @@ class TreeInputs(NamedTuple):
     input_columns: np.ndarray  # for each input, the position of its column among those that were given
 
 
-def inputs_for_trees(
+def _inputs_for_trees(
     training: TrainingRows, data: Dataset, train: np.ndarray, test: np.ndarray, columns: np.ndarray
-) -> TreeInputs:
+) -> _TreeInputs:
     """Return the columns, each date's calendar, and the mean target of the levels that the trees can't tell apart."""
     values = np.vstack([training.source.read(train, columns), training.source.read(test, columns)])
     is_categorical = data.columns.categorical[columns]
@@ -346,10 +361,12 @@ def inputs_for_trees(
     for position, column in enumerate(columns.tolist()):
         if column in data.columns.zones:
             extras[position] = calendar_of(values[:, position], data.columns.zones[column]).T
-        elif is_categorical[position] and len(np.unique(values[: len(train), position])) > MAX_BINS:
+        elif is_categorical[position] and len(np.unique(values[: len(train), position])) > _MAX_BINS:
             extras[position] = _level_means(values[:, position], _outputs(training, data, train))
-    extra_columns = [position for position, block in extras.items() for _ in range(block.shape[1])]
-    return TreeInputs(
+    extra_columns = []
+    for position, block in extras.items():
+        extra_columns += [position] * block.shape[1]
+    return _TreeInputs(
         np.hstack([values, *extras.values()]),
         np.append(is_categorical, np.zeros(len(extra_columns), dtype=bool)),
         np.array([*range(len(columns)), *extra_columns]),

@@ -1,4 +1,7 @@
-"""How much a selection depends on the rows that it happened to see."""
+"""``stability``: how much a selection depends on the rows that it happened to see.
+
+The selector is refitted on random halves of the rows, and ``stability_index`` measures how well the refits agree.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -109,18 +112,18 @@ def stability(
     if random_state is not None:
         template.random_state = random_state
     setup = CVSetup.read(RawData.of(X, y, sample_weight, groups, timestamps), template)
-    setup.pin_task(template)
-    template.set_params(num_workers=0)
+    setup.set_task_of_all_rows(template)
+    template.set_params(num_workers=0)  # the rows are in memory by now, where workers would gain nothing
     roles = roles_of(setup.data.columns, template.get_params(deep=False))
 
     seed = setup.settings.seed
     halves = make_halves(setup.training, n_subsamples, seed)
     seeded_halves = list(enumerate(halves, start=seed))  # each refit gets a seed of its own
     refit = partial(_refit, template, setup.data)
-    kept = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=TABLE_WARNINGS))
-    is_free = ~np.isin(roles.gates, roles.kept)
-    index, interval = stability_index(kept[:, is_free])
-    return Stability(setup.unfitted_result.column_names, kept.mean(axis=0), index, interval)
+    supports = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=TABLE_WARNINGS))
+    is_forced = np.isin(roles.gates, roles.kept)  # every refit keeps these, which says nothing of its stability
+    index, interval = stability_index(supports[:, ~is_forced])
+    return Stability(setup.names, supports.mean(axis=0), index, interval)
 
 
 def _refit(template: GradientFeatureSelector, data: Dataset, seeded_half: tuple[int, np.ndarray]) -> np.ndarray:
@@ -129,15 +132,15 @@ def _refit(template: GradientFeatureSelector, data: Dataset, seeded_half: tuple[
     return clone(template).set_params(random_state=seed).fit(data.take(half)).support_
 
 
-def stability_index(kept: np.ndarray) -> tuple[float, tuple[float, float]]:
-    """Return the stability index of a mask of kept columns (refits, columns), and its 95% interval.
+def stability_index(supports: np.ndarray) -> tuple[float, tuple[float, float]]:
+    """Return the stability index of the refits' masks of kept columns (refits, columns), and its 95% interval.
 
     The interval comes from a jackknife: the index is computed again without each refit in turn.
     """
-    n_refits = len(kept)
-    times_kept = kept.sum(axis=0)
+    n_refits = len(supports)
+    times_kept = supports.sum(axis=0)
     index = _index(times_kept, n_refits)
-    leave_one_out = np.array([_index(times_kept - support, n_refits - 1) for support in kept])
+    leave_one_out = np.array([_index(times_kept - support, n_refits - 1) for support in supports])
     standard_error = float(leave_one_out.std() * np.sqrt(n_refits - 1))
     margin = _NORMAL_QUANTILE * standard_error
     return index, (index - margin, min(index + margin, 1.0))
@@ -149,7 +152,7 @@ def _index(times_kept: np.ndarray, n_refits: int) -> float:
     It is ``1 - observed / by_chance``. Both are variances of whether a column is kept: the mean of the columns' sample
     variances, and the variance if each refit chose as many columns at random.
     """
-    if not len(times_kept):
+    if not len(times_kept):  # every column is in keep
         return 1.0
     frequency = times_kept / n_refits
     by_chance = frequency.mean() * (1 - frequency.mean())

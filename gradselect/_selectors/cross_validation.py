@@ -1,8 +1,11 @@
-"""What the CV selector, ``evaluate``, ``stability`` and the tuning trials share in order to refit on parts of the rows.
+"""Refitting on parts of the rows, as the CV selector, ``evaluate``, ``stability`` and ``run_trial`` all do.
 
-``CVSetup`` reads the user's rows once for all folds, with their target and their dependence settled as in a fit.
-``over_folds`` is the one loop over folds: it runs them in parallel, shows progress, gives each warning once, and names
-the fold in an error. A *ranker* is the ``GradientFeatureSelector`` whose arguments say how the rows are read.
+``CVSetup`` reads the user's rows once for all folds. It settles their target, subjects and order in time as a fit
+would, so that no fold can come to another view of them. For that it needs a *ranker*: the ``GradientFeatureSelector``
+whose arguments, such as ``task``, say how the rows are read.
+
+``over_folds`` is the one loop over folds. It runs them in parallel, shows progress, gives each warning once, and names
+the fold in an error.
 """
 
 import os
@@ -53,8 +56,8 @@ _TASKS_OF_METRICS: dict[str | None, str] = {
 }
 
 T = TypeVar("T")
-Notice = tuple[type[Warning], str]  # a warning's category and text
-# These speak of the table. Their words differ a little from fold to fold, and one of each is enough.
+HeldWarning = tuple[type[Warning], str]  # a warning's category and text
+# These warn of the table as a whole. Their words differ a little from fold to fold, so one of each kind is enough.
 TABLE_WARNINGS = (LeakWarning, TimeOrderWarning, NoSignalWarning)
 # A progress bar shows once the work has taken this long.
 _PATIENCE_SECONDS = 5
@@ -62,11 +65,11 @@ _PATIENCE_SECONDS = 5
 
 @dataclass(frozen=True)
 class CVSetup:
-    """What cross-validation adds to a data set: its folds, and its rows as the user's estimators take them."""
+    """The user's rows in each form that a cross-validation needs, and the folds that can be made of them."""
 
-    raw: RawData
-    data: Dataset
-    training: TrainingRows
+    raw: RawData  # as the user gave them
+    data: Dataset  # as our selectors take them
+    training: TrainingRows  # those that take part in a fit, with their settled target
     settings: Settings
     n_all_rows: int  # more than ``data`` holds, if that is a sample of a stream
 
@@ -88,17 +91,22 @@ class CVSetup:
         """All rows for the user's estimators: the user's own table, less the columns that served in another role."""
         if is_stream(self.raw.X):
             raise ValueError("Your own estimator, selector or rival needs X as a table in memory. Read it first.")
-        X = without_columns(self.raw.X, self.data.columns.consumed)
+        X = indexable_table(self.raw.X, without=self.data.columns.consumed)
         return RawData(X, self._target_for_models(), self._metadata())
 
     @cached_property
     def unfitted_result(self) -> Result:
-        """A result that knows the columns and nothing else, so as to name them and cut a table down to some."""
+        """A result that knows the columns and nothing else, which is enough to cut a table down to some of them."""
         return Result.of_columns(self.data.columns)
 
     @property
+    def names(self) -> np.ndarray:
+        """The name of each column."""
+        return self.unfitted_result.column_names
+
+    @property
     def notes(self) -> list[str]:
-        """Sentences on what the data settled."""
+        """Sentences on what was inferred from the rows, as in a selector's ``notes_``."""
         return [*self.data.columns.notes, *self.training.target_kind.notes]
 
     @property
@@ -107,22 +115,23 @@ class CVSetup:
         return ~np.isin(np.arange(self.data.values.shape[1]), self.data.columns.identifiers or ())
 
     @property
-    def with_target(self) -> np.ndarray:
+    def rows_with_target(self) -> np.ndarray:
         """The positions of the rows that have a target."""
         return np.flatnonzero(self.training.target_kind.has_target(self.data))
 
-    def scored_rows(self, all_rows: RawData) -> RawData:
-        """Return the targets and metadata of the rows that take part in folds, without any column."""
+    def scored_targets(self, all_rows: RawData) -> RawData:
+        """Return the targets and metadata of those among ``all_rows`` that take part in folds. It has no column."""
         positions = self.training.dependence.with_copies(self.training.rows)
         return all_rows.with_table(np.zeros((len(self.data), 0))).take(positions)
 
     def folds(self, cv: Any, for_splitter: Mapping[str, Any] | None = None) -> list[Fold]:
         """Return the folds that ``cv`` stands for. A splitter also gets the metadata ``for_splitter``."""
-        X = self.data.values if is_stream(self.raw.X) or isinstance(self.raw.X, Dataset) else self.for_models.X
+        has_users_table = not is_stream(self.raw.X) and not isinstance(self.raw.X, Dataset)
+        X = self.for_models.X if has_users_table else self.data.values
         y = self._target_for_models()
         return make_outer_folds(self.training, cv, self.settings.seed, self.data, X, y, for_splitter or {})
 
-    def pin_task(self, ranker: GradientFeatureSelector) -> None:
+    def set_task_of_all_rows(self, ranker: GradientFeatureSelector) -> None:
         """Give the ranker the task that all rows settled, since a fold's rows might suggest another."""
         if needs_target(ranker.task):
             ranker.task = self.training.target_kind.refit_task
@@ -138,7 +147,7 @@ class CVSetup:
 
     def _target_for_models(self) -> np.ndarray:
         """Return the settled target. A row without one borrows another's, so that splitters can read the array."""
-        if target_type(self.raw.y) == RECORDS:
+        if target_type(self.raw.y) == RECORDS:  # scikit-survival's array, which its models take as it is
             return self.raw.y
         kind = self.training.target_kind
         target = kind.records(self.data) if isinstance(kind, Survival) else kind.cleaned(self.data)
@@ -146,13 +155,17 @@ class CVSetup:
         if not has_target.all():
             first_with_target = np.argmax(has_target)
             target = target[np.where(has_target, np.arange(len(target)), first_with_target)]
-        if target.ndim == 1 and not target.dtype.names and getattr(self.raw.y, "ndim", 1) == 2:
+        was_one_column = getattr(self.raw.y, "ndim", 1) == 2 and target.ndim == 1 and not target.dtype.names
+        if was_one_column:  # the model gets the shape that the user gave
             return target[:, None]
         return target
 
 
-def settle_task(ranker: GradientFeatureSelector, raw: RawData, estimator: Any, scoring: Any = None) -> None:
-    """Set the ranker's task from the user's estimator, or else the metric. They know what it could only guess."""
+def set_task_of_model(ranker: GradientFeatureSelector, raw: RawData, estimator: Any, scoring: Any = None) -> None:
+    """Replace the ranker's ``task="auto"`` with the task of the user's estimator, or without one, of the metric.
+
+    A classifier shows that whole numbers are classes, which the ranker could only guess.
+    """
     if ranker.task != "auto" or target_type(raw.y) == RECORDS:
         return
     frame = as_frame(raw.X)
@@ -189,11 +202,11 @@ def _task_of_metric(scoring: Any) -> str | None:
     return _TASKS_OF_METRICS.get(module)
 
 
-def without_columns(X: Any, names: tuple[str, ...]) -> Any:
-    """Return the table without these columns, in a form whose rows can be indexed."""
+def indexable_table(X: Any, without: tuple[str, ...] = ()) -> Any:
+    """Return the table in a form whose rows can be indexed. A frame loses the columns named in ``without``."""
     frame = as_frame(X)
     if frame is not None:
-        return frame.drop(*names).to_native() if names else X
+        return frame.drop(*without).to_native() if without else X
     if sparse.issparse(X):
         return X.tocsr()
     return indexable(X)[0]
@@ -211,41 +224,42 @@ def over_folds(
 ) -> list[T]:
     """Run ``job`` on each item, and return the results in order.
 
-    ``progress`` labels a bar. Warnings of the ``quiet`` kinds are dropped. ``should_stop`` sees the results so far
-    after each item, and may end the loop.
+    An error names the item by ``noun`` and number. With a ``progress`` label, a long loop shows a bar. Warnings come at
+    the end, but for those of the ``quiet`` kinds. ``should_stop`` sees the results so far after each item, and may end
+    the loop.
     """
     tasks = (
         delayed(_run_one)(job, item, f"{noun} {number} of {len(items)}", get_config(), os.getpid())
         for number, item in enumerate(items, start=1)
     )
     results: list[T] = []
-    with _held_back() as notices:
-        outcomes: Iterable[tuple[T, list[Notice]]] = _parallel(n_jobs)(tasks)
+    with _holding_warnings() as held:
+        outcomes: Iterable[tuple[T, list[HeldWarning]]] = _parallel(n_jobs)(tasks)
         if progress is not None:
             outcomes = progress_bar(
                 outcomes, progress, len(items), unit=noun.lower(), delay=_PATIENCE_SECONDS, leave=False
             )
         for result, from_worker in outcomes:
             results.append(result)
-            notices += from_worker
+            held += from_worker
             if should_stop is not None and should_stop(results):
                 break
-    for category, text in distinct_notices(notices):
+    for category, text in distinct_warnings(held):
         if not issubclass(category, quiet):
             warnings.warn(text, category, stacklevel=3)
     return results
 
 
-def catch_notices(job: Callable[..., T], *arguments: Any) -> tuple[T, list[Notice]]:
+def with_warnings_held(job: Callable[..., T], *arguments: Any) -> tuple[T, list[HeldWarning]]:
     """Hold back the job's warnings, and return them with its result."""
-    with _held_back() as notices:
-        return job(*arguments), notices
+    with _holding_warnings() as held:
+        return job(*arguments), held
 
 
-def distinct_notices(notices: Sequence[Notice]) -> list[Notice]:
-    """Return the first of each warning, and only one of each kind that speaks of the table."""
-    firsts: dict[Any, Notice] = {}
-    for category, text in notices:
+def distinct_warnings(held: Sequence[HeldWarning]) -> list[HeldWarning]:
+    """Return the first of each warning, and only one of each kind in ``TABLE_WARNINGS``."""
+    firsts: dict[Any, HeldWarning] = {}
+    for category, text in held:
         key = category if category in TABLE_WARNINGS else (category, text)
         firsts.setdefault(key, (category, text))
     return list(firsts.values())
@@ -262,13 +276,13 @@ def _parallel(n_jobs: int | None) -> Parallel:
 
 def _run_one(
     job: Callable[[Any], T], item: Any, label: str, config: dict[str, Any], caller_pid: int
-) -> tuple[T, list[Notice]]:
+) -> tuple[T, list[HeldWarning]]:
     """Run the job under the caller's scikit-learn configuration. In another process, also return its warnings."""
     try:
         with config_context(**config):
             if os.getpid() == caller_pid:
                 return job(item), []
-            return catch_notices(job, item)
+            return with_warnings_held(job, item)
     except Exception as error:
         if error.args and isinstance(error.args[0], str):  # the error keeps its type and its traceback
             error.args = (f"{label}: {error.args[0]}", *error.args[1:])
@@ -276,22 +290,22 @@ def _run_one(
 
 
 @contextmanager
-def _held_back() -> Iterator[list[Notice]]:
+def _holding_warnings() -> Iterator[list[HeldWarning]]:
     """Collect the warnings of all threads, instead of showing them.
 
     Python's handling of warnings is shared by all threads, and two that swap it at once leave it broken. So only the
     main thread swaps it, and elsewhere nothing is held back.
     """
-    notices: list[Notice] = []
+    held: list[HeldWarning] = []
     if threading.current_thread() is not threading.main_thread():
-        yield notices
+        yield held
         return
     show = warnings.showwarning
     is_collecting = True
 
     def collect(message: Warning | str, category: type[Warning], *location: Any, **options: Any) -> None:
         if is_collecting:
-            notices.append((category, str(message)))
+            held.append((category, str(message)))
         else:  # a thread that outlived a failed loop has put this function back
             show(message, category, *location, **options)
 
@@ -299,6 +313,6 @@ def _held_back() -> Iterator[list[Notice]]:
         warnings.simplefilter("always", GradSelectWarning)
         warnings.showwarning = collect
         try:
-            yield notices
+            yield held
         finally:
             is_collecting = False

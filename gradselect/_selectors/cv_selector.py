@@ -11,7 +11,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn import get_config
@@ -24,13 +24,14 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
-from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task
-from gradselect._selectors.narrowing import for_model, on_columns
+from gradselect._selectors.cross_validation import CVSetup, over_folds, set_task_of_model
+from gradselect._selectors.narrowing import narrow_model_and_tables, narrow_table
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
 from gradselect._selectors.saving import save_wrapper
 from gradselect._selectors.scoring import (
     SCORE,
+    Scores,
     default_scoring,
     fit_and_score,
     make_scorers,
@@ -46,9 +47,6 @@ from gradselect.exceptions import LeakWarning, TimeOrderWarning
 # The fitted attributes that are saved beside the inner selector.
 _RESULTS = ("cv_results_", "all_columns_results_")
 
-# The scores of one model on one fold, by the scorer's name. The first decides.
-Scores = dict[str, float]
-
 # The default counts lie close together where one column matters most, and where a fit costs least.
 _SMALL_COUNTS = (1, 2, 3, 4, 6, 8, 11, 15, 20, 32, 64)
 # Beyond those, each count is this many times the one before.
@@ -60,13 +58,15 @@ _ROUNDING = 1e-12
 
 
 def _delegated(name: str) -> Any:
-    """Return a method that calls the fitted estimator's, and exists only if that does."""
+    """Return a method that calls the fitted estimator's method of this name, and exists only if that does."""
 
     def method(self: Any, X: Any) -> Any:
         return getattr(self._fitted_estimator(), name)(self._for_estimator(X))
 
     def is_available(self: Any) -> bool:
-        return self.estimator is None or hasattr(getattr(self, "estimator_", self.estimator), name)
+        if self.estimator is None:  # as after load; a call then explains that there is no model
+            return True
+        return hasattr(getattr(self, "estimator_", self.estimator), name)
 
     method.__name__ = name
     method.__doc__ = f"""Call the fitted estimator's ``{name}`` on the kept columns.
@@ -157,7 +157,8 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
     (200,)
     """
 
-    # With metadata routing, weights go wherever they are requested. Folds need the other two in any case.
+    # Under metadata routing, this object always asks for groups and timestamps, since its folds need them. It asks for
+    # weights only on behalf of the estimator or the scorers.
     __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": True, "timestamps": True}
 
     _ADOPTED = ("ranking_", "scores_", "losses_", "support_", "n_features_", "cost_")
@@ -220,42 +221,43 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         self._check_arguments()
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
         template = self._new_selector(raw)
-        setup = CVSetup.read(raw, template, random_state=0 if template.random_state is None else template.random_state)
+        seed_of_folds = 0 if template.random_state is None else template.random_state
+        setup = CVSetup.read(raw, template, random_state=seed_of_folds)
         folds = setup.folds(self.cv, self._for_splitter(setup, params))
         all_rows = replace(setup.for_models, metadata={**setup.for_models.metadata, **params})
-        scored_rows = setup.scored_rows(all_rows)
-        scorers = make_scorers(self.estimator, self.scoring, scored_rows)
+        scored_targets = setup.scored_targets(all_rows)
+        scorers = make_scorers(self.estimator, self.scoring, scored_targets)
         warn_of_lost_weights(all_rows.metadata.get(WEIGHTS), [self.estimator], scorers.values())
 
         # Rank the columns on all rows, and then in each fold. The folds needn't repeat the warnings about the table.
         selector = clone(template).fit(setup.data)
-        setup.pin_task(template)
+        setup.set_task_of_all_rows(template)
         rank_fold = partial(_rank_fold, template, setup.data)
         ranked_folds = over_folds(rank_fold, folds, self.n_jobs, quiet=(LeakWarning, TimeOrderWarning))
 
         results = self._search(selector, _CountScorer(self, all_rows, scorers, setup.is_candidate), ranked_folds)
         selector.set_n_features(_best_count(results["cv_results_"], self.tolerance))
-        selector.notes_ += self._notes_on_metric(scored_rows)
+        selector.notes_ += self._notes_on_metric(scored_targets)
 
-        self.estimator_ = self._fit_estimator(selector, all_rows, setup.with_target)
+        self.estimator_ = self._fit_estimator(selector, all_rows, setup.rows_with_target)
         self.__dict__.pop("all_columns_results_", None)
         self.__dict__.update(results)
         self._adopt(selector)
         return self
 
-    def _notes_on_metric(self, scored_rows: RawData) -> list[str]:
+    def _notes_on_metric(self, scored_targets: RawData) -> list[str]:
         """Return a note if another metric took the place of the estimator's accuracy."""
         if self.scoring is not None or not is_classifier(self.estimator):
             return []
-        if default_scoring(self.estimator, scored_rows) is None:
+        if default_scoring(self.estimator, scored_targets) is None:
             return []
-        metric = metric_name(self.estimator, None, scored_rows)
+        metric = metric_name(self.estimator, None, scored_targets)
         return [f"Scored the counts by {metric}, since the classes are uneven. Pass scoring for another metric."]
 
-    def _fit_estimator(self, selector: GradientFeatureSelector, all_rows: RawData, with_target: np.ndarray) -> Any:
-        """Return a clone of the estimator, fitted on the kept columns and on the rows at ``with_target``."""
-        train = all_rows if len(with_target) == len(all_rows.y) else all_rows.take(with_target)
-        model, (train,) = on_columns(self.estimator, Result.of(selector), selector.support_, train, owner=self)
+    def _fit_estimator(self, selector: GradientFeatureSelector, all_rows: RawData, rows_with_target: np.ndarray) -> Any:
+        """Return a clone of the estimator, fitted on the kept columns and on the rows that have a target."""
+        train = all_rows if len(rows_with_target) == len(all_rows.y) else all_rows.take(rows_with_target)
+        model, (train,) = narrow_model_and_tables(self.estimator, Result.of(selector), selector.support_, [train], self)
         fit_on(model, train)
         return model
 
@@ -278,7 +280,7 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         selector = clone(self.selector or GradientFeatureSelector()).set_params(n_features=1.0)
         if self.random_state is not None:
             selector.random_state = self.random_state
-        settle_task(selector, raw, self.estimator)
+        set_task_of_model(selector, raw, self.estimator)
         return selector
 
     def _for_splitter(self, setup: CVSetup, params: dict[str, Any]) -> dict[str, Any]:
@@ -296,26 +298,24 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         return dict(process_routing(self, "fit", **params)["splitter"]["split"])
 
     def _search(
-        self, selector: GradientFeatureSelector, scorer: "_CountScorer", ranked_folds: list[tuple[Any, Fold]]
+        self, selector: GradientFeatureSelector, scorer: "_CountScorer", ranked_folds: list["_RankedFold"]
     ) -> dict[str, Any]:
         """Score counts until the best is found, and return ``cv_results_`` and any ``all_columns_results_`` by name."""
-        scores: dict[int, list[Scores]] = {}
 
-        def fold_scores(count: int) -> list[Scores]:
-            if count not in scores:
-                scores[count] = over_folds(partial(scorer, count), ranked_folds, self.n_jobs)
-            return scores[count]
+        def score_count(count: int) -> list[Scores]:
+            return over_folds(partial(scorer, count), ranked_folds, self.n_jobs)
 
         max_count = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
         min_count = max(self.min_features_to_select, Result.of(selector).n_always_kept)
         min_count = min(min_count, selector.n_features_in_)
-        _search_counts(fold_scores, self.counts, min_count, max_count, self.tolerance)
+        scores = _search_counts(score_count, self.counts, min_count, max_count, self.tolerance)
 
         tried = sorted(scores)
         results: dict[str, Any] = {}
         results["cv_results_"] = {"n_features": np.array(tried)} | _score_table([scores[count] for count in tried])
         if self.score_all:
-            table = _score_table([fold_scores(max_count)])
+            with_all_columns = scores[max_count] if max_count in scores else score_count(max_count)
+            table = _score_table([with_all_columns])
             results["all_columns_results_"] = {name: float(values[0]) for name, values in table.items()}
         return results
 
@@ -386,7 +386,7 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
 
     def _for_estimator(self, X: Any) -> Any:
         """Return the kept columns of ``X``, as the kind of table that the estimator was fitted on."""
-        return for_model(Result.of(self.selector_), X, self.estimator, self)
+        return narrow_table(Result.of(self.selector_), X, self.estimator, self)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Tell scikit-learn where metadata such as ``sample_weight`` may go.
@@ -448,38 +448,46 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         super().__setstate__(upgrade_pickled_cv_selector(state))
 
 
+class _RankedFold(NamedTuple):
+    """A fold, and a selector that was fitted on its training rows."""
+
+    fold: Fold
+    selector: GradientFeatureSelector
+
+
 @dataclass(frozen=True)
 class _CountScorer:
     """Fits the user's estimator on the best columns of a fold that is ranked already, and scores it."""
 
-    owner: GradientFeatureSelectorCV  # it has the estimator, and says by set_output what kind of table that gets
+    search: GradientFeatureSelectorCV  # it has the estimator, and says by set_output what kind of table that gets
     all_rows: RawData
     scorers: Mapping[str, Any]
     is_candidate: np.ndarray  # the estimator never sees an identifier, through which it could leak
 
-    def __call__(self, count: int, ranked_fold: tuple[GradientFeatureSelector, Fold]) -> Scores:
-        """Return the scores with this many columns."""
-        ranked, fold = ranked_fold
-        selector = copy(ranked).set_n_features(count)
+    def __call__(self, count: int, ranked_fold: _RankedFold) -> Scores:
+        """Return the fold's scores with this many columns."""
+        selector = copy(ranked_fold.selector).set_n_features(count)
         support = selector.support_ & self.is_candidate
-        parts = [self.all_rows.take(rows) for rows in fold]
-        model, (train, test) = on_columns(self.owner.estimator, Result.of(selector), support, *parts, owner=self.owner)
+        parts = [self.all_rows.take(rows) for rows in ranked_fold.fold]
+        estimator = self.search.estimator
+        model, (train, test) = narrow_model_and_tables(estimator, Result.of(selector), support, parts, self.search)
         return fit_and_score(model, train, test, self.scorers)
 
 
-def _rank_fold(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> tuple[GradientFeatureSelector, Fold]:
-    """Return a selector that is fitted on the fold's training rows, together with the fold."""
-    return clone(template).fit(data.take(fold[0])), fold
+def _rank_fold(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> _RankedFold:
+    """Fit a copy of the selector on the fold's training rows."""
+    train_rows, _ = fold
+    return _RankedFold(fold, clone(template).fit(data.take(train_rows)))
 
 
 def _search_counts(
-    fold_scores: Callable[[int], list[Scores]],
+    score_count: Callable[[int], list[Scores]],
     given_counts: Sequence[int] | None,
     min_count: int,
     max_count: int,
     tolerance: float,
-) -> None:
-    """Call ``fold_scores`` on each count that is worth trying. It returns a count's scores, and must remember them.
+) -> dict[int, list[Scores]]:
+    """Return the folds' scores, as ``score_count`` gives them, for each count that is worth trying.
 
     All ``given_counts`` are tried. Without any, the search goes up the default counts, and then down. In each direction
     it stops at a count whose mean score lies over a standard error plus the ``tolerance`` below the best so far.
@@ -488,17 +496,23 @@ def _search_counts(
     counts = np.unique(np.clip(wanted, min_count, max(max_count, min_count))).tolist()
     may_stop_early = given_counts is None and max_count > _FIRST_COUNT
     start = min(int(np.searchsorted(counts, _FIRST_COUNT)), len(counts) - 1)
+    upwards = counts[start:]
+    downwards = counts[start::-1]
 
-    best = -math.inf
-    for direction in (counts[start:], counts[start::-1]):
+    scores = {}
+    best_mean = -math.inf
+    for direction in (upwards, downwards):
         for count in direction:
-            scores = np.array([_deciding_score(fold) for fold in fold_scores(count)])
-            if not np.isfinite(scores).all():
+            if count not in scores:  # both directions begin with the same count
+                scores[count] = score_count(count)
+            by_fold = np.array([_deciding_score(of_fold) for of_fold in scores[count]])
+            if not np.isfinite(by_fold).all():
                 continue
-            standard_error = scores.std() / math.sqrt(len(scores))
-            if may_stop_early and scores.mean() + standard_error + tolerance < best:
+            standard_error = by_fold.std() / math.sqrt(len(by_fold))
+            if may_stop_early and by_fold.mean() + standard_error + tolerance < best_mean:
                 break
-            best = max(best, scores.mean())
+            best_mean = max(best_mean, by_fold.mean())
+    return scores
 
 
 def _best_count(cv_results: dict[str, np.ndarray], tolerance: float) -> int:
@@ -554,4 +568,5 @@ def _scores_named(name: str, folds: list[Scores]) -> list[float]:
 
 
 def _deciding_score(scores: Scores) -> float:
+    """Return the score of the first scorer."""
     return next(iter(scores.values()))

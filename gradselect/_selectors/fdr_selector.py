@@ -42,7 +42,7 @@ NECESSARY = "necessary"
 # With fewer subjects than this, a test can hardly come out significant.
 _FEW_SUBJECTS = 20
 
-# The columns of the summary.
+# The columns of the summary, which it has even without any discovery.
 _SUMMARY_COLUMNS = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
 
 
@@ -150,6 +150,7 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
         arguments = selector.get_params(deep=False)
         with usual_defaults():
+            # These are the inner selector's own steps. They are taken here, so that the tests can share the encoding.
             settings = make_settings(arguments)
             data = load_dataset(raw, arguments, settings)
             checkpoint = open_checkpoint(selector, data, SINGLE_PROCESS)
@@ -174,8 +175,7 @@ class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
         gates = np.setdiff1d(roles.gates, roles.kept)
         order = gates[np.argsort(result.ranks[gates])]
         unadjusted = StudyDesign(encoded, roles, columns.categorical, order, of_means=self.find == NECESSARY)
-        # Some targets can be read in more than one way. Each reading is tested, with its share of the false discovery
-        # rate.
+        # Some targets can be read in several ways. Each reading is tested, at its share of the false discovery rate.
         readings = [(adjust_for_covariates(reading), share) for reading, share in readings_of(unadjusted)]
         study, _ = readings[0]
         if study.units is not None and study.n_units < _FEW_SUBJECTS:
@@ -364,7 +364,8 @@ def _encoding_for_tests(encoded: EncodedData, training: TrainingRows, columns: C
     The ranking's encoding serves, unless it oversampled rare outcomes or estimated censored or missing targets from
     the columns. The tests measure the dependence within subjects themselves, after adjusting for the covariates.
     """
-    if encoded.oversampling is not None or encoded.target_values is not training.target_values:
+    has_other_targets = encoded.target_values is not training.target_values
+    if encoded.oversampling is not None or has_other_targets:
         return fit_encoding(training, columns, CPU, SINGLE_PROCESS)
     return replace(encoded, dependence=training.dependence, device=CPU, cache=None)
 

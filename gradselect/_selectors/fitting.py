@@ -1,6 +1,6 @@
 """One fit, from the user's data to its result, in the steps that docs/method.md describes.
 
-``load_dataset`` reads the data and ``fit_dataset`` ranks its columns; the four steps are in ``_fit_openly``.
+``load_dataset`` reads the data and ``fit_dataset`` ranks its columns. The four steps are in ``_take_four_steps``.
 Throughout, ``arguments`` are the selector's by name, and ``settings`` are what ``make_settings`` has made of them.
 """
 
@@ -58,24 +58,31 @@ def load_dataset(
     processes = settings.processes
     is_private = arguments["privacy"] is not None
     if is_private:
-        has_groups = raw.groups is not None and raw.groups is not False
-        has_times = raw.timestamps is not None and raw.timestamps is not False
+        has_weights = raw.sample_weight is not None
+        has_groups = has_values(raw.groups)
+        has_times = has_values(raw.timestamps)
         with processes.together():
-            refuse_uncovered(arguments, is_stream(raw.X), raw.sample_weight is not None, has_groups, has_times)
+            refuse_uncovered(arguments, is_stream(raw.X), has_weights, has_groups, has_times)
 
-    # What text means is told from all rows at once, so in a private fit one row could change how all are read.
+    # A private fit doesn't interpret text. That takes all rows into account, so one row could change how all are read.
     data = read_dataset(raw, settings.workers, processes, known_readings, interpret_text=not is_private)
     with processes.together():
         declared_kind(data, arguments["task"])  # a forgotten target is named before anything else
     return data
 
 
+def has_values(groups_or_timestamps: object) -> bool:
+    """Tell whether the user gave a value for each row. ``None`` asks for a search, and ``False`` rules one out."""
+    return groups_or_timestamps is not None and groups_or_timestamps is not False
+
+
 def find_dependence(data: Dataset, arguments: Arguments, processes: Processes) -> Dataset:
     """Find the identifiers, the subjects and the order in time, wherever the user hasn't given them.
 
-    A private fit may not look at its rows, and a part of a settled table needn't be settled again.
+    A private fit may not look at its rows. A fold's rows bring along what was found in the whole table.
     """
-    if arguments["privacy"] is not None or data.columns.identifiers is not None:
+    was_searched = data.columns.identifiers is not None
+    if arguments["privacy"] is not None or was_searched:
         return data
     roles = resolve_roles(data.columns, arguments["keep"], arguments["feature_groups"])
     kept_columns = frozenset(np.flatnonzero(np.isin(roles.gates, roles.kept)).tolist())
@@ -132,7 +139,7 @@ def fit_dataset(
     context = FitContext(roles, replace(settings, seed=seed), trainer)
 
     if arguments["privacy"] is None:
-        result = _fit_openly(data, arguments, context, count, encoded)
+        result = _take_four_steps(data, arguments, context, count, encoded)
     else:
         result = _fit_privately(data, arguments["privacy"], context, checkpoint, earlier_releases)
 
@@ -144,10 +151,10 @@ def fit_dataset(
     return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
 
 
-def _fit_openly(
+def _take_four_steps(
     data: Dataset, arguments: Arguments, context: FitContext, fixed_count: int | None, encoded: EncodedData | None
 ) -> Result:
-    """Take the four steps of a fit without privacy. Unless there is a ``fixed_count`` of columns, they choose one."""
+    """Rank the columns without privacy. Unless there is a ``fixed_count`` of columns, choose one too."""
     processes = context.processes
     cv = arguments["cv"]
     is_auto = fixed_count is None
@@ -197,21 +204,21 @@ def _refuse_single_time(data: Dataset, processes: Processes) -> None:
 
 
 def _with_auto_count(
-    result: Result, choice: CountChoice, order: GateOrder, counted: np.ndarray, roles: Roles
+    result: Result, choice: CountChoice, order: GateOrder, kept_gates: np.ndarray, roles: Roles
 ) -> Result:
     """Add the chosen count and the curve of held-out errors, both counted in columns and not in gates.
 
-    The curve follows ``order``, as it was before any trends were moved back. ``counted`` are the gates to keep.
+    The curve follows ``order``, as it was before any trends were moved back. The ``kept_gates`` are from after that.
     """
-    if not choice.beats_noise or not len(counted):
+    if not choice.beats_noise or not len(kept_gates):
         what = "does more than trend with the target" if choice.beats_noise else "beats noise on held-out rows"
         message = f"No column {what}, so the selection may be no better than chance."
         warnings.warn(message, NoSignalWarning, stacklevel=5)
-    if not len(counted):  # the best gate is kept in any case
-        counted = roles.gates[[np.argmin(result.ranks)]]
+    if not len(kept_gates):  # the best gate is kept in any case
+        kept_gates = roles.gates[[np.argmin(result.ranks)]]
     counts = np.cumsum(roles.n_columns(order.ranking.order))[choice.counts - 1]
     curve = {"counts": counts, "errors": choice.errors}
-    return replace(result, auto_count=int(roles.n_columns(counted).sum()), count_curve=curve)
+    return replace(result, auto_count=int(roles.n_columns(kept_gates).sum()), count_curve=curve)
 
 
 def _with_descriptions(
@@ -220,15 +227,18 @@ def _with_descriptions(
     """Add what ``summary`` and ``notes_`` tell of the columns, of which ``count`` are kept."""
     sample = model.prescreening.sample
     products = model.terms.products
-    alone = model.prescreening.scores.z_squared[products.inputs].max(axis=1, initial=0)
-    pairs = products.inputs[products.z_squared > _INTERACTION_RATIO * alone]
+    z_squared_alone = model.prescreening.scores.z_squared[products.inputs].max(axis=1, initial=0)
+    interacting_pairs = products.inputs[products.z_squared > _INTERACTION_RATIO * z_squared_alone]
+    # Each process words these from its own rows, so all take those of the first.
+    notes = processes.gather([*data.columns.notes, *encoded.target_kind.notes, *report_unread(data)])[0]
+    read_as = processes.gather(readings_in_words(data))[0]
     return replace(
         result,
         task=encoded.target_kind.task,
-        notes=processes.gather([*data.columns.notes, *encoded.target_kind.notes, *report_unread(data)])[0],
-        read_as=processes.gather(readings_in_words(data))[0],
+        notes=notes,
+        read_as=read_as,
         substitutes=find_substitutes(sample, result.ranks, count, processes),
-        effects=effect_directions(sample, result.ranks, count, pairs, processes),
+        effects=effect_directions(sample, result.ranks, count, interacting_pairs, processes),
     )
 
 

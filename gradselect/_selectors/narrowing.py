@@ -2,12 +2,12 @@
 
 The model may have arguments that refer to the table's columns, such as ``monotonic_cst`` or those of a
 ``ColumnTransformer``. ``narrow_estimator`` rewrites them to refer to the kept ones: ``_RULES`` lists those arguments,
-and ``_Cut`` has a method for each form that they take. ``for_model`` cuts down the table itself, and ``on_columns``
-does both.
+and ``_Cut`` has a method for each form that they take. ``narrow_table`` cuts down the table itself, and
+``narrow_model_and_tables`` does both.
 """
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from numbers import Integral
@@ -53,30 +53,33 @@ _CATEGORICAL_COLUMNS = (
 _SETS_OF_COLUMNS = ("interaction_cst", "interaction_constraints")
 
 
-def on_columns(
-    estimator: Any, result: Result, support: np.ndarray, *parts: RawData, owner: Any = None
+def narrow_model_and_tables(
+    estimator: Any, result: Result, support: np.ndarray, parts: Sequence[RawData], selector: Any = None
 ) -> tuple[Any, list[RawData]]:
-    """Return a clone of the estimator and the parts, all cut down to ``support``. The first part is for training."""
+    """Return a clone of the estimator and the ``parts`` of the rows, all cut down to the columns in ``support``.
+
+    The first part holds the training rows. ``result`` and ``selector`` are as in ``output_for_model``.
+    """
     model = narrow_estimator(estimator, parts[0].X, result.column_names, support)
-    return model, [part.with_table(for_model(result, part.X, estimator, owner, support)) for part in parts]
+    return model, [part.with_table(narrow_table(result, part.X, estimator, selector, support)) for part in parts]
 
 
-def for_model(result: Result, X: Any, model: Any, owner: Any = None, support: np.ndarray | None = None) -> Any:
-    """Return the kept columns of ``X``, or those in ``support``, as the model is to get them."""
-    return kept_columns(result, X, output_for_model(result, X, model, owner), support)
+def narrow_table(result: Result, X: Any, model: Any, selector: Any = None, support: np.ndarray | None = None) -> Any:
+    """Return the kept columns of ``X``, or those in ``support``, as the kind of table that the model is to get."""
+    return kept_columns(result, X, output_for_model(result, X, model, selector), support)
 
 
-def output_for_model(result: Result, X: Any, model: Any, owner: Any = None) -> str:
+def output_for_model(result: Result, X: Any, model: Any, selector: Any = None) -> str:
     """Return the kind of table that the model is to get, in the words of ``set_output``.
 
-    That is what was set on the owner. Otherwise a frame stays a frame if the model names columns, or if an array
-    couldn't hold their types.
+    That is what ``set_output`` asked of the user's ``selector``, if there is one. Otherwise a frame stays a frame if
+    the model names columns, or if an array couldn't hold the types of the columns that ``result`` describes.
     """
-    output = output_choice(owner)
+    output = output_choice(selector)
     frame = as_frame(X)
     if output != "default" or frame is None:
         return output
-    if has_only_numbers(frame, but=result.consumed) and not needs_names(model):
+    if has_only_numbers(frame, but=result.consumed) and not _needs_names(model):
         return output
     return "polars" if frame.implementation.is_polars() else "pandas"
 
@@ -92,40 +95,53 @@ class Positions(Enum):
 def narrow_estimator(
     estimator: Any, X: Any, names: np.ndarray, support: np.ndarray, is_behind_selector: bool = False
 ) -> Any:
-    """Return a clone whose arguments speak of the kept columns. ``X`` holds all columns, and ``names`` their names."""
+    """Return a clone whose arguments speak of the kept columns. ``X`` holds all columns, and ``names`` their names.
+
+    ``is_behind_selector`` says that the user put the estimator behind the selector, in a pipeline of their own.
+    """
     model = clone(estimator)
     if support.all():
         return model
     cut = _Cut(X, list(names), support, Positions.KEPT if is_behind_selector else Positions.TABLE)
-    for owner, positions in list(_readers(model, cut.positions)):
-        own_cut = replace(cut, positions=positions)
-        changes = {}
-        for name, value in owner.get_params(deep=False).items():
-            if name in _RULES and value is not None:
-                changes[name] = _RULES[name](replace(own_cut, argument=name), value)
-        if changes:
-            owner.set_params(**changes)
-        if isinstance(owner, ColumnTransformer):
-            _keep_one_output(owner)
-        if hasattr(owner, "param_grid"):
-            owner.param_grid = _narrowed_grid(owner.param_grid, owner.estimator, own_cut)
-        if hasattr(owner, "param_distributions"):
-            owner.param_distributions = _narrowed_grid(owner.param_distributions, owner.estimator, own_cut)
+    for member, positions in list(_estimators_on_columns(model, cut.positions)):
+        _narrow_own_arguments(member, replace(cut, positions=positions))
     return model
 
 
-def needs_names(model: Any) -> bool:
+def _narrow_own_arguments(estimator: Any, cut: "_Cut") -> None:
+    """Cut down the arguments of this one estimator, in place, but not those of the estimators inside it."""
+    changes = {}
+    for name, value in estimator.get_params(deep=False).items():
+        if name in _RULES and value is not None:
+            changes[name] = cut.narrowed(name, value)
+    if changes:
+        estimator.set_params(**changes)
+    if isinstance(estimator, ColumnTransformer):
+        _keep_one_output(estimator)
+    if hasattr(estimator, "param_grid"):
+        estimator.param_grid = _narrowed_grid(estimator.param_grid, estimator.estimator, cut)
+    if hasattr(estimator, "param_distributions"):
+        estimator.param_distributions = _narrowed_grid(estimator.param_distributions, estimator.estimator, cut)
+
+
+def _needs_names(model: Any) -> bool:
     """Tell whether any of the model's arguments may name a column, so that it needs a frame."""
-    for owner in walk(model):
-        arguments = owner.get_params(deep=False) if is_estimator(owner) else {}
-        for name, value in arguments.items():
-            if name == "transformers":
-                value = [columns for _, _, columns in value]
-            elif isinstance(value, str):  # such as "auto", or numbers as text
-                value = [value] if value.startswith(_NAME_PREFIX) else []
-            if name in _RULES and name != "feature_types" and _holds_names(value):
+    for member in filter(is_estimator, walk(model)):
+        for name, value in member.get_params(deep=False).items():
+            if name in _RULES and _names_columns(name, value):
                 return True
     return False
+
+
+def _names_columns(argument: str, value: Any) -> bool:
+    """Tell whether this value, of one of the arguments in ``_RULES``, may name a column."""
+    if argument == "feature_types":  # its words are kinds of column
+        return False
+    if argument == "transformers":
+        return any(_holds_names(columns) for _, _, columns in value)
+    if isinstance(value, str):  # any other text is a word such as "auto", or numbers
+        return value.startswith(_NAME_PREFIX)
+    return _holds_names(value)
 
 
 def _holds_names(value: Any) -> bool:
@@ -137,11 +153,11 @@ def _holds_names(value: Any) -> bool:
     return isinstance(value, str) or callable(value)
 
 
-def _readers(model: Any, positions: Positions) -> Iterator[tuple[Any, Positions]]:
+def _estimators_on_columns(model: Any, positions: Positions) -> Iterator[tuple[Any, Positions]]:
     """Yield each estimator in the model that may read the table's columns, with what a position means to it."""
     if isinstance(model, Pipeline):
         for _, step in model.steps:
-            yield from _readers(step, positions)
+            yield from _estimators_on_columns(step, positions)
             if getattr(step, "n_components", None) is not None:  # later steps read components, whatever was kept
                 return
             if not _keeps_positions(step) and positions is Positions.TABLE:
@@ -151,12 +167,14 @@ def _readers(model: Any, positions: Positions) -> Iterator[tuple[Any, Positions]
         return
     yield model, positions
     for name, value in model.get_params(deep=False).items():
-        if name == "final_estimator" and not getattr(model, "passthrough", False):  # it reads only predictions
+        is_top_of_stack = name == "final_estimator"
+        if is_top_of_stack and not getattr(model, "passthrough", False):  # it reads only the others' predictions
             continue
-        sees_other_columns = isinstance(model, ColumnTransformer) or name == "final_estimator"
+        inner_positions = positions
+        if positions is Positions.TABLE and (is_top_of_stack or isinstance(model, ColumnTransformer)):
+            inner_positions = Positions.UNKNOWN  # they get the columns in other places than the table has them
         for member in estimators_in(value):
-            is_unknown = sees_other_columns and positions is Positions.TABLE
-            yield from _readers(member, Positions.UNKNOWN if is_unknown else positions)
+            yield from _estimators_on_columns(member, inner_positions)
 
 
 def _keeps_positions(step: Any) -> bool:
@@ -167,7 +185,7 @@ def _keeps_positions(step: Any) -> bool:
         return not step.add_indicator
     if isinstance(step, FunctionTransformer):
         return step.func is None or isinstance(step.func, np.ufunc) or step.feature_names_out == "one-to-one"
-    return step is None or isinstance(step, str | OneToOneFeatureMixin)
+    return step is None or isinstance(step, str | OneToOneFeatureMixin)  # the text is "passthrough"
 
 
 def _keep_one_output(transformer: ColumnTransformer) -> None:
@@ -185,36 +203,48 @@ def _narrowed_grid(grid: Any, estimator: Any, cut: "_Cut") -> Any:
     """Return a search's grid, or list of grids, with its candidate constraints cut down too."""
     if not isinstance(grid, Mapping):
         return [_narrowed_grid(one, estimator, cut) for one in grid]
-    meanings = {id(owner): positions for owner, positions in _readers(estimator, cut.positions)}
+    positions_by_id = {id(member): positions for member, positions in _estimators_on_columns(estimator, cut.positions)}
     narrowed_grid = dict(grid)
     for path, candidates in grid.items():
         owner_path, _, name = path.rpartition("__")
         owner = estimator.get_params().get(owner_path) if owner_path else estimator
-        if name in _RULES and id(owner) in meanings:
-            own_cut = replace(cut, positions=meanings[id(owner)], argument=name)
-            narrowed_grid[path] = [None if one is None else _RULES[name](own_cut, one) for one in candidates]
+        if name in _RULES and id(owner) in positions_by_id:
+            own_cut = replace(cut, positions=positions_by_id[id(owner)])
+            narrowed_grid[path] = [own_cut.narrowed(name, candidate) for candidate in candidates]
     return narrowed_grid
 
 
 @dataclass(frozen=True)
 class _Cut:
-    """The kept columns, and a rule for each form in which an argument can speak of columns."""
+    """The cut from all columns to the kept ones, with a method for each form in which an argument speaks of columns."""
 
-    X: Any
+    X: Any  # the table with all columns
     names: list[str]
     support: np.ndarray
     positions: Positions
-    argument: str = ""  # the name of the one that is being cut
+    argument: str = ""  # the name of the one that is being cut, for errors
+
+    def narrowed(self, argument: str, given: Any) -> Any:
+        """Cut the value of one of the arguments in ``_RULES``."""
+        if given is None:
+            return None
+        rule = _RULES[argument]
+        return rule(replace(self, argument=argument), given)
 
     def values(self, given: Any) -> Any:
         """Cut a value for each column, or a mapping from columns to values. Either may be written as text."""
         if isinstance(given, str):
             return self._values_as_text(given)
         if isinstance(given, Mapping):
-            return {new: value for old, value in given.items() for new in self.columns([old])}
+            by_column = {}
+            for column, value in given.items():
+                kept = self.columns([column])  # its new name or position, or nothing if it is dropped
+                if kept:
+                    by_column[kept[0]] = value
+            return by_column
         if not _is_list(given) or not len(given):
             return given
-        if self.positions is Positions.KEPT and len(given) != len(self.support):
+        if self.positions is Positions.KEPT and len(given) != len(self.support):  # they are of the kept ones already
             return given
         self._refuse_unknown_positions()
         if len(given) != len(self.support):
@@ -230,9 +260,9 @@ class _Cut:
         if not _is_list(given) or not len(given):
             return given
         given = list(given)
-        if all(isinstance(one, bool | np.bool_) for one in given):
+        if all(isinstance(one, bool | np.bool_) for one in given):  # a mask
             return self.values(given)
-        if not all(isinstance(one, Integral) for one in given):
+        if not all(isinstance(one, Integral) for one in given):  # names
             dropped = {name for name, is_kept in zip(self.names, self.support, strict=True) if not is_kept}
             return [name for name in given if self._table_name(name) not in dropped]
         if self.positions is Positions.KEPT:
@@ -306,6 +336,7 @@ class _Cut:
         return given.replace(inner, text) if inner else given
 
     def _parsed(self, text: str) -> list[Any]:
+        """Read numbers or lists of them, with commas between."""
         try:
             return ast.literal_eval(f"[{text}]")
         except (SyntaxError, ValueError) as error:
@@ -326,9 +357,11 @@ class _Cut:
 
 
 def _is_list(value: Any) -> bool:
+    """Tell whether the value is a list, a tuple, a set, an array or the like."""
     return hasattr(value, "__len__") and not isinstance(value, str)
 
 
+# For each argument that speaks of columns, the method that cuts it.
 _RULES: dict[str, Callable[[_Cut, Any], Any]] = {
     **dict.fromkeys(_VALUE_FOR_EACH_COLUMN, _Cut.values),
     **dict.fromkeys(_CATEGORICAL_COLUMNS, _Cut.categories),

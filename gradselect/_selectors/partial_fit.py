@@ -28,7 +28,7 @@ from gradselect._preprocessing.target import NothingToLearn
 from gradselect._preprocessing.target_classes import Classes
 from gradselect._preprocessing.target_placeholders import unlisted_labels
 from gradselect._selectors.arguments import resolve_count
-from gradselect._selectors.fitting import fit_dataset, roles_of
+from gradselect._selectors.fitting import fit_dataset, has_values, roles_of
 from gradselect._selectors.identity import Arguments, relevant_arguments
 from gradselect._selectors.result import Result
 from gradselect._utils.hashing import digest
@@ -42,11 +42,11 @@ _MIN_SCORE = 1e-15
 
 
 class _FirstChunk(NamedTuple):
-    """The rows of a ``fit``, and the arguments and searches that they were ranked with."""
+    """The rows of a ``fit``, and how they were ranked."""
 
     data: Dataset
     arguments: Mapping[str, Any]
-    searches: dict[str, bool]
+    searches: dict[str, bool]  # from _searches_turned_off
 
 
 # The rows of a fit lie beside its selector, and not in it, so that no pickle or copy of the selector can hold them.
@@ -68,14 +68,15 @@ def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Argument
 
     reservoir = earlier.reservoir or Reservoir()
     reservoir = reservoir.added(replace(chunk, row_numbers=chunk.row_numbers + reservoir.n_seen))
-    seen = Counter(progress["seen"]) + _tally(chunk, _counts_classes(reservoir, earlier))
+    seen = Counter(progress["seen"]) + _count_rows(chunk, _counts_classes(reservoir, earlier))
     earlier_searches = progress["searches"]
-    searches = _searches(earlier_searches, chunk.hints)
+    searches = _searches_turned_off(earlier_searches, chunk.hints)
     progress = progress | {"classes": classes, "seen": dict(seen), "searches": searches}
 
     settings_digest = _settings_digest(arguments)
     has_grown = any(n_rows > _GROWTH * progress["ranked"].get(key, 0) for key, n_rows in seen.items())
-    if settings_digest == progress["settings"] and searches == earlier_searches and not has_grown:
+    has_new_settings = settings_digest != progress["settings"] or searches != earlier_searches
+    if not has_grown and not has_new_settings:
         return replace(earlier, reservoir=reservoir, progress=progress)
 
     hints = DependenceHints(find_subjects=searches.get("subjects", True), find_order=searches.get("order", True))
@@ -83,21 +84,16 @@ def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Argument
     try:
         result = fit_dataset(sample, arguments, settings)
         progress |= {"ranked": dict(seen), "settings": settings_digest}
-    except NothingToLearn:
+    except NothingToLearn:  # such as when all rows so far are of one class
         result = _unranked(sample, roles_of(sample.columns, arguments), arguments)
     return replace(result, reservoir=reservoir, progress=progress)
-
-
-def is_unstated(argument: Any) -> bool:
-    """Tell whether ``groups`` or ``timestamps`` holds no value for each row, which a later chunk would lack."""
-    return argument is None or argument is False
 
 
 def hold_rows(selector: Any, raw: RawData, data: Dataset, arguments: Arguments) -> None:
     """Keep a fit's rows in memory, if they are few and ``partial_fit`` could have taken them as its first chunk."""
     if arguments["privacy"] is not None or arguments["distributed"]:
         return
-    if not (is_unstated(raw.groups) and is_unstated(raw.timestamps)):
+    if has_values(raw.groups) or has_values(raw.timestamps):  # later chunks couldn't have them
         return
     if isinstance(raw.X, Dataset):  # Only our own refits pass these, and nobody goes on from them.
         return
@@ -111,7 +107,7 @@ def hold_rows(selector: Any, raw: RawData, data: Dataset, arguments: Arguments) 
         weights=data.weights.copy(),
         hints=DependenceHints(),
     )
-    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches({}, data.hints))
+    _FIRST_CHUNKS[selector] = _FirstChunk(copied, arguments, _searches_turned_off({}, data.hints))
 
 
 def release_rows(selector: Any) -> None:
@@ -122,7 +118,7 @@ def release_rows(selector: Any) -> None:
 def resumable_result(selector: Any) -> Result:
     """Return the selector's result with the sample that ``partial_fit`` adds to, or refuse if its rows are gone."""
     result = Result.of(selector)
-    needs_no_rows = result.ranks is None or result.releases is not None
+    needs_no_rows = not result.is_fitted or result.is_private
     if needs_no_rows or result.reservoir is not None:
         return result
     if selector not in _FIRST_CHUNKS:
@@ -134,7 +130,7 @@ def resumable_result(selector: Any) -> Result:
         )
     data, arguments, searches = _FIRST_CHUNKS[selector]
     reservoir = Reservoir().added(data)
-    seen = _tally(data, _counts_classes(reservoir, result))
+    seen = _count_rows(data, _counts_classes(reservoir, result))
     progress = _new_progress() | {
         "seen": dict(seen),
         "ranked": dict(seen),
@@ -148,10 +144,10 @@ def _new_progress() -> dict[str, Any]:
     """Return what is known before the first chunk. The keys are part of the file format."""
     return {
         "classes": None,  # the labels that the user listed
-        "seen": {},  # the rows of all chunks so far, as ``_tally`` counts them
+        "seen": {},  # the rows of all chunks so far, as ``_count_rows`` counts them
         "ranked": {},  # the same, at the time of the last ranking
         "settings": None,  # a digest of the arguments of the last ranking
-        "searches": {},  # from ``_searches``
+        "searches": {},  # from ``_searches_turned_off``
     }
 
 
@@ -161,8 +157,8 @@ def _refuse_unlisted_labels(chunk: Dataset, classes: Any, placeholders: Any) -> 
     refuse_rows(is_unlisted, "y has a label that isn't in classes", "List every label in the first call.")
 
 
-def _searches(earlier: Mapping[str, bool], hints: DependenceHints) -> dict[str, bool]:
-    """Return the searches for dependence between rows that the user has turned off, now or before."""
+def _searches_turned_off(earlier: Mapping[str, bool], hints: DependenceHints) -> dict[str, bool]:
+    """Return ``False`` under "subjects" and "order", if the user has turned off the search for them, now or before."""
     searches = dict(earlier)
     if not hints.find_subjects:
         searches["subjects"] = False
@@ -180,8 +176,8 @@ def _counts_classes(reservoir: Reservoir, result: Result) -> bool:
     return reservoir.label_chances is not None and result.task in (Classes.task, None)
 
 
-def _tally(data: Dataset, by_class: bool) -> Counter:
-    """Count the rows under the key ``None``, and those of each class under its label's text."""
+def _count_rows(data: Dataset, by_class: bool) -> Counter:
+    """Count all rows under the key ``None``. With ``by_class``, also count each class, under its label as text."""
     tally: Counter = Counter({None: len(data)})
     if by_class:
         codes, labels = codes_by_appearance(data.target)
@@ -200,7 +196,7 @@ def _unranked(data: Dataset, roles: Roles, arguments: Mapping[str, Any]) -> Resu
 
 def _add_privately(chunk: Dataset, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
     """Rank the chunk alone, since no row may be kept, and average the scores by the chunks' noisy sizes."""
-    if earlier.releases is None:
+    if earlier.releases is None:  # this is the first chunk
         return fit_dataset(chunk, arguments, settings)
     latest = fit_dataset(chunk, arguments, settings, earlier_releases=earlier.releases)
     roles = roles_of(chunk.columns, arguments)

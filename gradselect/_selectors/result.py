@@ -24,7 +24,7 @@ from gradselect.exceptions import GradSelectWarning
 _N_TRACED_GATES = 30
 
 
-def _as(attribute: str, always: bool = False) -> Any:
+def _stored_as(attribute: str, always: bool = False) -> Any:
     """Declare a field of ``Result`` that a selector stores as this attribute, whose name is part of the file format.
 
     If the value is ``None``, the selector lacks the attribute, unless it is ``always`` to be there.
@@ -37,43 +37,43 @@ class Result:
     """Everything that a fit found. ``GradientFeatureSelector`` documents the fields that are public attributes."""
 
     # The table.
-    n_columns: int = _as("n_features_in_")
-    feature_names: np.ndarray | None = _as("feature_names_in_")
-    frame_columns: list[str] | None = _as("_frame_columns", always=True)  # a frame's names as text, whatever they were
-    consumed: tuple[str, ...] = _as("_consumed")  # columns of X that served as the target, weights, groups or times
-    task: str | None = _as("task_", always=True)
+    n_columns: int = _stored_as("n_features_in_")
+    feature_names: np.ndarray | None = _stored_as("feature_names_in_")
+    frame_columns: list[str] | None = _stored_as("_frame_columns", always=True)  # a frame's names, turned into text
+    consumed: tuple[str, ...] = _stored_as("_consumed")  # the columns that held the target, weights, groups or times
+    task: str | None = _stored_as("task_", always=True)
 
     # The ranking, the selection, and what summary() says of them.
-    ranks: np.ndarray = _as("ranking_")
-    scores: np.ndarray = _as("scores_")
-    losses: np.ndarray = _as("losses_")
-    n_always_kept: int = _as("_n_always_kept")  # the number of columns in keep
-    support: np.ndarray = _as("support_")
-    n_kept: int = _as("n_features_")
-    auto_count: int | None = _as("_auto_count")  # the count that n_features="auto" chose
-    count_curve: dict[str, np.ndarray] | None = _as("count_curve_")
-    substitutes: dict[str, np.ndarray] | None = _as("_resemblances")  # from find_substitutes
-    effects: dict[str, dict] | None = _as("_effects")  # from effect_directions
-    read_as: dict[int, str] | None = _as("_read_as")  # from readings_in_words
-    notes: list[str] = _as("notes_")
+    ranks: np.ndarray = _stored_as("ranking_")
+    scores: np.ndarray = _stored_as("scores_")
+    losses: np.ndarray = _stored_as("losses_")
+    n_always_kept: int = _stored_as("_n_always_kept")  # the number of columns in keep
+    support: np.ndarray = _stored_as("support_")
+    n_kept: int = _stored_as("n_features_")
+    auto_count: int | None = _stored_as("_auto_count")  # the count that n_features="auto" chose
+    count_curve: dict[str, np.ndarray] | None = _stored_as("count_curve_")
+    substitutes: dict[str, np.ndarray] | None = _stored_as("_resemblances")  # from find_substitutes
+    effects: dict[str, dict] | None = _stored_as("_effects")  # from effect_directions
+    read_as: dict[int, str] | None = _stored_as("_read_as")  # from readings_in_words
+    notes: list[str] = _stored_as("notes_")
 
     # Prices.
-    cost_model: CostModel | None = _as("_offer")  # the selector holds its state
-    cost: float | None = _as("cost_")
+    cost_model: CostModel | None = _stored_as("_offer")  # stored as its state()
+    cost: float | None = _stored_as("cost_")
 
     # The training of the gates.
-    history: list[Record] = _as("history_")
-    gradient_stats: dict[str, np.ndarray] | None = _as("gradient_stats_")
-    gate_trace: dict[str, np.ndarray] | None = _as("_gate_trace")  # from _gate_trace
+    history: list[Record] = _stored_as("history_")
+    gradient_stats: dict[str, np.ndarray] | None = _stored_as("gradient_stats_")
+    gate_trace: dict[str, np.ndarray] | None = _stored_as("_gate_trace")  # from _gate_trace
 
     # Privacy.
-    privacy_spent: tuple[float, float] | None = _as("privacy_spent_")
-    releases: list[Release] | None = _as("_releases")  # every noisy query so far, for the privacy accounting
-    noisy_rows: float | None = _as("_noisy_rows")  # the number of rows, with noise added
+    privacy_spent: tuple[float, float] | None = _stored_as("privacy_spent_")
+    releases: list[Release] | None = _stored_as("_releases")  # every noisy query so far, for the privacy accounting
+    noisy_rows: float | None = _stored_as("_noisy_rows")  # the number of rows, with noise added
 
     # What partial_fit needs in order to go on.
-    reservoir: Reservoir | None = _as("_reservoir")  # a sample of all chunks' rows
-    progress: dict[str, Any] | None = _as("_progress")  # see partial_fit._new_progress
+    reservoir: Reservoir | None = _stored_as("_reservoir")  # a sample of all chunks' rows
+    progress: dict[str, Any] | None = _stored_as("_progress")  # see partial_fit._new_progress
 
     @classmethod
     def of(cls, selector: Any) -> "Result":
@@ -82,22 +82,32 @@ class Result:
 
     @classmethod
     def from_attributes(cls, attributes: Any) -> "Result":
-        """Rebuild the result from what ``attributes`` gave."""
-        values = {part.name: attributes.get(part.metadata["attribute"]) for part in fields(cls)}
+        """Rebuild the result from a dict of fitted attributes, such as the method ``attributes`` returns."""
+        values = {declared.name: attributes.get(declared.metadata["attribute"]) for declared in fields(cls)}
         if values["cost_model"] is not None:
             values["cost_model"] = CostModel.from_state(values["cost_model"])
         return cls(**values)
 
     def attributes(self) -> dict[str, Any]:
         """Return the selector's fitted attributes, under the names that files and pickles know them by."""
-        values = {part.name: getattr(self, part.name) for part in fields(self)}
+        values = {declared.name: getattr(self, declared.name) for declared in fields(self)}
         if self.cost_model is not None:
             values["cost_model"] = self.cost_model.state()
         attributes = {}
-        for part in fields(self):
-            if part.metadata["always"] or values[part.name] is not None:
-                attributes[part.metadata["attribute"]] = values[part.name]
+        for declared in fields(self):
+            if declared.metadata["always"] or values[declared.name] is not None:
+                attributes[declared.metadata["attribute"]] = values[declared.name]
         return attributes
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether there is a ranking."""
+        return self.ranks is not None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the fit was differentially private."""
+        return self.releases is not None
 
     @property
     def column_names(self) -> np.ndarray:
@@ -112,8 +122,8 @@ class Result:
 
     def apply_to(self, selector: Any) -> None:
         """Make this result the selector's fitted attributes, and remove those of any earlier one."""
-        for part in fields(self):
-            vars(selector).pop(part.metadata["attribute"], None)
+        for declared in fields(self):
+            vars(selector).pop(declared.metadata["attribute"], None)
         vars(selector).update(self.attributes())
 
     @classmethod

@@ -1,10 +1,12 @@
 """The one route by which weights, groups and timestamps reach the user's estimators, selectors and scorers.
 
-``fit_on`` and ``score_on`` call them, and ``warn_of_lost_weights`` names those that can't take weights.
+scikit-learn calls those *metadata*. ``fit_on`` and ``score_on`` pass them on, and ``warn_of_lost_weights`` names what
+can't take weights.
 
-Each gets what its signature names. That is enough for a plain estimator, and for a pipeline of them. Meta-estimators
-such as ``RFECV`` and ``GridSearchCV`` pass everything on only under scikit-learn's metadata routing. For those we
-switch routing on, in this thread and for the length of the call, and make the requests that the user has left open.
+Each estimator or scorer gets what its signature names. That is enough for a plain estimator, and for a pipeline of
+them. A *meta-estimator* holds other estimators, its *members*, as ``RFECV`` and ``GridSearchCV`` do. It passes
+everything on only under scikit-learn's metadata routing. For those we switch routing on, in this thread and for the
+length of the call, and make the requests that the user has left open.
 """
 
 import inspect
@@ -31,49 +33,51 @@ from gradselect.exceptions import GradSelectWarning
 
 # The key of the rows' weights in their metadata.
 WEIGHTS = "sample_weight"
+# An estimator's ``scoring`` if the user gave none. scikit-learn has "warn" while a default is about to change.
+DEFAULT_SCORINGS = (None, "warn")
 # These choose among columns or settings by folds of their own.
 _SEARCHES = (BaseSearchCV, RFECV, SequentialFeatureSelector)
 
 
-def fit_on(estimator: Any, part: RawData, method: str = "fit") -> Any:
+def fit_on(estimator: Any, raw: RawData, method: str = "fit") -> Any:
     """Call the estimator's ``fit`` or ``fit_transform`` on these rows, with the metadata that it can use.
 
     The estimator must be our own copy, since requests are set on it.
     """
-    metadata = _usable(estimator, part.metadata)
+    metadata = _understood_by(estimator, raw.metadata)
     if not metadata or not _uses_routing(estimator):
-        return getattr(estimator, method)(part.X, part.y, **_by_signature(estimator, metadata))
+        return getattr(estimator, method)(raw.X, raw.y, **_arguments_by_signature(estimator, metadata))
     with config_context(enable_metadata_routing=True):
         _make_requests(estimator, metadata)
-        return getattr(estimator, method)(part.X, part.y, **_requested(estimator, "fit", metadata))
+        return getattr(estimator, method)(raw.X, raw.y, **_requested(estimator, "fit", metadata))
 
 
-def score_on(scorer: Any, model: Any, part: RawData) -> Any:
+def score_on(scorer: Any, model: Any, raw: RawData) -> Any:
     """Score a model that ``fit_on`` has fitted, with the metadata that the scorer can use."""
-    metadata = {name: value for name, value in part.metadata.items() if value is not False}
+    metadata = _without_switches(raw.metadata)
     if not metadata:
-        return scorer(model, part.X, part.y)
+        return scorer(model, raw.X, raw.y)
     if _is_own_score(scorer) and members(last_step(model)):
-        return _own_score_of_wrapper(model, part, metadata)
+        return _own_score_of_meta_estimator(model, raw, metadata)
     if _is_routing() and _is_own_score(scorer):
         arguments = _requested(model, "score", metadata)
     elif _is_routing() and hasattr(scorer, "set_score_request"):
-        arguments = _requested(_requesting(scorer, metadata), "score", metadata)
+        arguments = _requested(_scoring_with_requests(scorer, metadata), "score", metadata)
     else:
-        arguments = _named_by(_metric_of(scorer, model), metadata)
-    return scorer(model, part.X, part.y, **arguments)
+        arguments = _accepted_by(_metric_of(scorer, model), metadata)
+    return scorer(model, raw.X, raw.y, **arguments)
 
 
 def warn_of_lost_weights(weights: np.ndarray | None, estimators: Iterable[Any], scorers: Iterable[Any] = ()) -> None:
     """Name what has no way to take weights. The scorers are those of the first estimator."""
-    if weights is None or not np.ptp(weights):
+    if weights is None or weights.min() == weights.max():
         return
     estimators = list(estimators)
     messages = []
     for estimator in estimators:
         for name in _unweighted(estimator):
             messages.append(f"The estimator takes no sample_weight, so its {name} counts all rows alike.")
-    if not all(_named_by(_metric_of(scorer, estimators[0]), {WEIGHTS: weights}) for scorer in scorers):
+    if not all(_takes_weights(_metric_of(scorer, estimators[0])) for scorer in scorers):
         messages.append("The scorer takes no sample_weight, so it counts all rows alike.")
     for message in dict.fromkeys(messages):
         warnings.warn(message, GradSelectWarning, stacklevel=3)
@@ -126,21 +130,22 @@ def last_step(estimator: Any) -> Any:
     return estimator
 
 
-def _own_score_of_wrapper(model: Any, part: RawData, metadata: Mapping[str, Any]) -> Any:
+def _own_score_of_meta_estimator(model: Any, raw: RawData, metadata: Mapping[str, Any]) -> Any:
     """Return a meta-estimator's ``score``. Some take weights there only with routing, and others only without it."""
     if isinstance(model, Pipeline):
-        X = model[:-1].transform(part.X) if len(model) > 1 else part.X
-        return score_on(check_scoring(model[-1]), model[-1], part.with_table(X))
+        X = model[:-1].transform(raw.X) if len(model) > 1 else raw.X
+        return score_on(check_scoring(model[-1]), model[-1], raw.with_table(X))
     if isinstance(model, BaseSearchCV):
         scorer = model.scorer_[model.refit] if isinstance(model.scorer_, dict) else model.scorer_
-        return score_on(scorer, model.best_estimator_, part)
+        return score_on(scorer, model.best_estimator_, raw)
     if isinstance(model, RFECV):
         scorer = check_scoring(model.estimator_, model.scoring)
-        return score_on(scorer, model.estimator_, part.with_table(model.transform(part.X)))
-    return model.score(part.X, part.y, **_named_by(model.score, metadata))
+        return score_on(scorer, model.estimator_, raw.with_table(model.transform(raw.X)))
+    return model.score(raw.X, raw.y, **_accepted_by(model.score, metadata))
 
 
 def _is_routing() -> bool:
+    """Tell whether scikit-learn's metadata routing is switched on."""
     return get_config()["enable_metadata_routing"]
 
 
@@ -153,10 +158,15 @@ def _has_groups(metadata: Mapping[str, Any]) -> bool:
     return metadata.get("groups", False) is not False
 
 
-def _usable(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out ``groups=False`` and ``timestamps=False``, unless there is one of our selectors to understand them."""
+def _understood_by(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metadata that means something to the estimator."""
     if any(_is_ours(member) for member in walk(estimator)):
         return dict(metadata)
+    return _without_switches(metadata)
+
+
+def _without_switches(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out ``groups=False`` and ``timestamps=False``, which only our selectors understand."""
     return {name: value for name, value in metadata.items() if value is not False}
 
 
@@ -166,10 +176,10 @@ def _is_ours(estimator: Any) -> bool:
 
 
 def _needs_routing(estimator: Any) -> bool:
-    """Tell whether it is or holds a meta-estimator other than a pipeline. Ours pass metadata on by themselves."""
+    """Tell whether it holds a splitter or other estimators, and can't pass metadata on to them without routing."""
     if isinstance(estimator, Pipeline):
         return any(_needs_routing(step) for step in members(estimator))
-    if _is_ours(estimator):
+    if _is_ours(estimator):  # ours call fit_on themselves
         return False
     return bool(members(estimator)) or hasattr(getattr(estimator, "cv", None), "split")
 
@@ -177,30 +187,31 @@ def _needs_routing(estimator: Any) -> bool:
 def _supports_routing(estimator: Any) -> bool:
     """Tell whether routing would reach all its members. AdaBoost and some other libraries' estimators have none."""
     for member in walk(estimator):
-        if hasattr(member, "fit_resample"):  # the steps behind it would get the metadata of other rows
+        if hasattr(member, "fit_resample"):  # a sampler: the steps behind it would get the metadata of other rows
             return False
         try:
             routing = get_routing_for_object(member)
-        except (NotImplementedError, RecursionError):  # scikit-learn's RidgeCV ends in the second
+        except (NotImplementedError, RecursionError):  # the second comes from scikit-learn's RidgeCV
             return False
-        takes_weights = bool(_named_by(member.fit, {WEIGHTS: None}))
-        if takes_weights and not isinstance(routing, MetadataRouter) and not hasattr(member, "set_fit_request"):
+        has_routing = isinstance(routing, MetadataRouter) or hasattr(member, "set_fit_request")
+        if _takes_weights(member.fit) and not has_routing:
             return False
     return True
 
 
-def _by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _arguments_by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments for the estimator's ``fit``, under the names that it takes without routing."""
     if isinstance(estimator, Pipeline):
         by_step = {}
         for step_name, step in _steps_on_given_rows(estimator):
-            for name, value in _by_signature(step, metadata).items():
+            for name, value in _arguments_by_signature(step, metadata).items():
                 by_step[f"{step_name}__{name}"] = value
         return by_step
-    arguments = _named_by(estimator.fit, metadata)
-    if isinstance(estimator, BaseSearchCV):  # it passes its arguments on as they are, and keeps the groups
-        arguments = _by_signature(estimator.estimator, metadata)
-    if isinstance(estimator, BaseSearchCV | RFECV) and _has_groups(metadata):
+    if isinstance(estimator, BaseSearchCV):  # it passes its arguments on as they are
+        arguments = _arguments_by_signature(estimator.estimator, metadata)
+    else:
+        arguments = _accepted_by(estimator.fit, metadata)
+    if isinstance(estimator, BaseSearchCV | RFECV) and _has_groups(metadata):  # for their own folds
         arguments["groups"] = metadata["groups"]
     return arguments
 
@@ -211,7 +222,7 @@ def _steps_on_given_rows(pipeline: Pipeline) -> list[tuple[str, Any]]:
     return list(takewhile(lambda named: not hasattr(named[1], "fit_resample"), steps))
 
 
-def _named_by(function: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _accepted_by(function: Callable[..., Any], metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Return the metadata that the function's signature names. One with ``**kwargs`` is taken to accept weights."""
     parameters = inspect.signature(function).parameters
     names = set(parameters)
@@ -220,8 +231,12 @@ def _named_by(function: Callable[..., Any], metadata: Mapping[str, Any]) -> dict
     return {name: value for name, value in metadata.items() if name in names}
 
 
+def _takes_weights(function: Callable[..., Any]) -> bool:
+    return WEIGHTS in _accepted_by(function, {WEIGHTS: None})
+
+
 def _is_own_score(scorer: Any) -> bool:
-    """Tell whether the scorer only calls the model's ``score``."""
+    """Tell whether the scorer only calls the model's ``score``. scikit-learn's scorer for that has no public class."""
     return hasattr(scorer, "_estimator")
 
 
@@ -233,45 +248,68 @@ def _metric_of(scorer: Any, model: Any) -> Callable[..., Any]:
 
 
 def _unweighted(estimator: Any) -> list[str]:
-    """Return the names of the models and selectors in this estimator that no weights can reach."""
+    """Return words for each model and selector in this estimator that no weights can reach."""
     if isinstance(estimator, Pipeline):
-        *earlier, last = members(estimator)
-        samplers = [type(step).__name__ for step in earlier if hasattr(step, "fit_resample")]
-        if samplers:
-            return [f"part from {samplers[0]} on"]
-        learners = [*(step for step in earlier if hasattr(step, "get_support")), last]
-        return [name for step in learners for name in _unweighted(step)]
-    own_name = [type(estimator).__name__]
-    if not _named_by(estimator.fit, {WEIGHTS: None}):
-        return own_name
+        return _unweighted_steps(estimator)
+    if not _takes_weights(estimator.fit):
+        return [type(estimator).__name__]
     if WEIGHTS in inspect.signature(estimator.fit).parameters:
         return []
+
+    # It takes weights only among its **kwargs, so what counts is whether its members take them.
     if isinstance(estimator, RFECV) and not _supports_routing(estimator):
-        return own_name
-    learners = [member for member in members(estimator) if hasattr(member, "predict") or hasattr(member, "estimators")]
-    names = [name for member in learners for name in _unweighted(member)]
+        return [type(estimator).__name__]
+    names = []
+    for member in members(estimator):
+        if hasattr(member, "predict") or hasattr(member, "estimators"):  # a model, or an ensemble that isn't fitted
+            names += _unweighted(member)
     scoring = getattr(estimator, "scoring", None)
     if inspect.isfunction(scoring):  # routing reaches only what make_scorer has made
         names.append(f"scoring function {scoring.__name__}")
     return names
 
 
+def _unweighted_steps(pipeline: Pipeline) -> list[str]:
+    """Return ``_unweighted`` of a pipeline's selectors and its last step. A scaler without weights does no harm."""
+    *earlier_steps, final_step = members(pipeline)
+    names = []
+    for step in earlier_steps:
+        if hasattr(step, "fit_resample"):  # a sampler makes new rows, which have no weights
+            return [f"part from {type(step).__name__} on"]
+        if hasattr(step, "get_support"):
+            names += _unweighted(step)
+    return names + _unweighted(final_step)
+
+
 def _make_requests(estimator: Any, metadata: Mapping[str, Any]) -> None:
-    """Let each member and inner scorer request the metadata that it can take, unless the user has decided that."""
+    """Prepare the estimator and all its members for routing, in place."""
     for member in walk(estimator):
-        for method in ("fit", "score"):
-            if hasattr(member, f"set_{method}_request"):
-                requests = getattr(member._get_metadata_request(), method).requests
-                open_requests = [name for name in metadata if name in requests and requests[name] is None]
-                getattr(member, f"set_{method}_request")(**dict.fromkeys(open_requests, True))
-        if isinstance(member, _SEARCHES) and member.scoring is None:
-            member.scoring = _scoring_by_name(member)
-        if isinstance(member, LogisticRegressionCV) and member.scoring in (None, "warn"):  # its defaults
-            member.scoring = "accuracy"
-        if hasattr(member, "cv") and getattr(member, "scoring", None) is not None:
-            member.scoring = _requesting(member.scoring, metadata)
-        if isinstance(member, _SEARCHES) and _has_groups(metadata):
-            member.cv = _keeping_groups_whole(member, len(np.unique(metadata["groups"])))
+        _request_if_open(member, "fit", metadata)
+        _request_if_open(member, "score", metadata)
+        _prepare_inner_folds(member, metadata)
+
+
+def _request_if_open(estimator: Any, method: str, metadata: Mapping[str, Any]) -> None:
+    """Let the method request the metadata that it can take, unless the user has decided for or against that."""
+    set_request = getattr(estimator, f"set_{method}_request", None)
+    if set_request is None:
+        return
+    requests = getattr(estimator._get_metadata_request(), method).requests
+    open_requests = [name for name in metadata if name in requests and requests[name] is None]
+    set_request(**dict.fromkeys(open_requests, True))
+
+
+def _prepare_inner_folds(estimator: Any, metadata: Mapping[str, Any]) -> None:
+    """If the estimator cross-validates, let its scorers request the metadata, and its folds keep the groups whole."""
+    is_search = isinstance(estimator, _SEARCHES)
+    if is_search and estimator.scoring is None:
+        estimator.scoring = _scoring_by_name(estimator)
+    if isinstance(estimator, LogisticRegressionCV) and estimator.scoring in DEFAULT_SCORINGS:
+        estimator.scoring = "accuracy"
+    if hasattr(estimator, "cv") and getattr(estimator, "scoring", None) is not None:
+        estimator.scoring = _scoring_with_requests(estimator.scoring, metadata)
+    if is_search and _has_groups(metadata):
+        estimator.cv = _keeping_groups_whole(estimator, len(np.unique(metadata["groups"])))
 
 
 def _scoring_by_name(search: Any) -> str | None:
@@ -283,17 +321,17 @@ def _scoring_by_name(search: Any) -> str | None:
     return "r2" if is_regressor(final) else "accuracy"
 
 
-def _requesting(scoring: Any, metadata: Mapping[str, Any]) -> Any:
+def _scoring_with_requests(scoring: Any, metadata: Mapping[str, Any]) -> Any:
     """Return the same ``scoring``, as scorers that request the metadata that their metrics take."""
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}
     if isinstance(scoring, dict):
-        return {name: _requesting(one, metadata) for name, one in scoring.items()}
+        return {name: _scoring_with_requests(one, metadata) for name, one in scoring.items()}
     scorer = get_scorer(scoring)
-    if not hasattr(scorer, "_score_func"):
+    if not hasattr(scorer, "_score_func"):  # only what make_scorer has made holds a metric, and can make requests
         return scorer
     decided = scorer.get_metadata_routing().score.requests
-    requests = dict.fromkeys(_named_by(scorer._score_func, metadata), True)
+    requests = dict.fromkeys(_accepted_by(scorer._score_func, metadata), True)
     requests |= {name: request for name, request in decided.items() if request is not None}
     return deepcopy(scorer).set_score_request(**requests)
 

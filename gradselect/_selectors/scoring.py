@@ -17,7 +17,10 @@ from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from gradselect._dataset.validation import RawData
-from gradselect._selectors.routing import WEIGHTS, fit_on, last_step, score_on
+from gradselect._selectors.routing import DEFAULT_SCORINGS, WEIGHTS, fit_on, last_step, score_on
+
+# The scores of one model on one fold, by the scorer's name.
+Scores = dict[str, float]
 
 # The name of a single scorer.
 SCORE = "score"
@@ -31,33 +34,47 @@ _METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
 
 
 def fit_and_score(
-    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], front: Sequence[tuple[str, Any]] = ()
-) -> dict[str, float]:
-    """Fit the model, which must be our own copy, and return its scores on the test rows by name.
+    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], fitted_steps: Sequence[tuple[str, Any]] = ()
+) -> Scores:
+    """Fit the model, which must be our own copy, and return its scores on the test rows.
 
-    ``front`` holds fitted steps that have made ``train``'s columns. The model is then a pipeline, and is scored behind
-    them on the columns that they were given.
+    If the model is the rest of a pipeline, ``fitted_steps`` are the steps before it. ``train`` has passed through them
+    already, but ``test`` hasn't, so that a scorer sees the whole pipeline.
     """
     fit_on(model, train)
-    if front:
-        model = Pipeline([*front, *model.steps])
+    if fitted_steps:
+        model = Pipeline([*fitted_steps, *model.steps])
+    return scores_of(model, test, scorers)
+
+
+def scores_of(model: Any, raw: RawData, scorers: Mapping[str, Any]) -> Scores:
+    """Return a fitted model's scores on these rows."""
     scores: dict[str, Any] = {}
     for name, scorer in scorers.items():
-        found = score_on(_knowing_all_classes(scorer, model), model, test)
-        if isinstance(found, Mapping):  # a scorer may return several scores by name
-            scores.update(found)
+        returned = score_on(_padded_if_needed(scorer, model), model, raw)
+        if isinstance(returned, Mapping):  # a scorer may return several scores by name
+            scores.update(returned)
         else:
-            scores[name] = found
-    return {name: _as_float(score) for name, score in scores.items()}
+            scores[name] = returned
+    return {name: as_float(score) for name, score in scores.items()}
+
+
+def only_score(scores: Scores) -> float:
+    """Return the one score, for the callers that can't report several."""
+    if len(scores) > 1:
+        raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
+    (score,) = scores.values()
+    return score
 
 
 def make_scorers(estimator: Any, scoring: Any, all_rows: RawData) -> dict[str, Any]:
-    """Return the scorers by name, made to suit the target of all rows, of which each fold sees only a part."""
+    """Return the scorers by name. They are made to suit the classes of all rows, since a fold may lack some."""
     if scoring is None:
         scoring = default_scoring(estimator, all_rows)
     scorers = named_scorers(estimator, scoring)
     y = all_rows.y
-    if not is_classifier(estimator) or y.size != len(y):
+    has_several_targets = y.size > len(y)
+    if not is_classifier(estimator) or has_several_targets:
         return scorers
     return {name: _for_classes(scorer, np.unique(y)) for name, scorer in scorers.items()}
 
@@ -66,7 +83,7 @@ def named_scorers(estimator: Any, scoring: Any) -> dict[str, Any]:
     """Return scikit-learn's scorers for ``scoring`` by name, in the order given."""
     if not isinstance(scoring, list | tuple | set | dict):
         return {SCORE: check_scoring(estimator, scoring)}
-    check_scoring(estimator, scoring)  # which names any fault
+    check_scoring(estimator, scoring)  # only to raise scikit-learn's error for a bad list or dict
     if isinstance(scoring, set):
         scoring = sorted(scoring)
     if not isinstance(scoring, dict):
@@ -83,7 +100,7 @@ def default_scoring(estimator: Any, all_rows: RawData) -> Any:
     if getattr(own_score, "__qualname__", "") == "SurvivalAnalysisMixin.score":
         return survival_concordance  # the same figure, but it takes weights, and needn't visit every pair
     is_from_sklearn = getattr(own_score, "__module__", "").startswith("sklearn.")
-    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in (None, "warn")
+    has_own_scoring = hasattr(model, "cv") and getattr(model, "scoring", None) not in DEFAULT_SCORINGS
     is_accuracy = is_classifier(model) and is_from_sklearn and not has_own_scoring
     if not is_accuracy or not _has_uneven_classes(all_rows):
         return None
@@ -124,12 +141,13 @@ def class_auc(model: Any, X: Any, y: np.ndarray, sample_weight: np.ndarray | Non
     """
     scores = model.predict_proba(X) if hasattr(model, "predict_proba") else model.decision_function(X)
     if isinstance(scores, list):  # an array for each target
-        by_target = zip(y.T, scores, model.classes_, strict=True)
-        return float(np.mean([_mean_auc(*one, sample_weight) for one in by_target]))
-    if y.size > len(y):  # a column for each of several yes/no labels
-        by_label = zip(y.T, scores.T, strict=True)
-        return float(np.mean([_mean_auc(*one, np.array([0, 1]), sample_weight) for one in by_label]))
-    return _mean_auc(y.reshape(-1), scores, model.classes_, sample_weight)
+        by_target = list(zip(y.T, scores, model.classes_, strict=True))
+    elif y.size > len(y):  # a column for each of several yes/no labels
+        by_target = [(labels, column, np.array([0, 1])) for labels, column in zip(y.T, scores.T, strict=True)]
+    else:
+        by_target = [(y.reshape(-1), scores, model.classes_)]
+    areas = [_mean_auc(labels, own_scores, classes, sample_weight) for labels, own_scores, classes in by_target]
+    return float(np.mean(areas))
 
 
 def _mean_auc(y: np.ndarray, scores: np.ndarray, classes: np.ndarray, weights: np.ndarray | None) -> float:
@@ -146,7 +164,9 @@ def _mean_auc(y: np.ndarray, scores: np.ndarray, classes: np.ndarray, weights: n
 
 def survival_concordance(model: Any, X: Any, y: Any, sample_weight: np.ndarray | None = None) -> float:
     """Return the concordance of a model's risks, with ``y`` as scikit-survival's records of an event and a time."""
-    event_field, time_field = sorted(y.dtype.names, key=lambda name: y.dtype[name].kind != "b")
+    event_field, time_field = y.dtype.names
+    if y.dtype[event_field].kind != "b" and y.dtype[time_field].kind == "b":  # the time comes first
+        event_field, time_field = time_field, event_field
     risks = model.predict(X)
     if not getattr(model, "_predict_risk_score", True):  # scikit-survival's mark of a model that predicts times
         risks = -risks
@@ -206,28 +226,36 @@ def _has_uneven_classes(all_rows: RawData) -> bool:
 
 
 def _for_classes(scorer: Any, classes: np.ndarray) -> Any:
-    """Return a copy of a scikit-learn scorer that knows the positive class, and the classes that a fold may lack."""
+    """Return a copy of a scikit-learn scorer that knows the positive class, and the classes that a fold may lack.
+
+    Such a scorer has no public way to read or change it. It holds its metric as ``_score_func``, that metric's
+    arguments as ``_kwargs``, and the model's method that it calls as ``_response_method``.
+    """
     if not hasattr(scorer, "_score_func"):
         return scorer
     metric = scorer._score_func
-    defaults = {name: parameter.default for name, parameter in inspect.signature(metric).parameters.items()}
     arguments = dict(scorer._kwargs)
-    if metric is roc_auc_score and len(classes) > 2 and arguments in ({}, {"multi_class": "ovr"}):
-        return class_auc  # the figure of "roc_auc_ovr", but also defined in a fold that lacks a class
-    is_binary_metric = arguments.get("average", defaults.get("average")) == "binary"
-    if is_binary_metric and len(classes) > 2:
-        raise ValueError(
-            f"{metric.__name__} needs two classes, but y has {len(classes)}. "
-            f"Average it over them, as in scoring='{metric.__name__.removesuffix('_score')}_macro'."
-        )
-    reads_scores = scorer._response_method != "predict"
+    defaults = {name: parameter.default for name, parameter in inspect.signature(metric).parameters.items()}
+    needs_probabilities = scorer._response_method != "predict"  # or a decision function
+    needs_two_classes = arguments.get("average", defaults.get("average")) == "binary"
+
+    if len(classes) > 2:
+        if metric is roc_auc_score and arguments in ({}, {"multi_class": "ovr"}):
+            return class_auc  # the figure of "roc_auc_ovr", but also defined in a fold that lacks a class
+        if needs_two_classes:
+            raise ValueError(
+                f"{metric.__name__} needs two classes, but y has {len(classes)}. "
+                f"Average it over them, as in scoring='{metric.__name__.removesuffix('_score')}_macro'."
+            )
+
     lacks_positive_class = "pos_label" in defaults and "pos_label" not in arguments
-    if len(classes) == 2 and (is_binary_metric or reads_scores) and lacks_positive_class:
+    if len(classes) == 2 and (needs_two_classes or needs_probabilities) and lacks_positive_class:
         if defaults["pos_label"] is None:  # either class gives the same figure
             arguments["pos_label"] = classes[-1]
         elif defaults["pos_label"] not in classes.tolist():
             arguments["pos_label"] = _positive_class(classes, metric.__name__)
-    if reads_scores and "labels" in defaults:
+
+    if needs_probabilities and "labels" in defaults:
         arguments.setdefault("labels", classes)
     scorer = copy(scorer)
     scorer._kwargs = arguments
@@ -247,8 +275,8 @@ def _positive_class(classes: np.ndarray, metric: str) -> Any:
     return positive[0]
 
 
-def _knowing_all_classes(scorer: Any, model: Any) -> Any:
-    """If the model's training rows lacked a class of which the scorer needs a probability, make that probability 0."""
+def _padded_if_needed(scorer: Any, model: Any) -> Any:
+    """Return the scorer, or a ``_PaddedScorer`` if it needs the probability of a class that the model never saw."""
     classes = getattr(scorer, "_kwargs", {}).get("labels")
     if classes is None or scorer._response_method == "predict" or np.isin(classes, model.classes_).all():
         return scorer
@@ -261,7 +289,7 @@ class _PaddedScorer:
     def __init__(self, scorer: Any, classes: np.ndarray) -> None:
         self._scorer = scorer
         self._classes = classes
-        self._score_func = scorer._score_func
+        self._score_func = scorer._score_func  # score_on reads from this whether the metric takes weights
 
     def __call__(self, model: Any, X: Any, y: np.ndarray, **arguments: Any) -> float:
         probabilities = np.zeros((len(y), len(self._classes)))
@@ -280,6 +308,6 @@ class _FixedClassifier(ClassifierMixin, BaseEstimator):
         return self.probabilities
 
 
-def _as_float(score: Any) -> float:
-    """Return a NumPy or torch number as a plain one."""
+def as_float(score: Any) -> float:
+    """Return any number, also one of NumPy or torch, as a plain float."""
     return float(score.item() if hasattr(score, "item") else score)

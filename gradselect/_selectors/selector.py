@@ -16,9 +16,9 @@ from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
-from gradselect._selectors.fitting import fit_dataset, load_dataset
+from gradselect._selectors.fitting import fit_dataset, has_values, load_dataset
 from gradselect._selectors.identity import open_checkpoint
-from gradselect._selectors.partial_fit import fit_chunk, hold_rows, is_unstated, release_rows, resumable_result
+from gradselect._selectors.partial_fit import fit_chunk, hold_rows, release_rows, resumable_result
 from gradselect._selectors.result import Result
 from gradselect._selectors.saving import save_selector
 from gradselect._selectors.summary import summary_columns
@@ -41,7 +41,7 @@ except ImportError:
 
 
 @contextmanager
-def step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
+def _step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
     """Yield the listeners that report each training step to scikit-learn's callbacks, as a subtask of the fit."""
     if not getattr(estimator, "_skl_callbacks", None):
         yield []
@@ -306,14 +306,14 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         """
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
         arguments = self.get_params(deep=False)
-        with step_listeners(self, X, y) as sklearn_listeners, usual_defaults():
+        with _step_listeners(self, X, y) as sklearn_listeners, usual_defaults():
             listeners = [*check_callbacks(callbacks), *sklearn_listeners]
             settings = make_settings(arguments)
             data = load_dataset(raw, arguments, settings)
             checkpoint = open_checkpoint(self, data, settings.processes)
             fit_dataset(data, arguments, settings, checkpoint, listeners).apply_to(self)
-        release_rows(self)
-        hold_rows(self, raw, data, arguments)
+        release_rows(self)  # those of an earlier fit
+        hold_rows(self, raw, data, arguments)  # in case partial_fit goes on from here
         return self
 
     def partial_fit(
@@ -352,23 +352,21 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         self : GradientFeatureSelector
             The fitted selector.
         """
-        if not (is_unstated(groups) and is_unstated(timestamps)):
+        if has_values(groups) or has_values(timestamps):
             raise ValueError("partial_fit takes only False for groups and timestamps. Pass their values to fit.")
         if self.distributed or is_stream(X):
             raise ValueError("partial_fit takes a chunk in memory, in one process. Pass anything else to fit.")
         earlier = Result.of(self)
-        is_fitted = earlier.ranks is not None
-        was_private = earlier.releases is not None
-        if is_fitted and was_private != (self.privacy is not None):
+        if earlier.is_fitted and earlier.is_private != (self.privacy is not None):
             raise ValueError("privacy can't be switched on or off between chunks. Start again with a clone.")
-        earlier = resumable_result(self)
+        earlier = resumable_result(self)  # the same, with the sample of rows that the chunk is added to
         with usual_defaults():
             arguments = self.get_params(deep=False) | {"checkpoint": None}
             settings = make_settings(arguments)
             raw = RawData.of(X, y, sample_weight, groups, timestamps)
             known_readings = (earlier.reservoir or Reservoir()).readings
             chunk = load_dataset(raw, arguments, settings, known_readings)
-            if is_fitted:
+            if earlier.is_fitted:
                 check_columns(earlier, chunk.columns.names, chunk.values.shape[1])
             fit_chunk(chunk, classes, earlier, arguments, settings).apply_to(self)
         release_rows(self)  # the sample has them now

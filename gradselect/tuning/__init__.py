@@ -1,7 +1,8 @@
 """Tune a selector and a model together, with NNI, Optuna or another tuner.
 
-A tuner tries many settings, and each try is a *trial*. ``run_trial`` runs one: it takes the tuner's settings,
-cross-validates, and reports the score. A *reporter* connects it to the tuner. docs/tuning.md is the guide.
+A tuner tries many settings, and each try is a *trial*. Start at ``run_trial``, which runs one: it takes the tuner's
+settings, cross-validates, and reports the score. A *reporter* connects it to the tuner, and ``search_space`` gives
+settings that are worth trying. docs/tuning.md is the guide.
 """
 
 from gradselect.tuning._parameters import search_space, suggest

@@ -24,6 +24,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from gradselect._selectors.arguments import MODELS
+from gradselect._selectors.routing import is_estimator
 from gradselect.exceptions import GradSelectWarning
 
 # The default space tries at most this many columns, so that no trial fits the model on all of a very wide table.
@@ -185,13 +186,13 @@ def _set_choice(pipeline: Pipeline, selector_step: str, name: str, option: Mappi
     """Set the values inside the option of a nested choice. If the choice is named after a parameter, set its label."""
     label = option["_name"]
     is_selectors_model = name == "model" and label in MODELS
-    paths = (
-        [f"{selector_step}__model"] if is_selectors_model else _matching_paths(pipeline, selector_step, name, prefix)
-    )
+    paths = _matching_paths(pipeline, selector_step, name, prefix)
+    if is_selectors_model:
+        paths = [f"{selector_step}__model"]
 
-    if len(paths) == 1:
+    if len(paths) == 1:  # otherwise the choice is named after no parameter, and only groups the values inside it
         path = paths[0]
-        if _is_estimator(pipeline.get_params()[path]):
+        if is_estimator(pipeline.get_params()[path]):
             prefix = path
         elif is_selectors_model or name != "model":  # Any other label of "model" only describes the last step.
             pipeline.set_params(**{path: label})
@@ -229,7 +230,7 @@ def _matching_paths(pipeline: Pipeline, selector_step: str, name: str, prefix: s
     names_a_step = bool(separator)
 
     exact_paths = [f"{prefix}__{name}"]
-    if names_a_step or _is_estimator(known.get(name)):
+    if names_a_step or is_estimator(known.get(name)):
         exact_paths.append(name)
     if names_a_step and step in step_aliases:
         exact_paths.append(f"{step_aliases[step]}__{rest}")
@@ -253,7 +254,7 @@ def _keyword_paths(pipeline: Pipeline, name: str) -> list[str]:
     owner_path = f"{step}{separator}{rest}"
     owner = known.get(owner_path)
 
-    if not _is_estimator(owner):
+    if not is_estimator(owner):
         return []
     if _is_lightgbm(owner):
         return [f"{owner_path}__{alias}" for alias in _lightgbm_names(owner, short_name)]
@@ -294,10 +295,6 @@ def _takes_float(owner: Any, name: str, value: float) -> bool:
         return True
     constraints = getattr(owner, "_parameter_constraints", {}).get(name, ())
     return any(rule.is_satisfied_by(value) for rule in constraints if hasattr(rule, "is_satisfied_by"))
-
-
-def _is_estimator(value: Any) -> bool:
-    return hasattr(value, "get_params")
 
 
 def _is_lightgbm(estimator: Any) -> bool:

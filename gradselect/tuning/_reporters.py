@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, SupportsFloat
 
+from gradselect._selectors.scoring import as_float
 from gradselect._utils.optional import require
 from gradselect.tuning._parameters import search_space, suggest, warn_of_count_of_one
 
@@ -139,7 +140,7 @@ class LocalReporter:
         extras : dict of float, optional
             Ignored: only those of the result are kept.
         """
-        self.steps.append(_as_float(score))
+        self.steps.append(as_float(score))
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
         """Keep the final score as ``result``.
@@ -151,7 +152,7 @@ class LocalReporter:
         extras : dict of float, optional
             More figures, by name. The finite ones are kept as ``extras``.
         """
-        self.result = _as_float(score)
+        self.result = as_float(score)
         self.extras = _finite_extras(extras)
 
     def should_stop(self) -> bool:
@@ -284,8 +285,8 @@ class NNIReporter:
     def _metric(score: SupportsFloat, extras: Extras) -> float | dict[str, float]:
         """Return a result in NNI's form: the score alone, or a dict that holds it as "default"."""
         if not extras:
-            return _as_float(score)
-        return _finite_extras(extras) | {"default": _as_float(score)}
+            return as_float(score)
+        return _finite_extras(extras) | {"default": as_float(score)}
 
 
 class OptunaReporter:
@@ -369,7 +370,7 @@ class OptunaReporter:
         # The number of steps is kept on the trial, since several reporters may serve one trial.
         step = self._trial.user_attrs.get("steps", 0)
         if self._can_prune:
-            self._trial.report(_as_float(score), step)
+            self._trial.report(as_float(score), step)
         self._set_user_attributes(_finite_extras(extras) | {"steps": step + 1})
 
     def report_result(self, score: SupportsFloat, extras: Extras = None) -> None:
@@ -444,17 +445,12 @@ def parameters_for(selector: Any, reporter: Reporter) -> Mapping[str, Any]:
     return reporter.get_parameters()
 
 
-def _as_float(value: Any) -> float:
-    """Convert a number, also one of NumPy or torch, to a plain float, which any tuner can store."""
-    return float(value.item() if hasattr(value, "item") else value)
-
-
 def _is_finite(score: SupportsFloat) -> bool:
-    return math.isfinite(_as_float(score))
+    return math.isfinite(as_float(score))
 
 
 def _finite_extras(extras: Extras) -> dict[str, float]:
     """Return the extra figures as plain floats, without those that are missing or infinite."""
     if not extras:
         return {}
-    return {name: _as_float(value) for name, value in extras.items() if value is not None and _is_finite(value)}
+    return {name: as_float(value) for name, value in extras.items() if value is not None and _is_finite(value)}

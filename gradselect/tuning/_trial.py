@@ -26,13 +26,13 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData, check_dataset
 from gradselect._selectors.arguments import make_settings
-from gradselect._selectors.cross_validation import CVSetup, over_folds, settle_task, without_columns
+from gradselect._selectors.cross_validation import CVSetup, indexable_table, over_folds, set_task_of_model
 from gradselect._selectors.fitting import find_dependence, load_dataset
 from gradselect._selectors.identity import data_digest, relevant_arguments
 from gradselect._selectors.narrowing import narrow_estimator, output_for_model
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
-from gradselect._selectors.scoring import fit_and_score, make_scorers, refuse_several_metrics
+from gradselect._selectors.scoring import fit_and_score, make_scorers, only_score, refuse_several_metrics
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils import archive
 from gradselect._utils.archive import PathLike
@@ -208,7 +208,7 @@ class _Trial:
     selector_position: int  # among the pipeline's steps
     is_users_selector: bool  # otherwise we put it in front, and the model's arguments speak of all columns
     setup: CVSetup
-    raw: RawData  # all rows, as the pipeline's first step takes them
+    all_rows: RawData  # as the pipeline's first step takes them
     scorers: dict[str, Any]
     cache: PathLike | None
 
@@ -230,13 +230,13 @@ class _Trial:
         selector_name = steps[position][0]
         set_parameters(pipeline, selector_name, parameters_for(pipeline[position], reporter))
         refuse_private("run_trial", pipeline)
-        settle_task(pipeline[position], raw, pipeline)
+        set_task_of_model(pipeline[position], raw, pipeline)
 
-        setup, raw = _read_rows(pipeline, position, raw)
-        setup.pin_task(pipeline[position])
-        scorers = make_scorers(pipeline, scoring, setup.scored_rows(raw))
-        warn_of_lost_weights(raw.metadata.get(WEIGHTS), [pipeline], scorers.values())
-        return cls(pipeline, position, is_users_selector, setup, raw, scorers, cache)
+        setup, all_rows = _read_rows(pipeline, position, raw)
+        setup.set_task_of_all_rows(pipeline[position])
+        scorers = make_scorers(pipeline, scoring, setup.scored_targets(all_rows))
+        warn_of_lost_weights(all_rows.metadata.get(WEIGHTS), [pipeline], scorers.values())
+        return cls(pipeline, position, is_users_selector, setup, all_rows, scorers, cache)
 
     def run(self, fold: Fold) -> _FoldResult:
         """Fit the preprocessing, then the selector or its cached ranking, and then the model; and score them."""
@@ -246,7 +246,7 @@ class _Trial:
         selector_name, selector = pipeline.steps[self.selector_position]
         model = pipeline[self.selector_position + 1 :]
 
-        train = self.raw.take(train_rows)
+        train = self.all_rows.take(train_rows)
         if self.selector_position > 0:
             train = train.with_table(fit_on(preprocessing, train, "fit_transform"))
             data = self._load_preprocessed(selector, train)
@@ -259,10 +259,8 @@ class _Trial:
         model = narrow_estimator(model, train.X, result.column_names, selector.support_, self.is_users_selector)
         train = train.with_table(selector.transform(train.X))
         fitted_steps = [*preprocessing.steps, (selector_name, selector)]
-        scores = fit_and_score(model, train, self.raw.take(test_rows), self.scorers, fitted_steps)
-        if len(scores) > 1:
-            raise ValueError(f"scoring must be one metric, but the scorer returns {list(scores)}.")
-        return _FoldResult(next(iter(scores.values())), selector)
+        scores = fit_and_score(model, train, self.all_rows.take(test_rows), self.scorers, fitted_steps)
+        return _FoldResult(only_score(scores), selector)
 
     def _load_preprocessed(self, selector: GradientFeatureSelector, train: RawData) -> Dataset:
         """Read the preprocessing's output as the selector would. The classes get back the order that an array lacks."""
@@ -290,7 +288,7 @@ def _read_rows(pipeline: Pipeline, selector_position: int, raw: RawData) -> tupl
 
     # Only the preprocessing can read X, as with documents. Its output on all rows shows which rows are copies, and is
     # used for nothing else.
-    X = without_columns(raw.X, ())
+    X = indexable_table(raw.X)
     preprocessed = clone(pipeline[:selector_position]).fit_transform(X, raw.y)
     setup = CVSetup.read(raw.with_table(preprocessed), selector, **overrides)
     return setup, setup.for_models.with_table(X)
