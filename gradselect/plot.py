@@ -80,8 +80,8 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     >>> plot.ranking(selector, top=8).get_title()
     'Best 8 of 10 columns; 5 kept (blue)'
     """
-    selector = _fitted_ranker(selector)
-    result = Result.of(selector)
+    result = Result.of(_fitted_ranker(selector))
+    support = selector.get_support()  # a wrapper may keep other columns than its inner selector does
     best = np.argsort(result.ranks, kind="stable")[:top]
     forced = result.is_forced[best]
     has_losses = not np.isnan(result.losses).all()
@@ -89,7 +89,7 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     values = result.losses[best] if has_losses else np.where(forced, 0, result.scores[best])
     lengths = np.nan_to_num(values)
 
-    ax = _bars(ax, result.column_names[best], lengths, result.support[best])
+    ax = _bars(ax, result.column_names[best], lengths, support[best])
     for bar, value, is_forced in zip(ax.containers[-1], values, forced, strict=True):
         label = _percentage(value) if has_losses else ""
         if is_forced:
@@ -104,7 +104,7 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
         ax.xaxis.set_major_formatter(lambda share, _: _percentage(share))
     else:
         ax.set_xlabel("Score")
-    ax.set_title(f"Best {len(best):,} of {result.n_columns:,} columns; {result.n_kept:,} kept (blue)")
+    ax.set_title(f"Best {len(best):,} of {result.n_columns:,} columns; {support.sum():,} kept (blue)")
     return ax
 
 

@@ -36,3 +36,11 @@ def test_discoveries_are_drawn_against_the_rate(planted):
     widths = [bar.get_width() for bar in ax.patches]
     np.testing.assert_allclose(widths, -np.log10(np.sort(tested.qvalues_)[:6].clip(1e-12)))
     assert sum(width >= ax.lines[0].get_xdata()[0] for width in widths) == len(tested.discoveries_) == 4
+
+
+def test_the_ranking_of_an_fdr_selector_marks_its_discoveries_as_kept(planted):
+    tested = gradselect.GradientFeatureSelectorFDR(0.001, random_state=0).fit(*planted)
+    ax = plot.ranking(tested, ax=Figure().subplots())
+    is_blue = [bar.get_facecolor() == ax.patches[0].get_facecolor() for bar in ax.patches]
+    assert is_blue == tested.support_[np.argsort(tested.selector_.ranking_)].tolist()
+    assert "4 kept" in ax.get_title()

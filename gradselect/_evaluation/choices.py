@@ -30,7 +30,7 @@ from gradselect._preprocessing.roles import Roles, find_columns
 from gradselect._preprocessing.training_rows import build_training_rows
 from gradselect._regression.costs import cost_of, fill_budget
 from gradselect._regression.prescreening import prescreen
-from gradselect._selectors.cross_validation import CVSetup, set_task_of_model
+from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, set_task_of_model
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
 from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.result import Result
@@ -88,7 +88,7 @@ class EvaluationSetup(CVSetup):
 
     def fitted_clone(self, selector: Any, positions: np.ndarray | None = None) -> Any:
         """Return a clone of any selector, fitted on these rows, or on all."""
-        selector = clone(selector)
+        selector = clone_for_fold(selector)
         if takes_dataset(selector):
             return selector.fit(self.data if positions is None else self.data.take(positions))
         fit_on(selector, self.for_models.take(self.rows_with_target if positions is None else positions))
@@ -191,7 +191,7 @@ def _ranker_of(selector: Any, random_state: Any) -> GradientFeatureSelector:
         raise ValueError(
             "evaluate refits in one process and reports exact scores, so it can't be private or distributed."
         )
-    ranker.set_params(checkpoint=None, verbose=0, num_workers=0)
+    ranker.set_params(verbose=0, num_workers=0)
     # Its own seed comes first, then that of a wrapper around it, and then that of evaluate.
     if ranker.random_state is None:
         ranker.random_state = getattr(selector, "random_state", None)
@@ -234,7 +234,10 @@ class RivalContext:
 
     def best_for_the_price(self, importances: np.ndarray) -> np.ndarray:
         """Return the mask of the columns with the most importance for their price, within the limits."""
-        return _best_within(importances / self.setup.roles.positive_prices, self.setup.roles, *self.limits)
+        roles = self.setup.roles
+        support = _best_within(importances / roles.positive_prices, roles, *self.limits)
+        # An identifier comes last, but a budget may have room for it. A model could then leak through it.
+        return support & (self.setup.is_candidate | self.selected)
 
     @property
     def training_rows(self) -> np.ndarray:

@@ -30,14 +30,14 @@ from gradselect._preprocessing.target_unsupervised import Unsupervised
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.cross_validation import CVSetup
 from gradselect._selectors.narrowing import narrow_model_and_tables
-from gradselect._selectors.routing import WEIGHTS, last_step, score_on, warn_of_lost_weights
+from gradselect._selectors.routing import WEIGHTS, last_step, warn_of_lost_weights
 from gradselect._selectors.scoring import (
-    SCORE,
     fit_and_score,
     make_scorers,
     metric_name,
     only_score,
     refuse_several_metrics,
+    scores_of,
     survival_concordance,
 )
 
@@ -157,7 +157,7 @@ class FoldScorer:
             X = frame.to_pandas()
 
         def score(model: Any, permuted: Any, _: Any) -> float:
-            return score_on(self._scorers[SCORE], model, part.with_table(permuted))
+            return only_score(scores_of(model, part.with_table(permuted), self._scorers))
 
         found = permutation_importance(
             scored.model, X, part.y, scoring=score, n_repeats=_N_PERMUTATIONS, random_state=seed, n_jobs=1

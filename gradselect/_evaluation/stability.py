@@ -14,7 +14,7 @@ from sklearn.base import clone
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.validation import RawData
 from gradselect._preprocessing.folds import make_halves
-from gradselect._selectors.cross_validation import TABLE_WARNINGS, CVSetup, over_folds
+from gradselect._selectors.cross_validation import TABLE_WARNINGS, CVSetup, clone_for_fold, over_folds
 from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.selector import GradientFeatureSelector
 
@@ -108,7 +108,7 @@ def stability(
         raise ValueError(
             "stability refits in one process and looks at the rows, so it can't be private or distributed."
         )
-    template = clone(selector).set_params(checkpoint=None, verbose=0)
+    template = clone_for_fold(selector).set_params(verbose=0)
     if random_state is not None:
         template.random_state = random_state
     setup = CVSetup.read(RawData.of(X, y, sample_weight, groups, timestamps), template)

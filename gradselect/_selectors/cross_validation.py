@@ -22,7 +22,7 @@ from joblib import Parallel, delayed, effective_n_jobs  # type: ignore[import-un
 from joblib.parallel import MultiprocessingBackend, get_active_backend  # type: ignore[import-untyped]
 from scipy import sparse
 from sklearn import config_context, get_config
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import get_scorer
 from sklearn.utils import indexable
 
@@ -42,6 +42,7 @@ from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.arguments import make_settings
 from gradselect._selectors.fitting import find_dependence, load_dataset, training_rows_of
 from gradselect._selectors.result import Result
+from gradselect._selectors.routing import walk
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils.display import progress_bar
 from gradselect._utils.processes import SINGLE_PROCESS
@@ -200,6 +201,15 @@ def _task_of_metric(scoring: Any) -> str | None:
     scorer = get_scorer(scoring) if isinstance(scoring, str) else scoring
     module = getattr(getattr(scorer, "_score_func", None), "__module__", None)
     return _TASKS_OF_METRICS.get(module)
+
+
+def clone_for_fold(estimator: Any) -> Any:
+    """Return a clone in which none of our selectors has a checkpoint. Such a file serves only one set of rows."""
+    estimator = clone(estimator)
+    for member in walk(estimator):
+        if isinstance(member, GradientFeatureSelector):
+            member.checkpoint = None
+    return estimator
 
 
 def indexable_table(X: Any, without: tuple[str, ...] = ()) -> Any:

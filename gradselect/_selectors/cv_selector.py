@@ -6,7 +6,7 @@ stops in each direction once the score has clearly fallen.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
-from gradselect._selectors.cross_validation import CVSetup, over_folds, set_task_of_model
+from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, over_folds, set_task_of_model
 from gradselect._selectors.narrowing import narrow_model_and_tables, narrow_table
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
@@ -267,10 +267,13 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
             raise ValueError("A saved selector holds no model. Call set_params(estimator=...) before fitting it again.")
         if not (isinstance(self.tolerance, Real) and float(self.tolerance) >= 0):
             raise ValueError(f"tolerance must be a number of 0 or more, but is {self.tolerance!r}.")
-        given = [1] if self.counts is None else list(self.counts)
-        counts = [self.min_features_to_select, *given]
-        if not given or not all(isinstance(count, Integral) and count >= 1 for count in counts):
-            raise ValueError(f"counts and min_features_to_select must be counts of at least 1, but hold {counts}.")
+        if not isinstance(self.selector, GradientFeatureSelector | None):
+            raise ValueError(f"selector must be None or a GradientFeatureSelector, but is {self.selector!r}.")
+        if self.counts is not None and not _are_counts(self.counts):
+            raise ValueError(f"counts must be None or a list of counts of at least 1, but is {self.counts!r}.")
+        least = self.min_features_to_select
+        if not _are_counts([least]):
+            raise ValueError(f"min_features_to_select must be a count of at least 1, but is {least!r}.")
         refuse_private("GradientFeatureSelectorCV", self)
 
     def _new_selector(self, raw: RawData) -> GradientFeatureSelector:
@@ -474,10 +477,17 @@ class _CountScorer:
         return fit_and_score(model, train, test, self.scorers)
 
 
+def _are_counts(counts: Any) -> bool:
+    """Tell whether this is a list, or the like, of one or more whole numbers of at least 1."""
+    if not isinstance(counts, Collection) or not len(counts):
+        return False
+    return all(isinstance(count, Integral) and int(count) >= 1 for count in counts)
+
+
 def _rank_fold(template: GradientFeatureSelector, data: Dataset, fold: Fold) -> _RankedFold:
     """Fit a copy of the selector on the fold's training rows."""
     train_rows, _ = fold
-    return _RankedFold(fold, clone(template).fit(data.take(train_rows)))
+    return _RankedFold(fold, clone_for_fold(template).fit(data.take(train_rows)))
 
 
 def _search_counts(

@@ -26,7 +26,13 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData, check_dataset
 from gradselect._selectors.arguments import make_settings
-from gradselect._selectors.cross_validation import CVSetup, indexable_table, over_folds, set_task_of_model
+from gradselect._selectors.cross_validation import (
+    CVSetup,
+    clone_for_fold,
+    indexable_table,
+    over_folds,
+    set_task_of_model,
+)
 from gradselect._selectors.fitting import find_dependence, load_dataset
 from gradselect._selectors.identity import data_digest, relevant_arguments
 from gradselect._selectors.narrowing import narrow_estimator, output_for_model
@@ -241,7 +247,7 @@ class _Trial:
     def run(self, fold: Fold) -> _FoldResult:
         """Fit the preprocessing, then the selector or its cached ranking, and then the model; and score them."""
         train_rows, test_rows = fold
-        pipeline = clone(self.pipeline)
+        pipeline = clone_for_fold(self.pipeline)
         preprocessing = pipeline[: self.selector_position]
         selector_name, selector = pipeline.steps[self.selector_position]
         model = pipeline[self.selector_position + 1 :]

@@ -13,12 +13,15 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, cross_val_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, evaluate, plot
+from gradselect._evaluation import choices
+from gradselect._evaluation.models import FoldScorer
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning
 from tests.helpers import censored
 
@@ -104,6 +107,65 @@ def test_choosing_among_noise_earns_nothing(rng):
     found = quick(rng.normal(size=(150, 300)), np.arange(150) % 2, chooser(10), estimator=None, scoring="roc_auc")
     assert found.summary()["score"]["selected"] == pytest.approx(0.5, abs=0.12)
     assert "better" not in found.verdicts["all"]
+
+
+@pytest.fixture
+def scored_choices(monkeypatch):
+    """Notes the columns of each model that ``evaluate`` scores."""
+    seen = []
+    score_columns = FoldScorer.score_columns
+
+    def note_and_score(scorer, fold, support):
+        seen.append(np.flatnonzero(support).tolist())
+        return score_columns(scorer, fold, support)
+
+    monkeypatch.setattr(FoldScorer, "score_columns", note_and_score)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rivals"),
+    [
+        (Ridge(), None),
+        (KNeighborsRegressor(), None),
+        (None, None),
+        (Ridge(), [SelectKBest(f_regression), RFE(Ridge()), chooser(model="linear")]),
+    ],
+    ids=["own importances", "permutation", "default trees", "selectors"],
+)
+def test_shuffling_the_test_rows_targets_changes_no_choice(rng, scored_choices, monkeypatch, estimator, rivals):
+    monkeypatch.setattr(choices, "_MAX_PERMUTED", 5)  # so that only the best columns are permuted, as in a wide table
+    X = rng.normal(size=(400, 8))
+    train = np.arange(0, 400, 2)
+    test = np.arange(1, 400, 2)
+    y = X[:, 0] + X[:, 1] + 0.5 * rng.normal(size=400)
+    y[test] = 5 * (X[test, 6] + X[test, 7])  # whatever sees the test rows will choose these two
+    shuffled = y.copy()
+    shuffled[test] = rng.permutation(y[test])
+
+    by_target = []
+    for target in (y, shuffled):
+        scored_choices.clear()
+        quick(X, target, chooser(2), estimator=estimator, cv=[(train, test)], rivals=rivals)
+        by_target.append(list(scored_choices))
+    assert by_target[0] == by_target[1]
+    assert [columns for columns in by_target[0] if len(columns) == 2] == [[0, 1]]
+
+
+def test_no_default_rival_spends_what_is_left_on_an_identifier(planted, scored_choices):
+    X, y = planted
+    frame = named(X[:, :4]).assign(serial=np.arange(400))
+    quick(frame, y, chooser(5, costs=[4, 3, 3, 3, 0], budget=7), rivals=None, cv=2)
+    assert not [columns for columns in scored_choices if 4 in columns]
+
+
+def test_importances_by_permutation_take_a_class_that_the_training_rows_lack(planted):
+    X, y = planted
+    labels = np.where(y > 0, "a", "c")
+    labels[-3:] = "b"
+    cv = [(np.arange(300), np.arange(300, 400))]
+    found = quick(X, labels, estimator=GaussianNB(), scoring="neg_log_loss", cv=cv, rivals=None)
+    assert np.isfinite(found.summary()["score"]["model's importances"])
 
 
 def test_the_words_say_when_there_is_a_loss_and_when_there_is_none(planted):

@@ -115,3 +115,12 @@ def test_a_model_gets_a_frame_with_its_dtypes_if_a_column_is_no_number(planted, 
     assert run_trial(model, frame, y, cv=2, reporter=LocalReporter({"n_features": 4})) > 0.7
     numbers = GradientFeatureSelectorCV(Ridge(), counts=[2], cv=2).set_output(transform="pandas")
     assert numbers.fit(frame.drop(columns="site"), y).estimator_.feature_names_in_.tolist() == ["x0", "x1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("counts", 5), ("counts", []), ("counts", [0, 2]), ("min_features_to_select", 0), ("selector", Ridge())],
+)
+def test_a_bad_argument_is_named(planted, name, value):
+    with pytest.raises(ValueError, match=f"^{name} must be"):
+        GradientFeatureSelectorCV(Ridge(), **{name: value}).fit(*planted)

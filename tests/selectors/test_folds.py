@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -178,3 +178,22 @@ def test_a_private_selector_is_refused_wherever_it_is(planted):
     for call in calls:
         with pytest.raises(ValueError, match="can't be private"):
             call()
+
+
+def test_no_fold_opens_the_checkpoint_of_a_fit_on_all_rows(planted, tmp_path):
+    selector = GradientFeatureSelector(3, checkpoint=tmp_path / "progress", random_state=0)
+    clone(selector).fit(*planted, callbacks=[lambda record: record["step"] == 2])
+    stored = (tmp_path / "progress").read_bytes()
+    evaluate(make_pipeline(StandardScaler(), selector), *planted, estimator=Ridge(), cv=2, rivals=[selector])
+    run_trial(make_pipeline(selector, Ridge()), *planted, cv=2)
+    assert (tmp_path / "progress").read_bytes() == stored
+
+
+@pytest.mark.filterwarnings("ignore:max_time")
+def test_the_cv_selector_s_folds_leave_its_checkpoint_to_the_fit_on_all_rows(planted, tmp_path):
+    selector = GradientFeatureSelector(1.0, task="regression", checkpoint=tmp_path / "progress", random_state=0)
+    clone(selector).fit(*planted, callbacks=[lambda record: record["step"] == 2])
+    selector.set_params(max_time=1e-9)  # a fit that is cut short keeps its checkpoint
+    search = GradientFeatureSelectorCV(Ridge(), selector=selector, counts=[3], cv=2).fit(*planted)
+    assert search.n_features_ == 3
+    assert (tmp_path / "progress").exists()
