@@ -42,6 +42,15 @@ def test_max_features_caps_the_automatic_count(planted):
     assert counts == [2, 3]
 
 
+def test_balanced_says_whether_a_rare_class_counts_as_much_as_a_common_one(rng):
+    y = rng.choice(3, size=1000, p=[0.48, 0.48, 0.04])
+    X = rng.normal(size=(1000, 4))
+    X[:, 0] += 1.5 * (y == 1)
+    X[:, 1] += 2.5 * (y == 2)
+    assert FeatureGradientSelector(n_features=1).fit(X, y).selected_features_.tolist() == [1]
+    assert FeatureGradientSelector(n_features=1, balanced=False).fit(X, y).selected_features_.tolist() == [0]
+
+
 def test_groups_are_groups_of_columns(labelled):
     groups = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 0]
     assert FeatureGradientSelector(n_features=1).fit(*labelled, groups).selected_features_.tolist() == [0, 10, 11]

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.linear_model import LinearRegression
 
 import gradselect
 from gradselect import GradientFeatureSelector, plot
@@ -44,3 +45,11 @@ def test_the_ranking_of_an_fdr_selector_marks_its_discoveries_as_kept(planted):
     is_blue = [bar.get_facecolor() == ax.patches[0].get_facecolor() for bar in ax.patches]
     assert is_blue == tested.support_[np.argsort(tested.selector_.ranking_)].tolist()
     assert "4 kept" in ax.get_title()
+
+
+def test_a_selector_s_frontier_is_the_share_of_the_variance_that_each_count_explains(planted):
+    X, y = planted
+    curve = dict(plot.frontier(fit(X, y, "auto"), ax=Figure().subplots()).lines[0].get_xydata())
+    for count in (1, 3):
+        expected = LinearRegression().fit(X[:, :count], y).score(X[:, :count], y)
+        assert curve[count] == pytest.approx(expected, abs=0.05)

@@ -4,7 +4,7 @@ from scipy import stats
 from sksurv.metrics import concordance_index_censored
 
 from gradselect._evaluation.comparison import Difference
-from gradselect._evaluation.models import binned
+from gradselect._evaluation.models import _level_means, binned
 from gradselect._selectors.scoring import concordance
 from tests.helpers import censored
 
@@ -46,3 +46,14 @@ def test_bins_keep_order_and_gaps_and_rest_on_the_training_rows_alone(rng):
     assert np.array_equal(known, binned(train, 100 * test, np.array([False, True]))[0])
     assert (np.diff(known[np.argsort(train[:, 0]), 0]) >= 0).all()
     assert np.array_equal(np.isnan(new), np.isnan(test) | (test == 3))
+
+
+def test_a_row_s_own_target_is_no_part_of_its_level_s_mean(rng):
+    levels = rng.integers(5, size=120)  # of 100 training rows, and then of 20 test rows
+    outputs = rng.normal(size=(100, 1))
+    changed = outputs.copy()
+    changed[0] += 100
+    before = _level_means(levels, outputs)
+    after = _level_means(levels, changed)
+    assert after[0] == pytest.approx(before[0])
+    assert (after != before)[100:, 0].tolist() == (levels[100:] == levels[0]).tolist()

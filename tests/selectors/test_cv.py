@@ -124,3 +124,9 @@ def test_a_model_gets_a_frame_with_its_dtypes_if_a_column_is_no_number(planted, 
 def test_a_bad_argument_is_named(planted, name, value):
     with pytest.raises(ValueError, match=f"^{name} must be"):
         GradientFeatureSelectorCV(Ridge(), **{name: value}).fit(*planted)
+
+
+def test_choosing_among_noise_earns_nothing(rng):
+    search = GradientFeatureSelectorCV(Ridge(), counts=[10], cv=3, random_state=0)
+    search.fit(rng.normal(size=(90, 500)), rng.normal(size=90))
+    assert search.cv_results_["mean_test_score"][0] < 0

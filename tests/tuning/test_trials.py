@@ -112,6 +112,13 @@ def test_a_pruned_trial_stops_after_its_fold(planted, fits):
     assert (study.trials[0].state, len(fits)) == (optuna.trial.TrialState.PRUNED, 1)
 
 
+def test_a_trial_that_has_run_all_its_folds_is_not_pruned(planted):
+    pruner = optuna.pruners.ThresholdPruner(lower=2, n_warmup_steps=1)  # it would prune from the second fold on
+    study = optuna.create_study(direction="maximize", pruner=pruner)
+    study.optimize(lambda trial: run_trial(pipeline(), *planted, cv=2, reporter=OptunaReporter(trial, {})), 1)
+    assert study.trials[0].state == optuna.trial.TrialState.COMPLETE
+
+
 def test_three_fits_report_to_one_optuna_trial_without_repeating_a_step(planted):
     study = optuna.create_study(direction="maximize")
     trial, losses = study.ask(), []
