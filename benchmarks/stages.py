@@ -42,7 +42,7 @@ STAGES: dict[str, dict[str, Any]] = {
     "sentinels": {"_preprocessing.encoding._PLACEHOLDER_DISTANCE": np.inf},
     "rare outcomes": {"_gates.preparation.rare_outcome_factors": lambda tally, n_rows: np.ones(1)},
     "copied rows": {"_preprocessing.training_rows.find_originals": lambda table: None},
-    "subjects": {"_dataset.dependence.Dependence.measured": lambda dependence, *others: dependence},
+    "subjects": {"_dataset.dependence.Dependence.with_intraclass_correlation": lambda dependence, *others: dependence},
 }
 
 

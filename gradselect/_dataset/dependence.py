@@ -86,8 +86,8 @@ class Dependence:
         Whether the keys are subjects.
     times : ndarray of shape (rows,), or None
         Each row's time. Only the order of the times counts.
-    share : float
-        The target's intraclass correlation, ρ. It is 0 until ``measured`` has estimated it.
+    intraclass_correlation : float
+        The target's intraclass correlation, ρ. It is 0 until ``with_intraclass_correlation`` has estimated it.
     originals : ndarray or None
         If copies of rows were merged: for each row of the source, the first of its copies, which stands for them all.
     """
@@ -95,7 +95,7 @@ class Dependence:
     keys: np.ndarray
     has_subjects: bool = False
     times: np.ndarray | None = None
-    share: float = 0.0
+    intraclass_correlation: float = 0.0
     originals: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Dependence:
     def take(self, positions: np.ndarray | slice) -> "Dependence":
         """Return the dependence among some of the rows."""
         times = None if self.times is None else self.times[positions]
-        return Dependence(self.keys[positions], self.has_subjects, times, self.share, self.originals)
+        return Dependence(self.keys[positions], self.has_subjects, times, self.intraclass_correlation, self.originals)
 
     def with_copies(self, rows: np.ndarray) -> np.ndarray:
         """Return these rows of the source, together with the copies that were merged into them."""
@@ -137,7 +137,7 @@ class Dependence:
         fold_of_row = fold_of_subject[subject_of_row]
         return [(np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)) for fold in range(n_folds)]
 
-    def forward(self, n_folds: int) -> list[Fold]:
+    def forward_folds(self, n_folds: int) -> list[Fold]:
         """Return folds in time order. Each tests on one stretch of the later rows, and trains on all rows before it."""
         test_starts = np.linspace(_FIRST_TRAINING_SHARE, 1, n_folds + 1)[:-1]
         stretches = self._cut_at(test_starts)
@@ -166,8 +166,10 @@ class Dependence:
 
     # Subjects
 
-    def measured(self, targets: np.ndarray, weights: np.ndarray, processes: Processes) -> "Dependence":
-        """Return a copy whose ``share`` is estimated from ``targets`` (rows, outputs), whose total variance is 1.
+    def with_intraclass_correlation(
+        self, targets: np.ndarray, weights: np.ndarray, processes: Processes
+    ) -> "Dependence":
+        """Return a copy whose ρ is estimated from ``targets`` (rows, outputs), whose total variance is 1.
 
         Half the mean squared difference between two rows of one subject is the variance within subjects, 1 - ρ.
         With subjects, every process must make this call.
@@ -182,25 +184,25 @@ class Dependence:
         half_squares = np.square(targets[first] - targets[second]).sum(axis=1) / 2
         within, total_weight = processes.sum([(weights[first] * half_squares).sum(), weights[first].sum()])
         if not total_weight:  # no subject has two rows
-            return replace(self, share=0.0)
-        return replace(self, share=float(max(1 - within / total_weight, 0.0)))
+            return replace(self, intraclass_correlation=0.0)
+        return replace(self, intraclass_correlation=float(max(1 - within / total_weight, 0.0)))
 
     @property
     def subjects_matter(self) -> bool:
         """Whether the target differs enough between subjects for them to mislead a fit."""
-        return self.share > _NEGLIGIBLE_CORRELATION
+        return self.intraclass_correlation > _NEGLIGIBLE_CORRELATION
 
     @property
     def is_fixed(self) -> bool:
         """Whether each subject has one target, which then says nothing about differences among its rows."""
-        return self.share >= _FIXED_CORRELATION
+        return self.intraclass_correlation >= _FIXED_CORRELATION
 
-    def members(self, like: torch.Tensor) -> "Membership | None":
+    def membership(self, like: torch.Tensor) -> "Membership | None":
         """Return which rows belong to which subject, in the dtype and on the device of ``like``.
 
         The kernel model needs that for the noise that a subject's rows share. If they share none, return None.
         """
-        return Membership(self.keys, like) if self.share else None
+        return Membership(self.keys, like) if self.intraclass_correlation else None
 
     def batches(self, size: int) -> list[np.ndarray]:
         """Split the rows into batches of about ``size``, and return the ascending positions of each.
@@ -208,7 +210,7 @@ class Dependence:
         If a subject's rows are correlated, they stay in one batch, unless they are too many for that.
         """
         cuts = np.arange(size, len(self), size)
-        if not self.share:
+        if not self.intraclass_correlation:
             return np.split(np.arange(len(self)), cuts)
         order = np.argsort(self.keys, kind="stable")
         # Each cut moves back to the first row of the subject that it would divide, if that is less than a batch away.
@@ -223,7 +225,7 @@ class Dependence:
         θ = 1 - sqrt(relative precision of that mean). If the target is fixed, only the means are left, with the shape
         (variables, subjects), and a subject weighs as much as one of its rows. Return the parts and their weights.
         """
-        if not self.share or not len(self):
+        if not self.intraclass_correlation or not len(self):
             return list(parts), weights
         means = SubjectMeans(self.keys, weights, parts[0])
         if self.is_fixed:
@@ -238,13 +240,13 @@ class Dependence:
         gain = parts[0].new_tensor(1 / np.sqrt(self._relative_precision(means.effective_sizes)) - 1)
         return [values + means.to_rows(means.of(values) * gain) for values in parts], weights
 
-    def scores(self, weights: np.ndarray, residuals: torch.Tensor) -> tuple[torch.Tensor, np.ndarray]:
+    def gradient_residuals(self, weights: np.ndarray, residuals: torch.Tensor) -> tuple[torch.Tensor, np.ndarray]:
         """Return residuals (outputs, rows) and weights that give the gradient of the random-effects fit.
 
         The sum of weight * residual * term over the rows is then the same as if both the residuals and the term had
         been decorrelated. So the transform is applied twice to the residuals, and never to the many terms.
         """
-        if not self.share or not len(self):
+        if not self.intraclass_correlation or not len(self):
             return residuals, weights
         means = SubjectMeans(self.keys, weights, residuals)
         if self.is_fixed:
@@ -258,7 +260,9 @@ class Dependence:
 
         The mean's variance is ρ + (1 - ρ) / n rather than (1 - ρ) / n, so the ratio is (1 - ρ) / (1 - ρ + nρ).
         """
-        return (1 - self.share) / (1 - self.share + sizes * self.share)
+        return (1 - self.intraclass_correlation) / (
+            1 - self.intraclass_correlation + sizes * self.intraclass_correlation
+        )
 
     # Time
 

@@ -25,6 +25,7 @@ from gradselect._preprocessing.splines import SplineBasis, ramps
 from gradselect._regression.terms import SplineTerms, Terms, n_hinges_for
 from gradselect._utils.linalg import leading_directions
 from gradselect._utils.processes import SINGLE_PROCESS
+from gradselect._utils.significance import chance_level
 
 # The levels and splines must leave this share of the rows' degrees of freedom, or the tests would have little to go on.
 _MIN_DOF_SHARE = 0.1
@@ -148,12 +149,16 @@ def _with_random_effects(study: StudyDesign) -> StudyDesign:
     residuals = study.null_residuals.T.numpy()
     n_rows, n_outputs = residuals.shape
     # ``measured`` expects a total variance of 1.
-    measured = dependence.measured(residuals * math.sqrt(n_rows / n_outputs), encoded.weights, SINGLE_PROCESS)
+    measured = dependence.with_intraclass_correlation(
+        residuals * math.sqrt(n_rows / n_outputs), encoded.weights, SINGLE_PROCESS
+    )
     if measured.is_fixed or not measured.subjects_matter:
         return study
-    if dependence.measured(encoded.targets, encoded.weights, SINGLE_PROCESS).is_fixed:
+    if dependence.with_intraclass_correlation(encoded.targets, encoded.weights, SINGLE_PROCESS).is_fixed:
         return study  # The target is the same in all of a subject's rows, and only the covariates vary.
-    measured = replace(measured, share=min(measured.share, _MAX_INTRACLASS_CORRELATION))
+    measured = replace(
+        measured, intraclass_correlation=min(measured.intraclass_correlation, _MAX_INTRACLASS_CORRELATION)
+    )
     return replace(study, encoded=replace(encoded, dependence=measured))
 
 
@@ -337,7 +342,7 @@ class _AdjustmentSearch:
         best = torch.minimum(usual_z_squared, robust_z_squared).max(dim=0)
 
         n_tests = n_corrected_for * len(factors) * (len(factors) + _STEPS_PER_FACTOR)
-        selection_penalty = 2 * math.log(n_tests)
+        selection_penalty = chance_level(n_tests)
         return candidates[best.indices[best.values > selection_penalty].unique()]
 
     def _target_responses(self) -> torch.Tensor:

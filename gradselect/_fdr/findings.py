@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from scipy import stats
 
 from gradselect._fdr.features import N_SPLINE_PIECES, rank_splines
 from gradselect._fdr.study import Basis, StudyDesign
@@ -40,13 +41,13 @@ class Finding:
 def with_qvalues(findings: list[Finding], n_tests: float) -> list[Finding]:
     """Return the findings, strongest first, with Benjamini and Hochberg's q-values.
 
-    With ascending p-values, ``q[i]`` is the minimum of ``p[j] * n_tests / j`` over the ranks ``j >= i``. ``n_tests``
-    may exceed the number of findings: the other tests then count as having a p-value of 1.
+    ``n_tests`` may exceed the number of findings: the other tests then count as having a p-value of 1.
     """
+    if not findings:
+        return []
     findings = sorted(findings, key=lambda finding: finding.pvalue)
     pvalues = np.array([finding.pvalue for finding in findings], dtype=np.float64)
-    rates = pvalues * n_tests / np.arange(1, len(pvalues) + 1)
-    qvalues = np.minimum.accumulate(rates[::-1])[::-1].clip(max=1)
+    qvalues = stats.false_discovery_control(np.minimum(pvalues * n_tests / len(pvalues), 1))
     return [replace(finding, qvalue=qvalue) for finding, qvalue in zip(findings, qvalues.tolist(), strict=True)]
 
 

@@ -20,6 +20,7 @@ from gradselect._fdr.model_space import ModelSpace, Term
 from gradselect._fdr.stepwise import ModelComparison, prior_variance_of_effect
 from gradselect._fdr.study import MIN_NEW_SHARE, VECTOR_BLOCK_VALUES, StudyDesign
 from gradselect._utils.linalg import LeastSquares
+from gradselect._utils.significance import chance_level
 
 # The kinds of predictor. The prior learns from a model how common each kind is.
 _LINEAR = 0  # a number's normal scores, or its own values
@@ -207,7 +208,7 @@ class _FoundModel:
         A new place needs the selection penalty ``2 * log(gates)``. A term's place also needs most of its z².
         """
         coefficients, xtx, xty = self._regress_on_terms(block)
-        selection_penalty = 2 * math.log(len(self._study.order))
+        selection_penalty = chance_level(len(self._study.order))
         shortfalls = [selection_penalty - np.square(xty).sum(axis=1) / xtx / self._noise_variance]
         for on_term, slope, pivot in zip(coefficients, self._slopes, self._inverse.diagonal(), strict=True):
             # Without the term, the predictors' residual sums get back what only that term explained.

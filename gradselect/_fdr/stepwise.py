@@ -17,8 +17,8 @@ from gradselect._fdr.features import Features
 from gradselect._fdr.findings import effect_direction
 from gradselect._fdr.model_space import ModelSpace, Term
 from gradselect._fdr.study import StudyDesign, whitening
-from gradselect._regression.residual import benjamini_hochberg
 from gradselect._utils.linalg import LeastSquares, quadratic_forms
+from gradselect._utils.significance import benjamini_hochberg
 
 # A model has at most this many terms. Each step fits it once without each term, so larger ones would be slow.
 MAX_TERMS = 100

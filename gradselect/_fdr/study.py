@@ -207,7 +207,7 @@ class StudyDesign:
     @property
     def intraclass_correlation(self) -> float:
         """The share of the noise's variance that the subjects' random effects have, or 0 if there are none."""
-        return self.encoded.dependence.share
+        return self.encoded.dependence.intraclass_correlation
 
     def decorrelated(self, vectors: torch.Tensor) -> torch.Tensor:
         """Remove part of each subject's mean from the vectors, as a random-effects fit does.

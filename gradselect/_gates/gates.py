@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._preprocessing.encoder import Encoder, excess_over_chance
+from gradselect._preprocessing.encoder import Encoder
 from gradselect._preprocessing.roles import Roles
+from gradselect._utils.significance import excess_over_chance
 
 # The share of the last step's direction that the next one keeps. A run has only tens of steps, so memory is short.
 _MOMENTUM = 0.5

@@ -21,7 +21,7 @@ from gradselect._gates.batches import Batch, kish_weights
 from gradselect._gates.model import GATES, LOSS, BatchSums, Gradients
 from gradselect._gates.univariate import UnivariateScores, with_extra
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import excess_over_chance
+from gradselect._utils.significance import excess_over_chance
 
 # The weight of the linear kernel G beside the Gaussian one, which alone extrapolates badly.
 LINEAR = 0.3
@@ -185,12 +185,12 @@ class KernelModel:
         """Return the loss for a kernel (rows, rows), after mixing in the subjects' term. It overwrites the kernel."""
         noise = self.hyperparameters["noise"].value
         weight = float(batch.weights.sum(dtype=np.float64))
-        subjects = batch.dependence.members(kernel)
+        subjects = batch.dependence.membership(kernel)
         if subjects is None:
             return _negative_log_likelihood(kernel, batch, noise, weight)
 
         subject_noise = self.hyperparameters["subject_noise"].value
-        between = BETWEEN_SUBJECTS * batch.dependence.share
+        between = BETWEEN_SUBJECTS * batch.dependence.intraclass_correlation
         within = 1.0
         if batch.dependence.is_fixed:  # The target is constant within a subject, so only the subjects count as data.
             within = 0.0

@@ -10,11 +10,11 @@ from gradselect._gates.batches import rare_outcome_factors, strata_tally, weight
 from gradselect._gates.settings import Settings
 from gradselect._gates.univariate import MAX_LIVE_GATES, UnivariateScores, univariate_sums
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import excess_over_chance
 from gradselect._preprocessing.encoding import fit_encoding
 from gradselect._preprocessing.target import Standardised, merge_transforms
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.processes import Processes
+from gradselect._utils.significance import excess_over_chance
 
 # The univariate scores and the pilot fits take this many rows. They only look for effects that are plain to see.
 PILOT_ROWS = 8000
@@ -42,7 +42,10 @@ def encode(training: TrainingRows, columns: Columns, settings: Settings) -> Enco
             encoded = _with_refined_target(encoded, processes)
 
     if encoded.dependence.has_subjects:
-        encoded = replace(encoded, dependence=encoded.dependence.measured(encoded.targets, encoded.weights, processes))
+        encoded = replace(
+            encoded,
+            dependence=encoded.dependence.with_intraclass_correlation(encoded.targets, encoded.weights, processes),
+        )
     return encoded
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from gradselect._gates.gates import GateLayout, GateState
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import Encoder, excess_over_chance
+from gradselect._preprocessing.encoder import Encoder
+from gradselect._utils.significance import excess_over_chance
 
 # Among more gates than this, the kernel is too diluted to add to the univariate scores, so those drop the rest at once.
 MAX_LIVE_GATES = 10_000

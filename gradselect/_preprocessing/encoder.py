@@ -273,14 +273,6 @@ class Encoder:
         return np.concatenate(scaled)[:, 0].astype(np.float32), starts
 
 
-def excess_over_chance(evidence: np.ndarray, n_tried: float | np.ndarray) -> np.ndarray:
-    """Return how far squared z-scores exceed what the best of ``n_tried`` irrelevant inputs would get, or else 0.
-
-    The greatest of ``n`` squared standard normal values is about ``2 ln n``. The further 2 is a margin.
-    """
-    return np.maximum(evidence - 2 * np.log(n_tried) - 2, 0)
-
-
 def _lay_out_inputs(
     is_flagged: np.ndarray, levels: dict[int, Levels], zones: dict[int, str]
 ) -> tuple[np.ndarray, np.ndarray]:

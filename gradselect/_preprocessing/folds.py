@@ -90,7 +90,7 @@ def _folds_by_count(training: TrainingRows, n_folds: int, seed: int) -> list[Fol
     if n_folds < 2:
         raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits, but is {n_folds!r}.")
     if training.dependence.times is not None:
-        return training.dependence.forward(n_folds)
+        return training.dependence.forward_folds(n_folds)
     return training.dependence.stratified_folds(training.strata, n_folds, seed)
 
 

@@ -18,8 +18,9 @@ import torch
 from gradselect._preprocessing.column_transforms import N_FOLDS, folds_of
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import knots_of, sorted_sample
-from gradselect._regression.residual import Residual, benjamini_hochberg
+from gradselect._regression.residual import Residual
 from gradselect._regression.terms import TERM_STD, JointTerms
+from gradselect._utils.significance import benjamini_hochberg
 
 # In a pair, a column has at most this many bins, which bounds the tables. The last is for missing and rare values.
 _MAX_BINS = 16

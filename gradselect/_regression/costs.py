@@ -17,13 +17,13 @@ from gradselect._dataset.dataset import Columns
 from gradselect._dataset.values import as_number
 from gradselect._gates.ranking import Ranking
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import excess_over_chance
 from gradselect._preprocessing.roles import find_columns
 from gradselect._regression.budget_search import BudgetSearch
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import Regression
 from gradselect._regression.terms import AdditiveBasis, slots_of
 from gradselect._utils.processes import Processes
+from gradselect._utils.significance import excess_over_chance
 
 # Prices may add up to this many times a budget, because of rounding: 0.1 + 0.2 exceeds 0.3.
 _BUDGET_TOLERANCE = 1 + 1e-12

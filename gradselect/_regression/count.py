@@ -5,7 +5,6 @@ the total less its own, so no row is read again. With fewer, the candidates woul
 on all rows, so the gates train again in each fold. Either way, ``ErrorCurve`` holds the errors and picks the count.
 """
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from gradselect._regression.ridge import MIN_RESIDUAL_SHARE, NestedFits, Regress
 from gradselect._regression.smooths import find_smooths
 from gradselect._regression.sums import SquaredError
 from gradselect._regression.terms import HINGE, Terms
+from gradselect._utils.significance import chance_level
 
 # The count goes by the sums from this many rows on. Having been chosen on all rows then flatters a candidate little.
 _MIN_ROWS_FOR_SUMS = 2000
@@ -171,10 +171,10 @@ def _curve_from_sums(model: RegressionModel, ranking: Ranking, context: FitConte
         held_out_sums.append(NestedFits(train, order).held_out_sums(test, n_given))
 
     # A useless gate that is among the best m of n by chance has a χ² of about 2 ln(n / m), and shows it in every fold.
-    selection_penalty = 2 * math.log(max(len(ranking.active) - n_given, 1) / max(len(model.gates) - n_given, 1))
+    selection_penalty = chance_level(max(len(ranking.active) - n_given, 1) / max(len(model.gates) - n_given, 1))
     curve = ErrorCurve.of(np.sum(held_out_sums, axis=0), fit.sums.n_rows, selection_penalty)
     # The very best of all gates, with its pairs and its spline, may show about 2 ln n.
-    return replace(curve, threshold=curve.threshold + 2 * math.log(len(ranking.order)))
+    return replace(curve, threshold=curve.threshold + chance_level(len(ranking.order)))
 
 
 def _curve_from_refits(

@@ -7,7 +7,6 @@ Let ``A = XᵀX + Λ``. Removing some terms and refitting the rest raises the pe
 (1993), for groups of weights. Even useless terms lower the error by ``noise · dof``, so that is taken off every figure.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.terms import ranks_within_runs
 from gradselect._utils.linalg import LeastSquares, quadratic_forms
+from gradselect._utils.significance import chance_level
 
 # A gate that training ranked e times further back must lower the squared error by this many noise variances more.
 # That settles the order on few rows, where the regression alone can't tell the candidates apart.
@@ -97,7 +97,7 @@ def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -
 
 def significance_threshold(n_gates: int) -> float:
     """Return what a gate must add to twice the log-likelihood, to exceed what the best of so many adds by chance."""
-    return 2 * math.log(n_gates) + _SIGNIFICANCE_MARGIN
+    return chance_level(n_gates) + _SIGNIFICANCE_MARGIN
 
 
 def _mean_spending(fit: Regression, order: np.ndarray, n_given: int, prices: np.ndarray, threshold: float) -> float:

@@ -60,7 +60,7 @@ def _fit_kept_columns(sample: EncodedData, n_rows: int, context: FitContext) -> 
     processes = context.processes
     if not len(roles.kept):
         return Baseline()
-    sample = replace(sample, dependence=replace(sample.dependence, share=0.0))
+    sample = replace(sample, dependence=replace(sample.dependence, intraclass_correlation=0.0))
     terms = AdditiveBasis(sample, roles, np.zeros(sample.encoder.n_inputs), n_rows, processes).kept_terms()
     return baseline_of(terms, fit_pilot(terms, roles.kept, sample, processes), sample, processes)
 

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.encoder import excess_over_chance
 from gradselect._regression.residual import Residual
 from gradselect._regression.terms import TERM_STD, JointTerms
 from gradselect._utils.processes import Processes
+from gradselect._utils.significance import excess_over_chance
 
 # The search takes rows · factors² · outputs multiplications. It may take this many, times the effort. That is enough
 # for 1,600 rows of 2,000 inputs, or of 1,000 inputs and their quadratic terms.

@@ -1,10 +1,9 @@
-"""What the searches for further terms share: the residuals that they search, and the rule by which they accept."""
+"""The residuals in which further terms are sought."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
 
 from gradselect._gates.batches import sample_positions
 from gradselect._preprocessing.encoded import EncodedData
@@ -28,7 +27,7 @@ class Residual:
     @classmethod
     def of(cls, encoded: EncodedData, baseline: Baseline, processes: Processes) -> "Residual":
         """Compute the baseline's residuals in these rows, allowing for rows that share a subject."""
-        residuals, weights = encoded.dependence.scores(encoded.weights, baseline.residuals_of(encoded))
+        residuals, weights = encoded.dependence.gradient_residuals(encoded.weights, baseline.residuals_of(encoded))
         values = residuals.T.cpu().double().numpy()
         total_weight = processes.sum(weights.sum())
         values = values - processes.sum(product(weights, values)) / total_weight
@@ -49,13 +48,3 @@ class Residual:
         weights = self.weights[rows] * sampling_weights / self.encoded.weights[rows]  # these stand for all rows
         drawn_share = processes.sum(len(rows)) / processes.sum(len(self.encoded))
         return Residual(self.encoded.take(rows), self.values[rows], weights * drawn_share, processes)
-
-
-def benjamini_hochberg(z_scores: np.ndarray, rate: float) -> np.ndarray:
-    """Return the positions of the one-sided z-scores that are significant at this false discovery rate, best first.
-
-    They are sorted by z-score, since the p-values of strong effects all round to zero. A NaN is never significant.
-    """
-    pvalues = np.nan_to_num(special.ndtr(-z_scores.astype(np.float64)), nan=1.0)
-    n_significant = np.count_nonzero(stats.false_discovery_control(pvalues) < rate)
-    return np.argsort(-z_scores, kind="stable")[:n_significant]

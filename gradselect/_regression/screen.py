@@ -17,8 +17,8 @@ from gradselect._gates.model import LOSS, BatchSums
 from gradselect._gates.run import PartSums, PassTotals
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis, clipped
-from gradselect._regression.residual import benjamini_hochberg
 from gradselect._regression.sums import Baseline
+from gradselect._utils.significance import benjamini_hochberg
 
 # A batch has this many rows. Its inputs are read in tiles, so that the hinges' values stay in the processor's cache.
 _BATCH_ROWS = 2048
@@ -70,7 +70,7 @@ class Screen:
 
     def _sums_of_batch(self, batch: EncodedData) -> BatchSums:
         """Return one batch's weighted sums. Checkpoints store them by these names."""
-        residuals, weights = batch.dependence.scores(batch.weights, self.baseline.residuals_of(batch))
+        residuals, weights = batch.dependence.gradient_residuals(batch.weights, self.baseline.residuals_of(batch))
         # A last output of ones gives the functions' exact means. A sample's would be off by more than a faint effect.
         residuals = torch.nn.functional.pad(residuals, (0, 0, 0, 1), value=1)
         weighted = residuals * residuals.new_tensor(weights)

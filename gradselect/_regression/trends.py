@@ -20,11 +20,11 @@ from gradselect._dataset.source import spans
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.model import GateOrder, RegressionModel
-from gradselect._regression.residual import benjamini_hochberg
 from gradselect._regression.ridge import NestedFits
 from gradselect._regression.terms import AdditiveBasis, Terms, ranks_within_runs, slots_of
 from gradselect._utils.linalg import LeastSquares, leading_directions
 from gradselect._utils.processes import Processes
+from gradselect._utils.significance import benjamini_hochberg
 
 # A gate is tested on at most this many terms, which is the whole spline of one input.
 _MAX_TERMS = 8

@@ -70,8 +70,8 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         cross-validation. It adds a small penalty for each column to the held-out error in ``count_curve_``, and takes
         the count with the lowest sum. If no count predicts better than chance, it keeps one column and warns.
     task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
-        The kind of target. "auto" infers it from ``y``, and warns if that leaves it in doubt. "survival" takes
-        right-censored times. "unsupervised" needs no target, and picks the columns that best reproduce the others.
+        The kind of target. "auto" infers it from ``y``, and raises an error if that leaves it in doubt. "survival"
+        takes right-censored times. "unsupervised" needs no target, and picks the columns that best reproduce the rest.
     model : {"auto", "kernel", "linear", "mlp"} or callable, default="auto"
         The model that the gates are trained with. "auto" means "kernel", a Gaussian process that can see curved effects
         and interactions. "linear" looks for no interactions. "mlp" is a small neural network. A callable takes

@@ -16,7 +16,7 @@ def plain_loss(model, batch, gates, log_hyperparameters):
     noise, sharpness, subject_noise = log_hyperparameters.exp()
     C = torch.exp(-sharpness * ((Z[:, None] - Z[None]) ** 2 @ gates)) + LINEAR * (Z * gates) @ Z.T
     size = weights.sum()
-    if share := batch.dependence.share:
+    if share := batch.dependence.intraclass_correlation:
         subjects = batch.dependence.keys
         same = torch.tensor(subjects[:, None] == subjects).double()
         mean = same / same.sum(dim=1)
@@ -43,7 +43,7 @@ def test_the_fast_gradient_matches_autograd_and_finite_differences(
         rng.normal(size=(n_rows, n_columns)),
         rng.normal(size=(n_rows, n_outputs)),
         rng.uniform(0.2, 3, n_rows) if weighted else np.ones(n_rows),
-        Dependence(rng.integers(5, size=n_rows), True, share=subject_share),
+        Dependence(rng.integers(5, size=n_rows), True, intraclass_correlation=subject_share),
     )
     model, gates = KernelModel(CPU), rng.dirichlet(np.ones(n_columns))
     model.hyperparameters["noise"].value = 0.7

@@ -55,7 +55,9 @@ def test_keeping_a_category_leaves_what_least_squares_leaves(rng):
 def test_the_share_between_subjects_is_the_intraclass_correlation(rng):
     groups = np.arange(6000) % 2000
     y = 2 * rng.normal(size=2000)[groups] + rng.normal(size=6000)
-    assert prescreened(rng.normal(size=(6000, 2)), y, groups).sample.dependence.share == pytest.approx(0.8, abs=0.03)
+    assert prescreened(rng.normal(size=(6000, 2)), y, groups).sample.dependence.intraclass_correlation == pytest.approx(
+        0.8, abs=0.03
+    )
 
 
 def test_the_reference_is_kernel_ridge_regression_and_nearer_the_truth_than_the_target_is(rng, monkeypatch):

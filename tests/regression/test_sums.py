@@ -48,7 +48,7 @@ def test_with_subjects_they_are_those_of_generalised_least_squares(rng, monkeypa
     monkeypatch.setattr(sums, "_MAX_BATCH_ROWS", 64)
     groups = rng.integers(40, size=300)
     rows = encoded_of(rng.normal(size=(300, 3)), rng.normal(size=300), groups=groups)
-    rows = replace(rows, dependence=replace(rows.dependence, share=0.6))
+    rows = replace(rows, dependence=replace(rows.dependence, intraclass_correlation=0.6))
     terms = curves_of(rows)
     found, F = SquaredError(terms, Baseline()).sums(rows, SINGLE_PROCESS), terms.read(rows).double().numpy()
     precision = np.linalg.inv(np.eye(300) + 0.6 / 0.4 * (groups[:, None] == groups))

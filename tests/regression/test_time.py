@@ -124,7 +124,7 @@ def test_without_timestamps_drift_is_pointed_out_but_a_sorted_table_is_not(plant
 
 def test_folds_test_on_later_rows_and_keep_ties_together(rng):
     times = rng.integers(40, size=500) * 1.0
-    folds = Dependence(np.arange(500), times=times).forward(3)
+    folds = Dependence(np.arange(500), times=times).forward_folds(3)
     assert all(times[train].max() < times[test].min() for train, test in folds)
     assert sorted(np.concatenate([folds[0][0], *(test for _, test in folds)])) == list(range(500))
 
