@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, stats
 
 from gradselect._preprocessing import encoded
+from gradselect._preprocessing.encoder import EFFECT
 from tests.helpers import encoded_of
 
 
@@ -40,3 +42,17 @@ def test_a_placeholder_is_read_as_missing_but_a_two_valued_column_is_left_alone(
     marked, missing = (encoded_of(np.where(gaps, value, X), y) for value in (placeholder, np.nan))
     assert marked.encoder.input_columns.tolist() == [0, 0, 1, 1, 2]
     np.testing.assert_allclose(marked.read_inputs(np.arange(5)), missing.read_inputs(np.arange(5)), atol=1e-5)
+
+
+def test_a_level_s_effect_holds_the_targets_of_other_rows_but_not_the_row_s_own(rng):
+    """With the row's own target among five, the effect would correlate by 0.45 even with pure noise."""
+    shop = rng.permutation(np.arange(2000) % 400)
+
+    def correlation_with_effect(y):
+        rows = encoded_of(pd.DataFrame({"shop": pd.Categorical(shop), "other": rng.normal(size=2000)}), y)
+        effect = rows.read_inputs(np.flatnonzero(rows.encoder.input_kinds == EFFECT))
+        return np.corrcoef(effect[:, 0].numpy(), y)[0, 1]
+
+    noise = rng.normal(size=2000)
+    assert abs(correlation_with_effect(noise)) < 0.15
+    assert correlation_with_effect(2 * rng.normal(size=400)[shop] + noise) > 0.7

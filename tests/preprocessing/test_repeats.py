@@ -18,3 +18,11 @@ def test_rows_that_are_equal_by_chance_or_merely_similar_stay_apart(rng):
     assert len(table_of(bits, bits[:, 0] ^ bits[:, 1])) == 2000
     along = rng.random(500)
     assert len(table_of(along[:, None] + 0.001 * rng.normal(size=(500, 40)), along > 0.5)) == 500
+
+
+def test_equal_rows_are_copies_only_within_one_subject(rng):
+    X = rng.normal(size=(20, 30))
+    y = rng.normal(size=20)
+    rows = np.r_[np.arange(20), 3, 5]
+    subjects = np.r_[np.arange(20), 3, 99]
+    assert table_of(X[rows], y[rows], groups=subjects).rows.tolist() == [*range(20), 21]

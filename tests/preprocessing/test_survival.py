@@ -32,6 +32,15 @@ def test_the_hazard_is_scikit_survival_s_with_ties_and_weights_from_any_number_o
     np.testing.assert_allclose([target.times, target.hazard[1:]], expected)
 
 
+def test_a_row_s_hazard_includes_the_events_at_its_own_time(rng):
+    X, y = censored(rng)
+    y["days"] = y["days"].round(1)
+    rows = check_dataset(X, y)
+    values, _ = Survival.of(rows).read(rows)
+    times, hazard = nelson_aalen_estimator(y["died"], y["days"])
+    np.testing.assert_allclose(values[:, 2], hazard[np.searchsorted(times, y["days"])])
+
+
 def test_every_form_of_the_target_gives_the_same_scores(rng):
     X, y = censored(rng)
     died, days, expected = y["died"], y["days"], fit(X, y).scores_
