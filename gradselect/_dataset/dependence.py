@@ -287,6 +287,11 @@ class Dependence:
         subjects = self.keys if self.has_subjects else np.zeros_like(self.keys)
         return _bands_of(values, subjects, self._time_ranks)
 
+    def ties(self, values: torch.Tensor) -> Band | None:
+        """Return how ``values`` (variables, rows) differ among a subject's rows of one time, if any share a time."""
+        bands = self.changes(values)
+        return bands[0] if bands and bands[0].is_tied else None
+
     def series(self, values: torch.Tensor) -> list[list[Band]]:
         """Return the bands of each independent part of ``values`` (variables, rows).
 

@@ -5,6 +5,9 @@ its changes over one step, two steps, four and so on, which are Haar's wavelets.
 even for a random walk, so ordinary tests hold within it, and a slow series has only as much evidence as it has changes.
 A series' *spectrum* is its sum of squares in each band.
 
+Rows that share a time have no known order, so their differences can't be split like that. But those of different times
+are independent. So a column is also proven if it predicts in the same way within most periods.
+
 The ranking and the count are made without regard to time. ``demote_trends`` then corrects both by those tests.
 """
 
@@ -34,6 +37,12 @@ _MAX_OUTPUTS = 8
 _MAX_VALUES = 1 << 22
 # ``_best_z_scores`` takes the best of this many tests, for which the p-values are corrected.
 _N_TESTS = 4
+# ``_z_scores_within_times`` takes the best of this many more.
+_N_TESTS_WITHIN_TIMES = 2
+# It joins the times into at most this many periods. That is enough for a t-test, and long ones are more independent.
+_MAX_PERIODS = 30
+# Two or three times may show little drift by chance, so the harm of the drift within them is taken this many times.
+_DRIFT_MARGIN = 10.0
 
 # A band of the target is clipped at this many times its root mean square, which about 1% of normal values exceed.
 _WINSOR_LIMIT = 2.5
@@ -51,6 +60,8 @@ _HARMFUL_INFLATION = 1.5
 _CLOCK_SHARE = 0.9
 # The ridge, in rows, for the fit on the proven gates' lines. It only keeps copies from making that fit singular.
 _RIDGE = 1e-3
+# A smaller product of two norms than this is rounding error, as is left of a term that is constant within each time.
+_MIN_NORM = 1e-6
 
 
 @dataclass(frozen=True)
@@ -142,9 +153,11 @@ def _test_gates(
     """Return the gates' linear terms (gates, rows), a mask of the slow gates, and each gate's p-value.
 
     A panel is tested in three parts: each subject's own course, the course that they share, and their levels.
+    If rows share a time, their differences are one more part.
     """
     dependence = encoded.dependence
     target_parts = [list(map(_winsorize, bands)) for bands in dependence.series(targets)]
+    target_ties = dependence.ties(targets)
     group_size = _MAX_VALUES * processes.size // (_MAX_TERMS * processes.sum(len(encoded)))
     lines = torch.empty(len(gates), len(encoded), dtype=torch.float64)
     is_slow = np.empty(len(gates), dtype=bool)
@@ -157,10 +170,15 @@ def _test_gates(
             _best_z_scores(term_bands, target_bands, is_slow[group])
             for term_bands, target_bands in zip(dependence.series(values.flatten(0, 1)), target_parts, strict=True)
         ]
+        if target_ties is not None:
+            by_part.append(_z_scores_within_times(values, target_ties, dependence))
         z_scores[group] = _average(np.max(by_part, axis=0), len(encoded), processes)
 
     # Bonferroni's correction, for having taken the best over the tests, the outputs and the parts.
-    return lines, is_slow, np.minimum(_N_TESTS * len(targets) * len(target_parts) * special.ndtr(-z_scores), 1)
+    n_tests = _N_TESTS * len(target_parts)
+    if processes.sum(int(target_ties is not None)):
+        n_tests += _N_TESTS_WITHIN_TIMES
+    return lines, is_slow, np.minimum(n_tests * len(targets) * special.ndtr(-z_scores), 1)
 
 
 def _average(values: np.ndarray, n_own_rows: int, processes: Processes) -> np.ndarray:
@@ -221,10 +239,13 @@ def _best_z_scores(term_bands: Sequence[Band], target_bands: Sequence[Band], is_
     """
     if not term_bands:
         return np.zeros(len(is_slow))
-    tests = [_test_band(terms, target, len(is_slow)) for terms, target in zip(term_bands, target_bands, strict=True)]
+    tests = []
+    for terms, target in zip(term_bands, target_bands, strict=True):
+        band_dof = np.full((len(is_slow), len(target.values)), terms.dof, dtype=np.float64)
+        if terms.is_tied and terms.dof:
+            band_dof[is_slow] = _dof_of_ties(term_bands, target_bands)[is_slow]
+        tests.append(_test_band(terms.values.unflatten(0, (len(is_slow), -1)), target.values, band_dof))
     z_scores, dof = map(np.stack, zip(*tests, strict=True))  # both (bands, line or all terms, gates, outputs)
-    if term_bands[0].is_tied:  # a slow gate may drift among the rows of one time too, in an order that is unknown
-        dof[0][:, is_slow] = 0
 
     # This approximates how the z-scores of two unrelated random walks correlate, between bands that lie so far apart.
     numbers = np.arange(len(term_bands))
@@ -239,23 +260,69 @@ def _best_z_scores(term_bands: Sequence[Band], target_bands: Sequence[Band], is_
     return np.max(combined, axis=(0, 2))
 
 
-def _test_band(terms: Band, target: Band, n_gates: int) -> tuple[np.ndarray, np.ndarray]:
+def _dof_of_ties(term_bands: Sequence[Band], target_bands: Sequence[Band]) -> np.ndarray:
+    """Return the degrees of freedom (gates, outputs) that the first band, of ties, has for slow gates.
+
+    Those may drift among the rows of one time too, but by less than they do between the times. Let f and g be the sums
+    of squares between the times over those within, for the line and for the target. At worst, all of that drift is
+    one shared movement, which adds ``f g`` to the variance ``1 / dof`` of their chance correlation.
+    """
+
+    def drift_ratios(bands: Sequence[Band]) -> np.ndarray:
+        spectra = _spectra(bands, len(bands[0].values))
+        return spectra[:, 1:].sum(axis=1) / np.maximum(spectra[:, 0], 1e-9)
+
+    of_lines = drift_ratios(term_bands)[::_MAX_TERMS]
+    return 1 / (1 / term_bands[0].dof + _DRIFT_MARGIN * np.outer(of_lines, drift_ratios(target_bands)))
+
+
+def _z_scores_within_times(values: torch.Tensor, target: Band, dependence: Dependence) -> np.ndarray:
+    """Return each gate's best z-score for predicting the target among rows of one time, alike in most periods.
+
+    ``values`` are the gates' terms (gates, terms, rows), and ``target`` holds the target's ties. In each period, a term
+    gets a score: its correlation with the target, times the root of the rows. Series that drift within a period can
+    have any score, but it is as likely to be negative as positive, whatever the other periods' are. So we test whether
+    the scores have a mean of zero, as Fama and MacBeth (1973) do with slopes. Regressing a constant on the scores
+    gives that test: Student's for the line, and Hotelling's for all terms.
+    """
+    terms = dependence.ties(values.flatten(0, 1))
+    assert terms is not None
+    times, time_of_row = np.unique(target.ranks, return_inverse=True)
+    n_periods = min(len(times), _MAX_PERIODS)
+    periods = torch.from_numpy(time_of_row * n_periods // len(times))
+
+    def by_period(summands: torch.Tensor) -> torch.Tensor:
+        return summands.new_zeros(len(summands), n_periods).index_add_(1, periods, summands)
+
+    n_rows = torch.bincount(periods)
+    term_squares = by_period(terms.values.square())
+    constant = values.new_ones(1, n_periods)
+    z_scores = []
+    for output in target.values.split(1):
+        norms = (term_squares * by_period(output.square()) / n_rows).sqrt()
+        scores = torch.where(norms > _MIN_NORM, by_period(terms.values * output) / norms, 0)
+        (of_line, of_all_terms), dof = _test_band(scores.unflatten(0, values.shape[:2]), constant, n_periods)
+        z_scores.append(np.where(dof > 0, [np.abs(of_line), of_all_terms], 0))
+    return np.max(z_scores, axis=(0, 1, 3))
+
+
+def _test_band(terms: torch.Tensor, target: torch.Tensor, dof: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
     """Make a t-test of each gate's line, and an F-test of all its terms, in one band.
 
+    ``terms`` is (gates, terms, the band's numbers), and ``target`` is (outputs, the band's numbers).
     Return the z-scores (2, gates, outputs), of which the line's has the sign of its slope, and the residual degrees of
     freedom, which are 0 where no test can be made. Without an association, the R² of k terms in a band with n degrees
     of freedom follows ``Beta(k / 2, (n − k) / 2)``, which gives both tests.
     """
-    values = terms.values.unflatten(0, (n_gates, -1))  # (gates, terms, the band's numbers)
-    yty = target.values.square().sum(dim=1)
-    xty = values @ target.values.T / yty.sqrt().clamp(min=1e-30)  # for a target of unit length
-    correlations, r_squared, ranks = _fits_in_band(values @ values.mT, xty)
+    yty = target.square().sum(dim=1)
+    xty = terms @ target.T / yty.sqrt().clamp(min=1e-30)  # for a target of unit length
+    correlations, r_squared, ranks = _fits_in_band(terms @ terms.mT, xty)
 
-    residual_dof = terms.dof - ranks
+    residual_dof = dof - ranks
     pvalues = stats.beta.sf(r_squared.clip(0, 1 - 1e-9), np.maximum(ranks, 1) / 2, np.maximum(residual_dof, 1) / 2)
     pvalues = pvalues.clip(1e-300, 1 - 1e-4)  # keeps the z-scores finite
     z_scores = np.stack([-special.ndtri(pvalues[0] / 2) * np.sign(correlations), -special.ndtri(pvalues[1])])
-    is_testable = (ranks > 0) & (residual_dof > 0) & (yty.numpy() > 1e-9)
+    is_testable = (ranks > 0) & (residual_dof >= 1) & (yty.numpy() > 1e-9)
     return z_scores, np.where(is_testable, residual_dof, 0)
 
 

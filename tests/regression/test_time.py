@@ -200,3 +200,33 @@ def test_time_helps_for_survival_too():
         return timed(X, outcome).support_[:3]
 
     assert np.mean([found(rng) for rng in seeds(10)]) >= 0.8
+
+
+def bookings(rng, n_periods, effect, swing):
+    """Rows whose time is only a period. Column 0 acts within each, and it and the target swing between them."""
+    periods = np.arange(3000) * n_periods // 3000
+    X = rng.normal(size=(3000, 12))
+    X[:, 6:] = X[:, 6:].cumsum(axis=0)
+    y = effect(X[:, 0]) + 0.3 * X[:, 1] + rng.normal(size=3000)
+    swings = swing * np.linspace(-1, 1, n_periods)
+    X[:, 0] += rng.permutation(swings)[periods]
+    return X, y + swings[periods], periods
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n_periods", "effect", "swing"),
+    [(13, np.tanh, 1.0), (100, np.tanh, 1.0), (24, np.abs, 0.5), (3, np.tanh, 0.25), (2, np.tanh, 0.15)],
+)
+def test_a_column_that_predicts_within_most_periods_is_kept(n_periods, effect, swing):
+    for rng in seeds(3):
+        X, y, periods = bookings(rng, n_periods, effect, swing)
+        assert timed(X, y, "auto", periods).support_[:2].all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n_periods", [5, 13, 100])
+def test_walks_that_drift_within_the_periods_are_not_proven(recwarn, n_periods):
+    for rng in seeds(10):
+        timed(walks(rng), walks(rng, 1), "auto", DAYS * n_periods // 600)
+    assert sum(warning.category is NoSignalWarning for warning in recwarn) >= 8
