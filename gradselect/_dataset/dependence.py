@@ -5,9 +5,11 @@ together in time. ``Dependence`` holds the rows' subjects and times. The rest of
 don't leak, for values whose rows count as independent, and for the units in which a test counts its evidence.
 
 Subjects follow the random-intercept model: a row's target is its subject's level plus noise of its own. The levels'
-share of the variance is the intraclass correlation, ρ. A series in time is split by wavelets: see ``Band``.
+share of the variance is the intraclass correlation, ρ. In a paired design the target has no such levels, and only the
+differences within subjects count. A series in time is split by wavelets: see ``Band``.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +26,8 @@ _NEGLIGIBLE_CORRELATION = 0.1
 _FIXED_CORRELATION = 0.99
 # The intraclass correlation is one number, so at most this many pairs of rows are spent on it.
 _MAX_PAIRS = 10_000
+# A row's share of its subject's weight counts as at least this in a divisor. Less would magnify rounding.
+_MIN_SHARE = 1e-6
 # In time order, the first fold trains on this share of the rows, and the folds' test rows divide the rest.
 _FIRST_TRAINING_SHARE = 0.4
 # Values drift only if neighbours in time share this much of their variance. Less would be significant in a long table.
@@ -90,6 +94,8 @@ class Dependence:
         The target's intraclass correlation, ρ. It is 0 until ``with_intraclass_correlation`` has estimated it.
     originals : ndarray or None
         If copies of rows were merged: for each row of the source, the first of its copies, which stands for them all.
+    is_paired : bool
+        Whether the target is balanced within subjects, so that only a subject's own rows are compared. ρ is then 0.
     """
 
     keys: np.ndarray
@@ -97,6 +103,7 @@ class Dependence:
     times: np.ndarray | None = None
     intraclass_correlation: float = 0.0
     originals: np.ndarray | None = None
+    is_paired: bool = False
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -104,7 +111,7 @@ class Dependence:
     def take(self, positions: np.ndarray | slice) -> "Dependence":
         """Return the dependence among some of the rows."""
         times = None if self.times is None else self.times[positions]
-        return Dependence(self.keys[positions], self.has_subjects, times, self.intraclass_correlation, self.originals)
+        return replace(self, keys=self.keys[positions], times=times)
 
     def with_copies(self, rows: np.ndarray) -> np.ndarray:
         """Return these rows of the source, together with the copies that were merged into them."""
@@ -210,9 +217,12 @@ class Dependence:
         If a subject's rows are correlated, they stay in one batch, unless they are too many for that.
         """
         cuts = np.arange(size, len(self), size)
-        if not self.intraclass_correlation:
+        if self.is_paired:  # a subject that must be divided is mixed first, since its rows may be sorted by the target
+            order = np.lexsort([hash_uniform(np.arange(len(self))), self.keys])
+        elif self.intraclass_correlation:
+            order = np.argsort(self.keys, kind="stable")
+        else:
             return np.split(np.arange(len(self)), cuts)
-        order = np.argsort(self.keys, kind="stable")
         # Each cut moves back to the first row of the subject that it would divide, if that is less than a batch away.
         subject_starts = np.searchsorted(self.keys[order], self.keys[order[cuts]])
         cuts = np.where(cuts - subject_starts < size, subject_starts, cuts)
@@ -223,8 +233,11 @@ class Dependence:
 
         This is the transform of a random-effects fit: a value x becomes x - θ * (its subject's mean of x), where
         θ = 1 - sqrt(relative precision of that mean). If the target is fixed, only the means are left, with the shape
-        (variables, subjects), and a subject weighs as much as one of its rows. Return the parts and their weights.
+        (variables, subjects), and a subject weighs as much as one of its rows. In a paired design, only the contrasts
+        within subjects are left. Return the parts and their weights.
         """
+        if self.is_paired and len(self):
+            return self._contrasts(weights, parts)
         if not self.intraclass_correlation or not len(self):
             return list(parts), weights
         means = SubjectMeans(self.keys, weights, parts[0])
@@ -246,6 +259,10 @@ class Dependence:
         The sum of weight * residual * term over the rows is then the same as if both the residuals and the term had
         been decorrelated. So the transform is applied twice to the residuals, and never to the many terms.
         """
+        if self.is_paired and len(self):
+            means = SubjectMeans(self.keys, weights, residuals)
+            has_partner = torch.bincount(means.subject_of_row) > 1
+            return residuals - means.to_rows(means.of(residuals) * has_partner), weights
         if not self.intraclass_correlation or not len(self):
             return residuals, weights
         means = SubjectMeans(self.keys, weights, residuals)
@@ -254,6 +271,40 @@ class Dependence:
             return means.to_rows(means.of(residuals)), weights / size_by_row
         removed_share = residuals.new_tensor(1 - self._relative_precision(means.effective_sizes))  # 1 - (1 - θ)²
         return residuals - means.to_rows(means.of(residuals) * removed_share), weights
+
+    def _contrasts(self, weights: np.ndarray, parts: Sequence[torch.Tensor]) -> tuple[list[torch.Tensor], np.ndarray]:
+        """Return Helmert's contrasts of each of ``parts`` (variables, rows), and their weights.
+
+        Each row but a subject's first is compared with the mean of the k rows before it, and scaled by √(k / (k + 1)).
+        A fit on those n - 1 independent numbers is the fixed-effects fit, with its degrees of freedom. A row that has
+        no partner here, as in a sample, stays as it is.
+        """
+        order = np.argsort(self.keys, kind="stable")
+        keys = self.keys[order]
+        weights = weights[order]
+        starts = np.searchsorted(keys, keys)
+        n_earlier = np.arange(len(keys)) - starts
+        alone = np.flatnonzero(np.searchsorted(keys, keys, side="right") - starts == 1)
+        later = np.flatnonzero(n_earlier)
+
+        # If a row has the share s of its subject's weight, and the earlier ones S, its contrast weighs w S / (S + s).
+        means = SubjectMeans(keys, weights, parts[0])
+        shares = weights / means.total_weights[means.subject_of_row.cpu().numpy()]
+        running_shares = np.cumsum(shares) - shares
+        earlier_shares = (running_shares - running_shares[starts])[later].clip(_MIN_SHARE)
+        squared_scales = n_earlier[later] / (n_earlier[later] + 1)
+        contrast_weights = weights[later] * earlier_shares / (earlier_shares + shares[later]) / squared_scales
+
+        contrasts = []
+        for unsorted in parts:
+            values = unsorted[:, order]
+            deviations = values - means.to_rows(means.of(values))
+            # A subject's weighted deviations add up to zero, so the running sum starts afresh with each.
+            running_sums = (deviations * values.new_tensor(shares)).cumsum(dim=1)
+            earlier_means = running_sums[:, later - 1] / values.new_tensor(earlier_shares)
+            scaled = (deviations[:, later] - earlier_means) * values.new_tensor(np.sqrt(squared_scales))
+            contrasts.append(torch.cat([scaled, values[:, alone]], dim=1))
+        return contrasts, np.append(contrast_weights, weights[alone])
 
     def _relative_precision(self, sizes: np.ndarray) -> np.ndarray:
         """Return the precision of the mean of a subject's n rows, relative to that without subjects' levels.
