@@ -1,5 +1,6 @@
 """Before any training: encode the rows, and score each input on its own."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,9 @@ from gradselect._gates.settings import Settings
 from gradselect._gates.univariate import MAX_LIVE_GATES, UnivariateScores, univariate_sums
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoding import fit_encoding
+from gradselect._preprocessing.pairing import as_paired, is_paired
 from gradselect._preprocessing.target import Standardised, merge_transforms
+from gradselect._preprocessing.target_gaps import GapFiller
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._utils.processes import Processes
 from gradselect._utils.significance import excess_over_chance
@@ -22,26 +25,29 @@ PILOT_ROWS = 8000
 _LEADING_INPUTS = 16
 
 
-def encode(training: TrainingRows, columns: Columns, settings: Settings) -> EncodedData:
-    """Return the rows as standardised inputs and targets, with the share of the target that lies between subjects."""
+def encode(training: TrainingRows, columns: Columns, settings: Settings, *, find_pairing: bool = False) -> EncodedData:
+    """Return the rows as standardised inputs and targets, with the share of the target that lies between subjects.
+
+    With ``find_pairing``, a target that is balanced within subjects makes the rows a paired design.
+    """
     processes = settings.processes
     factors = rare_outcome_factors(processes.sum(strata_tally(training)), settings.kernel_rows)
     if (factors > 1).any():
         training = replace(training, oversampling=factors)
     encoded = fit_encoding(training, columns, settings.device, processes)
+    if find_pairing and is_paired(encoded, processes):
+        encoded = fit_encoding(as_paired(training, encoded, processes), columns, settings.device, processes)
 
     n_rows = int(processes.sum(len(encoded)))
     if n_rows <= PILOT_ROWS:
         encoded = encoded.with_cache(np.arange(encoded.encoder.n_inputs))
 
-    # On few rows, denoising does for censored times what refining would.
-    is_left_to_denoising = needs_denoising(encoded, n_rows, settings) and encoded.target_kind.is_refinable
-    if not is_left_to_denoising:
-        n_streams = processes.sum(int(encoded.stream is not None))
-        if n_streams == 0:  # A stream has more rows than these, which couldn't be refined alike.
-            encoded = _with_refined_target(encoded, processes)
+    if not encoded.target_kind.is_refinable:
+        encoded = _with_gaps_filled(encoded, processes)
+    elif not needs_denoising(encoded, n_rows, settings):  # On few rows, denoising does what refining would.
+        encoded = _with_refined_target(encoded, processes)
 
-    if encoded.dependence.has_subjects:
+    if encoded.dependence.has_subjects and not encoded.dependence.is_paired:
         encoded = replace(
             encoded,
             dependence=encoded.dependence.with_intraclass_correlation(encoded.targets, encoded.weights, processes),
@@ -74,19 +80,49 @@ def with_standardised_targets(encoded: EncodedData, targets: np.ndarray, process
 
 
 def _with_refined_target(encoded: EncodedData, processes: Processes) -> EncodedData:
-    """Estimate censored times and missing targets again, with the help of the inputs that plainly matter."""
-    kind = encoded.target_kind
-    if not kind.is_refinable and not processes.sum(int(np.isnan(encoded.target_values).any())):
+    """Estimate a target such as censored times again, with the help of the inputs that plainly matter."""
+    if processes.sum(int(encoded.stream is not None)):  # A stream's other rows couldn't be refined alike.
         return encoded
-    slopes = score_inputs(rows_to_score(encoded, encoded, processes).oversampled(), processes).slopes
+    inputs = np.sort(_leading_inputs(_pilot_scores(encoded, processes).slopes))
+    values = encoded.target_values
+    weights = encoded.weights
+    refined = encoded.target_kind.refined(values, weights, lambda: encoded.read_inputs(inputs).cpu().numpy())
+    if refined is not None:
+        values, weights = refined
+    return _with_values(replace(encoded, weights=weights), values, processes)
 
-    def leading_inputs() -> np.ndarray:
-        best = np.argsort(-slopes, kind="stable")[:_LEADING_INPUTS]
-        significant = best[excess_over_chance(slopes[best], len(slopes)) > 0]
-        return encoded.read_inputs(np.sort(significant)).cpu().numpy()
 
-    unrefined = (encoded.target_values, encoded.weights)
-    refined = kind.refined(encoded.target_values, encoded.weights, leading_inputs)
-    values, weights = unrefined if refined is None else refined
-    target_transform = merge_transforms(processes.gather(kind.target_transform(values, weights)))
-    return replace(encoded, weights=weights).with_targets(values, target_transform)
+def _with_gaps_filled(encoded: EncodedData, processes: Processes) -> EncodedData:
+    """Fill in the missing values of several targets, in these rows and in their stream."""
+    if not processes.sum(int(np.isnan(encoded.target_values).any())):
+        return encoded
+    filler = GapFiller.of(encoded, _leading_inputs(_pilot_scores(encoded, processes).z_squared))
+    filled = _with_values(encoded, filler.filled(encoded), processes)
+    stream = encoded.stream
+    if stream is None:
+        return filled
+
+    def chunks() -> Iterator[TrainingRows]:
+        # A column may lack values in the stream that lacked none in the sample.
+        encoder = replace(encoded.encoder, may_have_missing=True)
+        for chunk in stream():
+            encoded_chunk = EncodedData.of(chunk, encoder, encoded.target_transform, encoded.device)
+            yield replace(chunk, target_values=filler.filled(encoded_chunk))
+
+    return replace(filled, stream=chunks)
+
+
+def _pilot_scores(encoded: EncodedData, processes: Processes) -> UnivariateScores:
+    return score_inputs(rows_to_score(encoded, encoded, processes).oversampled(), processes)
+
+
+def _leading_inputs(z_squared: np.ndarray) -> np.ndarray:
+    """Return the few inputs whose squared z-scores are plainly beyond chance, best first."""
+    best = np.argsort(-z_squared, kind="stable")[:_LEADING_INPUTS]
+    return best[excess_over_chance(z_squared[best], len(z_squared)) > 0]
+
+
+def _with_values(encoded: EncodedData, values: np.ndarray, processes: Processes) -> EncodedData:
+    """Return the rows with other values of their kind of target, and with its transform fitted to those."""
+    own_transform = encoded.target_kind.target_transform(values, encoded.weights)
+    return encoded.with_targets(values, merge_transforms(processes.gather(own_transform)))

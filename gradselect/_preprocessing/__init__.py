@@ -10,5 +10,7 @@ A fit passes through three steps here:
    ``column_transforms``. ``encoding`` fits it, and ``encoded`` joins it to the rows, as the ``EncodedData`` that all
    models read.
 
+``pairing`` prepares the columns of a paired design, and ``target_gaps`` fills in what is missing of several targets.
+
 Later steps also use ``splines`` (curves of an input), ``folds``, and ``roles`` (kept and grouped columns).
 """

@@ -23,7 +23,6 @@ from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.text_arrays import numbers_in
 from gradselect._preprocessing.column_transforms import MAX_DEVIATIONS, RobustScale, Spread, sorted_columns
 from gradselect._preprocessing.target_cleaning import Cleaning, only_target
-from gradselect._utils.linalg import LeastSquares, product
 
 # A scaled target with no more variance than this is a constant, but for rounding.
 _MIN_VARIANCE = 1e-24
@@ -32,9 +31,6 @@ _UNCLIPPED_CAP = 1e12
 
 # What a method returns if it keeps the class of its transform.
 Self = TypeVar("Self", bound="OneHot")
-
-# The regression that fills in missing targets has a ridge of one row's weight, so that it can always be solved.
-_IMPUTATION_RIDGE = 1.0
 
 
 class NothingToLearn(ValueError):
@@ -332,23 +328,6 @@ class NumericTarget(Target):
         refuse_rows(is_faulty, "y has a missing or infinite value", "Correct it or drop the row.")
         return values, np.where(np.isnan(values).all(axis=1), 0.0, 1.0)
 
-    def refined(
-        self, values: np.ndarray, weights: np.ndarray, leading_inputs: Callable[[], np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Fill the missing values of several targets with what the leading inputs predict.
-
-        They would otherwise stand at their target's mean, and a column that tells where they are would seem to matter.
-        """
-        is_missing = np.isnan(values)
-        if not is_missing.any():
-            return None
-        design = np.column_stack([np.ones(len(values)), leading_inputs()])
-        filled = values.copy()
-        for target, is_unknown in zip(filled.T, is_missing.T, strict=True):
-            if is_unknown.any() and not is_unknown.all():
-                target[is_unknown] = _predict_unknown(design, target, weights, is_unknown)
-        return filled, weights
-
     def target_transform(self, values: np.ndarray, weights: np.ndarray) -> Standardised:
         """Clip and standardise each target, so that all count the same."""
         return Standardised.of(values, weights, self.max_deviations)
@@ -377,14 +356,3 @@ def _as_numbers(target: np.ndarray) -> np.ndarray:
         return np.column_stack([numbers_in(cells, "y") for cells in target.T])
     except ValueError as error:
         raise ValueError(f"Regression needs a target of numbers. {error}") from error
-
-
-def _predict_unknown(design: np.ndarray, target: np.ndarray, weights: np.ndarray, is_unknown: np.ndarray) -> np.ndarray:
-    """Fit a weighted ridge regression to the rows whose target is known, and return its predictions for the others."""
-    is_known = ~is_unknown
-    centre = np.median(target[is_known])  # the ridge shrinks towards it
-    weighted = design[is_known].T * weights[is_known] / weights.mean()
-    xtx = product(weighted, design[is_known])
-    xty = product(weighted, target[is_known, None] - centre)
-    coefficients = LeastSquares(xtx, _IMPUTATION_RIDGE).solve(xty)
-    return centre + product(design[is_unknown], coefficients)[:, 0]

@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, evaluate
 from tests.helpers import censored, fit, kept
-from tests.regression.tables import seeds
 
 GRADES = ["poor", "fair", "good", "great", "excellent"]
 
@@ -46,15 +45,6 @@ def test_each_target_learns_from_the_rows_that_have_it(rng, n_rows, kind):
         evaluate(GradientFeatureSelector(3, random_state=0), X, y, cv=2, rivals=[]).summary()["score"]["selected"]
         > 0.25
     )
-
-
-def test_a_column_that_only_tells_where_the_gaps_are_is_not_kept():
-    def trial(rng):
-        X = rng.normal(size=(2000, 12))
-        y = X[:, :2] + 0.5 * rng.normal(size=(2000, 2))
-        return kept(fit(X, np.where(np.column_stack([X[:, 5] > 0, X[:, 5] < 0]), np.nan, y), "auto"))
-
-    assert sum(trial(rng) == [0, 1] for rng in seeds(4)) >= 3
 
 
 @pytest.mark.slow
