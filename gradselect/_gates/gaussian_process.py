@@ -286,6 +286,8 @@ def _fit(encoded: EncodedData, Z: torch.Tensor, widths: np.ndarray) -> np.ndarra
     T = Z.new_tensor(encoded.targets)
 
     noises = np.array(_NOISES + _NOISES_OF_QUANTITIES if encoded.target_kind.is_numeric else _NOISES)
+    if encoded.dependence.is_paired:  # Its rows borrow noise from each other, which the likelihood takes for signal.
+        noises = noises.max(keepdims=True)
     fits = []
     losses = []
     for noise_variances in Z.new_tensor(noises[:, None] / kish_weights(encoded.weights).clip(1e-12)):

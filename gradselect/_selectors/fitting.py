@@ -164,7 +164,7 @@ def _take_four_steps(
     if is_auto:
         _refuse_single_time(data, processes)
     if encoded is None:
-        encoded = encode(training, data.columns, context.settings)
+        encoded = encode(training, data.columns, context.settings, find_pairing=True)
     prescreening = prescreen(encoded, context)
 
     # With many rows, the count needs only each fold's sums. With fewer, it trains the gates again in each fold.
