@@ -24,6 +24,8 @@ from gradselect._utils.processes import Processes
 _NEGLIGIBLE_CORRELATION = 0.1
 # From this intraclass correlation on, the target counts as fixed for each subject, as a diagnosis is.
 _FIXED_CORRELATION = 0.99
+# The noise within subjects counts as at least this share of the target's variance, which float32 can still resolve.
+_MIN_VARIANCE_WITHIN = 1e-6
 # The intraclass correlation is one number, so at most this many pairs of rows are spent on it.
 _MAX_PAIRS = 10_000
 # A row's share of its subject's weight counts as at least this in a divisor. Less would magnify rounding.
@@ -96,6 +98,8 @@ class Dependence:
         If copies of rows were merged: for each row of the source, the first of its copies, which stands for them all.
     is_paired : bool
         Whether the target is balanced within subjects, so that only a subject's own rows are compared. ρ is then 0.
+    is_fixed : bool
+        Whether each subject has one target, which then says nothing about differences among its rows.
     """
 
     keys: np.ndarray
@@ -104,6 +108,7 @@ class Dependence:
     intraclass_correlation: float = 0.0
     originals: np.ndarray | None = None
     is_paired: bool = False
+    is_fixed: bool = False
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -120,17 +125,6 @@ class Dependence:
         return np.flatnonzero(np.isin(self.originals, rows))
 
     # Folds
-
-    def fold_numbers(self, n_folds: int, seed: int) -> np.ndarray:
-        """Return each row's fold. It depends only on the row's key, so all chunks and passes of a stream agree.
-
-        Subjects go to the folds in turn, in the order of their numbers. Independent rows go at random.
-        """
-        if self.has_subjects or n_folds == 1:
-            return self.keys % n_folds
-        # The offset gives each seed its own draws, apart from those of the plain row numbers, which sample a stream.
-        offset = (seed << 32) + (1 << 31)
-        return (n_folds * hash_uniform(self.keys + offset)).astype(np.intp)
 
     def stratified_folds(self, strata: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
         """Return random folds that keep each subject whole, and spread each stratum evenly.
@@ -191,18 +185,35 @@ class Dependence:
         half_squares = np.square(targets[first] - targets[second]).sum(axis=1) / 2
         within, total_weight = processes.sum([(weights[first] * half_squares).sum(), weights[first].sum()])
         if not total_weight:  # no subject has two rows
-            return replace(self, intraclass_correlation=0.0)
-        return replace(self, intraclass_correlation=float(max(1 - within / total_weight, 0.0)))
+            return replace(self, intraclass_correlation=0.0, is_fixed=False)
+        rho = float(max(1 - within / total_weight, 0.0))
+        return replace(self, intraclass_correlation=rho, is_fixed=rho >= _FIXED_CORRELATION)
+
+    def noise_correlation(self, residuals: np.ndarray, weights: np.ndarray, processes: Processes) -> float:
+        """Return the intraclass correlation of the noise, from a fit's ``residuals`` on the scale of the targets.
+
+        Columns that explain much within subjects leave a noise that lies mostly between them. The variance between
+        subjects is taken to be all noise, since a fit can explain a good part of it by chance.
+        """
+        between = self.intraclass_correlation
+        within = 1 - self.with_intraclass_correlation(residuals, weights, processes).intraclass_correlation
+        return max(between / (between + max(within, _MIN_VARIANCE_WITHIN)), between)
 
     @property
     def subjects_matter(self) -> bool:
         """Whether the target differs enough between subjects for them to mislead a fit."""
         return self.intraclass_correlation > _NEGLIGIBLE_CORRELATION
 
-    @property
-    def is_fixed(self) -> bool:
-        """Whether each subject has one target, which then says nothing about differences among its rows."""
-        return self.intraclass_correlation >= _FIXED_CORRELATION
+    def design_effect(self, processes: Processes) -> float:
+        """Return the most by which subjects can inflate a squared z-score that takes the rows for independent.
+
+        That is Kish's ``1 + (m − 1) ρ``, where m is the size of the average row's subject.
+        """
+        if not self.intraclass_correlation:
+            return 1.0
+        _, sizes = np.unique(self.keys, return_counts=True)
+        n_pairs, n_rows = processes.sum([np.square(sizes).sum(), len(self)])
+        return float(1 + (n_pairs / n_rows - 1) * self.intraclass_correlation)
 
     def membership(self, like: torch.Tensor) -> "Membership | None":
         """Return which rows belong to which subject, in the dtype and on the device of ``like``.

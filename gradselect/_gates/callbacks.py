@@ -18,8 +18,6 @@ Stage = Run | FullPass
 class Callback:
     """The hooks that the trainer calls. Each does nothing, unless a subclass overrides it."""
 
-    needs_sequential_stages = True  # If any callback does, the folds' runs can't train in threads at once.
-
     def on_start(self, stage: Stage) -> None:
         """Act before a stage's first step."""
 
@@ -36,8 +34,6 @@ class Callback:
 
 class TimeLimit(Callback):
     """Stops the training at a deadline, by ``time.monotonic``. ``cut_short`` then tells whether it did."""
-
-    needs_sequential_stages = False
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline
@@ -66,7 +62,6 @@ class Listeners(Callback):
     """Calls the user's functions with each step's record. One that returns ``True`` stops the training."""
 
     def __init__(self, functions: Sequence[Callable[[Record], object]]) -> None:
-        self.needs_sequential_stages = bool(functions)
         self._functions = functions
         self._latest: Record | None = None  # with the running totals of all stages so far
         self._was_asked_to_stop = False

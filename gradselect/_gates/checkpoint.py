@@ -47,7 +47,6 @@ class Checkpoint(Callback):
     """
 
     def __init__(self) -> None:
-        self.needs_sequential_stages = False
         self._path: Path | None = None
         self._every_step = False
         self._has_warned = False
@@ -69,7 +68,6 @@ class Checkpoint(Callback):
         With ``every_step``, each step is stored before any callback sees it, and a failed write is an error.
         """
         checkpoint = cls()
-        checkpoint.needs_sequential_stages = path is not None
         checkpoint._every_step = every_step
         if path is not None and processes.rank == 0:
             checkpoint._path = Path(path)

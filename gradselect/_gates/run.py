@@ -2,7 +2,7 @@
 
 A ``Run`` trains the gates from their initial widths to a ranking, by a ``Schedule``. A ``FullPass`` has one step, which
 adds up sums over all rows. The regression takes its sums in this way, so that callbacks see the pass and a checkpoint
-keeps its totals. Its rows may be split into *parts*, such as the folds, each of which gets its own totals.
+keeps its totals.
 """
 
 import math
@@ -31,8 +31,8 @@ _MAX_DROP_SHARE = 0.5
 # What is known of one step. ``step_record`` has the keys.
 Record = dict[str, Any]
 
-PartSums = tuple[int, BatchSums, int]  # the number of a batch's part, the batch's sums, and its number of rows
-PassTotals = dict[str, np.ndarray]  # a part's named sums and their "weight"; empty if the part has no weight
+CountedSums = tuple[BatchSums, int]  # a batch's sums, and its number of rows
+PassTotals = dict[str, np.ndarray]  # the named sums and their "weight"; empty if the rows have no weight
 
 
 @dataclass(frozen=True)
@@ -165,14 +165,13 @@ def cumulative_record(previous: Record | None, record: Record) -> Record:
 
 @dataclass
 class FullPass:
-    """A pass as the callbacks see it. Once the trainer has made it, ``totals`` holds those of each part."""
+    """A pass as the callbacks see it. Once the trainer has made it, ``totals`` holds its sums."""
 
     name: str
-    n_parts: int
     n_live: int  # the number of gates that its record reports as left
     digest: str  # of what is added up, so that stored totals serve only for the same sums
     records: list[Record] = field(default_factory=list)
-    totals: list[PassTotals] = field(default_factory=list)
+    totals: PassTotals = field(default_factory=dict)
     n_steps = 1
 
     @property
@@ -195,23 +194,17 @@ class FullPass:
             self.totals = state["totals"]
 
 
-def add_up(batches: Iterable[PartSums], n_parts: int, processes: Processes) -> tuple[list[PassTotals], int]:
-    """Return each part's totals over all processes, and the number of rows in all.
+def add_up(batches: Iterable[CountedSums], processes: Processes) -> tuple[PassTotals, int]:
+    """Return the totals over all processes, and the number of rows in all.
 
-    On every process, every part must get a batch, if only an empty one, so that all send the same sums.
+    Every process must give a batch, if only an empty one, so that all send the same sums.
     """
-    accumulators = [GradientAccumulator(processes) for _ in range(n_parts)]
-    for accumulator in accumulators:
-        accumulator.begin(0)
-    for part, batch_sums, n_rows in batches:
-        accumulators[part].add(batch_sums, n_rows)
-    totals = [_finish_as_totals(accumulator) for accumulator in accumulators]
-    return totals, sum(accumulator.n_rows for accumulator in accumulators)
-
-
-def _finish_as_totals(accumulator: GradientAccumulator) -> PassTotals:
+    accumulator = GradientAccumulator(processes)
+    accumulator.begin(0)
+    for batch_sums, n_rows in batches:
+        accumulator.add(batch_sums, n_rows)
     means = accumulator.finish()
     if not means:
-        return {}
+        return {}, accumulator.n_rows
     weight = np.array(accumulator.weight)
-    return {name: mean.numpy() * weight for name, mean in means.items()} | {"weight": weight}
+    return {name: mean.numpy() * weight for name, mean in means.items()} | {"weight": weight}, accumulator.n_rows

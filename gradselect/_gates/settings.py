@@ -31,7 +31,6 @@ class Settings:
     processes: Processes = SINGLE_PROCESS  # those that share the fit
     workers: Workers = field(default_factory=Workers)  # those that load this process's batches
     deadline: float = math.inf  # when training must stop, by time.monotonic
-    is_fold: bool = False  # a fold's ranking only serves to choose the count, and so may be rougher
 
     @property
     def sqrt_effort(self) -> float:
@@ -56,12 +55,9 @@ class Settings:
     @property
     def kernel_rows(self) -> int:
         """The rows in a batch of the kernel model. Another model's ``batch_size`` has no say in it."""
-        n_rows = KERNEL_BATCH_ROWS
         if self.uses_kernel and self.batch_size:
-            n_rows = self.batch_size
-        if self.is_fold:
-            return max(n_rows // 2, 2)
-        return n_rows
+            return self.batch_size
+        return KERNEL_BATCH_ROWS
 
 
 @dataclass(frozen=True)
@@ -76,9 +72,3 @@ class FitContext:
     def processes(self) -> Processes:
         """The processes that share the fit."""
         return self.settings.processes
-
-    @property
-    def can_share_threads(self) -> bool:
-        """Whether several runs may train at once. A user's module can't, since it draws from torch's generator."""
-        is_built_in_model = isinstance(self.settings.model, str)
-        return self.trainer.allows_concurrent_runs and is_built_in_model and self.settings.device.type == "cpu"

@@ -13,7 +13,7 @@ import torch
 from gradselect._gates.batches import Batch
 from gradselect._gates.callbacks import Callback, Stage
 from gradselect._gates.model import LOSS, BatchSums, GradientAccumulator
-from gradselect._gates.run import FullPass, PartSums, Record, Run, add_up, step_record
+from gradselect._gates.run import CountedSums, FullPass, Record, Run, add_up, step_record
 from gradselect._gates.statistics import CURVATURE, with_curvature
 from gradselect._utils.processes import SINGLE_PROCESS, Processes
 from gradselect._utils.workers import Workers, load_batches
@@ -30,12 +30,6 @@ class Trainer:
     processes: Processes = SINGLE_PROCESS
     curvature: bool = False  # whether to estimate the Hessian's diagonal too
     stopped: bool = False  # whether a callback has asked to stop
-
-    @property
-    def allows_concurrent_runs(self) -> bool:
-        """Whether several runs may train at once, since no process, worker or callback depends on their order."""
-        is_watched = any(callback.needs_sequential_stages for callback in self.callbacks)
-        return self.processes.size == 1 and not self.workers.count and not is_watched
 
     def should_stop(self) -> bool:
         """Tell whether a callback on any process has asked to stop. That then holds for the rest of the fit."""
@@ -57,16 +51,15 @@ class Trainer:
                     self._record(run, self._step(run, batches, accumulator))
         return run
 
-    def full_pass(self, full_pass: FullPass, batches: Iterable[PartSums]) -> FullPass:
+    def full_pass(self, full_pass: FullPass, batches: Iterable[CountedSums]) -> FullPass:
         """Add up the batches' sums into the pass's totals. If a checkpoint has those, no batch is read."""
         with self._watched(full_pass):
             if full_pass.is_done:
                 return full_pass
             start = time.perf_counter()
-            full_pass.totals, n_rows = add_up(batches, full_pass.n_parts, self.processes)
-            loss = sum(float(part.get(LOSS, 0)) for part in full_pass.totals)
-            weight = sum(float(part.get("weight", 0)) for part in full_pass.totals)
-            log_loss = math.log(max(loss / weight, 1e-30))  # The kernel model's loss is a logarithm too.
+            full_pass.totals, n_rows = add_up(batches, self.processes)
+            loss = float(full_pass.totals[LOSS] / full_pass.totals["weight"])
+            log_loss = math.log(max(loss, 1e-30))  # The kernel model's loss is a logarithm too.
             seconds = time.perf_counter() - start
             record = step_record(full_pass.name, n_live=full_pass.n_live, loss=log_loss, n_rows=n_rows, seconds=seconds)
             self._record(full_pass, record)

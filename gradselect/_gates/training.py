@@ -28,8 +28,10 @@ _KERNEL_RATE = 0.3
 _KERNEL_WARM_UP_STEPS = 3
 # The share of the gates that each of its steps drops. A smaller share takes more steps, which is what effort buys.
 _KERNEL_DROP_SHARE = 0.23
-# A fold's ranking only serves to choose the count, so it drops this larger share.
-_FOLD_DROP_SHARE = 0.4
+# On a tall table it drops this larger share, since the regression has the rows to find what it misses.
+_TALL_DROP_SHARE = 0.33
+# A table is tall in that sense from this many rows on.
+_TALL_ROWS = 1000
 
 # The row-wise models' learning rate: each step takes the logits this share of the way to their best values.
 _ROW_WISE_RATE = 0.5
@@ -94,7 +96,7 @@ def _kernel_run(
     batches_per_step = 1
     if max(rows_per_process) > batch_size:  # Otherwise every batch would hold the same rows.
         batches_per_step = settings.accumulation_steps or math.ceil(settings.sqrt_effort / len(rows_per_process))
-    drop_share = _FOLD_DROP_SHARE if settings.is_fold else _KERNEL_DROP_SHARE
+    drop_share = _TALL_DROP_SHARE if sum(rows_per_process) > _TALL_ROWS else _KERNEL_DROP_SHARE
     return Run(
         name=name,
         model=KernelModel(settings.device),

@@ -48,8 +48,8 @@ def make_folds(training: TrainingRows, cv: Any, seed: int, data: Dataset, proces
             usable_folds.append((train, test))
     if not usable_folds:
         raise ValueError(
-            "n_features='auto' needs rows to hold out, but no fold has both training and test rows. "
-            "Check cv, and that groups has at least two values; or give n_features a count."
+            "cv needs rows to hold out, but no fold has both training and test rows. "
+            "Check that groups has at least two values, or leave cv out."
         )
     return usable_folds
 

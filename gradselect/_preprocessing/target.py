@@ -59,6 +59,8 @@ class Target(ABC):
     is_refinable: ClassVar[bool] = False
     # Whether its first output rises with it, although it has several.
     is_ordered: ClassVar[bool] = False
+    # Whether a row says much less than a number would, as a time does that may be censored.
+    has_weak_rows: ClassVar[bool] = False
 
     # What is done to the target's cells before the kind sees them.
     cleaning: Cleaning = field(default=Cleaning(), kw_only=True)

@@ -84,6 +84,7 @@ class Survival(Target):
 
     task: ClassVar[str] = "survival"
     is_refinable: ClassVar[bool] = True
+    has_weak_rows: ClassVar[bool] = True
     privacy_obstacle: ClassVar[str | None] = "survival, where one row changes the hazard, and so every row's target"
 
     event_column: int  # which of the target's two columns holds the events

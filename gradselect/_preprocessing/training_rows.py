@@ -49,6 +49,7 @@ class TrainingRows:
     weights: np.ndarray  # positive
     dependence: Dependence  # the rows' subjects, times and copies
     oversampling: np.ndarray | None = None  # for each stratum, the factor of its weight, if any is a rare outcome
+    is_oversampled: bool = False  # whether ``weights`` include those factors
     level_numbers: np.ndarray | None = None  # (categories, the source's rows), once the table is encoded
     stream: Callable[[], Iterator["TrainingRows"]] | None = None  # if the rows are a stream's sample, reads its chunks
     n_stream_rows: int = 0  # the number of rows in all those chunks
@@ -76,9 +77,16 @@ class TrainingRows:
 
     def oversampled(self: Self) -> Self:
         """Return the rows with more weight on rare outcomes, so that a batch drawn by weight holds some of each."""
-        if self.oversampling is None:
+        if self.oversampling is None or self.is_oversampled:
             return self
-        return replace(self, weights=self.weights * self.oversampling[self.strata], oversampling=None)
+        return replace(self, weights=self.weights * self.oversampling[self.strata], is_oversampled=True)
+
+    @property
+    def own_weights(self) -> np.ndarray:
+        """The weights as the user gave them, without any oversampling."""
+        if self.oversampling is None or not self.is_oversampled:
+            return self.weights
+        return self.weights / self.oversampling[self.strata]
 
     def merged(self, originals: np.ndarray | None) -> "TrainingRows":
         """Return one row for each set of copies, with their summed weight. ``originals`` has each row's first copy."""

@@ -18,7 +18,7 @@ from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.cells import find_cells
 from gradselect._regression.costs import cheap_candidates
-from gradselect._regression.elimination import order_gates, significance_threshold
+from gradselect._regression.elimination import count_significant, order_gates
 from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.products import ProductTerms, find_products
@@ -30,7 +30,7 @@ from gradselect._regression.sums import Baseline
 from gradselect._regression.terms import AdditiveBasis, Block, JointTerms, SplineTerms
 
 # This many of the best gates in training are candidates, besides those in keep.
-N_CANDIDATES = 100
+_N_CANDIDATES = 100
 # The pilot takes the candidates that begin within this many terms, which bounds its time.
 _MAX_PILOT_TERMS = 600
 
@@ -62,6 +62,7 @@ class CandidateTerms:
     pairs: list[JointTerms]  # products, cells and ratios
     smooths: Block
     ridges: np.ndarray  # the pilot's penalties, to start from
+    noise_correlation: float  # the intraclass correlation of what the baseline leaves
     products: ProductTerms  # the first block of ``pairs``, which the summary reports
 
 
@@ -95,7 +96,7 @@ def find_terms(prescreening: Prescreening, ranking: Ranking, context: FitContext
     """
     pilot = _run_pilot(prescreening, ranking, context)
     interactions = _find_interactions(pilot, prescreening, ranking, context)
-    gates = _final_gates(pilot, interactions, ranking, context, n_rows)
+    gates = _final_gates(pilot, interactions, prescreening, ranking, context, n_rows)
 
     # The baseline has the splines of the significant gates. An interaction may have brought gates that have none yet.
     splines = pilot.splines
@@ -113,12 +114,13 @@ def find_terms(prescreening: Prescreening, ranking: Ranking, context: FitContext
         pairs=interactions.pairs,
         smooths=interactions.smooths,
         ridges=pilot.fit.ridges,
+        noise_correlation=_noise_correlation(pilot, context),
         products=interactions.products,
     )
 
 
 def _run_pilot(prescreening: Prescreening, ranking: Ranking, context: FitContext) -> _Pilot:
-    """Fit the candidates' splines on a sample, order the gates roughly, and make a baseline of the significant ones."""
+    """Fit the candidates' splines on a sample, order the gates, and make a baseline of the significant ones."""
     processes = context.processes
     n_given = len(context.roles.kept)
     sample = weighted_sample(prescreening.sample, PILOT_ROWS // processes.size, 0)
@@ -126,17 +128,28 @@ def _run_pilot(prescreening: Prescreening, ranking: Ranking, context: FitContext
     gates, splines = _pilot_candidates(prescreening, ranking, additive)
     fit = fit_pilot(prescreening.kept_fit.terms.plus(splines), gates, sample, processes)
 
-    order = processes.first(order_gates(fit, prescreening, n_given, rough=True))
-    threshold = significance_threshold(len(ranking.order))
-    n_significant = processes.first(NestedFits(fit, order).n_significant(n_given, threshold))
+    order = processes.first(order_gates(fit, prescreening, n_given))
+    n_significant = processes.first(
+        count_significant(NestedFits(fit, order), prescreening, n_given, len(ranking.order))
+    )
     significant_gates = gates[order[:n_significant]]
 
     prices = context.roles.positive_prices_of(gates)
     if prices is not None:
-        order = _interleaved(order, processes.first(order_gates(fit, prescreening, n_given, prices, rough=True)))
+        order = _interleaved(order, processes.first(order_gates(fit, prescreening, n_given, prices)))
 
     baseline = _significant_baseline(fit, prescreening, splines, significant_gates, sample, context)
     return _Pilot(additive, gates, splines, fit, order, significant_gates, baseline)
+
+
+def _noise_correlation(pilot: _Pilot, context: FitContext) -> float:
+    """Return the intraclass correlation of what the pilot's baseline leaves."""
+    sample = pilot.additive.sample
+    dependence = sample.dependence
+    if not dependence.subjects_matter or dependence.is_fixed:
+        return dependence.intraclass_correlation
+    residuals = pilot.baseline.residuals_of(sample).T.cpu().numpy()
+    return dependence.noise_correlation(residuals, sample.weights, context.processes)
 
 
 def _pilot_candidates(
@@ -144,7 +157,11 @@ def _pilot_candidates(
 ) -> tuple[np.ndarray, SplineTerms]:
     """Return the pilot's gates, with the kept ones first, and the splines of the others."""
     n_given = len(additive.roles.kept)
-    best = ranking.active[n_given : n_given + N_CANDIDATES]
+    best = ranking.active[n_given : n_given + _N_CANDIDATES]
+    if prescreening.prefers_strength_alone:
+        strongest = prescreening.by_strength(ranking.active[n_given:])
+        best = _interleaved(best, strongest[:_N_CANDIDATES])[:_N_CANDIDATES]
+    best = prescreening.in_prior_order(best)
     candidates = _interleaved(best, cheap_candidates(prescreening, ranking, additive))
     splines = additive.spline_terms(candidates)
 
@@ -182,9 +199,7 @@ def _find_interactions(
     searched = ranking.active if settings.seeks_interactions else ranking.active[:0]
 
     # Products are cheap enough to be sought among all gates.
-    products = find_products(
-        residual, layout.inputs[layout.positions_behind(searched)], input_gates, settings.effort, settings.seed
-    )
+    products = find_products(residual, layout.inputs[layout.positions_behind(searched)], input_gates, settings.effort)
     leading_gates = _ordered_union([searched[: len(context.roles.kept) + _N_LEADING_GATES], *products.needs])
 
     # Cells and ratios are sought among a few gates. Up to half are leading ones, and the rest are the pilot's best.
@@ -194,9 +209,7 @@ def _find_interactions(
     cells = find_cells(residual, input_columns[paired_inputs], context.roles.gates)
     ratios = find_ratios(_target_for_ratios(pilot, prescreening, context), paired_inputs, input_gates)
 
-    smooths = find_smooths(
-        residual, searched, len(pilot.significant_gates), layout, settings.kernel_rows, settings.seed
-    )
+    smooths = find_smooths(residual, searched, len(pilot.significant_gates), layout, settings.kernel_rows)
     return _Interactions(products, [products, cells, ratios], smooths, leading_gates)
 
 
@@ -207,7 +220,12 @@ def _target_for_ratios(pilot: _Pilot, prescreening: Prescreening, context: FitCo
 
 
 def _final_gates(
-    pilot: _Pilot, interactions: _Interactions, ranking: Ranking, context: FitContext, n_rows: int
+    pilot: _Pilot,
+    interactions: _Interactions,
+    prescreening: Prescreening,
+    ranking: Ranking,
+    context: FitContext,
+    n_rows: int,
 ) -> np.ndarray:
     """Return the gates for the pass over all rows: the kept ones, the leading ones, and others in training's order."""
     max_terms = max(math.sqrt(_MAX_MULTIPLICATIONS * context.settings.effort / n_rows), _MIN_TERMS)
@@ -219,7 +237,8 @@ def _final_gates(
         wanted.extend(block.needs)
     is_wanted = np.isin(ranking.active, _ordered_union(wanted))
     kept = pilot.gates[: len(context.roles.kept)]
-    return _ordered_union([kept, interactions.leading_gates, ranking.active[is_wanted]])
+    gates = _ordered_union([kept, interactions.leading_gates, ranking.active[is_wanted]])
+    return np.append(kept, prescreening.in_prior_order(gates[len(kept) :]))
 
 
 def _interleaved(first: np.ndarray, second: np.ndarray) -> np.ndarray:

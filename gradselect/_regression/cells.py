@@ -123,6 +123,7 @@ class _CellFits:
 
     means: torch.Tensor  # (pairs, outputs, entries): p
     weights: torch.Tensor  # (pairs, 1, entries): the weight of each entry's rows
+    squares: torch.Tensor  # (pairs, 1, entries): their weighted squared residuals, added up over the outputs
     ptr: torch.Tensor  # (pairs, outputs, outputs): Σ w p rᵀ over the rows
 
     @classmethod
@@ -130,16 +131,17 @@ class _CellFits:
         """Compute the predictions from what ``_cell_sums`` gave for all processes."""
         by_fold = cell_sums.unflatten(2, (_N_CELLS, N_FOLDS))
         other_folds = by_fold @ (1 - torch.eye(N_FOLDS, dtype=cell_sums.dtype))
-        means = (other_folds[:, 1:] / (other_folds[:, :1].clamp(min=0) + _PRIOR_ROWS)).flatten(2)
-        return cls(means, cell_sums[:, :1], means @ cell_sums[:, 1:].mT)
+        means = (other_folds[:, 2:] / (other_folds[:, :1].clamp(min=0) + _PRIOR_ROWS)).flatten(2)
+        return cls(means, cell_sums[:, :1], cell_sums[:, 1:2], means @ cell_sums[:, 2:].mT)
 
     def z_scores(self, covariance: np.ndarray) -> np.ndarray:
         """Return the z-score of each pair's ``Σ w pᵀr``, given the residuals' covariance (outputs, outputs).
 
-        For a fixed p, that sum would have the variance ``Σ w pᵀ · covariance · p``. But every two rows of a cell
-        predict each other, so each product of their residuals comes twice, and the variance is doubled.
+        For a fixed p, that sum would have the variance ``Σ w |r|² pᵀ · covariance · p``, where ``|r|²`` allows for
+        noise of uneven size. But every two rows of a cell predict each other, so each product of their residuals comes
+        twice, and the variance is doubled.
         """
-        ptp = (self.means * self.weights) @ self.means.mT
+        ptp = (self.means * self.squares) @ self.means.mT
         variances = 2 * (ptp * ptp.new_tensor(covariance)).sum(dim=(1, 2))
         return (self.ptr.diagonal(dim1=1, dim2=2).sum(dim=1) / (variances + 1e-9).sqrt()).numpy()
 
@@ -197,11 +199,12 @@ def _cuts_of_numbers(residual: Residual, columns: np.ndarray) -> tuple[dict[int,
 
 
 def _cell_sums(residual: Residual, binnings: _Binnings, n_coarse: int) -> torch.Tensor:
-    """Return this process's sums (pairs, 1 + outputs, entries): of the weights, and then of the weighted residuals.
+    """Return this process's sums (pairs, 2 + outputs, entries): of w, of w|r|², and then of w r for each output.
 
     The pairs are all those of the first ``n_coarse`` binnings, and then each of the others alone.
     """
-    summands = [residual.weights, *(residual.weights * residual.values.T)]
+    squares = np.square(residual.values).sum(axis=1)
+    summands = [residual.weights, residual.weights * squares, *(residual.weights * residual.values.T)]
     n_summands = len(summands)
     # Two summands are added up at a time as one complex number, which takes no longer than one.
     if n_summands % 2:

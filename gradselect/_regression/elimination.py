@@ -7,7 +7,7 @@ Let ``A = XᵀX + Λ``. Removing some terms and refitting the rest raises the pe
 (1993), for groups of weights. Even useless terms lower the error by ``noise · dof``, so that is taken off every figure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.terms import ranks_within_runs
 from gradselect._utils.linalg import LeastSquares, quadratic_forms
-from gradselect._utils.significance import chance_level
+from gradselect._utils.significance import chance_level, significance_threshold
 
 # A gate that training ranked e times further back must lower the squared error by this many noise variances more.
 # That settles the order on few rows, where the regression alone can't tell the candidates apart.
@@ -26,14 +26,21 @@ _PRIOR_STRENGTH = 3.0
 _PRIOR_HALF_ROWS = 10_000
 # Few labels can be separated by chance, which hides their noise. For them the prior is doubled at this many rows.
 _FEW_LABELS = 300
-# The largest of n χ² statistics with one degree of freedom is about 2 ln n. A significant gate exceeds that by this.
-_SIGNIFICANCE_MARGIN = 4
+# A gate's interaction was the best of about this many, so the gate needs that much more evidence to be significant.
+_PARTNERS_TRIED = 50
+# A term that was chosen for its fit takes up about this many times the noise that another would.
+_CHOSEN_DOF_FACTOR = 3
 
-# A round drops up to this share of the gates that are left, or adds this share of those that are chosen. So the number
-# of rounds grows only with the logarithm of the number of gates, and the best few still get a round each.
-_ROUND_SHARE = 0.15
-# If a rough order will do, a round drops up to this share.
-_ROUGH_SHARE = 0.4
+# A round of elimination drops up to this share of the gates that are left. So the number of rounds grows only with the
+# logarithm of the number of gates, and the best few still get a round each.
+_DROPPED_SHARE = 0.33
+# A round of forward selection adds this share of those that are chosen. It is less, as nothing checks their overlap.
+_ADDED_SHARE = 0.15
+
+# A gate's terms are padded to at most this many times their number, to be solved in one batch with those of others.
+_MAX_PADDING_FACTOR = 2
+# More is allowed while the padding has fewer values than this, since a further batch would take longer.
+_MIN_PADDING_VALUES = 10_000
 
 # Takes some slots, and how much each one's gate lowers the squared error. Returns what they are to be ordered by.
 Priority = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -44,21 +51,17 @@ def order_gates(
     prescreening: Prescreening,
     n_given: int,
     prices: np.ndarray | None = None,
-    rough: bool = False,
-    with_prior: bool = True,
 ) -> np.ndarray:
     """Return the regression's slots, best first. The first ``n_given`` stay in place.
 
-    With ``prices``, one for each slot, a significant gate is judged by what it adds for its price. A ``rough`` order
-    takes fewer rounds. ``with_prior`` applies ``prior_penalties``.
+    With ``prices``, one for each slot, a significant gate is judged by what it adds for its price.
     """
-    threshold = significance_threshold(prescreening.sample.encoder.n_inputs) * fit.noise
+    threshold = 0.0 if prices is None else least_real_improvement(fit, prescreening)
     penalties = prior_penalties(fit, prescreening, n_given)
 
     def priority(slots: np.ndarray, improvements: np.ndarray) -> np.ndarray:
         """Return what the gates are ordered by, from how much each lowers the squared error."""
-        if with_prior:
-            improvements = improvements - penalties[slots]
+        improvements = improvements - penalties[slots]
         if prices is None:
             return improvements
         # A shortfall isn't divided by the price, or the dearest of the useless gates would seem the best of them.
@@ -68,7 +71,7 @@ def order_gates(
     # others would then be the first to be eliminated.
     if not prescreening.sample.target_kind.is_noisy:
         return forward_selection(fit, n_given, priority)
-    backward = backward_elimination(fit, n_given, priority, rough)
+    backward = backward_elimination(fit, n_given, priority)
     if prices is None:
         return backward
 
@@ -95,9 +98,29 @@ def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -
     return _PRIOR_STRENGTH / (1 + n_rows / _PRIOR_HALF_ROWS) * noise * np.log1p(n_ahead)
 
 
-def significance_threshold(n_gates: int) -> float:
-    """Return what a gate must add to twice the log-likelihood, to exceed what the best of so many adds by chance."""
-    return chance_level(n_gates) + _SIGNIFICANCE_MARGIN
+def least_real_improvement(fit: Regression, prescreening: Prescreening) -> float:
+    """Return how much a gate must lower the squared error to be significant.
+
+    On few rows, the candidates fit much of the noise, so its variance is adjusted for their degrees of freedom.
+    """
+    threshold = significance_threshold(prescreening.sample.encoder.n_inputs)
+    n_rows = fit.sums.n_rows
+    return (
+        threshold * fit.noise * n_rows / max(n_rows - _CHOSEN_DOF_FACTOR * fit.dof.sum(), n_rows / _CHOSEN_DOF_FACTOR)
+    )
+
+
+def count_significant(
+    fits: NestedFits, prescreening: Prescreening, n_given: int, n_gates: int, design_effect: float = 1.0
+) -> int:
+    """Return how many of the first gates add more than the best of all ``n_gates`` would by chance.
+
+    That includes the ``n_given``. The evidence is added up, so a gate counts if it only acts with a later one.
+    ``NestedFits.evidence`` explains the ``design_effect``.
+    """
+    thresholds = significance_threshold(n_gates) + fits.brings_interaction * chance_level(_PARTNERS_TRIED)
+    excess = (fits.unshrunk().evidence(prescreening.output_dof, design_effect) - thresholds)[n_given:]
+    return n_given + int(np.argmax(np.append(0, np.cumsum(excess))))
 
 
 def _mean_spending(fit: Regression, order: np.ndarray, n_given: int, prices: np.ndarray, threshold: float) -> float:
@@ -105,7 +128,7 @@ def _mean_spending(fit: Regression, order: np.ndarray, n_given: int, prices: np.
 
     A gate's gain is its fall in the squared error, as far as that exceeds ``threshold``.
     """
-    gains = (NestedFits(fit, order).losses * fit.sums.yty.sum() - threshold).clip(0)[n_given:]
+    gains = (-np.diff(NestedFits(fit, order).errors) - threshold).clip(0)[n_given:]
     spent = np.cumsum(prices[order[n_given:]])
     return gains @ spent / (gains.sum() or 1)
 
@@ -114,25 +137,25 @@ def _by_improvement(slots: np.ndarray, improvements: np.ndarray) -> np.ndarray:
     return improvements
 
 
-def backward_elimination(
-    fit: Regression, n_given: int, priority: Priority = _by_improvement, rough: bool = False
-) -> np.ndarray:
+def backward_elimination(fit: Regression, n_given: int, priority: Priority = _by_improvement) -> np.ndarray:
     """Drop the gates with the lowest priority, round after round, and return all slots, best first.
 
     The first ``n_given`` slots are never dropped, and stay in place.
     """
     slots = np.arange(n_given, fit.n_gates)
+    needs = fit.needs[:, slots]
+    terms = np.flatnonzero(needs.any(axis=1))  # the others never go, so what becomes of them needn't be followed
     remaining = _RemainingFit(
         slots=slots,
-        needs=fit.needs[:, slots],
-        term_ridges=fit.term_ridges,
-        inverse=torch.from_numpy(fit.solver.inverse),
-        coefficients=torch.from_numpy(fit.coefficients),
+        needs=needs[terms],
+        term_ridges=fit.term_ridges[terms],
+        inverse=torch.from_numpy(fit.solver.inverse[np.ix_(terms, terms)]),
+        coefficients=torch.from_numpy(fit.coefficients[terms]),
         noise=fit.noise,
     )
     dropped: list[int] = []
     while len(remaining.slots) > 1:
-        dropped += remaining.drop_worst(priority, _ROUGH_SHARE if rough else _ROUND_SHARE)
+        dropped += remaining.drop_worst(priority)
     return np.array([*range(n_given), *remaining.slots, *reversed(dropped)], dtype=np.intp)
 
 
@@ -150,7 +173,7 @@ def forward_selection(
         if fallback_order is not None and priorities.max() <= 0:
             others = fallback_order[~np.isin(fallback_order, order)]
             return np.append(order, others).astype(np.intp)
-        n_added = min(1 + int(_ROUND_SHARE * len(order)), fit.n_gates - len(order))
+        n_added = min(1 + int(_ADDED_SHARE * len(order)), fit.n_gates - len(order))
         order += np.argsort(-priorities, kind="stable")[:n_added].tolist()
     return np.array(order, dtype=np.intp)
 
@@ -174,16 +197,18 @@ def gains_of_adding(fit: Regression, chosen: np.ndarray) -> np.ndarray:
     projections = torch.from_numpy(present.solver.whitened(fit.sums.xtx[present_terms]).T)  # (terms, present terms)
     xtr = torch.from_numpy(fit.sums.xty) - projections @ torch.from_numpy(present.solver.whitened(present.sums.xty))
 
-    groups = _TermGroups.of(lacking[new_terms], new_terms)
-    ridges = fit.term_ridges[groups.terms]
-    gate_projections = projections[groups.terms]
-    schur = groups.blocks(fit.sums.xtx) - (gate_projections @ gate_projections.mT).numpy()
-    diagonals = _diagonals(schur)
-    diagonals += ridges
+    gains = np.zeros(fit.n_gates)
+    for groups in _TermGroups.by_size(lacking[new_terms], new_terms):
+        ridges = fit.term_ridges[groups.terms]
+        gate_projections = projections[groups.terms]
+        schur = groups.blocks(fit.sums.xtx) - (gate_projections @ gate_projections.mT).numpy()
+        diagonals = _diagonals(schur)
+        diagonals += ridges
 
-    # A new term has 1 − λ/Sⱼⱼ degrees of freedom, if we neglect its correlation with its gate's other new terms.
-    by_chance = fit.noise * (groups.is_term * (1 - ridges / diagonals.clip(ridges))).sum(axis=1)
-    return np.where(chosen, -np.inf, groups.quadratic_forms(schur, xtr.numpy()) - by_chance)
+        # A new term has 1 − λ/Sⱼⱼ degrees of freedom, if we neglect its correlation with its gate's other new terms.
+        by_chance = fit.noise * (groups.is_term * (1 - ridges / diagonals.clip(ridges))).sum(axis=1)
+        gains[groups.slots] = groups.quadratic_forms(schur, xtr.numpy()) - by_chance
+    return np.where(chosen, -np.inf, gains)
 
 
 def losses_of_dropping(fit: Regression, noise: float) -> np.ndarray:
@@ -203,14 +228,14 @@ class _RemainingFit:
     coefficients: torch.Tensor  # (remaining terms, outputs)
     noise: float  # of the whole regression
 
-    def drop_worst(self, priority: Priority, share: float) -> list[int]:
-        """Drop at least one gate and at most this share of them. Return their slots, worst first."""
+    def drop_worst(self, priority: Priority) -> list[int]:
+        """Drop one round of gates. Return their slots, worst first."""
         term_dof = 1 - self.term_ridges * self.inverse.diagonal().numpy()
         by_chance = (self.needs * (self.noise * term_dof)[:, None]).sum(axis=0)
         costs = _removal_costs(self.inverse.numpy(), self.coefficients.numpy(), self.needs)
         priorities = priority(self.slots, costs - by_chance)
         worst_first = len(self.slots) - 1 - np.argsort(priorities[::-1], kind="stable")  # of equals, the later one
-        worst = worst_first[: max(int(share * len(self.slots)), 1)]
+        worst = worst_first[: max(int(_DROPPED_SHARE * len(self.slots)), 1)]
 
         # Each of two correlated gates is cheap to drop only while the other is there. So we price the worst again,
         # each with those before it gone, and stop at the first that is then better than a gate which is to stay.
@@ -271,22 +296,32 @@ class _Removal:
 
 @dataclass(frozen=True)
 class _TermGroups:
-    """Each gate's terms, padded to one length, so that a single batched call solves for all gates."""
+    """Some gates' terms, padded to one length, so that a single batched call solves for all those gates."""
 
+    slots: np.ndarray  # (gates,)
     terms: np.ndarray  # (gates, most terms of a gate); the padding repeats an arbitrary term
     is_term: np.ndarray  # of that shape: 1.0 for a term, and 0.0 for padding
 
     @classmethod
-    def of(cls, needs: np.ndarray, terms: np.ndarray) -> "_TermGroups":
-        """Group ``terms`` by gate, given the mask (those terms, gates) of what they need."""
+    def by_size(cls, needs: np.ndarray, terms: np.ndarray) -> Iterator["_TermGroups"]:
+        """Group ``terms`` by gate, given the mask (those terms, gates) of what they need.
+
+        Gates with very different numbers of terms go into different batches, since padding costs as much as terms do.
+        """
         slots, members = np.nonzero(needs.T)
-        positions = ranks_within_runs(slots)
-        shape = (needs.shape[1], positions.max(initial=0) + 1)
-        padded = np.zeros(shape, dtype=np.intp)
-        padded[slots, positions] = terms[members]
-        is_term = np.zeros(shape)
-        is_term[slots, positions] = 1
-        return cls(padded, is_term)
+        sizes = np.bincount(slots, minlength=needs.shape[1])
+        padded = np.zeros((len(sizes), sizes.max(initial=0)), dtype=np.intp)
+        padded[slots, ranks_within_runs(slots)] = terms[members]
+
+        unbatched = np.flatnonzero(sizes)
+        while len(unbatched):
+            length = sizes[unbatched].max()
+            is_small = _MAX_PADDING_FACTOR * sizes[unbatched] < length
+            if np.count_nonzero(is_small) * length**2 < _MIN_PADDING_VALUES:
+                is_small[:] = False
+            batch = unbatched[~is_small]
+            yield cls(batch, padded[batch, :length], (np.arange(length) < sizes[batch, None]).astype(np.float64))
+            unbatched = unbatched[is_small]
 
     def blocks(self, matrix: np.ndarray) -> np.ndarray:
         """Return each gate's block of a matrix (terms, terms), as a new array (gates, most terms, most terms)."""
@@ -305,8 +340,10 @@ class _TermGroups:
 
 def _removal_costs(inverse: np.ndarray, coefficients: np.ndarray, needs: np.ndarray) -> np.ndarray:
     """Return ``βᵀH⁻¹β`` for each gate: the rise in the squared error if it alone is removed."""
-    groups = _TermGroups.of(needs, np.arange(len(needs)))
-    return groups.quadratic_forms(groups.blocks(inverse), coefficients)
+    costs = np.zeros(needs.shape[1])
+    for groups in _TermGroups.by_size(needs, np.arange(len(needs))):
+        costs[groups.slots] = groups.quadratic_forms(groups.blocks(inverse), coefficients)
+    return costs
 
 
 def _diagonals(blocks: np.ndarray) -> np.ndarray:

@@ -2,31 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
 from gradselect._gates.ranking import Ranking
-from gradselect._gates.run import FullPass, PartSums, Record
+from gradselect._gates.run import CountedSums, FullPass, Record
 from gradselect._gates.settings import FitContext
 from gradselect._gates.univariate import MAX_LIVE_GATES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis
 from gradselect._regression.candidates import CandidateTerms, find_terms
 from gradselect._regression.costs import BudgetRegression
-from gradselect._regression.elimination import order_gates, prior_penalties, significance_threshold
+from gradselect._regression.elimination import count_significant, least_real_improvement, order_gates, prior_penalties
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
-from gradselect._regression.sums import SquaredError, Sums
+from gradselect._regression.sums import SquaredError
 from gradselect._regression.terms import n_hinges_for
 from gradselect._utils.hashing import digest
+from gradselect._utils.significance import chance_level
 
 # Of the gates that the screening admits, the regression takes one for this many rows, so that rows outnumber terms.
 _ROWS_PER_ADMITTED = 50
 # It takes no more than this many, since its memory grows with the square of the number of terms.
-MAX_ADMITTED = 1000
+_MAX_ADMITTED = 1000
+# A gain counts for nothing if its evidence is below this share of the chance level for its rank. With that share, the
+# losses agree best with cross-validation on real tables.
+_DISCOUNTED_SHARE = 0.75
+# If the target has this many times the variance that is left after clipping, its outliers have a say in the order.
+_MAX_VARIANCE_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,29 @@ class RegressionModel:
     terms: CandidateTerms
     fit: Regression
     gates: np.ndarray  # the gate in each of the fit's slots, with the kept ones first
-    folds: list[Sums]  # which add up to the fit's sums
+    own_fit: Regression  # the same terms, fitted to the target as the user has it
+    loss: SquaredError  # which gave the sums of both
     unfitted: np.ndarray  # gates that the screening admitted, but that the fit had too few rows for
     records: list[Record]  # of its passes over the rows, for the history
     is_on_sample: bool  # whether the fit was stopped before its pass over all rows
+
+    def losses(self, slots: np.ndarray, n_given: int, fits: NestedFits | None = None) -> np.ndarray:
+        """Return the share of the user's own target that each gate adds to those before it, as new rows would show it.
+
+        A gain in the rows of the fit is too large twice over. Its terms fit some noise, and the gate was chosen for its
+        gain: the k-th best of n useless gates has evidence of about ``2 ln(n / k)``. Both are taken off, the second by
+        the factor ``1 − (0.75 · that / evidence)²``, which leaves a strong gate as it is. The first ``n_given`` slots
+        weren't chosen. ``fits`` are the nested fits in this order, if they are at hand.
+        """
+        fits = fits or NestedFits(self.fit, slots)
+        own_fits = fits if self.own_fit is self.fit else NestedFits(self.own_fit, slots)
+
+        chance_levels = np.zeros(len(slots))
+        ranks = np.arange(1, len(slots) - n_given + 1)
+        chance_levels[n_given:] = chance_level(np.maximum((len(self.candidates.active) - n_given) / ranks, 1))
+        evidence = fits.evidence(self.prescreening.output_dof).clip(1e-9)
+        discounts = np.square(_DISCOUNTED_SHARE * chance_levels / evidence).clip(max=1)
+        return own_fits.gains * (1 - discounts)
 
 
 @dataclass(frozen=True)
@@ -49,45 +72,62 @@ class GateOrder:
     """All gates in their final order."""
 
     ranking: Ranking
+    fits: NestedFits  # of the regression's gates, as ``eliminate`` ordered them
     n_significant: int  # so many of the first gates add more than any would by chance
     budget_regression: BudgetRegression | None  # with prices, if the regression gave the order
 
 
 def fit_regression(
-    encoded: EncodedData, prescreening: Prescreening, candidates: Ranking, context: FitContext, n_folds: int = 1
+    encoded: EncodedData, prescreening: Prescreening, candidates: Ranking, context: FitContext
 ) -> RegressionModel:
     """Choose the candidates' terms, admit the gates that training missed, and add up the sums over all rows.
 
-    The sums of ``n_folds`` folds are kept apart, for the count. A fit that was stopped takes them from its sample.
+    A fit that was stopped takes them from its sample.
     """
     n_rows = _count_rows(encoded, context)
     found = find_terms(prescreening, candidates, context, n_rows)
+
+    if encoded.dependence.subjects_matter:
+        dependence = replace(encoded.dependence, intraclass_correlation=found.noise_correlation)
+        encoded = replace(encoded, dependence=dependence)
 
     admitted = found.gates[:0]
     records: list[Record] = []
     if context.settings.regression_reorders and not context.trainer.should_stop():
         admitted, records = _screen_other_gates(encoded, prescreening, candidates, found, context)
-    extra_gates = admitted[: min(n_rows // _ROWS_PER_ADMITTED, MAX_ADMITTED)]
+    extra_gates = admitted[: min(n_rows // _ROWS_PER_ADMITTED, _MAX_ADMITTED)]
     gates = np.concatenate([found.gates, extra_gates])
 
     terms = found.baseline.terms.plus(found.splines, *found.pairs, found.smooths)
     if len(extra_gates):
         terms = terms.plus(found.additive.spline_terms(extra_gates))
     needs = terms.needs(gates)
-    loss = SquaredError(terms, found.baseline)
+    loss = SquaredError(terms, found.baseline, with_own_sums=not encoded.dependence.is_paired)
 
     is_on_sample = context.trainer.should_stop()
     if is_on_sample:
-        folds = [loss.sums(prescreening.sample, context.processes)]
+        totals = loss.totals(prescreening.sample, context.processes)
     else:
-        full_pass = FullPass("all rows", n_folds, len(context.roles.kept) + 1, digest(gates, needs))
-        context.trainer.full_pass(full_pass, _batch_sums_by_fold(loss, encoded, n_folds, context))
-        folds = loss.from_totals(full_pass.totals)
+        full_pass = FullPass("all rows", len(context.roles.kept) + 1, digest(gates, needs))
+        context.trainer.full_pass(full_pass, _batch_sums(loss, encoded, context))
+        totals = full_pass.totals
         records = [*records, *full_pass.records]
 
-    fit = Regression(reduce(add, folds), terms.kinds, needs, found.ridges).with_fitted_ridges()
-    unfitted = admitted[len(extra_gates) :]
-    return RegressionModel(prescreening, candidates, found, fit, gates, folds, unfitted, records, is_on_sample)
+    fit = Regression(loss.sums_of(totals), terms.kinds, needs, found.ridges).with_fitted_ridges()
+    fit = fit.with_free_lines(len(found.baseline.terms))
+    own_sums = loss.own_sums_of(totals)
+    return RegressionModel(
+        prescreening=prescreening,
+        candidates=candidates,
+        terms=found,
+        fit=fit,
+        own_fit=fit if np.array_equal(own_sums.xty, fit.sums.xty) else replace(fit, sums=own_sums),
+        loss=loss,
+        gates=gates,
+        unfitted=admitted[len(extra_gates) :],
+        records=records,
+        is_on_sample=is_on_sample,
+    )
 
 
 def eliminate(model: RegressionModel, context: FitContext) -> GateOrder:
@@ -101,25 +141,76 @@ def eliminate(model: RegressionModel, context: FitContext) -> GateOrder:
     n_given = len(context.roles.kept)
 
     slots = np.arange(len(model.gates))
-    if reorders and not model.is_on_sample:
+    is_reordered = reorders and not model.is_on_sample
+    if is_reordered:
         prices = context.roles.positive_prices_of(model.gates)
         slots = processes.first(order_gates(fit, model.prescreening, n_given, prices))
+    fits = NestedFits(fit, slots)
+    n_gates = len(model.candidates.order)
+    n_significant = processes.first(count_significant(fits, model.prescreening, n_given, n_gates))
+
+    if is_reordered:
+        leaders = _in_order_for_own_target(model, slots[:n_significant], context)
+        others = _in_order_without_proof(model, slots[n_significant:])
+        final_slots = processes.first(np.append(leaders, others))
+        if not np.array_equal(final_slots, slots):
+            slots = final_slots
+            fits = NestedFits(fit, slots)
+
     gates = model.gates[slots]
-    nested_fits = NestedFits(fit, slots)
-    ranking = model.candidates.with_leaders(np.concatenate([gates, model.unfitted]), nested_fits.losses, model.records)
-    threshold = significance_threshold(len(model.candidates.order))
-    n_significant = processes.first(nested_fits.n_significant(n_given, threshold))
+    losses = model.losses(slots, n_given, fits)
+    ranking = model.candidates.with_leaders(np.concatenate([gates, model.unfitted]), losses, model.records)
+    if is_reordered:
+        n_leaders = len(gates) + len(model.unfitted)
+        others = processes.first(model.prescreening.in_prior_order(ranking.active[n_leaders:]))
+        ranking = ranking.with_leaders(np.append(ranking.order[:n_leaders], others), losses, model.records)
     if context.roles.prices is None or not reorders:
-        return GateOrder(ranking, n_significant, None)
+        return GateOrder(ranking, fits, n_significant, None)
 
     for_budgets = BudgetRegression(
         gates=gates,
         fit=replace(fit, needs=fit.needs[:, slots]),
         penalties=prior_penalties(fit, model.prescreening, n_given)[slots],
-        auto_penalty=threshold * fit.noise,
+        auto_penalty=least_real_improvement(fit, model.prescreening),
         is_significant=np.arange(len(gates)) < n_significant,
     )
-    return GateOrder(ranking, n_significant, processes.gather(for_budgets)[0])
+    return GateOrder(ranking, fits, n_significant, processes.gather(for_budgets)[0])
+
+
+def _in_order_for_own_target(model: RegressionModel, slots: np.ndarray, context: FitContext) -> np.ndarray:
+    """Order the significant slots by what they explain of the user's own target, if the fit saw much less of it.
+
+    The fit clips outliers, and gives little weight to the differences between subjects. That is right for telling which
+    gates are real. But once a gate is known to be real, all that it explains counts.
+    """
+    sample = model.prescreening.sample
+    fitted_variance, own_variance = (fit.sums.yty.sum() / fit.sums.n_rows for fit in (model.fit, model.own_fit))
+    has_outliers = sample.target_kind.is_numeric and own_variance > _MAX_VARIANCE_RATIO * fitted_variance
+    if len(slots) < 2 or not (has_outliers or sample.dependence.subjects_matter):
+        return slots
+    own_fit = model.own_fit.of_gates(np.isin(np.arange(len(model.gates)), slots))
+    own_fit = replace(own_fit, needs=own_fit.needs[:, slots])
+    n_given = len(context.roles.kept)
+    own_order = order_gates(own_fit, model.prescreening, n_given, context.roles.positive_prices_of(model.gates[slots]))
+
+    # The own target is much noisier. So only those gates move up whose gain in it is significant too.
+    own_fits = NestedFits(own_fit, own_order)
+    design_effect = model.prescreening.design_effect
+    n_moved = count_significant(own_fits, model.prescreening, n_given, len(model.candidates.order), design_effect)
+    return np.append(slots[own_order[:n_moved]], np.delete(slots, own_order[:n_moved]))
+
+
+def _in_order_without_proof(model: RegressionModel, slots: np.ndarray) -> np.ndarray:
+    """Order the slots that aren't significant. On few rows, their order may follow the noise.
+
+    So the gates that are related to the target alone go ahead of the others. If the rows say very little, only the
+    strength alone counts.
+    """
+    prescreening = model.prescreening
+    if not prescreening.denoises_target or prescreening.roles.prices is not None:
+        return slots
+    priorities = prescreening.strengths if prescreening.prefers_strength_alone else prescreening.is_related.astype(int)
+    return slots[np.argsort(-priorities[model.gates[slots]], kind="stable")]
 
 
 def _screen_other_gates(
@@ -138,20 +229,16 @@ def _screen_other_gates(
     basis = SplineBasis.of(prescreening.sample, inputs[can_curve[inputs]], n_hinges, context.processes)
     screen = Screen(inputs, layout.gates[positions], basis, found.baseline)
 
-    full_pass = FullPass("all rows, other columns", 1, len(found.gates), digest(inputs, found.baseline_gates))
+    full_pass = FullPass("all rows, other columns", len(found.gates), digest(inputs, found.baseline_gates))
     context.trainer.full_pass(full_pass, screen.batch_sums(_chunks(encoded)))
-    admitted = context.processes.gather(screen.admitted(full_pass.totals[0]))[0]
+    admitted = context.processes.gather(screen.admitted(full_pass.totals))[0]
     return admitted, full_pass.records
 
 
-def _batch_sums_by_fold(
-    loss: SquaredError, encoded: EncodedData, n_folds: int, context: FitContext
-) -> Iterator[PartSums]:
-    """Yield the sums of every batch of all rows, each with the number of its fold."""
+def _batch_sums(loss: SquaredError, encoded: EncodedData, context: FitContext) -> Iterator[CountedSums]:
+    """Yield the sums of every batch of all rows."""
     for chunk in _chunks(encoded):
-        fold_of_row = chunk.dependence.fold_numbers(n_folds, context.settings.seed)
-        folds = [np.flatnonzero(fold_of_row == fold) for fold in range(n_folds)]
-        yield from loss.batch_sums(chunk, context.trainer.workers, folds)
+        yield from loss.batch_sums(chunk, context.trainer.workers)
 
 
 def _reads_stream(encoded: EncodedData) -> bool:
@@ -176,4 +263,6 @@ def _chunks(encoded: EncodedData) -> Iterator[EncodedData]:
     # A column may lack values in the stream that lacked none in the sample.
     encoder = replace(encoded.encoder, may_have_missing=True)
     for chunk in encoded.stream():
+        if encoded.is_oversampled:
+            chunk = replace(chunk, oversampling=encoded.oversampling).oversampled()
         yield EncodedData.of(chunk, encoder, encoded.target_transform, encoded.device)

@@ -1,21 +1,36 @@
 """What is known before the gates train: what the kept columns explain, and what each input shows alone."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy import special, stats
 
 from gradselect._gates.batches import weighted_sample
-from gradselect._gates.preparation import needs_denoising, rows_to_score, score_inputs, with_standardised_targets
+from gradselect._gates.preparation import (
+    PILOT_ROWS,
+    needs_denoising,
+    rows_to_score,
+    score_inputs,
+    with_standardised_targets,
+)
 from gradselect._gates.settings import FitContext
 from gradselect._gates.univariate import UnivariateScores
 from gradselect._preprocessing.encoded import EncodedData
+from gradselect._preprocessing.roles import Roles
 from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.sums import Baseline
 from gradselect._regression.terms import AdditiveBasis
+from gradselect._utils.linalg import product
 from gradselect._utils.processes import Processes
 
 # The kernel and the search for interactions draw from this many rows, so their time doesn't grow with a taller table.
 _SAMPLE_ROWS = 24_000
+# A table has many rows from this number on, which is about as many as the gates' training draws in all. Rows count by
+# Kish's effective number, which is low if a class is rare.
+_MANY_ROWS = 4000
+# A gate counts as related to the target alone at this false discovery rate.
+_RELATED_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,13 +40,59 @@ class Prescreening:
     sample: EncodedData  # weighted so as to stand for all rows
     kept_fit: Baseline  # the fit of the columns in keep
     scores: UnivariateScores  # against what that fit leaves
+    roles: Roles
     n_rows: int  # in memory, over all processes
+    output_dof: float  # the number of independent outputs that the target is worth
+    design_effect: float  # the most by which subjects inflate those scores
     denoises_target: bool  # whether the gates are to train on a denoised target
 
-    def of_fold(self, train: EncodedData, processes: Processes) -> "Prescreening":
-        """Return the same for a fold's training rows, since the scores must not have seen the held-out ones."""
-        sample = weighted_sample(train, _SAMPLE_ROWS // processes.size, 0)
-        return replace(self, sample=sample, scores=_univariate_scores(train, sample, self.kept_fit, processes))
+    @property
+    def has_many_rows(self) -> bool:
+        """Whether the table has more rows than the gates' training sees."""
+        return self.scores.n_rows > _MANY_ROWS
+
+    @property
+    def prefers_strength_alone(self) -> bool:
+        """Whether the rows say so little that the gates which aren't significant are best ordered by their strength."""
+        return self.sample.target_kind.has_weak_rows and self.denoises_target and self.roles.prices is None
+
+    @cached_property
+    def strengths(self) -> np.ndarray:
+        """Each gate's strength alone, which is the best squared z-score of its inputs."""
+        strengths = np.zeros(len(self.roles.gates))
+        np.maximum.at(strengths, self.roles.gates[self.sample.encoder.input_columns], self.scores.z_squared)
+        return strengths
+
+    @cached_property
+    def pvalues(self) -> np.ndarray:
+        """Each gate's p-value for its strength alone. A number that is no gate's gets NaN."""
+        # Over several outputs, a score is a χ² divided by its degrees of freedom. A gate had the best of its inputs'.
+        n_inputs = np.bincount(self.roles.gates[self.sample.encoder.input_columns], minlength=len(self.strengths))
+        of_best_input = special.chdtrc(self.output_dof, self.output_dof * self.strengths / self.design_effect)
+        return np.where(n_inputs > 0, np.minimum(n_inputs * of_best_input, 1), np.nan)
+
+    @cached_property
+    def is_related(self) -> np.ndarray:
+        """A mask of the gates that are related to the target alone."""
+        is_gate = ~np.isnan(self.pvalues)
+        is_related = np.zeros(len(is_gate), dtype=bool)
+        is_related[is_gate] = stats.false_discovery_control(self.pvalues[is_gate]) < _RELATED_RATE
+        return is_related
+
+    def by_strength(self, gates: np.ndarray) -> np.ndarray:
+        """Return the gates by their strength alone, strongest first."""
+        gates = np.sort(gates)
+        return gates[np.argsort(-self.strengths[gates], kind="stable")]
+
+    def in_prior_order(self, gates: np.ndarray) -> np.ndarray:
+        """Return the gates in the order that breaks the regression's ties. They come in the order of their training.
+
+        Of many rows, training sees only those that the seed draws. So the gates' strength alone takes its place, as it
+        does if the rows say very little.
+        """
+        if self.has_many_rows or self.prefers_strength_alone:
+            return self.by_strength(gates)
+        return gates
 
     def for_gates(self, encoded: EncodedData, context: FitContext) -> EncodedData:
         """Return the rows as the gates train on them. The kernel needs only the sample."""
@@ -48,7 +109,25 @@ def prescreen(encoded: EncodedData, context: FitContext) -> Prescreening:
     kept_fit = _fit_kept_columns(sample, n_rows, context)
     scores = _univariate_scores(encoded, sample, kept_fit, processes)
     denoises_target = needs_denoising(encoded, n_rows, context.settings) and not encoded.dependence.subjects_matter
-    return Prescreening(sample, kept_fit, scores, n_rows, denoises_target)
+    return Prescreening(
+        sample=sample,
+        kept_fit=kept_fit,
+        scores=scores,
+        roles=context.roles,
+        n_rows=n_rows,
+        output_dof=_output_dof(sample, processes),
+        design_effect=sample.dependence.design_effect(processes),
+        denoises_target=denoises_target,
+    )
+
+
+def _output_dof(sample: EncodedData, processes: Processes) -> float:
+    """Return ``(tr C)² / tr C²`` for the outputs' covariance C, as in Satterthwaite's approximation."""
+    if sample.target_transform.n_outputs == 1:
+        return 1.0
+    weighted = sample.targets * np.sqrt(sample.weights[:, None]).astype(np.float32)
+    covariance = processes.sum(product(weighted.T, weighted)).astype(np.float64)
+    return max(float(covariance.trace() ** 2 / max(np.square(covariance).sum(), 1e-300)), 1.0)
 
 
 def _fit_kept_columns(sample: EncodedData, n_rows: int, context: FitContext) -> Baseline:
@@ -61,7 +140,8 @@ def _fit_kept_columns(sample: EncodedData, n_rows: int, context: FitContext) -> 
     if not len(roles.kept):
         return Baseline()
     sample = replace(sample, dependence=replace(sample.dependence, intraclass_correlation=0.0))
-    terms = AdditiveBasis(sample, roles, np.zeros(sample.encoder.n_inputs), n_rows, processes).kept_terms()
+    scores = score_inputs(weighted_sample(sample, PILOT_ROWS // processes.size, 0), processes)
+    terms = AdditiveBasis(sample, roles, scores.z_squared, n_rows, processes).kept_terms()
     return baseline_of(terms, fit_pilot(terms, roles.kept, sample, processes), sample, processes)
 
 

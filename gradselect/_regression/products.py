@@ -49,9 +49,7 @@ class ProductTerms(JointTerms):
         torch.mul(factors[::2], factors[1::2], out=out).mul_(TERM_STD)
 
 
-def find_products(
-    residual: Residual, inputs: np.ndarray, input_gates: np.ndarray, effort: float, seed: int
-) -> ProductTerms:
+def find_products(residual: Residual, inputs: np.ndarray, input_gates: np.ndarray, effort: float) -> ProductTerms:
     """Return the products of ``inputs`` that predict the residuals, or none if the search would take too long.
 
     ``input_gates`` holds the gate of every input of the table.
@@ -61,7 +59,7 @@ def find_products(
     pairs = np.zeros((0, 2), dtype=np.intp)
     z_squared = np.zeros(0)
     if n_rows:
-        sample = residual.subsample(n_rows, seed)
+        sample = residual.subsample(n_rows, 0)
         factors = _read_factors(sample.encoded, factor_inputs, is_quadratic)
         weighted_residuals = factors.new_tensor(sample.values * sample.weights[:, None])
         pairs = _best_pairs(factors, weighted_residuals, factor_gates, residual.processes)

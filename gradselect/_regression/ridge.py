@@ -13,8 +13,9 @@ import numpy as np
 import torch
 
 from gradselect._regression.sums import Sums
-from gradselect._regression.terms import FREE, HINGE, N_KINDS
+from gradselect._regression.terms import FREE, HINGE, JOINT, LINE, N_KINDS
 from gradselect._utils.linalg import LeastSquares
+from gradselect._utils.significance import evidence_of
 
 # The penalties that fitting starts from, in rows, for the kinds FREE, LINE, HINGE, LEVEL, EFFECT and JOINT.
 INITIAL_RIDGES = np.array([1e-3, 1.0, 10.0, 10.0, 10.0, 10.0])
@@ -25,6 +26,8 @@ _MAX_ROUNDS = 8
 # The hinges' penalty is at most this. Or else many useless gates would get one faint curve shrunk away, however many
 # rows show it.
 _MAX_HINGE_RIDGE = 300.0
+# With more rows than this, the penalty takes little from a line that is strong enough to be significant.
+_ROWS_TO_OUTWEIGH_RIDGE = 200
 # A residual sum of squares counts as at least this share of the total. Less than that is rounding error.
 MIN_RESIDUAL_SHARE = 1e-11
 
@@ -94,6 +97,17 @@ class Regression:
             fit = replace(fit, ridges=fit.ridges * factors)
         return fit
 
+    def with_free_lines(self, n_terms: int) -> "Regression":
+        """Return the regression without a penalty on the lines among its first ``n_terms``, which are known to matter.
+
+        A strong line that is shrunk makes any copy of its column seem useful, since two halves of a coefficient pay
+        only half of the penalty.
+        """
+        is_freed = (self.kinds == LINE) & (np.arange(len(self.kinds)) < n_terms)
+        if not is_freed.any():
+            return self
+        return replace(self, kinds=np.where(is_freed, FREE, self.kinds))
+
     def of_terms(self, terms: np.ndarray) -> "Regression":
         """Return the regression on the terms at these positions, in that order."""
         return Regression(self.sums.of_terms(terms), self.kinds[terms], self.needs[terms], self.ridges)
@@ -126,6 +140,7 @@ class NestedFits:
         # A term enters with the last of the gates that it needs.
         counts = np.arange(1, len(order) + 1, dtype=np.int16)
         entry_counts = (regression.needs[:, order] * counts).max(axis=1, initial=0)
+        self._order = order
         self._terms = np.argsort(entry_counts, kind="stable")
         # The number of terms in the fit on 0, 1, 2… gates.
         self._n_terms = np.searchsorted(entry_counts[self._terms], np.arange(len(order) + 1), side="right")
@@ -140,35 +155,55 @@ class NestedFits:
         return np.cumsum(1 - shrinkage)[self._n_terms - 1]
 
     @cached_property
-    def noises(self) -> np.ndarray:
-        """The residual variance for each count, adjusted for its degrees of freedom: ``(yᵀy − Σ θ²) / (n − dof)``."""
-        sums = self._fit.sums
-        total = sums.yty.sum()
+    def errors(self) -> np.ndarray:
+        """The penalised squared error for each count, ``yᵀy − Σ θ²``. It is never zero."""
+        total = self._fit.sums.yty.sum()
         explained = np.cumsum(np.square(self._theta).sum(axis=1))[self._n_terms - 1]
-        residual = np.maximum(total - explained, MIN_RESIDUAL_SHARE * total + 1e-100)
-        return residual / np.maximum(sums.n_rows - self.dof, 1)
+        return np.maximum(total - explained, MIN_RESIDUAL_SHARE * total + 1e-100)
 
     @property
-    def losses(self) -> np.ndarray:
+    def gains(self) -> np.ndarray:
         """What each gate adds to those before it, as a rise in the adjusted R², or zero if that falls."""
-        return np.maximum(-np.diff(self.noises), 0) / self.noises[0]
+        noises = self.errors / np.maximum(self._fit.sums.n_rows - self.dof, 1)
+        return np.maximum(-np.diff(noises), 0) / noises[0]
 
-    def n_significant(self, n_given: int, threshold: float) -> int:
-        """Return the count of gates that an information criterion chooses, which is at least ``n_given``.
+    @cached_property
+    def f_ratios(self) -> np.ndarray:
+        """How many times as much each gate adds as a useless one would, on average.
 
-        It maximises twice the log-likelihood ratio against the given gates, ``(n − dof) · log(their noise / noise)``,
-        less ``threshold`` for each further gate.
+        Twice the log-likelihood ratio is ``(n − dof) · log(error before / error after)``. For a useless gate, its mean
+        is the degrees of freedom that the gate adds. That fails as a fit comes close to passing through every row, so a
+        gate gets 0 once half of the degrees of freedom are spent.
         """
-        residual_dof = (self._fit.sums.n_rows - self.dof)[n_given:].clip(0)
-        noises = self.noises[n_given:]
-        criterion = residual_dof * np.log(noises[0] / noises) - threshold * np.arange(len(noises))
-        return n_given + int(np.argmax(criterion))
+        n_rows = self._fit.sums.n_rows
+        residual_dof = np.where(self.dof[1:] < n_rows / 2, n_rows - self.dof[1:], 0)
+        return residual_dof * -np.diff(np.log(self.errors)) / np.diff(self.dof).clip(1e-6)
 
-    def held_out_sums(self, test: Sums, n_given: int) -> np.ndarray:
-        """Return how well each count from ``n_given`` on predicts other rows, from those rows' sums.
+    def evidence(self, output_dof: float, design_effect: float = 1.0) -> np.ndarray:
+        """Return the evidence for each gate beyond those before it, as a squared z-score.
 
-        Let r be the residuals of the first ``n_given`` gates in the test rows, and p a count's prediction of r. The
-        result has the shape (3, counts), and holds ``pᵀr``, ``pᵀp`` and ``rᵀr``. These add up over folds.
+        ``output_dof`` is the number of independent outputs, each of which multiplies a gate's degrees of freedom. The
+        ``design_effect`` is the factor by which a fit overstates the evidence, if it takes dependent rows as they are.
+        """
+        return evidence_of(self.f_ratios / design_effect, np.diff(self.dof).clip(1) * output_dof)
+
+    def unshrunk(self) -> "NestedFits":
+        """Return these fits without a penalty on lines. On few rows, that would hide much of the evidence."""
+        if self._fit.sums.n_rows > _ROWS_TO_OUTWEIGH_RIDGE:
+            return self
+        return NestedFits(self._fit.with_free_lines(len(self._fit.kinds)), self._order)
+
+    @property
+    def brings_interaction(self) -> np.ndarray:
+        """A mask of the gates with which a term of several gates enters."""
+        n_joint_terms = np.cumsum(self._fit.kinds == JOINT)[self._n_terms - 1]
+        return np.diff(n_joint_terms) > 0
+
+    def held_out_sums(self, test: Sums) -> np.ndarray:
+        """Return how well each count predicts other rows, from those rows' sums.
+
+        Let r be the residuals of the constant in the test rows, and p a count's prediction of r. The result has the
+        shape (3, counts), and holds ``pᵀr``, ``pᵀp`` and ``rᵀr``. These add up over folds.
         """
         solver = self._fit.solver
         test = test.of_terms(self._terms)
@@ -176,16 +211,14 @@ class NestedFits:
         qty = torch.from_numpy(solver.whitened(test.xty))
         theta = torch.from_numpy(self._theta)
 
-        # The given gates have the terms before ``start``. With r = y − Qθ over those terms:
-        # Qᵀr = Qᵀy − QᵀQθ,  and  rᵀr = yᵀy − θᵀ(Qᵀy + Qᵀr).
-        start = self._n_terms[n_given]
-        qtr = qty - qtq[:, :start] @ theta[:start]
-        rtr = float(test.yty.sum() - (theta * (qty + qtr))[:start].sum())
+        # The constant is the first term. With r = y − q₀θ₀:  Qᵀr = Qᵀy − Qᵀq₀θ₀,  and  rᵀr = yᵀy − θ₀ q₀ᵀ(y + r).
+        qtr = qty - qtq[:, :1] @ theta[:1]
+        rtr = float(test.yty.sum() - (theta * (qty + qtr))[0].sum())
         rtr = max(rtr, MIN_RESIDUAL_SHARE * test.yty.sum())
 
         # Each later term j adds θⱼ (Qᵀr)ⱼ to pᵀr. To pᵀp it adds Cⱼⱼ + 2 Σ Cᵢⱼ over i < j, where Cᵢⱼ = θᵢθⱼ (QᵀQ)ᵢⱼ.
-        cross = qtq[start:, start:] * (theta[start:] @ theta[start:].T)
-        increments = torch.stack([(theta * qtr)[start:].sum(dim=1), 2 * cross.tril().sum(dim=1) - cross.diagonal()])
+        cross = qtq[1:, 1:] * (theta[1:] @ theta[1:].T)
+        increments = torch.stack([(theta * qtr)[1:].sum(dim=1), 2 * cross.tril().sum(dim=1) - cross.diagonal()])
         by_terms = np.pad(increments.cumsum(dim=1).numpy(), ((0, 0), (1, 0)))  # begins with no further term
-        by_count = by_terms[:, self._n_terms[n_given:] - start]
+        by_count = by_terms[:, self._n_terms - 1]
         return np.vstack([by_count, np.full(by_count.shape[1], rtr)])

@@ -14,7 +14,7 @@ import torch
 
 from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._gates.model import LOSS, BatchSums
-from gradselect._gates.run import PartSums, PassTotals
+from gradselect._gates.run import CountedSums, PassTotals
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis, clipped
 from gradselect._regression.sums import Baseline
@@ -37,11 +37,11 @@ class Screen:
     basis: SplineBasis  # of those inputs that can have a curved effect
     baseline: Baseline
 
-    def batch_sums(self, chunks: Iterable[EncodedData]) -> Iterator[PartSums]:
-        """Yield the sums of each batch of the chunks, for a full pass with a single part."""
+    def batch_sums(self, chunks: Iterable[EncodedData]) -> Iterator[CountedSums]:
+        """Yield the sums of each batch of the chunks, for a full pass."""
         for chunk in chunks:
             for rows in chunk.dependence.batches(_BATCH_ROWS):
-                yield 0, self._sums_of_batch(chunk.take(rows)), len(rows)
+                yield self._sums_of_batch(chunk.take(rows)), len(rows)
 
     def admitted(self, totals: PassTotals) -> np.ndarray:
         """Return the gates with a significant line or spline, best first."""

@@ -19,7 +19,7 @@ from gradselect._regression.residual import Residual
 from gradselect._regression.terms import TERM_STD, JointTerms
 
 # A smooth is tried on each of these numbers of the best gates. They about double, since the right number is unknown.
-_GATE_COUNTS = (3, 5, 9, 16, 32)
+_GATE_COUNTS = (3, 5, 9)
 # It is left out if those gates have more inputs than this, which bounds the time to compute it for every row.
 _MAX_INPUTS = 256
 # The Gaussian process's noise variance, beside a kernel and residuals that both have a variance of 1.
@@ -28,6 +28,8 @@ _NOISE = 0.5
 _TEST_ROWS_FACTOR = 4
 # It is kept if its covariance with the residuals there has this z-score, which noise reaches about once in 700 times.
 _MIN_Z_SCORE = 3.0
+# It must also explain this share of the residuals' variance. A weaker one repeats the pairs, and takes long to compute.
+_MIN_SHARE = 0.1
 # Rows are predicted this many at a time, so that their kernel stays in the processor's cache.
 _PREDICTION_ROWS = 768
 
@@ -89,7 +91,7 @@ class SmoothTerms(JointTerms):
 
 
 def find_smooths(
-    residual: Residual, gates: np.ndarray, n_significant: int, layout: GateLayout, n_rows: int, seed: int
+    residual: Residual, gates: np.ndarray, n_significant: int, layout: GateLayout, n_rows: int
 ) -> SmoothTerms:
     """Return the smooths on the first few of ``gates`` that predict the residuals.
 
@@ -99,8 +101,8 @@ def find_smooths(
     if not layout_positions:
         return SmoothTerms([], gates[:0], [])
     inputs = layout.inputs[layout_positions[max(layout_positions)]]
-    train = residual.subsample(n_rows * residual.processes.size, seed)
-    test = residual.subsample(_TEST_ROWS_FACTOR * n_rows, seed + 1)
+    train = residual.subsample(n_rows * residual.processes.size, 0)
+    test = residual.subsample(_TEST_ROWS_FACTOR * n_rows, 1)
     train_data = _read_inputs_and_folds(train.encoded, inputs)
     test_data = _read_inputs_and_folds(test.encoded, inputs)
 
@@ -145,7 +147,8 @@ def _scale_if_significant(predictions: np.ndarray, test: Residual) -> float | No
     scores = test.weights * (predictions * test.values).sum(axis=1)
     sums = [scores.sum(), np.square(scores).sum(), (test.weights[:, None] * predictions**2).sum(), test.weights.sum()]
     score, variance, sum_of_squares, total_weight = test.processes.sum(sums)
-    if score > _MIN_Z_SCORE * np.sqrt(variance):
+    explained_share = score**2 / max(sum_of_squares * total_weight, 1e-300)
+    if score > _MIN_Z_SCORE * np.sqrt(variance) and explained_share > _MIN_SHARE:
         return TERM_STD * np.sqrt(total_weight / sum_of_squares)
     return None
 

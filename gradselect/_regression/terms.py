@@ -40,9 +40,13 @@ _MIN_HINGES = 2
 # It gets at most this many, since the time for the sums grows with the square of the number of terms.
 _MAX_HINGES = 6
 # For the same reason, a gate brings terms for at most this many of its inputs. A feature group may have more.
-_MAX_INPUTS_PER_GATE = 64
+_MAX_INPUTS_PER_GATE = 512
+# Only this many of them get hinges: those with the best univariate scores. That is enough for all the parts of a date.
+_MAX_CURVES_PER_GATE = 6
+# Of the inputs of all columns in keep, this many get hinges.
+_MAX_KEPT_CURVES = 24
 # Gates that come after this many terms, or after half as many as there are rows, bring no hinges.
-_MAX_TERMS_WITH_HINGES = 1500
+_MAX_TERMS_WITH_HINGES = 600
 
 # A category in keep gets an indicator for every level, if there are this many rows for each.
 _ROWS_PER_LEVEL = 2
@@ -181,6 +185,10 @@ class SplineTerms:
         """Return some of the terms, given by positions or by a mask."""
         return SplineTerms(self.gates[terms], self.inputs[terms], self.kinds[terms], self.parameters[:, terms])
 
+    def with_hinges_only_for(self, inputs: np.ndarray) -> "SplineTerms":
+        """Return the terms without the hinges of any other inputs."""
+        return self.take((self.kinds != HINGE) | np.isin(self.inputs, inputs))
+
     def joined(self, other: "SplineTerms") -> "SplineTerms":
         """Return one block of these terms and then the other's."""
         return SplineTerms(
@@ -236,6 +244,7 @@ class AdditiveBasis:
     def spline_terms(self, gates: np.ndarray) -> SplineTerms:
         """Return the terms of these gates, in their order. If there are many, the later gates get no hinges."""
         terms = self._spline_terms_of_inputs(*self.best_inputs(gates, _MAX_INPUTS_PER_GATE))
+        terms = terms.with_hinges_only_for(self._best_curves(terms, terms.gates, _MAX_CURVES_PER_GATE))
         order = np.argsort(slots_of(terms.gates, gates), kind="stable")
         is_early = np.arange(len(order)) < min(_MAX_TERMS_WITH_HINGES, self.n_rows / 2)
         return terms.take(order[is_early | (terms.kinds[order] != HINGE)])
@@ -268,10 +277,21 @@ class AdditiveBasis:
         inputs, input_gates = self.best_inputs(self.roles.kept, encoder.n_inputs)
         is_wanted = ~np.isin(encoder.input_columns[inputs], covered_columns)
         splines = self._spline_terms_of_inputs(inputs[is_wanted], input_gates[is_wanted])
+        splines = splines.with_hinges_only_for(
+            self._best_curves(splines, np.zeros_like(splines.gates), _MAX_KEPT_CURVES)
+        )
         if _ROWS_PER_VALUE * np.count_nonzero(is_wanted) <= self.n_rows:
             _, first_terms = np.unique(splines.inputs, return_index=True)
             splines.kinds[first_terms] = FREE
         return Terms().plus(*level_blocks, splines)
+
+    def _best_curves(self, terms: SplineTerms, owners: np.ndarray, max_per_owner: int) -> np.ndarray:
+        """Return, of the inputs that have hinges, each owner's best. ``owners`` has a number for each term."""
+        is_hinge = terms.kinds == HINGE
+        inputs, first_terms = np.unique(terms.inputs[is_hinge], return_index=True)
+        owners = owners[is_hinge][first_terms]
+        order = np.lexsort([-self.z_squared[inputs], owners])  # by owner, and then best first
+        return inputs[order][ranks_within_runs(owners[order]) < max_per_owner]
 
     def _spline_terms_of_inputs(self, inputs: np.ndarray, input_gates: np.ndarray) -> SplineTerms:
         basis = SplineBasis.of(self.sample, inputs, n_hinges_for(self.n_rows), self.processes, clip=False)

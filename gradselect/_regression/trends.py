@@ -23,7 +23,6 @@ from gradselect._dataset.source import spans
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.model import GateOrder, RegressionModel
-from gradselect._regression.ridge import NestedFits
 from gradselect._regression.terms import AdditiveBasis, Terms, ranks_within_runs, slots_of
 from gradselect._utils.linalg import LeastSquares, leading_directions
 from gradselect._utils.processes import Processes
@@ -94,7 +93,7 @@ def demote_trends(model: RegressionModel, order: GateOrder, count: int, context:
     new_order, is_wanted = _sort_by_trust(tests, order.n_significant - n_given, count - n_given)
     n_wanted = 1 + int(np.flatnonzero(is_wanted[new_order]).max(initial=-1))  # up to the last one that is wanted
     leaders = np.append(ranking.order[:n_given], gates[new_order])
-    losses = NestedFits(model.fit, slots_of(leaders, model.gates)).losses
+    losses = model.losses(slots_of(leaders, model.gates), n_given)
     ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
 
     for_budgets = order.budget_regression

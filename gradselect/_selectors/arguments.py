@@ -234,8 +234,8 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         lambda value: value is None or _is_word(value, "balanced") or _are_class_weights(value),
     ),
     "cv": (
-        "at least 2 folds, a splitter or a list of splits",
-        lambda value: _is_whole(value, 2) or _gives_splits(value),
+        "None, at least 2 folds, a splitter or a list of splits",
+        lambda value: value is None or _is_whole(value, 2) or _gives_splits(value),
     ),
     "learning_rate": (
         "'auto' or a number in (0, 1]",

@@ -29,10 +29,11 @@ from gradselect._preprocessing.roles import Roles, resolve_roles
 from gradselect._preprocessing.target_resolution import declared_kind, needs_target
 from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
 from gradselect._regression.costs import check_budget, read_prices
-from gradselect._regression.count import CountChoice, choose_count, counts_by_sums
+from gradselect._regression.count import CountChoice, choose_count
 from gradselect._regression.directions import effect_directions
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression
 from gradselect._regression.prescreening import prescreen
+from gradselect._regression.spread import promote_spread
 from gradselect._regression.trends import demote_trends
 from gradselect._selectors.arguments import resolve_count
 from gradselect._selectors.identity import Arguments
@@ -165,37 +166,40 @@ def _take_four_steps(
         _refuse_single_time(data, processes)
     if encoded is None:
         encoded = encode(training, data.columns, context.settings, find_pairing=True)
+    if not encoded.target_kind.is_numeric:  # so a rare class counts for more in every step
+        encoded = encoded.oversampled()
     prescreening = prescreen(encoded, context)
 
-    # With many rows, the count needs only each fold's sums. With fewer, it trains the gates again in each fold.
-    by_sums = is_auto and counts_by_sums(training, cv, context)
-    folds = make_folds(training, cv, context.settings.seed, data, processes) if is_auto and not by_sums else []
+    folds = []
+    if is_auto and cv is not None:
+        folds = make_folds(training, cv, context.settings.seed, data, processes)
 
     # 2. Propose candidates, by training the gates.
     gate_data = prescreening.for_gates(encoded, context)
     candidates = train_gates(gate_data, prescreening.scores, context, denoise=prescreening.denoises_target)
 
     # 3. Order them, by what each adds to a regression on the others.
-    model = fit_regression(encoded, prescreening, candidates, context, n_folds=cv if by_sums else 1)
+    model = fit_regression(encoded, prescreening, candidates, context)
     order = eliminate(model, context)
 
-    # 4. Choose how many to keep, by the error on held-out rows.
-    choice = choose_count(encoded, model, order, folds, context) if is_auto else None
+    # 4. Choose how many to keep, by the evidence for them and by what they add.
+    choice = choose_count(encoded, model, order, folds, context)
 
     # Those steps took no regard of time, so the gates that only trend with the target go back now.
-    final_order, n_gates = demote_trends(model, order, choice.count if choice else 0, context)
+    final_order, n_gates = demote_trends(model, order, choice.count, context)
     if final_order is not order and ORDER_OF_THE_ROWS in data.columns.notes:
         warnings.warn(_TIME_ORDER_MESSAGE, TimeOrderWarning, stacklevel=4)
+    final_order = promote_spread(model, final_order, n_gates, context)
 
     result = Result.of_columns(data.columns).with_ranking(final_order.ranking, context, final_order.budget_regression)
-    if choice is not None:
+    if is_auto:
         result = _with_auto_count(result, choice, order, final_order.ranking.order[:n_gates], context.roles)
     warn_of_leaks(encoded, data.columns, result.ranks, context.roles.n_kept_columns, model.terms.additive)
     return _with_descriptions(result, data, encoded, model, fixed_count or result.auto_count or 1, processes)
 
 
 def _refuse_single_time(data: Dataset, processes: Processes) -> None:
-    """Refuse timestamps that are all equal over all processes, since no fold could test on later rows."""
+    """Refuse timestamps that are all equal over all processes, since they give no order."""
     if data.times is None:
         return
     first_times = np.hstack(processes.gather(np.unique(data.times)[:2]))
@@ -206,12 +210,12 @@ def _refuse_single_time(data: Dataset, processes: Processes) -> None:
 def _with_auto_count(
     result: Result, choice: CountChoice, order: GateOrder, kept_gates: np.ndarray, roles: Roles
 ) -> Result:
-    """Add the chosen count and the curve of held-out errors, both counted in columns and not in gates.
+    """Add the chosen count and the curve of errors, both counted in columns and not in gates.
 
     The curve follows ``order``, as it was before any trends were moved back. The ``kept_gates`` are from after that.
     """
     if not choice.beats_noise or not len(kept_gates):
-        what = "does more than trend with the target" if choice.beats_noise else "beats noise on held-out rows"
+        what = "does more than trend with the target" if choice.beats_noise else "beats noise"
         message = f"No column {what}, so the selection may be no better than chance."
         warnings.warn(message, NoSignalWarning, stacklevel=5)
     if not len(kept_gates):  # the best gate is kept in any case

@@ -216,7 +216,7 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         costs: Any = None,
         budget: float | None = None,
         class_weight: dict[Any, float] | str | None = None,
-        cv: Any = 3,
+        cv: Any = None,
         effort: float = 1.0,
         learning_rate: float | str = "auto",
         batch_size: int | str = "auto",

@@ -30,6 +30,8 @@ _READ_BY_TYPE = "reads by dtype"
 _WHOLE_DIGEST = "release 1"
 # A fit that read by type gets this mark. It holds the fewest columns that a table with its gates can have.
 _MIN_COLUMNS = "fewest columns"
+# The default of ``cv`` in those releases.
+_CV_OF_RELEASES_1_TO_3 = 3
 # The arguments that release 1's digest took in.
 _ARGUMENTS_OF_RELEASE_1 = (
     "accumulation_steps", "batch_size", "class_weight", "clip_norm", "curvature", "cv", "distributed", "effort",
@@ -184,6 +186,8 @@ def upgrade_marks(
     private fit never goes on under another budget.
     """
     marks = dict(stored)
+    if "cv" not in marks and "cv" in current and arguments["cv"] == _CV_OF_RELEASES_1_TO_3:
+        marks["cv"] = current["cv"]  # as their default, it left no mark
     min_columns = marks.pop(_MIN_COLUMNS, None)
     if _WHOLE_DIGEST in marks:
         if _is_fit_of_release_1(marks[_WHOLE_DIGEST], current, arguments, rows):
@@ -214,6 +218,8 @@ def _is_fit_of_release_1(
     columns = {key: rows["header"][key] for key in ("names", "categorical", "consumed")}
     columns["categorical_target"] = rows["header"]["target_type"] == "categorical"
     settings = {name: arguments[name] for name in _ARGUMENTS_OF_RELEASE_1}
+    if settings["cv"] is None:
+        settings["cv"] = _CV_OF_RELEASES_1_TO_3
     data = []
     if arguments["privacy"] is None:
         data.append([columns, rows["values"], rows["target"], rows["weights"], rows["groups"]])

@@ -14,9 +14,24 @@ def chance_level(n_tried: float | np.ndarray) -> Any:
     return 2 * np.log(n_tried)
 
 
+def significance_threshold(n_tried: float | np.ndarray) -> Any:
+    """Return the squared z-score beyond which the best of so many is no longer put down to chance."""
+    return chance_level(n_tried) + _MARGIN
+
+
 def excess_over_chance(z_squared: np.ndarray, n_tried: float | np.ndarray) -> np.ndarray:
-    """Return how far squared z-scores exceed the chance level and a margin, or else 0."""
-    return np.maximum(z_squared - chance_level(n_tried) - _MARGIN, 0)
+    """Return how far squared z-scores exceed the significance threshold, or else 0."""
+    return np.maximum(z_squared - significance_threshold(n_tried), 0)
+
+
+def evidence_of(f_ratios: np.ndarray, dof: np.ndarray | float) -> np.ndarray:
+    """Put χ² statistics with any degrees of freedom on the scale of a squared z-score. Each is given over its mean.
+
+    By Chernoff's bound, a χ² exceeds F times its mean with a probability of at most ``exp(−evidence / 2)``, where
+    ``evidence = dof · (F − 1 − ln F)``. A z² exceeds that same number with about that probability.
+    """
+    f_ratios = np.maximum(f_ratios, 1)
+    return dof * (f_ratios - 1 - np.log(f_ratios))
 
 
 def benjamini_hochberg(z_scores: np.ndarray, rate: float) -> np.ndarray:

@@ -43,7 +43,9 @@ def test_the_fast_gradient_matches_autograd_and_finite_differences(
         rng.normal(size=(n_rows, n_columns)),
         rng.normal(size=(n_rows, n_outputs)),
         rng.uniform(0.2, 3, n_rows) if weighted else np.ones(n_rows),
-        Dependence(rng.integers(5, size=n_rows), True, intraclass_correlation=subject_share),
+        Dependence(
+            rng.integers(5, size=n_rows), True, intraclass_correlation=subject_share, is_fixed=subject_share == 1
+        ),
     )
     model, gates = KernelModel(CPU), rng.dirichlet(np.ones(n_columns))
     model.hyperparameters["noise"].value = 0.7

@@ -32,7 +32,7 @@ def test_a_column_that_only_tells_where_the_gaps_are_is_not_kept(kind):
         X = rng.normal(size=(2000, 12))
         return kept(fit(X, with_gaps(rng, X, kind), "auto"))
 
-    assert sum(trial(rng) == [0, 1] for rng in seeds(4)) >= 3
+    assert sum(trial(rng) == [0, 1] for rng in seeds(8)) >= 6
 
 
 def test_nor_is_it_if_the_inputs_have_few_values(rng):

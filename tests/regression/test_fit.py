@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from gradselect._regression import elimination
-from gradselect._regression.count import ErrorCurve
+from gradselect._regression.count import best_count
 from gradselect._regression.elimination import backward_elimination, forward_selection, gains_of_adding
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.sums import Sums
 from gradselect._regression.terms import FREE, LINE
+from gradselect._utils.significance import evidence_of
 
 RIDGES = np.array([1e-3, 2.0, 0, 0, 0, 0])
 N_GATES = 9
@@ -48,7 +50,8 @@ def plain(request):
 
 
 @pytest.mark.parametrize("n_given", [0, 2])
-def test_the_order_is_that_of_refitting_without_each_gate(plain, n_given):
+def test_the_order_is_that_of_refitting_without_each_gate(plain, n_given, monkeypatch):
+    monkeypatch.setattr(elimination, "_DROPPED_SHARE", 0)  # one gate in each round, as below
     live, dropped = list(range(N_GATES)), []
     while len(live) > n_given:
         error, dof, _ = plain.refit(live)
@@ -61,12 +64,12 @@ def test_the_order_is_that_of_refitting_without_each_gate(plain, n_given):
 
 
 def test_dropping_several_at_once_never_loses_both_of_two_correlated_gates(rng, monkeypatch):
-    monkeypatch.setattr(elimination, "_ROUGH_SHARE", 0.6)
+    monkeypatch.setattr(elimination, "_DROPPED_SHARE", 0.6)
     F = rng.normal(size=(500, 12))
     F[:, 1] = F[:, 0] + 0.01 * F[:, 1]
     T = (3 * F[:, 0] + F[:, 2:].sum(axis=1) + rng.normal(size=500))[:, None]
     fit = Regression(Sums(F.T @ F, F.T @ T, T.T[0] @ T, 500), np.full(12, LINE), np.eye(12) > 0, RIDGES)
-    order = backward_elimination(fit, 0, rough=True)
+    order = backward_elimination(fit, 0)
     assert {order[0], order[-1]} == {0, 1}
 
 
@@ -81,21 +84,28 @@ def test_gains_are_those_of_refitting_with_each_gate(plain):
     assert forward_selection(plain.fit, 0)[0] == np.argmin([plain.refit([gate])[0] for gate in range(N_GATES)])
 
 
-def test_losses_are_the_falls_in_the_adjusted_error(plain, rng):
+def test_the_nested_fits_have_the_errors_and_the_degrees_of_freedom_of_plain_refits(plain, rng):
     order = rng.permutation(N_GATES)
-    errors = np.array(
-        [error / (300 - df.sum()) for k in range(N_GATES + 1) for error, df, _ in [plain.refit(order[:k])]]
-    )
-    np.testing.assert_allclose(
-        NestedFits(plain.fit, order).losses, np.maximum(-np.diff(errors), 0) / errors[0], atol=1e-9
-    )
+    errors, dof, _ = zip(*(plain.refit(order[:k]) for k in range(N_GATES + 1)), strict=True)
+    fits = NestedFits(plain.fit, order)
+    np.testing.assert_allclose(fits.errors, errors)
+    noises = errors / (300 - np.sum(dof, axis=1))
+    np.testing.assert_allclose(fits.gains, np.maximum(-np.diff(noises), 0) / noises[0], atol=1e-9)
+    np.testing.assert_allclose(fits.dof, np.sum(dof, axis=1))
 
 
-@pytest.mark.parametrize("n_given", [0, 3])
-def test_a_fold_is_tested_from_sums_as_from_its_rows(plain, rng, n_given):
-    order, test = rng.permutation(N_GATES), plain.sums(slice(200, None))
-    found = NestedFits(replace(plain.fit, sums=plain.fit.sums - test), order).held_out_sums(test, n_given)
-    fits = np.array([plain.refit(order[:k], slice(200))[2][200:] for k in range(n_given, N_GATES + 1)])
+@pytest.mark.parametrize("dof", [1, 3, 40, 900])
+def test_noise_exceeds_any_evidence_no_more_often_than_the_bound_says_nor_far_less_often(dof):
+    statistic = stats.chi2.isf(1e-3, dof)
+    assert 1e-3 < np.exp(-evidence_of(statistic / dof, dof) / 2) < 3e-2
+
+
+def test_a_fold_is_tested_from_sums_as_from_its_rows(plain, rng):
+    order = rng.permutation(N_GATES)
+    found = NestedFits(replace(plain.fit, sums=plain.sums(slice(200))), order).held_out_sums(
+        plain.sums(slice(200, None))
+    )
+    fits = np.array([plain.refit(order[:k], slice(200))[2][200:] for k in range(N_GATES + 1)])
     p, r = fits - fits[0], plain.T[200:] - fits[0]
     expected = [(p * r).sum(axis=(1, 2)), (p * p).sum(axis=(1, 2)), np.full(len(p), (r * r).sum())]
     np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-6)
@@ -112,15 +122,15 @@ def test_the_fitted_ridge_is_the_noise_over_the_effects_variance(rng):
 def test_an_error_that_is_least_at_8_and_no_better_up_to_22_keeps_about_8(n_rows):
     counts = [0, 1, 2, 3, 4, 5, 6, 8, 12, 18, 22, 40]
     errors = np.interp(np.arange(41), counts, [1, 0.9, 0.8, 0.7, 0.6, 0.55, 0.5, 0.4, 0.401, 0.403, 0.402, 0.43])
-    assert 8 <= ErrorCurve(errors, n_rows).best(60) <= 10
+    assert 8 <= best_count(errors, 40, 60, n_rows) <= 10
 
 
 def test_columns_that_add_next_to_nothing_are_not_worth_their_price():
     """On so many rows, each of the last 55 columns is significant. Together they explain 0.55% of the target."""
     errors = np.interp(np.arange(61), [0, 5, 60], [1, 0.5, 0.4945])
-    assert ErrorCurve(errors, n_rows=1_000_000).best(60) == 5
+    assert best_count(errors, 60, 60, n_rows=1_000_000) == 5
 
 
 def test_a_few_faint_columns_are_worth_their_price():
     errors = np.interp(np.arange(61), [0, 5, 8, 60], [1, 0.5, 0.497, 0.497])
-    assert ErrorCurve(errors, n_rows=1_000_000).best(60) == 8
+    assert best_count(errors, 60, 60, n_rows=1_000_000) == 8

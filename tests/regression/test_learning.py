@@ -8,6 +8,7 @@ from scipy import sparse
 from gradselect import GradientFeatureSelector
 from gradselect._gates import gates, training
 from gradselect._gates.settings import Settings
+from gradselect._regression import spread
 from tests.helpers import fit, kept
 from tests.regression.tables import seeds
 
@@ -22,6 +23,7 @@ def tangled(rng):
 @pytest.fixture
 def _frozen_gates(monkeypatch):
     monkeypatch.setattr(training, "_KERNEL_RATE", 0.0)
+    monkeypatch.setattr(spread, "_MAX_MOVED", 0)  # the third column also changes the spread of what the others leave
 
 
 WAYS = {

@@ -40,6 +40,17 @@ def test_the_columns_that_shift_come_first_however_the_subjects_differ(rng, spre
     assert says_paired(selector)
 
 
+@pytest.mark.parametrize("spread", [1, 30])
+def test_auto_keeps_the_five_and_at_most_ten(spread):
+    n_found = []
+    for rng in seeds(8):
+        X, y, subjects = design(rng, spread=spread)
+        selector = fit(X, y, "auto", groups=subjects)
+        assert selector.n_features_ <= 10
+        n_found.append(selector.support_[:5].sum())
+    assert np.mean(n_found) >= 4.75
+
+
 def test_columns_that_share_the_subjects_levels_explain_nothing(rng):
     X, y, subjects = design(rng, 500, spread=0, shift=0.5, n_columns=30)
     selector = fit(X + 5 * rng.normal(size=(500, 1))[subjects], y, 5, groups=subjects)

@@ -27,15 +27,13 @@ def curves_of(rows):
 
 
 @pytest.mark.parametrize("around_a_fit", [False, True])
-def test_batches_and_parts_add_up_to_the_weighted_products(rng, monkeypatch, around_a_fit):
+def test_batches_add_up_to_the_weighted_products(rng, monkeypatch, around_a_fit):
     monkeypatch.setattr(sums, "_MAX_BATCH_ROWS", 64)
     rows = encoded_of(rng.normal(size=(700, 4)), rng.normal(size=(700, 2)), rng.uniform(0.1, 3, 700))
     terms = curves_of(rows)
     baseline = Baseline(terms, rng.normal(size=(len(terms), 2))) if around_a_fit else Baseline()
-    first, second = SquaredError(terms, baseline).sums_of_parts(
-        rows, [np.sort(part) for part in np.split(rng.permutation(700), [250])], SINGLE_PROCESS
-    )
-    found, weights = first + second, rows.weights
+    found = SquaredError(terms, baseline).sums(rows, SINGLE_PROCESS)
+    weights = rows.weights
     F, T = terms.read(rows).double().numpy(), rows.unclipped_targets
     assert found.n_rows == pytest.approx(weights.sum() ** 2 / (weights @ weights), rel=0.05)
     weights = weights * found.n_rows / weights.sum()
@@ -56,9 +54,26 @@ def test_with_subjects_they_are_those_of_generalised_least_squares(rng, monkeypa
     np.testing.assert_allclose(found.xty, F @ precision @ rows.unclipped_targets, atol=1e-3)
 
 
+@pytest.mark.parametrize("change", ["outliers", "subjects", "rare class"])
+def test_the_own_sums_are_those_of_the_target_as_the_user_has_it(rng, monkeypatch, change):
+    monkeypatch.setattr(sums, "_MAX_BATCH_ROWS", 64)
+    y = rng.random(700) < 0.05 if change == "rare class" else rng.standard_cauchy(size=700)
+    rows = encoded_of(rng.normal(size=(700, 3)), y, groups=rng.integers(40, size=700))
+    rows = replace(rows, dependence=replace(rows.dependence, intraclass_correlation=0.6 * (change == "subjects")))
+    if change == "rare class":
+        rows = replace(rows, oversampling=np.array([1.0, 7.0])).oversampled()
+    terms = curves_of(rows)
+    loss = SquaredError(terms, Baseline(terms, rng.normal(size=(len(terms), 1)), np.ones(1)), with_own_sums=True)
+    found = loss.own_sums_of(loss.totals(rows, SINGLE_PROCESS))
+    F, T = terms.read(rows).double().numpy(), rows.unclipped_targets
+    np.testing.assert_allclose(found.xtx, F @ F.T, atol=1e-2)
+    np.testing.assert_allclose(found.xty, F @ T, rtol=1e-3, atol=0.05)
+    np.testing.assert_allclose(found.yty, np.square(T).sum(), rtol=1e-4)
+
+
 def pairs_of(X, y):
     residual, gates = Residual.of(encoded_of(X, y), Baseline(), SINGLE_PROCESS), np.arange(X.shape[1])
-    return find_products(residual, gates, gates, 1.0, 0), find_cells(residual, gates[:12], gates)
+    return find_products(residual, gates, gates, 1.0), find_cells(residual, gates[:12], gates)
 
 
 def test_noise_seldom_gives_a_pair():

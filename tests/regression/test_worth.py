@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from sklearn.linear_model import LinearRegression
 
 from gradselect import GradientFeatureSelector
@@ -74,14 +73,12 @@ def test_noise_warns_and_keeps_one_column_however_wide(recwarn, shape):
     assert sum(warning.category is NoSignalWarning for warning in recwarn) == 3
 
 
-def test_on_many_rows_no_fold_trains(rng):
-    X, steps = rng.normal(size=(3000, 20)), []
-    selector = GradientFeatureSelector(random_state=0)
-    selector.fit(X, X[:, :3].sum(axis=1) + rng.normal(size=3000), callbacks=[steps.append])
-    assert (kept(selector), {step["stage"] for step in steps}) == ([0, 1, 2], {"ranking", "all rows"})
-
-
-def test_folds_side_by_side_give_what_one_after_another_gives(planted, monkeypatch):
-    alone = fit(*planted, "auto")
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    np.testing.assert_allclose(fit(*planted, "auto").count_curve_["errors"], alone.count_curve_["errors"], rtol=1e-3)
+@pytest.mark.parametrize("n_rows", [200, 6000])
+@pytest.mark.parametrize("cv", [None, 2])
+def test_folds_train_only_if_cv_asks_for_them(rng, n_rows, cv):
+    X, steps = rng.normal(size=(n_rows, 20)), []
+    selector = GradientFeatureSelector(cv=cv, random_state=0)
+    selector.fit(X, X[:, :3].sum(axis=1) + rng.normal(size=n_rows), callbacks=[steps.append])
+    folds = {"fold 1", "fold 2"} if cv else set()
+    assert (kept(selector), {step["stage"] for step in steps}) == ([0, 1, 2], {"ranking", "all rows", *folds})
+    assert selector.count_curve_["errors"][2] == pytest.approx(0.25, abs=0.08)

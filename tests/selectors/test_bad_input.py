@@ -49,7 +49,7 @@ def test_a_bad_target_is_explained(rng, y, message):
         ({"sample_weight": [1, 0, 1, 0]}, "only one class"),
         ({"groups": [1, 2]}, "X has 4 rows but groups has 2"),
         ({"groups": ["p", None, "q", "q"]}, "groups has a missing value.* row 1"),
-        ({"groups": [1, 1, 1, 1], "n_features": "auto"}, "groups has at least two values"),
+        ({"groups": [1, 1, 1, 1], "n_features": "auto", "cv": 2}, "groups has at least two values"),
         ({"class_weight": {"typo": 2}}, "class_weight names 'typo'"),
         ({"class_weight": "balanced", "task": "regression"}, "class_weight needs classes"),
         ({"task": "regression"}, "Regression needs a target of numbers"),

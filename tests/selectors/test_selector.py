@@ -198,7 +198,7 @@ def test_the_planted_table_is_not_solved_without_training(planted):
 def test_only_verbose_prints_a_progress_bar(planted, capsys):
     fit(*planted)
     assert capsys.readouterr() == ("", "")
-    fit(*planted, "auto", verbose=1)
+    fit(*planted, "auto", cv=3, verbose=1)
     out, err = capsys.readouterr()
     assert out == ""
     assert "ranking: 100%" in err

@@ -64,7 +64,7 @@ def sparse_table():
 CHECKPOINTS = {
     "checkpoint": ({"n_features": 2}, {"X": table()}, lambda record: record["step"] == 4),
     "checkpoint-fold": (
-        {"keep": ["b"], "random_state": 0},
+        {"keep": ["b"], "random_state": 0, "cv": 3},
         {"X": mixed_table(), "groups": "subject"},
         lambda record: record["stage"] == "fold 2",
     ),
