@@ -163,8 +163,8 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
     Parameters
     ----------
     selector : fitted GradientFeatureSelector or GradientFeatureSelectorCV
-        The first must have been fitted with ``n_features="auto"``, and its curve is the held-out error, where lower is
-        better. The curve of the second is the held-out score, where higher is better.
+        The first must have been fitted with ``n_features="auto"``, and its curve is the error on new rows, where lower
+        is better. The curve of the second is the held-out score, where higher is better.
     ax : matplotlib.axes.Axes, default=None
         The axes to draw on. By default a new figure is made.
 
@@ -184,7 +184,7 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
     """
     check_is_fitted(selector)
     if not hasattr(selector, "count_curve_") and not hasattr(selector, "cv_results_"):
-        raise ValueError("There are held-out errors only after a fit with n_features='auto'.")
+        raise ValueError("There is a curve of errors only after a fit with n_features='auto'.")
     ax = _axes(ax, _CURVE_HEIGHT)
     if hasattr(selector, "cv_results_"):
         counts = selector.cv_results_["n_features"]

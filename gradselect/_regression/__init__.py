@@ -12,7 +12,8 @@ The modules, in the order in which a fit uses them:
 - ``screen`` admits further columns, whose effects only show on all rows.
 - ``sums`` adds up the sums, and ``ridge`` solves the regression from them.
 - ``elimination`` orders the gates, by backward elimination or forward selection.
-- ``count`` chooses how many columns to keep, and ``trends`` moves back those that only trend with the target.
+- ``count`` chooses how many columns to keep.
+- ``trends`` moves back those that only trend with the target, and ``spread`` moves up those that change its spread.
 - ``costs`` and ``budget_search`` select within a budget. ``directions`` describes the effects for the summary.
 
 A *term* is one predictor of the regression. A *gate* stands for a column or a feature group, and a *slot* is a gate's

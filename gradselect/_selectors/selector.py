@@ -66,9 +66,9 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
     Parameters
     ----------
     n_features : int, float or "auto", default="auto"
-        How many columns to keep: a count, or a share of all columns in (0, 1]. "auto" chooses the count by
-        cross-validation. It adds a small penalty for each column to the held-out error in ``count_curve_``, and takes
-        the count with the lowest sum. If no count predicts better than chance, it keeps one column and warns.
+        How many columns to keep: a count, or a share of all columns in (0, 1]. "auto" keeps the columns that add
+        significantly to the others. On few rows, it goes on to columns that are related to the target alone. It leaves
+        out those that add next to nothing. If no column beats chance, it keeps one and warns.
     task : {"auto", "classification", "regression", "survival", "unsupervised"}, default="auto"
         The kind of target. "auto" infers it from ``y``, and raises an error if that leaves it in doubt. "survival"
         takes right-censored times. "unsupervised" needs no target, and picks the columns that best reproduce the rest.
@@ -91,8 +91,9 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         ``n_features`` is then an upper limit, and the kept columns needn't be the first of the ranking.
     class_weight : dict or "balanced", default=None
         A weight for each class, which multiplies ``sample_weight``. "balanced" gives all classes the same total weight.
-    cv : int, splitter or list of splits, default=3
-        The folds that ``n_features="auto"`` uses. A number gives shuffled folds that keep each subject's rows together.
+    cv : int, splitter or list of splits, default=None
+        If given, ``n_features="auto"`` repeats the whole selection in each of these folds, and goes by their held-out
+        errors. Each fold takes as long as a fit. A number gives shuffled folds that keep each subject's rows together.
     effort : float, default=1.0
         A factor on the work that is done, from 0.1 to 100. More effort takes more steps and rows, and so more time.
     learning_rate : float or "auto", default="auto"
@@ -126,7 +127,7 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
     verbose : int, default=0
         1 shows a progress bar on standard error.
     random_state : int, RandomState or Generator, default=None
-        Seeds the batches and the folds. Pass an int for the same result in every fit. Under ``privacy`` it has no
+        Seeds the batches, and any folds. Pass an int for the same result in every fit. Under ``privacy`` it has no
         influence on the noise, or on which rows are drawn.
     target_placeholders : "auto" or list, default="auto"
         Values of the target that stand for a missing value, such as -9999 or "?". Their rows take no part in the fit.
@@ -140,10 +141,10 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         A weight that falls strictly with the rank. The k-th highest is about the share of all gates that the k-th
         widest gate held in training. To see how much a column matters, read ``losses_`` instead.
     losses_ : ndarray of float, shape (n_columns,)
-        The share of the target's variance that each column adds to those ranked above it. So 0.05 means that it
-        explains a further 5%. A lower-ranked column can add more than a higher one, as the second column of an
-        interaction does. The columns of a feature group each show the group's share. It is NaN for a column that wasn't
-        a candidate, and for all columns of a private fit.
+        The share of the target's variance that each column adds to those ranked above it, as new rows would show it.
+        So 0.05 means that it explains a further 5%, and noise gets about 0. A lower-ranked column can add more than a
+        higher one, as the second column of an interaction does. The columns of a feature group each show the group's
+        share. It is NaN for a column that wasn't a candidate, and for all columns of a private fit.
     support_ : ndarray of bool, shape (n_columns,)
         Which columns are kept.
     n_features_ : int
@@ -156,8 +157,9 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         Sentences on what the fit inferred from the data, such as a placeholder that it read as a missing value. Each
         names the argument that overrules it.
     count_curve_ : dict of ndarray
-        The numbers of columns that were tried, under ``"counts"``, and their held-out errors, under ``"errors"``. An
-        error of 1 is that of always guessing the mean. It exists only after a fit with ``n_features="auto"``.
+        Numbers of columns, under ``"counts"``, and their errors on new rows, under ``"errors"``. An error of 1 is that
+        of always guessing the mean. The errors follow from ``losses_``, or with ``cv`` they are measured in its folds.
+        It exists only after a fit with ``n_features="auto"``.
     history_ : list of dict
         A record of each training step. It holds the number of the ``step``; the ``stage`` of the fit; ``live_columns``,
         the number of gates that haven't been dropped; the training loss, under ``loss``; the ``gradient_norm``; the
@@ -476,8 +478,8 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
             count = resolve_count(n_features, result.n_columns, result.n_always_kept, warn)
         if count is None:
             raise ValueError(
-                "This selector was fitted with a fixed n_features, so it has no held-out errors to choose a count "
-                "from. Call set_params(n_features='auto') and fit again."
+                "This selector was fitted with a fixed n_features, so it didn't keep an automatic count. "
+                "Call set_params(n_features='auto') and fit again."
             )
         if budget is not None and result.cost_model is None:
             raise ValueError("This selector was fitted without costs, so it knows no prices. Set them and fit again.")
