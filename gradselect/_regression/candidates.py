@@ -33,6 +33,8 @@ from gradselect._regression.terms import AdditiveBasis, Block, JointTerms, Splin
 _N_CANDIDATES = 100
 # The pilot takes the candidates that begin within this many terms, which bounds its time.
 _MAX_PILOT_TERMS = 600
+# With many rows it takes fewer, since the screening then has the power to admit any other that matters.
+_MAX_TALL_PILOT_TERMS = 360
 
 # Cells and ratios are sought among this many gates. Every pair of them is tried, which makes 276.
 _MAX_PAIRED_GATES = 24
@@ -165,7 +167,8 @@ def _pilot_candidates(
     candidates = _interleaved(best, cheap_candidates(prescreening, ranking, additive))
     splines = additive.spline_terms(candidates)
 
-    n_affordable = len(np.unique(splines.gates[:_MAX_PILOT_TERMS]))
+    max_terms = _MAX_TALL_PILOT_TERMS if prescreening.has_many_rows else _MAX_PILOT_TERMS
+    n_affordable = len(np.unique(splines.gates[:max_terms]))
     gates = np.append(ranking.active[:n_given], candidates[: max(n_affordable, _MAX_PAIRED_GATES)])
     return gates, splines.take(np.isin(splines.gates, gates))
 

@@ -18,7 +18,7 @@ from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
 from gradselect._regression.sums import SquaredError
-from gradselect._regression.terms import n_hinges_for
+from gradselect._regression.terms import FREE, LINE, n_hinges_for
 from gradselect._utils.hashing import digest
 from gradselect._utils.significance import chance_level
 
@@ -113,8 +113,9 @@ def fit_regression(
         totals = full_pass.totals
         records = [*records, *full_pass.records]
 
-    fit = Regression(loss.sums_of(totals), terms.kinds, needs, found.ridges).with_fitted_ridges()
-    fit = fit.with_free_lines(len(found.baseline.terms))
+    fit = Regression(loss.sums_of(totals), terms.kinds, needs, found.ridges)
+    # The lines keep the pilot's penalty, since the weak ones that are left would make it too large.
+    fit = fit.with_free_lines(len(found.baseline.terms)).with_fitted_ridges(fixed_kinds=[FREE, LINE])
     own_sums = loss.own_sums_of(totals)
     return RegressionModel(
         prescreening=prescreening,

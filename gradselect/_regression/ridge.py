@@ -5,6 +5,7 @@ penalised squared error at that minimum is ``yᵀy − βᵀXᵀy``. ``Regressio
 ``NestedFits`` are the fits on the first 0, 1, 2… gates of an order, which tell what each gate adds.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -77,8 +78,8 @@ class Regression:
         """Return the fall in the squared error, ``βᵀXᵀy``, less the ``noise · dof`` that chance alone would give."""
         return (self.coefficients * self.sums.xty).sum() - noise * self.dof.sum()
 
-    def with_fitted_ridges(self) -> "Regression":
-        """Return the regression with the penalties that about maximise the marginal likelihood.
+    def with_fitted_ridges(self, fixed_kinds: Sequence[int] = (FREE,)) -> "Regression":
+        """Return the regression with the penalties that about maximise the marginal likelihood, but for some kinds.
 
         MacKay's update ("Bayesian interpolation", 1992) sets a kind's penalty ``λ`` to ``noise · dof / ‖β‖²``, over the
         terms of that kind. So it multiplies ``λ`` by ``dof / (λ ‖β‖² / noise)``. We add 1 above and below the line,
@@ -90,7 +91,7 @@ class Regression:
             penalties = np.bincount(fit.kinds, term_penalties, N_KINDS)
             dof = np.bincount(fit.kinds, fit.dof, N_KINDS)
             factors = (dof.clip(0) + 1) / (penalties + 1)
-            factors[FREE] = 1
+            factors[list(fixed_kinds)] = 1
             factors[HINGE] = min(factors[HINGE], _MAX_HINGE_RIDGE / max(fit.ridges[HINGE], 1))
             if np.abs(np.log(factors)).max() < np.log(_RIDGE_TOLERANCE):
                 break
