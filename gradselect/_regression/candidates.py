@@ -35,6 +35,8 @@ _N_CANDIDATES = 100
 _MAX_PILOT_TERMS = 600
 # With many rows it takes fewer, since the screening then has the power to admit any other that matters.
 _MAX_TALL_PILOT_TERMS = 360
+# That holds up to this many gates. Among more, the screening would admit too many stand-ins for what the pilot lacks.
+_MAX_GATES_FOR_SMALL_PILOT = 300
 
 # Cells and ratios are sought among this many gates. Every pair of them is tried, which makes 276.
 _MAX_PAIRED_GATES = 24
@@ -167,7 +169,8 @@ def _pilot_candidates(
     candidates = _interleaved(best, cheap_candidates(prescreening, ranking, additive))
     splines = additive.spline_terms(candidates)
 
-    max_terms = _MAX_TALL_PILOT_TERMS if prescreening.has_many_rows else _MAX_PILOT_TERMS
+    is_tall = prescreening.has_many_rows and len(ranking.active) <= _MAX_GATES_FOR_SMALL_PILOT
+    max_terms = _MAX_TALL_PILOT_TERMS if is_tall else _MAX_PILOT_TERMS
     n_affordable = len(np.unique(splines.gates[:max_terms]))
     gates = np.append(ranking.active[:n_given], candidates[: max(n_affordable, _MAX_PAIRED_GATES)])
     return gates, splines.take(np.isin(splines.gates, gates))

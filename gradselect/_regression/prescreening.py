@@ -26,11 +26,9 @@ from gradselect._utils.processes import Processes
 
 # The kernel and the search for interactions draw from this many rows, so their time doesn't grow with a taller table.
 _SAMPLE_ROWS = 24_000
-# A table has many rows from this number on, which is about as many as the gates' training draws in all.
+# A table has many rows from this number on, which is about as many as the gates' training draws in all. Rows count by
+# Kish's effective number, which is low if a class is rare.
 _MANY_ROWS = 4000
-# They must also be worth this many by Kish's effective number. With a very rare class they aren't, and training then
-# sees all that matters, however many rows there are.
-_MANY_EFFECTIVE_ROWS = 2500
 # A gate counts as related to the target alone at this false discovery rate.
 _RELATED_RATE = 0.1
 
@@ -51,7 +49,7 @@ class Prescreening:
     @property
     def has_many_rows(self) -> bool:
         """Whether the table has more rows than the gates' training sees."""
-        return self.n_rows > _MANY_ROWS and self.scores.n_rows > _MANY_EFFECTIVE_ROWS
+        return self.scores.n_rows > _MANY_ROWS
 
     @property
     def prefers_strength_alone(self) -> bool:

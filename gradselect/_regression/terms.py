@@ -46,7 +46,7 @@ _MAX_CURVES_PER_GATE = 6
 # Of the inputs of all columns in keep, this many get hinges.
 _MAX_KEPT_CURVES = 24
 # Gates that come after this many terms, or after half as many as there are rows, bring no hinges.
-_MAX_TERMS_WITH_HINGES = 600
+_MAX_TERMS_WITH_HINGES = 1500
 
 # A category in keep gets an indicator for every level, if there are this many rows for each.
 _ROWS_PER_LEVEL = 2
