@@ -1,7 +1,7 @@
 """The step that orders the candidates: ``fit_regression`` fits them on all rows, and ``eliminate`` ranks them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,10 @@ _MAX_ADMITTED = 1000
 _DISCOUNTED_SHARE = 0.75
 # If the target has this many times the variance that is left after clipping, its outliers have a say in the order.
 _MAX_VARIANCE_RATIO = 1.5
+
+# Why a gate was moved back, although the regression had a use for it.
+TREND = "trend"
+STOPPED = "stopped"
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class GateOrder:
     fits: NestedFits  # of the regression's gates, as ``eliminate`` ordered them
     n_significant: int  # so many of the first gates add more than any would by chance
     budget_regression: BudgetRegression | None  # with prices, if the regression gave the order
+    set_aside: Mapping[int, str] = field(default_factory=dict)  # gates that were moved back, as TREND or STOPPED
 
 
 def fit_regression(

@@ -233,6 +233,10 @@ _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
         "None, 'balanced' or a dict of weights that are zero or more",
         lambda value: value is None or _is_word(value, "balanced") or _are_class_weights(value),
     ),
+    "max_correlation": (
+        "None or a number in (0, 1]",
+        lambda value: value is None or (_is_positive(value) and value <= 1),
+    ),
     "cv": (
         "None, at least 2 folds, a splitter or a list of splits",
         lambda value: value is None or _is_whole(value, 2) or _gives_splits(value),

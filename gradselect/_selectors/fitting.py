@@ -14,6 +14,8 @@ from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.dependence_search import ORDER_OF_THE_ROWS, settle_dependence
 from gradselect._dataset.validation import RawData
 from gradselect._dataset.values import NO_READINGS, Readings
+from gradselect._explanation.drift import demote_stopped, measure_drift
+from gradselect._explanation.finished import FinishedFit
 from gradselect._gates.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._gates.checkpoint import Checkpoint
 from gradselect._gates.preparation import encode
@@ -30,22 +32,19 @@ from gradselect._preprocessing.target_resolution import declared_kind, needs_tar
 from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
 from gradselect._regression.costs import check_budget, read_prices
 from gradselect._regression.count import CountChoice, choose_count
-from gradselect._regression.directions import effect_directions
-from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression
+from gradselect._regression.model import GateOrder, eliminate, fit_regression
 from gradselect._regression.prescreening import prescreen
 from gradselect._regression.spread import promote_spread
 from gradselect._regression.trends import demote_trends
 from gradselect._selectors.arguments import resolve_count
+from gradselect._selectors.describing import with_descriptions
 from gradselect._selectors.identity import Arguments
 from gradselect._selectors.leaks import warn_of_leaks
 from gradselect._selectors.result import Result
-from gradselect._selectors.summary import find_substitutes, readings_in_words, report_unread
 from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning, TimeOrderWarning
 
-# Two inputs are said to act together if their product's squared z-score is over this many times either one's own.
-_INTERACTION_RATIO = 2
 _TIME_ORDER_MESSAGE = (
     "The rows look ordered in time, so columns that only trend with the target were moved back. "
     "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
@@ -187,15 +186,18 @@ def _take_four_steps(
 
     # Those steps took no regard of time, so the gates that only trend with the target go back now.
     final_order, n_gates = demote_trends(model, order, choice.count, context)
-    if final_order is not order and ORDER_OF_THE_ROWS in data.columns.notes:
+    if final_order.ranking is not order.ranking and ORDER_OF_THE_ROWS in data.columns.notes:
         warnings.warn(_TIME_ORDER_MESSAGE, TimeOrderWarning, stacklevel=4)
+    final_order, n_gates = demote_stopped(model, final_order, n_gates, context)
     final_order = promote_spread(model, final_order, n_gates, context)
 
     result = Result.of_columns(data.columns).with_ranking(final_order.ranking, context, final_order.budget_regression)
     if is_auto:
         result = _with_auto_count(result, choice, order, final_order.ranking.order[:n_gates], context.roles)
     warn_of_leaks(encoded, data.columns, result.ranks, context.roles.n_kept_columns, model.terms.additive)
-    return _with_descriptions(result, data, encoded, model, fixed_count or result.auto_count or 1, processes)
+    count = fixed_count or result.auto_count or 1
+    finished = FinishedFit(data, encoded, model, final_order, context, result.ranks, count)
+    return replace(with_descriptions(result, finished), drift=measure_drift(finished))
 
 
 def _refuse_single_time(data: Dataset, processes: Processes) -> None:
@@ -223,27 +225,6 @@ def _with_auto_count(
     counts = np.cumsum(roles.n_columns(order.ranking.order))[choice.counts - 1]
     curve = {"counts": counts, "errors": choice.errors}
     return replace(result, auto_count=int(roles.n_columns(kept_gates).sum()), count_curve=curve)
-
-
-def _with_descriptions(
-    result: Result, data: Dataset, encoded: EncodedData, model: RegressionModel, count: int, processes: Processes
-) -> Result:
-    """Add what ``summary`` and ``notes_`` tell of the columns, of which ``count`` are kept."""
-    sample = model.prescreening.sample
-    products = model.terms.products
-    z_squared_alone = model.prescreening.scores.z_squared[products.inputs].max(axis=1, initial=0)
-    interacting_pairs = products.inputs[products.z_squared > _INTERACTION_RATIO * z_squared_alone]
-    # Each process words these from its own rows, so all take those of the first.
-    notes = processes.gather([*data.columns.notes, *encoded.target_kind.notes, *report_unread(data)])[0]
-    read_as = processes.gather(readings_in_words(data))[0]
-    return replace(
-        result,
-        task=encoded.target_kind.task,
-        notes=notes,
-        read_as=read_as,
-        substitutes=find_substitutes(sample, result.ranks, count, processes),
-        effects=effect_directions(sample, result.ranks, count, interacting_pairs, processes),
-    )
 
 
 def _fit_privately(

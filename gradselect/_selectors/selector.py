@@ -132,6 +132,14 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
     target_placeholders : "auto" or list, default="auto"
         Values of the target that stand for a missing value, such as -9999 or "?". Their rows take no part in the fit.
         "auto" finds them, and names them in ``notes_``. An empty list takes every value as it is.
+    max_correlation : float, default=None
+        No two kept columns are correlated more strongly than this, which lies in (0, 1]. Two numbers have their
+        absolute Spearman correlation, two categories Cramér's V, and a number and a category the correlation ratio.
+        Columns in ``keep`` are exempt among themselves, as are those of one feature group. If too few columns are
+        compatible, fewer than ``n_features`` are kept.
+    current : list of str or int, default=None
+        The names or positions of the columns that are in use now. They stay, unless a change clearly wins. ``summary``
+        says which were added or retired. A name that has left the table is reported as retired.
 
     Attributes
     ----------
@@ -235,6 +243,8 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         verbose: int = 0,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         target_placeholders: str | Sequence[Any] = "auto",
+        max_correlation: float | None = None,
+        current: Any = None,
     ) -> None:
         self.n_features = n_features
         self.task = task
@@ -261,6 +271,8 @@ class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstima
         self.verbose = verbose
         self.random_state = random_state
         self.target_placeholders = target_placeholders
+        self.max_correlation = max_correlation
+        self.current = current
 
     @with_callbacks
     def fit(

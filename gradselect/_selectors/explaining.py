@@ -1,0 +1,5 @@
+"""The methods that explain a fitted selector."""
+
+
+class ExplainMixin:
+    """Gives a selector ``effects``, ``markers`` and ``pairs``."""
