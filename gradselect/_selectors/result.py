@@ -56,6 +56,15 @@ class Result:
     effects: dict[str, dict] | None = _stored_as("_effects")  # from effect_directions
     read_as: dict[int, str] | None = _stored_as("_read_as")  # from readings_in_words
     notes: list[str] = _stored_as("notes_")
+    explanation: dict[str, Any] | None = _stored_as("_explanation")  # totals, from with_descriptions
+    drift: dict[str, Any] | None = _stored_as("_drift")  # totals by period, from measure_drift
+
+    # The cap on correlation. "n_allowed" is the number of first columns that respect it. Each of the "columns" was
+    # barred for its "correlations" with the column under "partners".
+    cap: dict[str, Any] | None = _stored_as("_cap")
+    # The review of the set in use. "is_current" is a mask of its columns, and "absent" has its names that have left the
+    # table. "gains" has for each column the share of the variance that adding or retiring it gains, or NaN.
+    review: dict[str, Any] | None = _stored_as("_review")
 
     # Prices.
     cost_model: CostModel | None = _stored_as("_offer")  # stored as its state()

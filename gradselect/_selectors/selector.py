@@ -16,6 +16,8 @@ from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
+from gradselect._selectors.drifting import DriftMixin
+from gradselect._selectors.explaining import ExplainMixin
 from gradselect._selectors.fitting import fit_dataset, has_values, load_dataset
 from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.partial_fit import fit_chunk, hold_rows, release_rows, resumable_result
@@ -56,7 +58,7 @@ def _step_listeners(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable]]:
     context.call_on_fit_task_end(estimator=estimator, X=X, y=y, reconstruction_attributes={})
 
 
-class GradientFeatureSelector(CallbackSupportMixin, KeptColumnsMixin, BaseEstimator):
+class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, KeptColumnsMixin, BaseEstimator):
     """Rank the columns of a table by how much they help to predict a target, and keep the best.
 
     Each column gets a *gate*: a weight in front of a model, which is learned by gradient descent. The columns with the
