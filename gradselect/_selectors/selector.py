@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -23,7 +22,6 @@ from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.partial_fit import fit_chunk, hold_rows, release_rows, resumable_result
 from gradselect._selectors.result import Result
 from gradselect._selectors.saving import save_selector
-from gradselect._selectors.summary import summary_columns
 from gradselect._selectors.transform import KeptColumnsMixin, check_columns, kept_columns, output_choice
 from gradselect._utils.archive import PathLike
 from gradselect._utils.migrations import upgrade_pickled_selector
@@ -440,33 +438,6 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         check_is_fitted(self)
         check_argument("budget", budget)
         return self._reselect(self.n_features, budget, warn=False)
-
-    def summary(self) -> Any:
-        """Return a table that describes every column, best first.
-
-        Returns
-        -------
-        pandas.DataFrame
-            One row for each column of ``X``, indexed by its position. The frame's columns are:
-
-            - ``name``: the column's name, or x0, x1 and so on for an array.
-            - ``rank``, ``score`` and ``kept``: as in ``ranking_``, ``scores_`` and ``support_``.
-            - ``resembles``: the kept column, other than itself, that it is most correlated with. A kept column has one
-              only if the correlation is 0.5 or more.
-            - ``correlation``: the absolute correlation with that column.
-            - ``direction``: how the target goes with the column alone. It is "rising", "falling", "curved", "differs"
-              (between levels or classes), or "with" and the name of a column that it interacts with. It is given for
-              the best columns, where it is clear.
-            - ``loss``: the share of the target's variance that the column adds to those ranked above it, as in
-              ``losses_``.
-            - ``forced``: whether the column is in ``keep``.
-            - ``read_as``: how its values were read, such as "number" or "category".
-            - ``price``: its price, if ``costs`` was given.
-        """
-        check_is_fitted(self)
-        columns = summary_columns(Result.of(self))
-        positions = columns.pop("position")
-        return pd.DataFrame(columns, index=positions)
 
     def save(self, path: PathLike, resumable: bool = False) -> None:
         """Write the fitted selector to a file that :func:`gradselect.load` can open. The file holds no pickle.

@@ -8,6 +8,7 @@ another (``find_substitutes``), and how each column was read (``readings_in_word
 import warnings
 
 import numpy as np
+import pandas as pd
 
 from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.source import BLOCK_VALUES, spans
@@ -46,6 +47,13 @@ _MIN_VALUES = 20
 _LEVEL_ROWS = 5000
 # A message names at most this many columns.
 _MAX_NAMES = 20
+
+
+def summary_frame(result: Result, support: np.ndarray | None = None) -> pd.DataFrame:
+    """Return the frame that ``summary`` returns. ``support`` marks what is kept, if not the result's own."""
+    columns = summary_columns(result, support)
+    positions = columns.pop("position")
+    return pd.DataFrame(columns, index=positions)
 
 
 def summary_columns(result: Result, support: np.ndarray | None = None) -> dict[str, np.ndarray]:
