@@ -1,63 +1,90 @@
-"""A 4 GB Parquet file, the same with a tenth of the rows or columns, and a slow data set with and without workers."""
+"""Time the fit of a 4 GB Parquet file, and of the same with a tenth of the rows or of the columns.
 
+It also times a torch data set whose rows are slow to load, with and without workers.
+"""
+
+import multiprocessing
 import tempfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import report
+from measure import TimedCall, report
 from torch.utils.data import Dataset
 
 from gradselect import GradientFeatureSelector
 
+# The files' rows and columns.
+SHAPES = ((5_000_000, 200), (500_000, 200), (5_000_000, 20))
+# A file is written in groups of this many rows.
 GROUP_ROWS = 100_000
+# So many of the last columns matter.
+N_TRUE = 10
+# Their slope is so faint that it takes about a million rows to be sure of them.
+SLOPE = 0.006
 
 
-def write(path: Path, n_rows: int, n_columns: int) -> None:
-    """Write a table whose last ten columns matter, so faintly that it takes about a million rows to be sure."""
-    rng, names = np.random.default_rng(0), [*(f"x{column}" for column in range(n_columns)), "y"]
-    with pq.ParquetWriter(path, pa.schema([(name, pa.float32()) for name in names]), use_dictionary=False) as writer:
+def write_table(path: Path, n_rows: int, n_columns: int) -> None:
+    """Write normal columns and a target `y` to a Parquet file."""
+    rng = np.random.default_rng(0)
+    names = [*(f"x{column}" for column in range(n_columns)), "y"]
+    schema = pa.schema([(name, pa.float32()) for name in names])
+    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for _ in range(n_rows // GROUP_ROWS):
-            values = rng.standard_normal((n_columns + 1, GROUP_ROWS), dtype=np.float32)
-            values[-1] += 0.006 * values[-11:-1].sum(axis=0)
-            writer.write_table(pa.table(list(values), names=names))
+            columns = rng.standard_normal((n_columns, GROUP_ROWS), dtype=np.float32)
+            noise = rng.standard_normal(GROUP_ROWS, dtype=np.float32)
+            y = SLOPE * columns[-N_TRUE:].sum(axis=0) + noise
+            writer.write_table(pa.table([*columns, y], names=names))
 
 
-def prepare_file(path: Path) -> Callable[[], str]:
+def prepare_file(path: Path) -> TimedCall:
+    """Return a call that fits the file."""
+
     def call() -> str:
-        found = GradientFeatureSelector(10, random_state=0).fit(path, "y").support_[-10:].sum()
-        return f"{path.stat().st_size / 1e9:.1f} GB, {found} of 10 found"
+        selector = GradientFeatureSelector(N_TRUE, random_state=0).fit(path, "y")
+        return f"{path.stat().st_size / 1e9:.1f} GB, {selector.support_[-N_TRUE:].sum()} of {N_TRUE} found"
 
     return call
 
 
-class Decoded(Dataset):
-    """Each row takes work to decode, as an image or a spectrum does."""
+class SlowRows(Dataset):
+    """A data set whose rows take work to decode, as images or spectra do. The first two of its 100 columns matter."""
 
     def __len__(self) -> int:
+        """Return the number of rows."""
         return 5000
 
     def __getitem__(self, row: int) -> tuple[np.ndarray, bool]:
+        """Return a row's values and its target. Compressing and expanding them stands for the decoding."""
         raw = np.random.default_rng(row).standard_normal(10_000)
-        values = np.frombuffer(zlib.decompress(zlib.compress(raw.tobytes()))).reshape(100, -1).mean(axis=1)
+        decoded = np.frombuffer(zlib.decompress(zlib.compress(raw.tobytes())))
+        values = decoded.reshape(100, -1).mean(axis=1)
         return values, values[0] > values[1]
 
 
-def prepare_dataset(num_workers: int) -> Callable[[], str]:
-    import multiprocessing
-
-    multiprocessing.set_start_method("fork", force=True)  # Linux's usual; this process was itself spawned
+def prepare_dataset(num_workers: int) -> TimedCall:
+    """Return a call that fits the slow data set with so many workers."""
+    multiprocessing.set_start_method("fork", force=True)  # as is usual on Linux; this process was itself spawned
     selector = GradientFeatureSelector(2, num_workers=num_workers, random_state=0)
-    return lambda: f"keeps {selector.fit(Decoded()).get_support(indices=True)}"
+
+    def call() -> str:
+        return f"keeps {selector.fit(SlowRows()).get_support(indices=True)}"
+
+    return call
+
+
+def main() -> None:
+    """Print each call's time and memory."""
+    for n_rows, n_columns in SHAPES:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "table.parquet")
+            write_table(path, n_rows, n_columns)
+            report(f"Parquet, {n_rows:,} x {n_columns}", prepare_file, path)
+    for num_workers in (0, 2):
+        report(f"slow data set, {num_workers} workers", prepare_dataset, num_workers)
 
 
 if __name__ == "__main__":
-    for shape in ((5_000_000, 200), (500_000, 200), (5_000_000, 20)):
-        with tempfile.TemporaryDirectory() as folder:
-            write(file := Path(folder, "table.parquet"), *shape)
-            report(f"Parquet, {shape[0]:,} x {shape[1]}", prepare_file, file)
-    for count in (0, 2):
-        report(f"slow data set, {count} workers", prepare_dataset, count)
+    main()

@@ -1,60 +1,141 @@
-"""Do timestamps help to predict the future? Tables in time order, as they are and with ten unrelated random walks.
+"""Measure whether timestamps help to predict the future, on tables as they are and with ten unrelated random walks.
 
-python benchmarks/forecasts.py FOLDER, of Parquet files with the columns `target`, `time` and, in a panel, `subject`.
+A table is a Parquet file with the columns `target`, `time` and, in a panel, `subject`. The selector and the models see
+its earlier rows, and are scored on the later ones. The selector is fitted in three ways: with the timestamps "given",
+with its "default", which looks for an order in time itself, and with that search switched "off".
 """
 
-import sys
-import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from harness import benchmark_conditions, find_tables, print_table, table_parser, with_summary_rows
 from lightgbm import LGBMRegressor
 from sklearn.linear_model import RidgeCV
-from threadpoolctl import threadpool_limits
-from trees import CAREFUL, read_raw
+from trees import REGULARISED, read_frame, with_plain_names
 
 from gradselect import GradientFeatureSelector
 
-N_WALKS, N_SEEDS, PAST = 10, 3, 0.7
+# This share of a table's distinct times is the past.
+PAST_SHARE = 0.7
+# So many random walks are added. They drift as slow columns do, so some follow the target by chance.
+N_WALKS = 10
+# Each table is run with this many seeds, for the walks and for the selector.
+N_SEEDS = 3
+# The numbers of best columns that are scored, beside the automatic count.
+FIXED_COUNTS = (3, 6)
+# The ridge regression gets an indicator for this many of a category's most frequent levels.
+MAX_LEVELS = 30
+# On a short table, the trees' leaves are made small enough for this many to fit.
+MIN_LEAVES = 15
 
 
-def points(X: pd.DataFrame, y: np.ndarray, past: np.ndarray) -> float:
-    """Out of 100, and at least 0: how much of the past mean's squared error goes, on average for trees and a ridge."""
-    trees = LGBMRegressor(n_jobs=1, verbose=-1, **CAREFUL | {"min_child_samples": min(past.sum() // 15, 30)})
+@dataclass(frozen=True)
+class TimedTable:
+    """A table whose rows have times, and perhaps subjects."""
+
+    name: str
+    X: pd.DataFrame
+    y: np.ndarray
+    steps: np.ndarray  # each row's time, as its position among the distinct times
+    subjects: np.ndarray  # each row's subject, as 0, 1, 2…; all 0 if the table is no panel
+
+    @property
+    def is_past(self) -> np.ndarray:
+        """A mask of the rows that may be learned from."""
+        n_steps = self.steps.max() + 1
+        return self.steps < round(PAST_SHARE * n_steps)
+
+
+def read_timed_table(path: Path) -> TimedTable:
+    """Read a Parquet file, and take its target, times and subjects out of its columns."""
+    X = read_frame(path)
+    y = X.pop("target").to_numpy(float)
+    _, steps = np.unique(X.pop("time"), return_inverse=True)
+    subjects = np.zeros_like(steps)
+    if "subject" in X:
+        subjects, _ = pd.factorize(X.pop("subject"))
+    return TimedTable(path.stem, with_plain_names(X), y, steps, subjects)
+
+
+def with_walks(table: TimedTable, seed: int) -> TimedTable:
+    """Add random walks as columns. Each subject has its own."""
+    shape = (table.steps.max() + 1, table.subjects.max() + 1, N_WALKS)
+    walks = np.random.default_rng(seed).normal(size=shape).cumsum(axis=0)
+    columns = pd.DataFrame(walks[table.steps, table.subjects], table.X.index).add_prefix("walk")
+    return replace(table, X=table.X.join(columns))
+
+
+def as_numbers(X: pd.DataFrame, is_past: np.ndarray) -> np.ndarray:
+    """Return the inputs of a linear model: the numbers standardised by their past, and indicators of the categories."""
     numbers = X.select_dtypes(exclude="category").astype(float)
-    numbers = ((numbers - numbers[past].mean()) / numbers[past].std().replace(0, 1)).fillna(0)
-    levels = [
-        X[name] == level for name in X.select_dtypes("category") for level in X[name][past].value_counts().index[:30]
-    ]
-    flat, shares = np.column_stack([numbers, *levels]), []
-    for model, values in ((trees, X), (RidgeCV(np.geomspace(0.1, 1e4, 11)), flat)):
-        errors = model.fit(values[past], y[past]).predict(values[~past]) - y[~past]
-        shares.append(max(1 - np.square(errors).sum() / np.square(y[~past] - y[past].mean()).sum(), 0))
-    return 100 * float(np.mean(shares))
+    past = numbers[is_past]
+    standardised = (numbers - past.mean()) / past.std().replace(0, 1)
+
+    indicators = []
+    for name in X.select_dtypes("category"):
+        frequent_levels = X[name][is_past].value_counts().index[:MAX_LEVELS]
+        indicators += [X[name] == level for level in frequent_levels]
+    return np.column_stack([standardised.fillna(0), *indicators])
 
 
-def trials(path: Path) -> Iterator[tuple[str, str, str, str, float]]:
-    real = read_raw(path)
-    y, steps = real.pop("target").to_numpy(float), np.unique(real.pop("time"), return_inverse=True)[1]
-    subjects = pd.factorize(real.pop("subject"))[0] if "subject" in real else np.zeros_like(steps)
-    past, real.columns = steps < round(PAST * (steps.max() + 1)), [f"c{position}" for position in range(real.shape[1])]
-    for seed in range(N_SEEDS):
-        walks = np.random.default_rng(seed).normal(size=(steps.max() + 1, subjects.max() + 1, N_WALKS)).cumsum(axis=0)
-        longer = real.join(pd.DataFrame(walks[steps, subjects], real.index).add_prefix("walk"))
-        for form, X in (("real", real), ("with walks", longer)):
-            for told, times in (("with timestamps", steps[past]), ("without", None)):
-                selector = GradientFeatureSelector(task="regression", random_state=seed)
-                selector.fit(X[past], y[past], groups=subjects[past] if subjects.any() else None, timestamps=times)
-                for count, n_kept in (("fixed", 3), ("fixed", 6), ("auto", selector.n_features_)):
-                    yield path.stem, form, count, told, points(X.loc[:, selector.ranking_ <= n_kept], y, past)
+def points(table: TimedTable, is_kept: np.ndarray) -> float:
+    """Return the mean score of trees and a ridge regression on the later rows of the kept columns, out of 100.
+
+    A score is the share of the past mean's squared error that a model removes. A negative one counts as 0.
+    """
+    X = table.X.loc[:, is_kept]
+    is_past = table.is_past
+    y_past = table.y[is_past]
+    y_future = table.y[~is_past]
+
+    leaf_rows = min(len(y_past) // MIN_LEAVES, REGULARISED["min_child_samples"])
+    trees = LGBMRegressor(n_jobs=1, verbose=-1, **REGULARISED).set_params(min_child_samples=leaf_rows)
+    ridge = RidgeCV(np.geomspace(0.1, 1e4, 11))
+
+    error_of_mean = np.square(y_future - y_past.mean()).sum()
+    scores = []
+    for model, inputs in ((trees, X), (ridge, as_numbers(X, is_past))):
+        predictions = model.fit(inputs[is_past], y_past).predict(inputs[~is_past])
+        scores.append(max(1 - np.square(y_future - predictions).sum() / error_of_mean, 0))
+    return 100 * float(np.mean(scores))
+
+
+def select_on_past(table: TimedTable, seed: int, timestamps: np.ndarray | bool | None) -> GradientFeatureSelector:
+    """Fit the selector on the earlier rows. It is always told of a panel's subjects."""
+    is_past = table.is_past
+    groups = table.subjects[is_past] if table.subjects.any() else None
+    selector = GradientFeatureSelector(task="regression", random_state=seed)
+    return selector.fit(table.X[is_past], table.y[is_past], groups=groups, timestamps=timestamps)
+
+
+def measure(table: TimedTable, form: str, seed: int) -> Iterator[dict[str, Any]]:
+    """Yield the points of each count, for each way to treat time. ``form`` says whether the table has walks."""
+    ways = {"given": table.steps[table.is_past], "default": None, "off": False}
+    for way, timestamps in ways.items():
+        selector = select_on_past(table, seed, timestamps)
+        labels = {"table": table.name, "form": form, "timestamps": way}
+        for count in FIXED_COUNTS:
+            yield {**labels, "count": "fixed", "points": points(table, selector.ranking_ <= count)}
+        yield {**labels, "count": "auto", "points": points(table, selector.ranking_ <= selector.n_features_)}
+
+
+def main() -> None:
+    """Measure the tables that the command line names, and print the results."""
+    options = table_parser(__doc__).parse_args()
+    rows: list[dict[str, Any]] = []
+    with benchmark_conditions():
+        for path in find_tables([options.folder], [".parquet"], options.tables):
+            table = read_timed_table(path)
+            for seed in range(N_SEEDS):
+                rows += measure(table, "real", seed)
+                rows += measure(with_walks(table, seed), "with walks", seed)
+    by_table = pd.DataFrame(rows).pivot_table("points", "table", ["form", "count", "timestamps"])
+    print_table("Points on the later rows", with_summary_rows(by_table, "mean"), decimals=1)
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = [trial for path in sorted(Path(sys.argv[1]).glob("*.parquet")) for trial in trials(path)]
-    results = pd.DataFrame(found, columns=["table", "form", "count", "told", "points"])
-    table = results.pivot_table("points", "table", ["form", "count", "told"])
-    print(pd.concat([table, table.agg(["mean"])]).round(1).to_string())
+    main()
