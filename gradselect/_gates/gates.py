@@ -68,12 +68,13 @@ def make_layout(roles: Roles, encoder: Encoder, z_squared: np.ndarray) -> GateLa
 def _is_chosen_copy(roles: Roles, copy_of: np.ndarray, input_gates: np.ndarray) -> np.ndarray:
     """Return a mask of the inputs that aren't spare copies.
 
-    Equal inputs have the same ``copy_of``. Of each such set we choose a kept one if there is any, or else the
-    cheapest, or else the first.
+    Equal inputs have the same ``copy_of``. Of each such set we choose a kept one if there is any, or else one
+    that is in use, or else the cheapest, or else the first.
     """
     all_inputs = np.arange(len(input_gates))
     copies = np.flatnonzero(np.bincount(copy_of)[copy_of] > 1)
-    prices = np.where(np.isin(input_gates, roles.kept), 0, roles.positive_prices[input_gates])
+    prices = np.where(np.isin(input_gates, roles.current), 0, roles.positive_prices[input_gates])
+    prices[np.isin(input_gates, roles.kept)] = -1
     worst_first = copies[np.argsort(prices[copies], kind="stable")][::-1]
     chosen = all_inputs.copy()
     chosen[copy_of[worst_first]] = worst_first  # Of several writes to one place, the last one stays.

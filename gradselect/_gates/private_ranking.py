@@ -152,6 +152,8 @@ def refuse_uncovered(arguments: Mapping[str, Any], streamed: bool, weighted: boo
         "groups: it protects one row, not one subject. Pass one row for each subject": grouped,
         "timestamps: allowing for drift compares each row with its neighbours, so one row would affect others": timed,
         "max_time: how far a fit gets in that time depends on the rows. Use a lower effort instead": has_time_limit,
+        "max_correlation, which needs the columns' exact correlations": arguments["max_correlation"] is not None,
+        "current, whose review needs the exact errors of both sets": arguments["current"] is not None,
     }
     for reason, applies in reasons.items():
         if applies:

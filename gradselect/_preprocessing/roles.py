@@ -1,7 +1,8 @@
-"""What the selector's arguments say of each column: its gate, whether it is kept, and its price."""
+"""What the selector's arguments say of each column: its gate, whether it is kept or in use, and its price."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -15,11 +16,36 @@ _PRICE_FLOOR = 1e-6
 
 @dataclass(frozen=True)
 class Roles:
-    """What ``keep``, ``feature_groups`` and ``costs`` say. A gate is numbered by its first column."""
+    """What the arguments say of the columns. A gate is numbered by its first column."""
 
     gates: np.ndarray  # for each column, its gate; the columns of a feature group share one
     kept: np.ndarray  # the gates that the user keeps, in the order given
     prices: np.ndarray | None = None  # for each column, the price of its gate
+    count: int | None = None  # the number of columns to keep, unless the fit is to choose it
+    max_correlation: float | None = None
+    current_columns: tuple[int, ...] | None = None  # those that are in use, if the user named any
+    absent: tuple[str, ...] = ()  # the names of columns in use that have left the table
+
+    @property
+    def is_review(self) -> bool:
+        """Whether the user named the columns that are in use."""
+        return self.current_columns is not None
+
+    @cached_property
+    def current(self) -> np.ndarray:
+        """The gates that are in use, ascending."""
+        return np.unique(self.gates[list(self.current_columns or ())])
+
+    def with_current(self, column_info: Columns, current: Any) -> "Roles":
+        """Return the roles with the selector's ``current``, in which a name needn't be a column's any more."""
+        if current is None:
+            return self
+        wanted = _as_list(current)
+        absent = []
+        if column_info.names is not None:
+            absent = [str(name) for name in wanted if isinstance(name, str) and name not in column_info.positions]
+        columns = find_columns(column_info, [column for column in wanted if column not in absent], "current")
+        return replace(self, current_columns=tuple(columns), absent=tuple(dict.fromkeys(absent)))
 
     @property
     def positive_prices(self) -> np.ndarray:
@@ -51,9 +77,13 @@ def resolve_roles(column_info: Columns, keep: Any, feature_groups: Any) -> Roles
 
 def find_columns(column_info: Columns, columns: Any, argument: str) -> list[int]:
     """Return the positions of one or several columns, each given by name or position. Errors name the ``argument``."""
+    return _without_repeats([_find_column(column_info, column, argument) for column in _as_list(columns)])
+
+
+def _as_list(columns: Any) -> list[Any]:
     if isinstance(columns, str) or not isinstance(columns, Iterable):
-        columns = [columns]
-    return _without_repeats([_find_column(column_info, column, argument) for column in columns])
+        return [columns]
+    return list(columns)
 
 
 def _find_column(column_info: Columns, column: Any, argument: str) -> int:

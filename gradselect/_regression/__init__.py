@@ -14,6 +14,7 @@ The modules, in the order in which a fit uses them:
 - ``elimination`` orders the gates, by backward elimination or forward selection.
 - ``count`` chooses how many columns to keep.
 - ``trends`` moves back those that only trend with the target, and ``spread`` moves up those that change its spread.
+- ``cap`` keeps correlated gates apart, and ``review`` compares with a set that is in use.
 - ``costs`` and ``budget_search`` select within a budget. ``directions`` describes the effects for the summary.
 
 A *term* is one predictor of the regression. A *gate* stands for a column or a feature group, and a *slot* is a gate's

@@ -160,19 +160,22 @@ def _pilot_candidates(
     prescreening: Prescreening, ranking: Ranking, additive: AdditiveBasis
 ) -> tuple[np.ndarray, SplineTerms]:
     """Return the pilot's gates, with the kept ones first, and the splines of the others."""
-    n_given = len(additive.roles.kept)
+    roles = additive.roles
+    n_given = len(roles.kept)
     best = ranking.active[n_given : n_given + _N_CANDIDATES]
     if prescreening.prefers_strength_alone:
         strongest = prescreening.by_strength(ranking.active[n_given:])
         best = _interleaved(best, strongest[:_N_CANDIDATES])[:_N_CANDIDATES]
     best = prescreening.in_prior_order(best)
-    candidates = _interleaved(best, cheap_candidates(prescreening, ranking, additive))
+    current = prescreening.in_prior_order(ranking.active[n_given:][np.isin(ranking.active[n_given:], roles.current)])
+    candidates = _ordered_union([current, _interleaved(best, cheap_candidates(prescreening, ranking, additive))])
     splines = additive.spline_terms(candidates)
 
     is_tall = prescreening.has_many_rows and len(ranking.active) <= _MAX_GATES_FOR_SMALL_PILOT
-    max_terms = _MAX_TALL_PILOT_TERMS if is_tall else _MAX_PILOT_TERMS
+    is_constrained = roles.is_review or roles.max_correlation is not None  # then many candidates won't serve
+    max_terms = _MAX_TALL_PILOT_TERMS if is_tall and not is_constrained else _MAX_PILOT_TERMS
     n_affordable = len(np.unique(splines.gates[:max_terms]))
-    gates = np.append(ranking.active[:n_given], candidates[: max(n_affordable, _MAX_PAIRED_GATES)])
+    gates = np.append(ranking.active[:n_given], candidates[: max(n_affordable, len(current) + _MAX_PAIRED_GATES)])
     return gates, splines.take(np.isin(splines.gates, gates))
 
 
@@ -238,7 +241,7 @@ def _final_gates(
     n_terms = pilot.fit.needs.sum(axis=0)  # of each slot
     affordable_slots = pilot.order[np.cumsum(n_terms[pilot.order]) <= max_terms]
 
-    wanted = [pilot.significant_gates, pilot.gates[affordable_slots]]
+    wanted = [context.roles.current, pilot.significant_gates, pilot.gates[affordable_slots]]
     for block in [*interactions.pairs, interactions.smooths]:
         wanted.extend(block.needs)
     is_wanted = np.isin(ranking.active, _ordered_union(wanted))

@@ -61,7 +61,7 @@ def choose_count(
     """Choose how many gates to keep. If there are ``folds``, the errors come from selecting again in each."""
     n_given = len(context.roles.kept)
     n_rows = model.fit.sums.n_rows
-    reach = order.n_significant + _count_related(model, order)
+    reach = min(order.n_significant + _count_related(model, order), order.n_usable)
 
     # The errors are those of 0, 1, 2… gates.
     errors = _errors_after(order.ranking.losses)
@@ -106,14 +106,14 @@ def _errors_after(gains: np.ndarray) -> np.ndarray:
 def _count_related(model: RegressionModel, order: GateOrder) -> int:
     """Return by how many gates the count may go beyond the significant ones, for those that are related alone."""
     prescreening = model.prescreening
-    gates = order.ranking.order[order.n_significant : len(model.gates)]
+    gates = order.ranking.order[order.n_significant : order.n_usable]
     n_related = int(prescreening.is_related[gates].sum())
     if n_related >= _MIN_RELATED:
         # A test that finds many related columns misses about as many, so each further one counts twice.
         return n_related + (n_related - _MIN_RELATED + 1)
 
     is_certain = prescreening.pvalues[gates] * len(order.ranking.order) < _CERTAIN_LEVEL
-    is_no_copy = order.fits.f_ratios[order.n_significant :] > _OWN_SHARE * prescreening.strengths[gates]
+    is_no_copy = order.fits.f_ratios[order.n_significant : order.n_usable] > _OWN_SHARE * prescreening.strengths[gates]
     return int(np.logical_and.accumulate(is_certain & is_no_copy).sum())
 
 

@@ -26,6 +26,10 @@ _PRIOR_STRENGTH = 3.0
 _PRIOR_HALF_ROWS = 10_000
 # Few labels can be separated by chance, which hides their noise. For them the prior is doubled at this many rows.
 _FEW_LABELS = 300
+# A change to a set in use must gain this many times what is significant, since two stand-ins differ by chance too.
+_CHANGE_MARGIN = 1.5
+# It must also gain this share of what the candidates explain, or of what they leave if that is less.
+_CHANGE_SHARE = 0.005
 # A gate's interaction was the best of about this many, so the gate needs that much more evidence to be significant.
 _PARTNERS_TRIED = 50
 # A term that was chosen for its fit takes up about this many times the noise that another would.
@@ -51,13 +55,15 @@ def order_gates(
     prescreening: Prescreening,
     n_given: int,
     prices: np.ndarray | None = None,
+    head_starts: np.ndarray | float = 0.0,
 ) -> np.ndarray:
     """Return the regression's slots, best first. The first ``n_given`` stay in place.
 
     With ``prices``, one for each slot, a significant gate is judged by what it adds for its price.
+    ``head_starts`` count as improvements that the gates have anyway.
     """
     threshold = 0.0 if prices is None else least_real_improvement(fit, prescreening)
-    penalties = prior_penalties(fit, prescreening, n_given)
+    penalties = prior_penalties(fit, prescreening, n_given) - head_starts
 
     def priority(slots: np.ndarray, improvements: np.ndarray) -> np.ndarray:
         """Return what the gates are ordered by, from how much each lowers the squared error."""
@@ -98,6 +104,17 @@ def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -
     return _PRIOR_STRENGTH / (1 + n_rows / _PRIOR_HALF_ROWS) * noise * np.log1p(n_ahead)
 
 
+def change_hurdle(fit: Regression, prescreening: Prescreening) -> float:
+    """Return how much a newcomer must lower the squared error beyond a gate that is in use, to take its place.
+
+    The gain must be well beyond what the best of so many gains by chance, and also large enough to matter.
+    """
+    total = fit.sums.yty.sum()
+    unexplained = fit.noise * fit.sums.n_rows
+    at_stake = min(total - unexplained, unexplained)
+    return max(_CHANGE_MARGIN * least_real_improvement(fit, prescreening), _CHANGE_SHARE * at_stake)
+
+
 def least_real_improvement(fit: Regression, prescreening: Prescreening) -> float:
     """Return how much a gate must lower the squared error to be significant.
 
@@ -111,7 +128,12 @@ def least_real_improvement(fit: Regression, prescreening: Prescreening) -> float
 
 
 def count_significant(
-    fits: NestedFits, prescreening: Prescreening, n_given: int, n_gates: int, design_effect: float = 1.0
+    fits: NestedFits,
+    prescreening: Prescreening,
+    n_given: int,
+    n_gates: int,
+    max_count: int | None = None,
+    design_effect: float = 1.0,
 ) -> int:
     """Return how many of the first gates add more than the best of all ``n_gates`` would by chance.
 
@@ -119,7 +141,7 @@ def count_significant(
     ``NestedFits.evidence`` explains the ``design_effect``.
     """
     thresholds = significance_threshold(n_gates) + fits.brings_interaction * chance_level(_PARTNERS_TRIED)
-    excess = (fits.unshrunk().evidence(prescreening.output_dof, design_effect) - thresholds)[n_given:]
+    excess = (fits.unshrunk().evidence(prescreening.output_dof, design_effect) - thresholds)[n_given:max_count]
     return n_given + int(np.argmax(np.append(0, np.cumsum(excess))))
 
 

@@ -1,6 +1,6 @@
 """The step that orders the candidates: ``fit_regression`` fits them on all rows, and ``eliminate`` ranks them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,13 +12,20 @@ from gradselect._gates.univariate import MAX_LIVE_GATES
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.splines import SplineBasis
 from gradselect._regression.candidates import CandidateTerms, find_terms
+from gradselect._regression.cap import CorrelationCap
 from gradselect._regression.costs import BudgetRegression
-from gradselect._regression.elimination import count_significant, least_real_improvement, order_gates, prior_penalties
+from gradselect._regression.elimination import (
+    change_hurdle,
+    count_significant,
+    least_real_improvement,
+    order_gates,
+    prior_penalties,
+)
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
 from gradselect._regression.sums import SquaredError
-from gradselect._regression.terms import FREE, LINE, n_hinges_for
+from gradselect._regression.terms import FREE, LINE, n_hinges_for, slots_of
 from gradselect._utils.hashing import digest
 from gradselect._utils.significance import chance_level
 
@@ -51,6 +58,21 @@ class RegressionModel:
     unfitted: np.ndarray  # gates that the screening admitted, but that the fit had too few rows for
     records: list[Record]  # of its passes over the rows, for the history
     is_on_sample: bool  # whether the fit was stopped before its pass over all rows
+    cap: CorrelationCap | None  # with max_correlation
+
+    def head_starts(self) -> np.ndarray:
+        """Return for each slot how much of the squared error its gate is credited with, for being in use."""
+        roles = self.prescreening.roles
+        if not roles.is_review:
+            return np.zeros(len(self.gates))
+        return change_hurdle(self.fit, self.prescreening) * np.isin(self.gates, roles.current)
+
+    def order_of(self, slots: np.ndarray) -> np.ndarray:
+        """Return these slots, which ascend and begin with the kept ones, best first."""
+        roles = self.prescreening.roles
+        prices = roles.positive_prices_of(self.gates[slots])
+        fit = self.fit.of_slots(slots)
+        return slots[order_gates(fit, self.prescreening, len(roles.kept), prices, self.head_starts()[slots])]
 
     def losses(self, slots: np.ndarray, n_given: int, fits: NestedFits | None = None) -> np.ndarray:
         """Return the share of the user's own target that each gate adds to those before it, as new rows would show it.
@@ -78,6 +100,7 @@ class GateOrder:
     ranking: Ranking
     fits: NestedFits  # of the regression's gates, as ``eliminate`` ordered them
     n_significant: int  # so many of the first gates add more than any would by chance
+    n_usable: int  # so many of the regression's gates come before the barred ones
     budget_regression: BudgetRegression | None  # with prices, if the regression gave the order
     set_aside: Mapping[int, str] = field(default_factory=dict)  # gates that were moved back, as TREND or STOPPED
 
@@ -122,6 +145,12 @@ def fit_regression(
     # The lines keep the pilot's penalty, since the weak ones that are left would make it too large.
     fit = fit.with_free_lines(len(found.baseline.terms)).with_fitted_ridges(fixed_kinds=[FREE, LINE])
     own_sums = loss.own_sums_of(totals)
+
+    cap = None
+    if context.roles.max_correlation is not None:
+        leaders = np.append(gates, admitted[len(extra_gates) :])
+        others = prescreening.in_prior_order(candidates.active[~np.isin(candidates.active, leaders)])
+        cap = CorrelationCap.of(encoded, np.append(leaders, others), len(gates), context)
     return RegressionModel(
         prescreening=prescreening,
         candidates=candidates,
@@ -133,54 +162,88 @@ def fit_regression(
         unfitted=admitted[len(extra_gates) :],
         records=records,
         is_on_sample=is_on_sample,
+        cap=cap,
     )
 
 
-def eliminate(model: RegressionModel, context: FitContext) -> GateOrder:
+def eliminate(model: RegressionModel, context: FitContext, barred: Sequence[int] | np.ndarray = ()) -> GateOrder:
     """Order the regression's gates by what their removal costs, and measure what each adds to those before it.
 
-    The gates' own order stands if the settings say so, or if the fit was stopped.
+    The gates' own order stands if the settings say so, or if the fit was stopped, unless a set in use is reviewed. The
+    ``barred`` gates, and those that break the cap on correlation, come last among the regression's.
     """
-    fit = model.fit
     processes = context.processes
-    reorders = context.settings.regression_reorders
-    n_given = len(context.roles.kept)
+    roles = context.roles
+    n_given = len(roles.kept)
+    is_reordered = (context.settings.regression_reorders and not model.is_on_sample) or roles.is_review
 
-    slots = np.arange(len(model.gates))
-    is_reordered = reorders and not model.is_on_sample
-    if is_reordered:
-        prices = context.roles.positive_prices_of(model.gates)
-        slots = processes.first(order_gates(fit, model.prescreening, n_given, prices))
-    fits = NestedFits(fit, slots)
+    all_slots = np.arange(len(model.gates))
+    usable = all_slots[~np.isin(model.gates, barred) | (all_slots < n_given)]
+    order_of = model.order_of if is_reordered else np.asarray
+    usable = order_of(usable) if model.cap is None else model.cap.search(model.gates, usable, order_of)
+    n_usable = processes.first(len(usable))
+    slots = processes.first(np.append(usable, np.delete(all_slots, usable)))
+
+    fits = NestedFits(model.fit, slots)
     n_gates = len(model.candidates.order)
-    n_significant = processes.first(count_significant(fits, model.prescreening, n_given, n_gates))
-
-    if is_reordered:
+    n_significant = processes.first(count_significant(fits, model.prescreening, n_given, n_gates, n_usable))
+    if is_reordered and not roles.is_review:
         leaders = _in_order_for_own_target(model, slots[:n_significant], context)
-        others = _in_order_without_proof(model, slots[n_significant:])
-        final_slots = processes.first(np.append(leaders, others))
+        others = _in_order_without_proof(model, slots[n_significant:n_usable])
+        final_slots = processes.first(np.concatenate([leaders, others, slots[n_usable:]]))
         if not np.array_equal(final_slots, slots):
             slots = final_slots
-            fits = NestedFits(fit, slots)
+            fits = NestedFits(model.fit, slots)
 
-    gates = model.gates[slots]
-    losses = model.losses(slots, n_given, fits)
-    ranking = model.candidates.with_leaders(np.concatenate([gates, model.unfitted]), losses, model.records)
+    leaders = np.append(model.gates[slots], model.unfitted)
     if is_reordered:
-        n_leaders = len(gates) + len(model.unfitted)
-        others = processes.first(model.prescreening.in_prior_order(ranking.active[n_leaders:]))
-        ranking = ranking.with_leaders(np.append(ranking.order[:n_leaders], others), losses, model.records)
-    if context.roles.prices is None or not reorders:
-        return GateOrder(ranking, fits, n_significant, None)
+        others = model.candidates.active[~np.isin(model.candidates.active, leaders)]
+        leaders = np.append(leaders, processes.first(model.prescreening.in_prior_order(others)))
+    ranking = model.candidates.with_leaders(leaders, model.losses(slots, n_given, fits), model.records)
 
-    for_budgets = BudgetRegression(
-        gates=gates,
+    for_budgets = None
+    if roles.prices is not None and (context.settings.regression_reorders or roles.is_review):
+        for_budgets = processes.gather(_for_budgets(model, slots, n_significant, n_usable))[0]
+    return GateOrder(ranking, fits, n_significant, n_usable, for_budgets)
+
+
+def _for_budgets(model: RegressionModel, slots: np.ndarray, n_significant: int, n_usable: int) -> BudgetRegression:
+    """Return the regression with which any budget is spent, with its slots in this order."""
+    fit = model.fit
+    n_given = len(model.prescreening.roles.kept)
+    penalties = (prior_penalties(fit, model.prescreening, n_given) - model.head_starts())[slots]
+    penalties[n_usable:] = np.inf
+    return BudgetRegression(
+        gates=model.gates[slots],
         fit=replace(fit, needs=fit.needs[:, slots]),
-        penalties=prior_penalties(fit, model.prescreening, n_given)[slots],
+        penalties=penalties,
         auto_penalty=least_real_improvement(fit, model.prescreening),
-        is_significant=np.arange(len(gates)) < n_significant,
+        is_significant=np.arange(len(slots)) < n_significant,
     )
-    return GateOrder(ranking, fits, n_significant, processes.gather(for_budgets)[0])
+
+
+def with_cap_applied(model: RegressionModel, order: GateOrder, count: int) -> tuple[GateOrder, int]:
+    """Move all gates that the cap on correlation allows ahead of the others. Return that order and the new count.
+
+    The allowed gates are then the ``n_usable`` first, whether or not they are the regression's.
+    """
+    ranking = order.ranking
+    if model.cap is None:
+        return order, count
+    is_allowed = model.cap.allowed(ranking.active)
+    leaders = np.append(ranking.active[is_allowed], ranking.active[~is_allowed])
+
+    is_fitted = np.isin(leaders, model.gates)
+    losses = np.full(len(leaders), np.nan)
+    losses[is_fitted] = model.losses(slots_of(leaders[is_fitted], model.gates), len(model.prescreening.roles.kept))
+    for_budgets = order.budget_regression
+    if for_budgets is not None:
+        is_barred = np.isin(for_budgets.gates, ranking.active[~is_allowed])
+        for_budgets = replace(for_budgets, penalties=np.where(is_barred, np.inf, for_budgets.penalties))
+
+    ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
+    order = replace(order, ranking=ranking, n_usable=int(is_allowed.sum()), budget_regression=for_budgets)
+    return order, int(is_allowed[:count].sum())
 
 
 def _in_order_for_own_target(model: RegressionModel, slots: np.ndarray, context: FitContext) -> np.ndarray:
@@ -194,15 +257,15 @@ def _in_order_for_own_target(model: RegressionModel, slots: np.ndarray, context:
     has_outliers = sample.target_kind.is_numeric and own_variance > _MAX_VARIANCE_RATIO * fitted_variance
     if len(slots) < 2 or not (has_outliers or sample.dependence.subjects_matter):
         return slots
-    own_fit = model.own_fit.of_gates(np.isin(np.arange(len(model.gates)), slots))
-    own_fit = replace(own_fit, needs=own_fit.needs[:, slots])
+    own_fit = model.own_fit.of_slots(slots)
     n_given = len(context.roles.kept)
     own_order = order_gates(own_fit, model.prescreening, n_given, context.roles.positive_prices_of(model.gates[slots]))
 
     # The own target is much noisier. So only those gates move up whose gain in it is significant too.
     own_fits = NestedFits(own_fit, own_order)
     design_effect = model.prescreening.design_effect
-    n_moved = count_significant(own_fits, model.prescreening, n_given, len(model.candidates.order), design_effect)
+    n_gates = len(model.candidates.order)
+    n_moved = count_significant(own_fits, model.prescreening, n_given, n_gates, design_effect=design_effect)
     return np.append(slots[own_order[:n_moved]], np.delete(slots, own_order[:n_moved]))
 
 

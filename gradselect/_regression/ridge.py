@@ -118,6 +118,13 @@ class Regression:
         needs_others = self.needs[:, ~chosen].any(axis=1)
         return self.of_terms(np.flatnonzero(~needs_others))
 
+    def of_slots(self, slots: np.ndarray) -> "Regression":
+        """Return the regression on the gates in these slots, which are numbered anew in that order."""
+        if np.array_equal(slots, np.arange(self.n_gates)):
+            return self  # with all that it has solved
+        fit = self.of_gates(np.isin(np.arange(self.n_gates), slots))
+        return replace(fit, needs=fit.needs[:, slots])
+
     def state(self) -> dict[str, Any]:
         """Return the regression as plain data. The keys are part of the file format."""
         return {"sums": self.sums.state(), "kinds": self.kinds, "needs": self.needs, "ridges": self.ridges}

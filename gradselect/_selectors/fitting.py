@@ -32,8 +32,9 @@ from gradselect._preprocessing.target_resolution import declared_kind, needs_tar
 from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
 from gradselect._regression.costs import check_budget, read_prices
 from gradselect._regression.count import CountChoice, choose_count
-from gradselect._regression.model import GateOrder, eliminate, fit_regression
+from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression, with_cap_applied
 from gradselect._regression.prescreening import prescreen
+from gradselect._regression.review import review, review_state
 from gradselect._regression.spread import promote_spread
 from gradselect._regression.trends import demote_trends
 from gradselect._selectors.arguments import resolve_count
@@ -90,8 +91,10 @@ def find_dependence(data: Dataset, arguments: Arguments, processes: Processes) -
 
 
 def roles_of(columns: Columns, arguments: Arguments) -> Roles:
-    """Return what ``keep``, ``feature_groups`` and ``costs`` say of these columns."""
+    """Return what the arguments say of these columns."""
     roles = resolve_roles(columns, arguments["keep"], arguments["feature_groups"])
+    roles = roles.with_current(columns, arguments["current"])
+    roles = replace(roles, max_correlation=arguments["max_correlation"])
     if arguments["costs"] is None:
         return roles
     prices = read_prices(columns, roles.gates, arguments["costs"], arguments["feature_groups"])
@@ -136,10 +139,10 @@ def fit_dataset(
     # A stream's rows are in memory by now, where workers would gain nothing.
     workers = Workers() if data.was_streamed else settings.workers
     trainer = Trainer(callbacks, workers, settings.processes, settings.curvature)
-    context = FitContext(roles, replace(settings, seed=seed), trainer)
+    context = FitContext(replace(roles, count=count), replace(settings, seed=seed), trainer)
 
     if arguments["privacy"] is None:
-        result = _take_four_steps(data, arguments, context, count, encoded)
+        result = _take_four_steps(data, arguments, context, encoded)
     else:
         result = _fit_privately(data, arguments["privacy"], context, checkpoint, earlier_releases)
 
@@ -151,13 +154,12 @@ def fit_dataset(
     return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
 
 
-def _take_four_steps(
-    data: Dataset, arguments: Arguments, context: FitContext, fixed_count: int | None, encoded: EncodedData | None
-) -> Result:
-    """Rank the columns without privacy. Unless there is a ``fixed_count`` of columns, choose one too."""
+def _take_four_steps(data: Dataset, arguments: Arguments, context: FitContext, encoded: EncodedData | None) -> Result:
+    """Rank the columns without privacy. Unless the roles have a count of columns, choose one too."""
     processes = context.processes
     cv = arguments["cv"]
-    is_auto = fixed_count is None
+    roles = context.roles
+    is_auto = roles.count is None
 
     # 1. Encode each column as one or more standardised inputs.
     training: TrainingRows = training_rows_of(data, arguments, processes) if encoded is None else encoded
@@ -184,20 +186,48 @@ def _take_four_steps(
     # 4. Choose how many to keep, by the evidence for them and by what they add.
     choice = choose_count(encoded, model, order, folds, context)
 
-    # Those steps took no regard of time, so the gates that only trend with the target go back now.
-    final_order, n_gates = demote_trends(model, order, choice.count, context)
-    if final_order.ranking is not order.ranking and ORDER_OF_THE_ROWS in data.columns.notes:
-        warnings.warn(_TIME_ORDER_MESSAGE, TimeOrderWarning, stacklevel=4)
-    final_order, n_gates = demote_stopped(model, final_order, n_gates, context)
-    final_order = promote_spread(model, final_order, n_gates, context)
+    final_order, n_gates = _corrected(model, order, choice.count, data, context)
 
     result = Result.of_columns(data.columns).with_ranking(final_order.ranking, context, final_order.budget_regression)
     if is_auto:
-        result = _with_auto_count(result, choice, order, final_order.ranking.order[:n_gates], context.roles)
-    warn_of_leaks(encoded, data.columns, result.ranks, context.roles.n_kept_columns, model.terms.additive)
-    count = fixed_count or result.auto_count or 1
+        result = _with_auto_count(result, choice, order, final_order.ranking.order[:n_gates], roles)
+    count = roles.count or result.auto_count or 1
+    result = _with_constraints(result, model, final_order, count, roles)
+
+    warn_of_leaks(encoded, data.columns, result.ranks, roles.n_kept_columns, model.terms.additive)
     finished = FinishedFit(data, encoded, model, final_order, context, result.ranks, count)
-    return replace(with_descriptions(result, finished), drift=measure_drift(finished))
+    result = with_descriptions(result, finished)
+    drift = measure_drift(finished)
+    if drift is None:
+        return result
+    return replace(result, drift=drift, notes=[*result.notes, *drift.get("notes", ())])
+
+
+def _corrected(
+    model: RegressionModel, order: GateOrder, count: int, data: Dataset, context: FitContext
+) -> tuple[GateOrder, int]:
+    """Return the order and the count of gates, corrected for all that the four steps took no regard of."""
+    timeless_ranking = order.ranking
+    order, count = demote_trends(model, order, count, context)
+    if order.ranking is not timeless_ranking and ORDER_OF_THE_ROWS in data.columns.notes:
+        warnings.warn(_TIME_ORDER_MESSAGE, TimeOrderWarning, stacklevel=5)
+    order, count = demote_stopped(model, order, count, context)
+
+    if context.roles.is_review:
+        order, count = review(model, order, count, context)
+    else:
+        order = promote_spread(model, order, count, context)
+    return with_cap_applied(model, order, count)
+
+
+def _with_constraints(result: Result, model: RegressionModel, order: GateOrder, count: int, roles: Roles) -> Result:
+    """Add what ``max_correlation`` has barred, and what the changes to ``current`` gain at this count of columns."""
+    if model.cap is not None:
+        allowed = order.ranking.order[: order.n_usable]
+        result = replace(result, cap=model.cap.state(allowed, int(roles.n_columns(allowed).sum())))
+    if roles.is_review:
+        result = replace(result, review=review_state(model, roles.gates[result.ranks <= count], roles))
+    return result
 
 
 def _refuse_single_time(data: Dataset, processes: Processes) -> None:

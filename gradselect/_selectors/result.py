@@ -154,11 +154,19 @@ class Result:
         With a ``budget``, the best set that it pays for is kept, and ``count`` is an upper limit. ``is_auto`` says that
         the fit chose this count, and not the user.
         """
-        support = self.ranks <= count
+        n_allowed = self.n_columns if self.cap is None else self.cap["n_allowed"]
+        if count > n_allowed and budget is None:
+            message = (
+                f"Only {n_allowed} columns were found that are within max_correlation of each other, so those are kept "
+                f"and not {count}."
+            )
+            warnings.warn(message, GradSelectWarning, stacklevel=4)
+        support = self.ranks <= min(count, n_allowed)
         if self.cost_model is None:
             return replace(self, support=support, n_kept=int(support.sum()))
         if budget is not None:
-            support = self.cost_model.select_within_budget(self.ranks, self.is_forced, budget, count, is_auto)
+            cost_model = replace(self.cost_model, n_useful=min(self.cost_model.n_useful, n_allowed))
+            support = cost_model.select_within_budget(self.ranks, self.is_forced, budget, count, is_auto)
             if not support.any():
                 message = f"No column can be had for budget={budget:g}, so none is kept."
                 warnings.warn(message, GradSelectWarning, stacklevel=4)

@@ -1,0 +1,87 @@
+"""With current, the columns in use stay unless a change clearly wins."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+
+from gradselect._selectors.result import Result
+from tests.helpers import fit, kept
+from tests.regression.tables import seeds
+
+
+def stand_ins(rng, n_rows=3000):
+    """Five causes with four close stand-ins each, and 20 columns of noise."""
+    causes = rng.normal(size=(n_rows, 5))
+    X = np.hstack([causes.repeat(4, axis=1) + 0.05 * rng.normal(size=(n_rows, 20)), rng.normal(size=(n_rows, 20))])
+    return X, causes @ [1, 0.9, 0.8, 0.7, 0.6] + 1.5 * rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("n_rows", [300, 6000])
+@pytest.mark.parametrize("count", [5, "auto"])
+def test_no_column_is_swapped_for_its_stand_in(n_rows, count):
+    for rng in seeds(3):
+        assert kept(fit(*stand_ins(rng, n_rows), count, current=[3, 6, 9, 12, 19])) == [3, 6, 9, 12, 19]
+
+
+def test_a_clear_newcomer_replaces_only_the_weakest(rng):
+    X, y = stand_ins(rng)
+    y += X[:, 30]
+    assert kept(fit(X, y, 5, current=[3, 6, 9, 12, 19])) == [3, 6, 9, 12, 30]
+    assert kept(fit(X, y, 6, current=[3, 6, 9, 12, 19, 25])) == [3, 6, 9, 12, 19, 30]
+
+
+def test_useless_columns_stay_while_nothing_better_wants_their_place(rng):
+    current = [3, 6, 9, 12, 19, 25, 26, 27]
+    assert kept(fit(*stand_ins(rng), 8, current=current)) == current
+
+
+@pytest.mark.parametrize("model", ["auto", "mlp"])
+def test_auto_adds_what_is_missing_even_a_pair_and_retires_what_does_nothing(rng, model):
+    X, y = stand_ins(rng)
+    y += X[:, 30] * X[:, 31]
+    X[:, 39] = 1
+    chosen = kept(fit(X, y, "auto", current=[3, 6, 9, 12, 25, 26, 39], model=model))
+    assert chosen[:4] == [3, 6, 9, 12]
+    assert chosen[4] in range(16, 20)
+    assert chosen[5:] == [30, 31]
+
+
+def test_of_two_exact_copies_the_one_in_use_stays(rng):
+    X = rng.normal(size=(500, 6))
+    X[:, 5] = X[:, 0]
+    assert kept(fit(X, X[:, 0] + rng.normal(size=500), 1, current=[5])) == [5]
+
+
+def test_a_weak_column_in_use_is_reviewed_however_wide_the_table(rng):
+    X = rng.normal(size=(300, 3000))
+    assert kept(fit(X, X[:, :2].sum(axis=1) + rng.normal(size=300), 4, current=[0, 2000, 2500])) == [0, 1, 2000, 2500]
+
+
+def test_a_budget_buys_the_columns_in_use_again(rng):
+    X, y = stand_ins(rng)
+    selector = fit(X, y, "auto", current=[3, 6, 9, 12, 19], costs=np.ones(40), budget=5)
+    assert kept(selector) == [3, 6, 9, 12, 19]
+
+
+def test_the_cap_retires_one_of_two_columns_in_use(rng):
+    chosen = kept(fit(*stand_ins(rng), 5, current=[2, 3, 6, 9, 12], max_correlation=0.9))
+    assert [column // 4 for column in chosen] == [0, 1, 2, 3, 4]
+    assert chosen[1:4] == [6, 9, 12]
+
+
+def test_the_gain_of_an_addition_is_that_of_a_refit_and_a_missing_name_is_retired(rng):
+    X, y = stand_ins(rng)
+    frame = pd.DataFrame(X).add_prefix("x")
+    selector = fit(frame, y, "auto", current=["x3", "x6", "x9", "x12", "gone"])
+    added = kept(selector)[-1]
+    with_it, without = (LinearRegression().fit(X[:, c], y).score(X[:, c], y) for c in (kept(selector), [3, 6, 9, 12]))
+    review = Result.of(selector).review
+    assert review["gains"][added] == pytest.approx(with_it - without, abs=0.005)
+    assert review["absent"] == ["gone"]
+
+
+@pytest.mark.parametrize(("current", "message"), [([99], "position 99"), (["a"], "neither a column"), ([0.5], "0.5")])
+def test_what_can_be_no_column_is_refused(planted, current, message):
+    with pytest.raises(ValueError, match=f"current names.*{message}"):
+        fit(*planted, current=current)
