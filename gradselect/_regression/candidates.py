@@ -18,7 +18,7 @@ from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.cells import find_cells
 from gradselect._regression.costs import cheap_candidates
-from gradselect._regression.elimination import count_significant, order_gates
+from gradselect._regression.elimination import change_hurdle, count_significant, order_gates
 from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.products import ProductTerms, find_products
@@ -132,7 +132,11 @@ def _run_pilot(prescreening: Prescreening, ranking: Ranking, context: FitContext
     gates, splines = _pilot_candidates(prescreening, ranking, additive)
     fit = fit_pilot(prescreening.kept_fit.terms.plus(splines), gates, sample, processes)
 
-    order = processes.first(order_gates(fit, prescreening, n_given))
+    head_starts = np.zeros(len(gates))
+    if context.roles.is_review:  # so that interactions are sought with the gates in use, and not with their stand-ins
+        is_current = np.isin(gates, context.roles.current)
+        head_starts = is_current * change_hurdle(fit, is_current, prescreening)
+    order = processes.first(order_gates(fit, prescreening, n_given, head_starts=head_starts))
     n_significant = processes.first(
         count_significant(NestedFits(fit, order), prescreening, n_given, len(ranking.order))
     )

@@ -104,15 +104,17 @@ def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -
     return _PRIOR_STRENGTH / (1 + n_rows / _PRIOR_HALF_ROWS) * noise * np.log1p(n_ahead)
 
 
-def change_hurdle(fit: Regression, prescreening: Prescreening) -> float:
+def change_hurdle(fit: Regression, is_significant: np.ndarray, prescreening: Prescreening) -> float:
     """Return how much a newcomer must lower the squared error beyond a gate that is in use, to take its place.
 
-    The gain must be well beyond what the best of so many gains by chance, and also large enough to matter.
+    The gain must be well beyond what the best of so many gains by chance, and also large enough to matter. Chance is
+    measured by the noise that the gates in the mask ``is_significant`` leave, since the others fit some of it.
     """
+    by_chance = significance_threshold(prescreening.sample.encoder.n_inputs) * fit.of_gates(is_significant).noise
     total = fit.sums.yty.sum()
     unexplained = fit.noise * fit.sums.n_rows
     at_stake = min(total - unexplained, unexplained)
-    return max(_CHANGE_MARGIN * least_real_improvement(fit, prescreening), _CHANGE_SHARE * at_stake)
+    return max(_CHANGE_MARGIN * by_chance, _CHANGE_SHARE * at_stake)
 
 
 def least_real_improvement(fit: Regression, prescreening: Prescreening) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -60,12 +61,17 @@ class RegressionModel:
     is_on_sample: bool  # whether the fit was stopped before its pass over all rows
     cap: CorrelationCap | None  # with max_correlation
 
+    @cached_property
+    def change_hurdle(self) -> float:
+        """How much a newcomer must lower the squared error beyond a gate that is in use, to take its place."""
+        return change_hurdle(self.fit, np.isin(self.gates, self.terms.baseline_gates), self.prescreening)
+
     def head_starts(self) -> np.ndarray:
         """Return for each slot how much of the squared error its gate is credited with, for being in use."""
         roles = self.prescreening.roles
         if not roles.is_review:
             return np.zeros(len(self.gates))
-        return change_hurdle(self.fit, self.prescreening) * np.isin(self.gates, roles.current)
+        return self.change_hurdle * np.isin(self.gates, roles.current)
 
     def order_of(self, slots: np.ndarray) -> np.ndarray:
         """Return these slots, which ascend and begin with the kept ones, best first."""
@@ -143,7 +149,8 @@ def fit_regression(
 
     fit = Regression(loss.sums_of(totals), terms.kinds, needs, found.ridges)
     # The lines keep the pilot's penalty, since the weak ones that are left would make it too large.
-    fit = fit.with_free_lines(len(found.baseline.terms)).with_fitted_ridges(fixed_kinds=[FREE, LINE])
+    is_trusted = np.isin(gates, np.append(found.baseline_gates, context.roles.current))
+    fit = fit.with_free_lines(is_trusted).with_fitted_ridges(fixed_kinds=[FREE, LINE])
     own_sums = loss.own_sums_of(totals)
 
     cap = None

@@ -1,7 +1,7 @@
 """The review of a set that is in use: what "auto" adds and retires, and what each change gains.
 
 Most changes between two fits are swaps of stand-ins, which gain nothing and cost the user a deployment. So in the
-ranking, a gate in use has the head start of ``elimination.change_hurdle``. That settles any fixed count or budget.
+ranking, a gate in use has the head start of ``change_hurdle``. That settles any fixed count or budget.
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ import numpy as np
 
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.roles import Roles
-from gradselect._regression.elimination import change_hurdle, gains_of_adding, losses_of_dropping
+from gradselect._regression.elimination import gains_of_adding, losses_of_dropping
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate
 from gradselect._regression.ridge import NestedFits
 from gradselect._regression.terms import slots_of
@@ -49,7 +49,7 @@ def _choose_for_auto(model: RegressionModel, order: GateOrder, roles: Roles) -> 
     newcomers = np.flatnonzero(~is_chosen[: order.n_usable])
     fits = NestedFits(model.fit, _moved_up(slots, is_chosen))
     gains = (fits.gains * fits.errors[0])[is_chosen.sum() :][: len(newcomers)]
-    net_gains = np.append(0, np.cumsum(gains - change_hurdle(model.fit, model.prescreening)))
+    net_gains = np.append(0, np.cumsum(gains - model.change_hurdle))
     is_chosen[newcomers[: np.argmax(net_gains)]] = True
 
     is_idle = np.zeros(len(slots), dtype=bool)
@@ -88,7 +88,7 @@ def _have_a_use(model: RegressionModel, slots: np.ndarray, count: int) -> np.nda
 
     # The first gate of a pair shows nothing until the second is there.
     fit = model.fit.of_gates(np.isin(np.arange(len(slots)), slots[:count]))
-    is_needed = losses_of_dropping(fit, fit.noise)[slots[:count]] > change_hurdle(model.fit, prescreening)
+    is_needed = losses_of_dropping(fit, fit.noise)[slots[:count]] > model.change_hurdle
 
     # Few rows can't show what a related gate adds, so there it gets the benefit of the doubt.
     is_related = prescreening.is_related[model.gates[slots[:count]]]

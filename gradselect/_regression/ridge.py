@@ -98,13 +98,13 @@ class Regression:
             fit = replace(fit, ridges=fit.ridges * factors)
         return fit
 
-    def with_free_lines(self, n_terms: int) -> "Regression":
-        """Return the regression without a penalty on the lines among its first ``n_terms``, which are known to matter.
+    def with_free_lines(self, gates: np.ndarray) -> "Regression":
+        """Return the regression without a penalty on the lines of the gates in this mask, which are known to matter.
 
         A strong line that is shrunk makes any copy of its column seem useful, since two halves of a coefficient pay
         only half of the penalty.
         """
-        is_freed = (self.kinds == LINE) & (np.arange(len(self.kinds)) < n_terms)
+        is_freed = (self.kinds == LINE) & self.needs[:, gates].any(axis=1)
         if not is_freed.any():
             return self
         return replace(self, kinds=np.where(is_freed, FREE, self.kinds))
@@ -199,7 +199,7 @@ class NestedFits:
         """Return these fits without a penalty on lines. On few rows, that would hide much of the evidence."""
         if self._fit.sums.n_rows > _ROWS_TO_OUTWEIGH_RIDGE:
             return self
-        return NestedFits(self._fit.with_free_lines(len(self._fit.kinds)), self._order)
+        return NestedFits(self._fit.with_free_lines(np.ones(self._fit.n_gates, dtype=bool)), self._order)
 
     @property
     def brings_interaction(self) -> np.ndarray:
