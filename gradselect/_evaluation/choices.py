@@ -43,6 +43,8 @@ from gradselect.exceptions import GradSelectWarning
 # The names of the summary's first two rows.
 SELECTED = "selected"
 ALL = "all"
+# The name of its third row, if the selector reviews a set that is in use.
+CURRENT = "current"
 # Permuting takes a prediction for each column, so only this many take part: those that test best alone.
 _MAX_PERMUTED = 300
 # What selectors call the number of columns to keep.
@@ -102,6 +104,7 @@ class Choice:
     support: np.ndarray
     importances: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
     result: Result | None = None  # of one of our selectors, which can select within a budget itself
+    current: np.ndarray | None = None  # the mask of the columns in use, if the selector reviewed such a set
 
     @classmethod
     def of(cls, fitted: Any, setup: EvaluationSetup) -> "Choice":
@@ -118,7 +121,8 @@ class Choice:
         worst_first = np.lexsort([-positions, np.nan_to_num(importances, nan=-np.inf), support])  # the last key leads
         places_from_worst = worst_first.argsort() + 1.0
         result = Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None
-        return cls(support, places_from_worst, result)
+        current = None if result is None or result.review is None else result.review["is_current"]
+        return cls(support, places_from_worst, result, current)
 
     @classmethod
     def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
@@ -140,12 +144,15 @@ class Choice:
             return cls(support, None)
         importances = np.zeros(len(column_of))
         np.maximum.at(importances, columns, inner.importances)
-        return cls(support, importances)
+        current = None if inner.current is None else np.isin(np.arange(len(column_of)), columns[inner.current])
+        return cls(support, importances, current=current)
 
     def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
         """Return the mask that this order keeps at another count and budget. Without an order, return ``support``."""
         if self.importances is None:
             return self.support
+        if self.result is not None and self.result.cap is not None:  # more columns would break max_correlation
+            count = min(count, self.result.cap["n_allowed"])
         has_budget = roles.prices is not None and budget != np.inf
         if has_budget and self.result is not None and self.result.cost_model is not None:
             is_forced = np.isin(roles.gates, roles.kept)
@@ -254,7 +261,7 @@ class RivalContext:
 Rival = Callable[[RivalContext], np.ndarray]
 
 
-def rivals_by_name(rivals: Any) -> dict[str, Any]:
+def rivals_by_name(rivals: Any, selector: Any) -> dict[str, Any]:
     """Check the user's rivals, and return them by name. Each is a selector, a list of columns, or a default one."""
     if rivals is None:
         return {"single-column test": _by_single_columns, "model's importances": _by_importances}
@@ -262,8 +269,12 @@ def rivals_by_name(rivals: Any) -> dict[str, Any]:
         named = {str(name): rival for name, rival in rivals.items()}
     else:
         named = _named_by_kind(rivals)
+    taken = [SELECTED, ALL]
+    ranker = getattr(last_step(selector), "selector", last_step(selector))
+    if getattr(ranker, "current", None) is not None:
+        taken.append(CURRENT)
     for name, rival in named.items():
-        if name in (SELECTED, ALL):
+        if name in taken:
             raise ValueError(f"A rival can't be named {name!r}, since the summary has such a row already.")
         if not is_selector(rival) and (hasattr(rival, "fit") or not isinstance(rival, Iterable)):
             raise TypeError(f"A rival must be a selector or a list of columns, not a {type(rival).__name__}.")

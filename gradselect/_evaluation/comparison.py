@@ -7,9 +7,9 @@ the test rows. An ``Entry`` holds one method's scores over the folds, a ``Differ
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -17,6 +17,7 @@ from scipy import stats
 from gradselect._dataset.dependence import Fold
 from gradselect._evaluation.choices import (
     ALL,
+    CURRENT,
     SELECTED,
     Choice,
     EvaluationSetup,
@@ -25,14 +26,18 @@ from gradselect._evaluation.choices import (
     is_among_best,
     univariate_z_squared,
 )
-from gradselect._evaluation.models import MAX_COLUMNS, FoldScorer
+from gradselect._evaluation.formatting import format_short
+from gradselect._evaluation.models import MAX_COLUMNS, FoldScorer, score_range
 from gradselect._selectors.cross_validation import over_folds
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
 
 # If an interval holds zero and its worst case is within this share of the score, the verdict states that bound. A wider
 # one only shows that the rows can't tell.
-_SMALL_LOSS = 0.025
+_SMALL_DROP = 0.025
+
+# What an interval can show of one method against another.
+Finding = Literal["better", "worse", "same", "close", "unclear"]
 
 # The frontier has this many points beside those that are known.
 _FRONTIER_POINTS = 6
@@ -63,22 +68,46 @@ class Difference:
         margin = float(stats.t.ppf(0.975, n_folds - 1) * standard_error)
         return cls(mean, mean - margin, mean + margin)
 
+    def within(self, lowest: float, highest: float) -> "Difference":
+        """Return the difference with its interval cut off at these limits, which must hold the mean and zero."""
+        return replace(self, low=float(np.maximum(self.low, lowest)), high=float(np.minimum(self.high, highest)))
+
+    def finding(self, score: float) -> Finding:
+        """Return what the interval shows against a method whose mean score is ``score``. Every verdict rests on it."""
+        if self.low == self.high == 0:
+            return "same"
+        if self.low > 0:
+            return "better"
+        if self.high < 0:
+            return "worse"
+        return "close" if self.is_small_drop(score) else "unclear"
+
+    def is_small_drop(self, score: float) -> bool:
+        """Tell whether even the interval's worst case is a small drop from this score."""
+        return -self.low <= _SMALL_DROP * abs(score)
+
+    @property
+    def greatest_drop(self) -> float:
+        """The drop at the interval's low end, rounded up to two significant digits, since a bound must not shrink."""
+        drop = abs(self.low)
+        step = 10.0 ** (math.floor(math.log10(drop or 1)) - 1)
+        return math.ceil(drop / step) * step
+
     def in_words(self, other: str, score: float, metric: str) -> str:
         """Return a sentence on the selection against the method named ``other``, whose mean score is ``score``."""
-        unit = "" if metric == "score" else f" {metric}"
-        interval = f"95%: {_two_digits(self.low)} to {_two_digits(self.high)}"
         if math.isnan(self.low):
             return f"Against {other}: these rows can't tell, from one fold."
-        if self.low == self.high == 0:
-            return f"Against {other}: the same score in every fold."
-        if self.low > 0:
-            return f"Against {other}: better by {_two_digits(self.mean)}{unit} ({interval})."
-        if self.high < 0:
-            interval = f"95%: {_two_digits(-self.high)} to {_two_digits(-self.low)}"
-            return f"Against {other}: worse by {_two_digits(-self.mean)}{unit} ({interval})."
-        if -self.low <= _SMALL_LOSS * abs(score):
-            return f"Against {other}: no loss of more than {_two_digits(_rounded_up(-self.low))}{unit}."
-        return f"Against {other}: these rows can't tell ({interval}{unit})."
+        unit = "" if metric == "score" else f" {metric}"
+        size = f"{format_short(abs(self.mean))}{unit}"
+        interval = f"95%: {format_short(self.low)} to {format_short(self.high)}"
+        words = {
+            "same": "the same score in every fold",
+            "better": f"better by {size} ({interval})",
+            "worse": f"worse by {size} (95%: {format_short(-self.high)} to {format_short(-self.low)})",
+            "close": f"no drop of more than {format_short(self.greatest_drop)}{unit}",
+            "unclear": f"these rows can't tell ({interval}{unit})",
+        }
+        return f"Against {other}: {words[self.finding(score)]}."
 
 
 class ScoredColumns(NamedTuple):
@@ -121,7 +150,7 @@ class Comparison:
     scorer: FoldScorer
     folds: list[Fold]
     choices: list[Choice]  # the selector's, in each fold
-    entries: dict[str, Entry]  # the selection, all columns, and each rival
+    entries: dict[str, Entry]  # the selection, all columns, any current set, and each rival
     n_jobs: int | None
 
     @classmethod
@@ -155,10 +184,15 @@ class Comparison:
         return times is not None and all(times[train].max() < times[test].min() for train, test in self.folds)
 
     def difference(self, entry: Entry, other: Entry) -> Difference:
-        """Return the entry's scores less the other's."""
+        """Return the entry's scores less the other's. The interval allows no score that the metric can't reach."""
         n_test_rows = sum(len(test) for _, test in self.folds)
         n_training_rows = sum(len(train) for train, _ in self.folds)
-        return Difference.of(entry.scores - other.scores, n_test_rows / n_training_rows)
+        difference = Difference.of(entry.scores - other.scores, n_test_rows / n_training_rows)
+        lowest, highest = score_range(self.metric)
+        scores = np.append(entry.scores, other.scores)
+        if scores.min() < lowest or scores.max() > highest:  # the user's own metric, under a known name
+            return difference
+        return difference.within(lowest - other.scores.mean(), highest - other.scores.mean())
 
     def figures(self) -> dict[str, dict[str, float]]:
         """Return each entry's means over the folds, and its difference from all columns."""
@@ -185,14 +219,19 @@ class Comparison:
             return f"all {count:,} columns that aren't identifiers"
         return f"the best {count:,} columns"
 
+    def label(self, name: str) -> str:
+        """Return the words for the entry of this name."""
+        if name == CURRENT and self.choices[0].current is not None:
+            return "the columns in use"
+        return self.all_in_words if name == ALL else name
+
     def verdicts(self) -> dict[str, str]:
         """Return a sentence on the selection against each other entry."""
         verdicts = {}
         for name, other in self.entries.items():
             if name != SELECTED:
                 difference = self.difference(self.entries[SELECTED], other)
-                label = self.all_in_words if name == ALL else name
-                verdicts[name] = difference.in_words(label, other.scores.mean(), self.metric)
+                verdicts[name] = difference.in_words(self.label(name), other.scores.mean(), self.metric)
         return verdicts
 
     @cached_property
@@ -231,6 +270,8 @@ def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[st
         with_all_columns = scorer.score_columns(fold, all_columns)
         context = RivalContext(setup, scorer, fold, choice.support, all_columns, with_all_columns)
         supports = {SELECTED: choice.support, ALL: all_columns}
+        if choice.current is not None:
+            supports[CURRENT] = choice.current
         for name, rival in rivals.items():
             supports[name] = rival(context)
     known = {all_columns.tobytes(): with_all_columns.score}
@@ -281,16 +322,6 @@ def _with_scores(outcomes: list[_FoldOutcome]) -> list[_FoldOutcome]:
         raise ValueError(f"{message} Check scoring and cv.")
     warnings.warn(f"{message} They are left out.", GradSelectWarning, stacklevel=4)
     return scored
-
-
-def _two_digits(value: float) -> str:
-    return np.format_float_positional(value, 2, unique=False, fractional=False, trim="-")
-
-
-def _rounded_up(value: float) -> float:
-    """Round up to two significant digits, since a bound must not shrink."""
-    step = 10.0 ** (math.floor(math.log10(value or 1)) - 1)
-    return math.ceil(value / step) * step
 
 
 def _steps_around(selected: float, lowest: float, highest: float) -> np.ndarray:

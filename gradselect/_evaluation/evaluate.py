@@ -18,6 +18,7 @@ from gradselect._evaluation.choices import (
 )
 from gradselect._evaluation.comparison import Comparison
 from gradselect._evaluation.effects import sign_changes
+from gradselect._evaluation.formatting import format_amount, format_short
 from gradselect._evaluation.report import Page
 from gradselect._selectors.cross_validation import distinct_warnings, with_warnings_held
 from gradselect._selectors.routing import WEIGHTS, warn_of_lost_weights
@@ -45,8 +46,8 @@ def evaluate(
 
     The whole selection is repeated on the training rows of each fold. A model is fitted on the chosen columns, and is
     scored on test rows that neither the selector nor the model has seen. The same is done with all columns, and with
-    each *rival*, which is another way to choose as many columns. Weights, groups and timestamps reach your own
-    selector, rivals, model and metric, if those take them.
+    each *rival*, which is another way to choose as many columns. If the selector has ``current``, that set is scored
+    too. Weights, groups and timestamps reach your own selector, rivals, model and metric, if those take them.
 
     Parameters
     ----------
@@ -97,7 +98,7 @@ def evaluate(
     >>> evaluation.frequency[:7].tolist()  # every fold kept the five columns that matter
     [1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
     """
-    named = rivals_by_name(rivals)
+    named = rivals_by_name(rivals, selector)
     raw = RawData.of(X, y, sample_weight, groups, timestamps)
     setup = EvaluationSetup.of(selector, estimator, raw, random_state, scoring)
     selectors = [one for one in (selector, *named.values()) if is_selector(one)]
@@ -122,6 +123,7 @@ class Evaluation:
         For each column, the share of the folds that kept it.
     verdicts : dict of str
         A sentence on how the selection compares with all columns, under ``"all"``, and one under each rival's name.
+        If the selector has ``current``, one under ``"current"`` compares it with that set.
     notes : list of str
         Sentences on what was inferred from the data for all folds, such as the subjects, as in a selector's ``notes_``.
     """
@@ -139,7 +141,8 @@ class Evaluation:
         Returns
         -------
         pandas.DataFrame
-            The rows are "selected", "all" and the name of each rival. The columns hold means over the folds:
+            The rows are "selected", "all", "current" if the selector has that argument, and the name of each rival.
+            The columns hold means over the folds:
 
             - ``score``: the held-out score, where higher is better.
             - ``difference``: that score less the score with all columns.
@@ -189,8 +192,9 @@ class Evaluation:
         selected = comparison.figures()[SELECTED]
         size = f"{round(selected['n_features'], 1):,g} of {len(self.names):,} columns"
         if not np.isnan(selected["cost"]):
-            size += f", at a cost of {selected['cost']:,.6g}"
+            size += f", at a cost of {format_amount(selected['cost'])}"
         n_folds = len(comparison.folds)
-        headline = f"Held-out {comparison.metric} {selected['score']:.4g} with {size} (means of {n_folds} folds)."
+        score = format_short(selected["score"], 4)
+        headline = f"Held-out {comparison.metric} {score} with {size} (means of {n_folds} folds)."
         changes = [f"The effect of {one['name']} changes sign between {one['between']}." for one in self.sign_changes]
         return "\n".join(map(printable, [headline, *self.verdicts.values(), *changes, *self.notes]))

@@ -87,6 +87,45 @@ _PRIOR_ROWS = 2.0
 # With several classes or targets, levels are described by this many of them.
 _MAX_OUTPUTS = 3
 
+# How the names of the metrics begin that lie between 0 and 1.
+_SHARES = (
+    "AUC",
+    "F1",
+    "accuracy",
+    "average precision",
+    "balanced accuracy",
+    "concordance",
+    "f1",
+    "fbeta",
+    "jaccard",
+    "precision",
+    "recall",
+    "roc auc",
+    "top k accuracy",
+)
+# And of those that reach 1, but may be negative.
+_AT_MOST_ONE = ("R²", "d2", "explained variance", "matthews", "cohen kappa")
+
+
+def score_range(metric: str) -> tuple[float, float]:
+    """Return the lowest and the highest score of the metric that ``FoldScorer`` gives this name."""
+    if metric.startswith(_SHARES):
+        return 0.0, 1.0
+    if metric.startswith(_AT_MOST_ONE):
+        return -np.inf, 1.0
+    if metric.startswith("negative "):  # an error, with its sign turned
+        return -np.inf, 0.0
+    return -np.inf, np.inf
+
+
+def _by_name(scoring: Any) -> Any:
+    """Return a name for a scorer from ``make_scorer``, such as "f1" for ``f1_score``; and any other as it is."""
+    name = getattr(getattr(scoring, "_score_func", None), "__name__", "")
+    if not name.isidentifier():  # as for a lambda
+        return scoring
+    prefix = "neg_" if scoring._sign < 0 else ""
+    return prefix + name.removesuffix("_score")
+
 
 @dataclass(frozen=True)
 class ScoredModel:
@@ -113,7 +152,7 @@ class FoldScorer:
             self._all_rows = setup.for_models
             model = estimator
         targets = setup.scored_targets(self._all_rows)
-        self.metric = metric_name(model, scoring, targets)
+        self.metric = metric_name(model, _by_name(scoring), targets)
         self._scorers = make_scorers(model, scoring, targets)
         warn_of_lost_weights(self._all_rows.metadata.get(WEIGHTS), [model], self._scorers.values())
 

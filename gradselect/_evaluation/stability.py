@@ -9,10 +9,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.validation import RawData
+from gradselect._evaluation.formatting import counted
 from gradselect._preprocessing.folds import make_halves
 from gradselect._selectors.cross_validation import TABLE_WARNINGS, CVSetup, clone_for_fold, over_folds
 from gradselect._selectors.fitting import roles_of
@@ -20,11 +22,15 @@ from gradselect._selectors.selector import GradientFeatureSelector
 
 # A 95% interval reaches this many standard errors to each side.
 _NORMAL_QUANTILE = 1.96
+# A column counts as steady if at least this share of the refits kept it.
+_STEADY_SHARE = 0.8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Stability:
     """The result of :func:`gradselect.stability`. :func:`gradselect.plot.stability` draws it.
+
+    Printing it gives the index, and how many columns were kept steadily.
 
     Attributes
     ----------
@@ -43,6 +49,27 @@ class Stability:
     frequency: np.ndarray
     index: float
     interval: tuple[float, float]
+
+    def summary(self) -> pd.DataFrame:
+        """Return a table of the columns, with the most often kept first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each column of ``X``, indexed by its position, with its ``name`` and its ``frequency``.
+        """
+        table = pd.DataFrame({"name": self.names, "frequency": self.frequency}).rename_axis("position")
+        return table.sort_values("frequency", ascending=False, kind="stable")
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        n_steady = np.count_nonzero(self.frequency >= _STEADY_SHARE)
+        n_unsteady = np.count_nonzero(self.frequency) - n_steady
+        return (
+            f"Stability {self.index:.2f} (95%: {low:.2f} to {high:.2f}).\n"
+            f"Of {counted(len(self.names), 'column')}, the refits kept {n_steady:,} at least {_STEADY_SHARE:.0%} "
+            f"of the time, and {n_unsteady:,} less often. summary() lists them."
+        )
 
 
 def stability(
@@ -66,7 +93,8 @@ def stability(
     Parameters
     ----------
     selector : GradientFeatureSelector
-        The selector to examine. It is cloned, and so stays as it is. It can't be private or distributed.
+        The selector to examine. It is cloned, and so stays as it is. It can't be private or distributed. With
+        ``current``, every refit reviews that set, so the result tells how steady the review is.
     X : table of shape (n_rows, n_columns)
         The table, in any form that :meth:`GradientFeatureSelector.fit` takes.
     y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
@@ -101,7 +129,11 @@ def stability(
     1.0
     """
     if not isinstance(selector, GradientFeatureSelector):
-        raise TypeError(f"stability takes a GradientFeatureSelector, not a {type(selector).__name__}.")
+        raise TypeError(
+            f"stability takes a GradientFeatureSelector, not a {type(selector).__name__}. "
+            "For any selector, evaluate(selector, X, y).frequency is the share of the folds that keep each column. "
+            "Or pass GradientFeatureSelector(n), where n is the number of columns that your selector kept."
+        )
     if not isinstance(n_subsamples, Integral) or n_subsamples < 3:
         raise ValueError(f"n_subsamples must be a count of at least 3, but is {n_subsamples!r}.")
     if selector.privacy is not None or selector.distributed:

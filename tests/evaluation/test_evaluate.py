@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from sklearn.feature_selection import RFE, SelectFdr, SelectFromModel, SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
-from sklearn.metrics import r2_score
+from sklearn.metrics import f1_score, log_loss, make_scorer, r2_score
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
@@ -170,7 +170,7 @@ def test_importances_by_permutation_take_a_class_that_the_training_rows_lack(pla
 
 def test_the_words_say_when_there_is_a_loss_and_when_there_is_none(planted):
     assert "worse by" in quick(*planted, chooser(1), cv=5).verdicts["all"]
-    assert re.search("no loss of more than 0.0\\d+ R²|better by", quick(*planted, cv=5).verdicts["all"])
+    assert re.search("no drop of more than 0.0\\d+ R²|better by", quick(*planted, cv=5).verdicts["all"])
 
 
 class Spy(RegressorMixin, BaseEstimator):
@@ -355,3 +355,21 @@ def test_the_page_is_the_notebook_s_display_and_names_stay_text(planted, tmp_pat
     assert "&lt;b&gt;$today$" in page
     assert f"<strong>{found.summary()['score']['selected']:.3f}</strong>" in page
     assert "on average 3 columns, and 3 of the 3 below" in page
+
+
+@pytest.mark.parametrize(
+    ("scoring", "metric", "lowest", "highest"),
+    [
+        ("accuracy", "accuracy", 0, 1),
+        (make_scorer(f1_score, pos_label=False), "F1", 0, 1),
+        (make_scorer(log_loss, greater_is_better=False, response_method="predict_proba"), "negative log", -np.inf, 0),
+    ],
+)
+def test_with_two_folds_no_interval_leaves_the_range_of_the_metric(planted, scoring, metric, lowest, highest):
+    X, y = planted
+    rivals = [[column] for column in range(4, 12)]
+    found = quick(X[:60], y[:60] > 0, estimator=LogisticRegression(), scoring=scoring, cv=2, rivals=rivals)
+    table = found.summary()
+    assert f"Held-out {metric}" in str(found)
+    assert (table["score"]["all"] + table["low"]).min() >= lowest
+    assert (table["score"]["all"] + table["high"]).max() == pytest.approx(highest)

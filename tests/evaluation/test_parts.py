@@ -27,7 +27,7 @@ def test_without_overlap_the_interval_is_student_s_and_overlap_widens_it(rng):
 @pytest.mark.parametrize(
     ("difference", "words"),
     [
-        ((0.001, -0.00391, 0.006), "no loss of more than 0.004 AUC."),
+        ((0.001, -0.00391, 0.006), "no drop of more than 0.004 AUC."),
         ((0.0, -0.08, 0.08), "these rows can't tell (95%: -0.08 to 0.08 AUC)."),
         ((-0.03, -0.05, -0.01), "worse by 0.03 AUC (95%: 0.01 to 0.05)."),
         ((0.03, 0.01, 0.05), "better by 0.03 AUC (95%: 0.01 to 0.05)."),

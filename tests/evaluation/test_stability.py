@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 import gradselect
-from gradselect import GradientFeatureSelector, Privacy
-from gradselect._evaluation.stability import stability_index
+from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, Privacy
+from gradselect._evaluation.stability import Stability, stability_index
 
 
 @pytest.mark.slow
@@ -47,3 +48,22 @@ def test_columns_in_keep_do_not_raise_the_index():
         return gradselect.stability(selector, rng.normal(size=(200, 40)), rng.random(200) < 0.5, n_subsamples=10).index
 
     assert abs(np.mean([index(rng) for rng in map(np.random.default_rng, range(4))])) < 0.15
+
+
+@pytest.mark.parametrize(
+    "selector", [GradientFeatureSelectorFDR(), GradientFeatureSelectorCV(Ridge())], ids=["FDR", "CV"]
+)
+def test_stability_says_what_to_use_for_another_selector(planted, selector):
+    with pytest.raises(TypeError, match=r"evaluate\(selector, X, y\)\.frequency"):
+        gradselect.stability(selector, *planted)
+
+
+def test_a_stability_prints_two_lines_and_its_summary_lists_the_most_kept_first():
+    frequency = np.zeros(1000)
+    frequency[[7, 3, 500]] = [1, 0.2, 0.8]
+    found = Stability(np.array([f"gene{column}" for column in range(1000)]), frequency, 0.714, (0.6, 0.83))
+    assert repr(found).splitlines() == [
+        "Stability 0.71 (95%: 0.60 to 0.83).",
+        "Of 1,000 columns, the refits kept 2 at least 80% of the time, and 1 less often. summary() lists them.",
+    ]
+    assert found.summary()["name"].head(3).to_dict() == {7: "gene7", 500: "gene500", 3: "gene3"}
