@@ -59,7 +59,7 @@ STAGES = {
     ),
     "spread": Stage("Moving up columns that change the spread", "_regression.spread._MAX_MOVED", 0),
     "free-lines": Stage(
-        "Linear terms without a penalty", "_regression.ridge.Regression.with_free_lines", lambda fit, n_terms: fit
+        "Linear terms without a penalty", "_regression.ridge.Regression.with_free_lines", lambda fit, gates: fit
     ),
     "cells": Stage("Cells", "_regression.cells._FALSE_DISCOVERY_RATE", 0),
     "products": Stage("Products", "_regression.products._MAX_OUTPUTS", 0),

@@ -26,8 +26,8 @@ _PRIOR_STRENGTH = 3.0
 _PRIOR_HALF_ROWS = 10_000
 # Few labels can be separated by chance, which hides their noise. For them the prior is doubled at this many rows.
 _FEW_LABELS = 300
-# A change to a set in use must gain this many times what is significant, since two stand-ins differ by chance too.
-_CHANGE_MARGIN = 1.5
+# A change to a set in use must gain this many times the significance threshold, which the best of noise comes close to.
+_CHANGE_MARGIN = 1.25
 # It must also gain this share of what the candidates explain, or of what they leave if that is less.
 _CHANGE_SHARE = 0.005
 # A gate's interaction was the best of about this many, so the gate needs that much more evidence to be significant.
@@ -107,7 +107,7 @@ def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -
 def change_hurdle(fit: Regression, is_significant: np.ndarray, prescreening: Prescreening) -> float:
     """Return how much a newcomer must lower the squared error beyond a gate that is in use, to take its place.
 
-    The gain must be well beyond what the best of so many gains by chance, and also large enough to matter. Chance is
+    The gain must be beyond what the best of so many gains by chance, and also large enough to matter. Chance is
     measured by the noise that the gates in the mask ``is_significant`` leave, since the others fit some of it.
     """
     by_chance = significance_threshold(prescreening.sample.encoder.n_inputs) * fit.of_gates(is_significant).noise
@@ -129,6 +129,12 @@ def least_real_improvement(fit: Regression, prescreening: Prescreening) -> float
     )
 
 
+def net_evidence(fits: NestedFits, prescreening: Prescreening, design_effect: float = 1.0) -> np.ndarray:
+    """Return each gate's evidence, less what choosing its interactions may have given it by chance."""
+    evidence = fits.unshrunk().evidence(prescreening.output_dof, design_effect)
+    return evidence - fits.brings_interaction * chance_level(_PARTNERS_TRIED)
+
+
 def count_significant(
     fits: NestedFits,
     prescreening: Prescreening,
@@ -142,8 +148,7 @@ def count_significant(
     That includes the ``n_given``. The evidence is added up, so a gate counts if it only acts with a later one.
     ``NestedFits.evidence`` explains the ``design_effect``.
     """
-    thresholds = significance_threshold(n_gates) + fits.brings_interaction * chance_level(_PARTNERS_TRIED)
-    excess = (fits.unshrunk().evidence(prescreening.output_dof, design_effect) - thresholds)[n_given:max_count]
+    excess = (net_evidence(fits, prescreening, design_effect) - significance_threshold(n_gates))[n_given:max_count]
     return n_given + int(np.argmax(np.append(0, np.cumsum(excess))))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.roles import Roles
-from gradselect._regression.elimination import gains_of_adding, losses_of_dropping
+from gradselect._regression.elimination import gains_of_adding, losses_of_dropping, net_evidence
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate
 from gradselect._regression.ridge import NestedFits
 from gradselect._regression.terms import slots_of
@@ -20,6 +20,8 @@ from gradselect._regression.terms import slots_of
 _EVIDENCE_TO_STAY = 3.0
 # One that is related to the target alone needs only to add this many times what chance would.
 _F_RATIO_TO_STAY = 2.0
+# On up to this many rows it needn't add anything, since they couldn't show it.
+_FEW_ROWS = 1000
 
 
 def review(model: RegressionModel, order: GateOrder, count: int, context: FitContext) -> tuple[GateOrder, int]:
@@ -84,15 +86,14 @@ def _have_a_use(model: RegressionModel, slots: np.ndarray, count: int) -> np.nda
     """Return a mask of the first ``count`` slots that show any sign of helping."""
     prescreening = model.prescreening
     fits = NestedFits(model.fit, slots)
-    adds_clearly = fits.evidence(prescreening.output_dof)[:count] > _EVIDENCE_TO_STAY
+    adds_clearly = net_evidence(fits, prescreening)[:count] > _EVIDENCE_TO_STAY
 
     # The first gate of a pair shows nothing until the second is there.
     fit = model.fit.of_gates(np.isin(np.arange(len(slots)), slots[:count]))
     is_needed = losses_of_dropping(fit, fit.noise)[slots[:count]] > model.change_hurdle
 
-    # Few rows can't show what a related gate adds, so there it gets the benefit of the doubt.
     is_related = prescreening.is_related[model.gates[slots[:count]]]
-    if prescreening.has_many_rows:
+    if prescreening.n_rows > _FEW_ROWS:
         is_related &= fits.f_ratios[:count] > _F_RATIO_TO_STAY
     return adds_clearly | is_needed | is_related
 
