@@ -2,13 +2,11 @@
 
 import tempfile
 
-import numpy as np
 import optuna
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
-from gradselect import GradientFeatureSelector
-from gradselect.tuning import OptunaReporter, run_trial, search_space
+from gradselect.tuning import OptunaReporter, make_model, run_trial, search_space
 
 X, y = load_digits(return_X_y=True)
 
@@ -25,11 +23,6 @@ with tempfile.TemporaryDirectory() as cache:  # the trials share each fold's ran
     study.optimize(objective, n_trials=15)
 print(f"Accuracy {study.best_value:.1%} with {study.best_params}")
 
-# Fit a selector with the best settings on all rows.
-best_settings = {}
-for name, value in study.best_params.items():
-    if name.startswith("selector__"):
-        best_settings[name.removeprefix("selector__")] = value
-selector = GradientFeatureSelector(**best_settings, random_state=0).fit(X, y)
-best_first = np.argsort(selector.ranking_)
-print("Kept, best first:", best_first[: selector.n_features_].tolist())
+# Fit the best trial's pipeline on all rows.
+model = make_model(SVC(), study.best_params).fit(X, y)
+print("Kept, best first:", ", ".join(model["selector"].summary().query("kept")["name"]))

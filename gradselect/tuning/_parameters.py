@@ -16,6 +16,7 @@ Tuners are less exact, so four more things are understood here:
 import difflib
 import warnings
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from importlib import import_module
 from inspect import Parameter, signature
 from typing import Any
@@ -109,6 +110,47 @@ def suggest(trial: Any, space: Mapping[str, Any] | None = None) -> dict[str, Any
     return {name: _draw(trial, name, rule) for name, rule in space.items()}
 
 
+def as_drawn(recorded: Mapping[str, Any], space: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the parameters that ``suggest`` gave a trial, from those that Optuna recorded for it."""
+    if space is None:
+        return _nested(recorded)
+    trial = _RecordedTrial(recorded)
+    parameters = suggest(trial, space)
+    return _nested({name: value for name, value in recorded.items() if name not in trial.asked}) | parameters
+
+
+class _RecordedTrial:
+    """Stands in for an Optuna trial, and answers each draw with the value that was recorded."""
+
+    def __init__(self, recorded: Mapping[str, Any]) -> None:
+        self._recorded = recorded
+        self.asked: set[str] = set()
+
+    def _look_up(self, name: str, *_: Any, **__: Any) -> Any:
+        if name not in self._recorded:
+            raise ValueError(f"The search space draws {name!r}, which params lacks. Pass the space of that study.")
+        self.asked.add(name)
+        return self._recorded[name]
+
+    suggest_int = _look_up
+    suggest_float = _look_up
+    suggest_categorical = _look_up
+
+
+def _nested(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Put nested choices together again, which Optuna records as ``{"kernel": "poly", "kernel.poly.degree": 2}``."""
+    parameters = dict(recorded)
+    for name in sorted(recorded, key=len):  # a choice comes before the values inside it
+        if name not in parameters:
+            continue
+        label = recorded[name]
+        prefix = f"{name}.{label}."
+        inner = {path.removeprefix(prefix): parameters.pop(path) for path in recorded if path.startswith(prefix)}
+        if inner:
+            parameters[name] = {"_name": label, **_nested(inner)}
+    return parameters
+
+
 def _is_labelled_option(value: Any) -> bool:
     """Tell whether a value is an option of a nested choice, such as ``{"_name": "poly", "degree": 2}``."""
     return isinstance(value, Mapping) and "_name" in value
@@ -161,10 +203,17 @@ def _draw_quantised(trial: Any, name: str, arguments: Sequence[float], log: bool
     if is_count and step == 1:
         return trial.suggest_int(name, int(low), int(high), log=log)
 
-    drawn = trial.suggest_float(name, low, high, log=log)
-    rounded = round(drawn / step) * step
-    value = min(max(rounded, low), high)
+    if not log and _is_multiple(low, step) and _is_multiple(high, step):
+        value = trial.suggest_float(name, low, high, step=step)  # Optuna rounds it, and so records what is used.
+    else:
+        drawn = trial.suggest_float(name, low, high, log=log)
+        value = min(max(round(drawn / step) * step, low), high)
     return int(value) if is_count else value  # As a float, a count of 1 would be read as a share.
+
+
+def _is_multiple(number: float, step: float) -> bool:
+    """Tell whether a number is a multiple of the step, as both are written in decimals."""
+    return Decimal(str(number)) % Decimal(str(step)) == 0
 
 
 def set_parameters(pipeline: Pipeline, selector_step: str, parameters: Mapping[str, Any], prefix: str = "") -> None:

@@ -35,16 +35,17 @@ from gradselect._selectors.cross_validation import (
 )
 from gradselect._selectors.fitting import find_dependence, load_dataset
 from gradselect._selectors.identity import data_digest, relevant_arguments
-from gradselect._selectors.narrowing import narrow_estimator, output_for_model
 from gradselect._selectors.result import Result
-from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
-from gradselect._selectors.scoring import fit_and_score, make_scorers, only_score, refuse_several_metrics
+from gradselect._selectors.routing import WEIGHTS, refuse_private, warn_of_lost_weights
+from gradselect._selectors.scoring import make_scorers, only_score, refuse_several_metrics, scores_of
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._utils import archive
 from gradselect._utils.archive import PathLike
 from gradselect._utils.hashing import digest
 from gradselect._utils.torch_state import usual_defaults
 from gradselect.exceptions import GradSelectWarning
+from gradselect.tuning._fitting import FitParameters, by_step, fit_steps, for_rows
+from gradselect.tuning._model import with_selector
 from gradselect.tuning._parameters import set_parameters
 from gradselect.tuning._reporters import LocalReporter, NNIReporter, Reporter, is_nni_trial, parameters_for
 
@@ -68,6 +69,7 @@ def run_trial(
     sample_weight: Any = None,
     groups: Any = None,
     timestamps: Any = None,
+    fit_params: Mapping[str, Any] | None = None,
     cache: PathLike | None = None,
     gradient_stats: bool = False,
 ) -> float:
@@ -100,9 +102,13 @@ def run_trial(
         The subject of each row, as in ``GradientFeatureSelector.fit``. It also reaches the steps that take it.
     timestamps : array-like of shape (n_rows,), optional
         The time of each row, as in ``GradientFeatureSelector.fit``. It also reaches the steps that take it.
+    fit_params : dict, optional
+        Further arguments for the model's ``fit``, such as LightGBM's ``eval_set`` and ``callbacks``. One for an earlier
+        step has that step's name in front, as in ``scaler__sample_weight``. A value for each row is cut down to the
+        fold's training rows. Validation rows, as in ``eval_set`` or ``X_val``, pass through the fold's earlier steps.
     cache : path, optional
         A folder in which trials share each fold's ranking. Trials that differ only in ``n_features``, ``budget`` or
-        the later steps then rank only once.
+        the later steps then rank only once. With ``current``, each count and budget has a ranking of its own.
     gradient_stats : bool, default=False
         Whether to report three extra figures: the ``gradient_norm``, the ``noise_scale``, and the kept columns'
         signal-to-noise ratio ``snr``. Each is a median within a fold, averaged over the folds.
@@ -132,7 +138,7 @@ def run_trial(
     try:
         refuse_several_metrics(scoring)
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
-        trial = _Trial.of(estimator, raw, scoring, reporter, cache)
+        trial = _Trial.of(estimator, raw, fit_params or {}, scoring, reporter, cache)
         score, extras = _cross_validate(trial, cv, reporter, gradient_stats)
     except Exception as error:
         try:
@@ -215,26 +221,30 @@ class _Trial:
     is_users_selector: bool  # otherwise we put it in front, and the model's arguments speak of all columns
     setup: CVSetup
     all_rows: RawData  # as the pipeline's first step takes them
+    fit_parameters: FitParameters
     scorers: dict[str, Any]
     cache: PathLike | None
 
     @classmethod
-    def of(cls, estimator: Any, raw: RawData, scoring: Any, reporter: Reporter, cache: PathLike | None) -> "_Trial":
+    def of(
+        cls,
+        estimator: Any,
+        raw: RawData,
+        fit_params: Mapping[str, Any],
+        scoring: Any,
+        reporter: Reporter,
+        cache: PathLike | None,
+    ) -> "_Trial":
         """Build the pipeline, set the tuner's parameters on it, and read the rows."""
-        steps = estimator.steps if isinstance(estimator, Pipeline) else [("model", estimator)]
-        is_selector = [isinstance(step, GradientFeatureSelector) for _, step in steps]
-        is_users_selector = any(is_selector)
-        if is_users_selector:
-            position = is_selector.index(True)
-        else:
-            steps = [("selector", GradientFeatureSelector(random_state=0)), *steps]
-            position = 0
-        if position == len(steps) - 1:
-            raise ValueError("run_trial needs a model after the selector, to score its columns.")
-
-        pipeline = clone(Pipeline(steps))
-        selector_name = steps[position][0]
+        pipeline, position, is_users_selector = with_selector(estimator)
+        selector_name = pipeline.steps[position][0]
         set_parameters(pipeline, selector_name, parameters_for(pipeline[position], reporter))
+        fit_parameters = by_step(pipeline, fit_params)
+        if fit_parameters[selector_name]:
+            raise ValueError(
+                f"fit_params has {list(fit_parameters[selector_name])} for the selector, which takes none in a trial. "
+                "Pass sample_weight, groups and timestamps to run_trial itself."
+            )
         refuse_private("run_trial", pipeline)
         set_task_of_model(pipeline[position], raw, pipeline)
 
@@ -242,31 +252,23 @@ class _Trial:
         setup.set_task_of_all_rows(pipeline[position])
         scorers = make_scorers(pipeline, scoring, setup.scored_targets(all_rows))
         warn_of_lost_weights(all_rows.metadata.get(WEIGHTS), [pipeline], scorers.values())
-        return cls(pipeline, position, is_users_selector, setup, all_rows, scorers, cache)
+        return cls(pipeline, position, is_users_selector, setup, all_rows, fit_parameters, scorers, cache)
 
     def run(self, fold: Fold) -> _FoldResult:
         """Fit the preprocessing, then the selector or its cached ranking, and then the model; and score them."""
         train_rows, test_rows = fold
+
+        def fit_selector(selector: GradientFeatureSelector, train: RawData) -> None:
+            is_first_step = self.selector_position == 0
+            data = self.setup.data.take(train_rows) if is_first_step else self._load_preprocessed(selector, train)
+            _fit_cached(selector, data, self.cache)
+
         pipeline = clone_for_fold(self.pipeline)
-        preprocessing = pipeline[: self.selector_position]
-        selector_name, selector = pipeline.steps[self.selector_position]
-        model = pipeline[self.selector_position + 1 :]
-
         train = self.all_rows.take(train_rows)
-        if self.selector_position > 0:
-            train = train.with_table(fit_on(preprocessing, train, "fit_transform"))
-            data = self._load_preprocessed(selector, train)
-        else:
-            data = self.setup.data.take(train_rows)
-        _fit_cached(selector, data, self.cache)
-
-        result = Result.of(selector)
-        selector.set_output(transform=output_for_model(result, train.X, model, selector))
-        model = narrow_estimator(model, train.X, result.column_names, selector.support_, self.is_users_selector)
-        train = train.with_table(selector.transform(train.X))
-        fitted_steps = [*preprocessing.steps, (selector_name, selector)]
-        scores = fit_and_score(model, train, self.all_rows.take(test_rows), self.scorers, fitted_steps)
-        return _FoldResult(only_score(scores), selector)
+        fit_parameters = for_rows(self.fit_parameters, self.all_rows, train_rows)
+        fitted = Pipeline(fit_steps(pipeline, train, fit_parameters, self.is_users_selector, fit_selector))
+        scores = scores_of(fitted, self.all_rows.take(test_rows), self.scorers)
+        return _FoldResult(only_score(scores), fitted[self.selector_position])
 
     def _load_preprocessed(self, selector: GradientFeatureSelector, train: RawData) -> Dataset:
         """Read the preprocessing's output as the selector would. The classes get back the order that an array lacks."""
@@ -287,7 +289,7 @@ def _read_rows(pipeline: Pipeline, selector_position: int, raw: RawData) -> tupl
         return setup, setup.for_models
 
     # The selector's columns are not those of X, so its arguments that name some don't apply here.
-    overrides = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None}
+    overrides = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None, "current": None}
     if _is_table(raw.X):
         setup = CVSetup.read(raw, selector, **overrides)
         return setup, setup.for_models
@@ -374,7 +376,10 @@ def _fit_cached(selector: GradientFeatureSelector, data: Dataset, folder: archiv
 
 
 def _entry_name(selector: GradientFeatureSelector, data: Dataset) -> str:
-    """Return a digest of all that the ranking depends on. Every count and budget is served by the same ranking."""
+    """Return a digest of all that the ranking depends on.
+
+    One ranking serves every count and budget, except with ``current``: which columns stay depends on the room for them.
+    """
     arguments = selector.get_params(deep=False)
     chooses_count = selector.n_features == "auto"
     # A fit refuses a budget without costs, so such a selector must find no entry.
@@ -385,6 +390,8 @@ def _entry_name(selector: GradientFeatureSelector, data: Dataset) -> str:
         "code": _code_digest(),
         "budget": has_budget_without_costs,
     }
+    if selector.current is not None:
+        arguments |= {"n_features": repr(selector.n_features), "budget": selector.budget}  # 1 isn't 1.0
     return digest(relevant_arguments(arguments), data_digest(data), data.columns.state())
 
 
@@ -395,7 +402,8 @@ def _read_entry(selector: GradientFeatureSelector, path: Path) -> bool:
     except (OSError, ValueError):
         return False
     Result.from_attributes(fitted).apply_to(selector)
-    selector.set_n_features(selector.n_features)  # The entry may have been made with another count.
+    if selector.current is None:  # The entry may have been made with another count.
+        selector.set_n_features(selector.n_features)
     return True
 
 
