@@ -200,7 +200,8 @@ class _DependenceSearch:
                 self._note(f"Took column {label} as the timestamps, since the rows drift with it. {_OR_UNORDERED}")
                 return
         if any(self._processes.gather(self._drifts_in(self.data.row_numbers))):
-            self.data = replace(self.data, times=self.data.row_numbers.astype(np.float64))
+            # They stay integers, by which later steps tell them from real times. Those are floats.
+            self.data = replace(self.data, times=self.data.row_numbers.astype(np.int64))
             self._note(ORDER_OF_THE_ROWS)
 
     def _agree_on_key(self, index_codes: list[np.ndarray]) -> Key | None:

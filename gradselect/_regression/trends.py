@@ -22,7 +22,7 @@ from gradselect._dataset.dependence import Band, Dependence
 from gradselect._dataset.source import spans
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._regression.model import GateOrder, RegressionModel
+from gradselect._regression.model import TREND, GateOrder, RegressionModel
 from gradselect._regression.terms import AdditiveBasis, Terms, ranks_within_runs, slots_of
 from gradselect._utils.linalg import LeastSquares, leading_directions
 from gradselect._utils.processes import Processes
@@ -82,7 +82,7 @@ def demote_trends(model: RegressionModel, order: GateOrder, count: int, context:
     ranking = order.ranking
     sample = model.prescreening.sample
     n_given = len(context.roles.kept)
-    gates = ranking.order[n_given : len(model.gates)]
+    gates = ranking.order[n_given : order.n_usable]
     if sample.dependence.times is None or not len(gates):
         return order, count
     residuals = model.prescreening.kept_fit.residuals_of(sample)
@@ -92,15 +92,18 @@ def demote_trends(model: RegressionModel, order: GateOrder, count: int, context:
 
     new_order, is_wanted = _sort_by_trust(tests, order.n_significant - n_given, count - n_given)
     n_wanted = 1 + int(np.flatnonzero(is_wanted[new_order]).max(initial=-1))  # up to the last one that is wanted
-    leaders = np.append(ranking.order[:n_given], gates[new_order])
+    barred = ranking.order[order.n_usable : len(model.gates)]
+    leaders = np.concatenate([ranking.order[:n_given], gates[new_order], barred])
     losses = model.losses(slots_of(leaders, model.gates), n_given)
     ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
 
+    trends = gates[tests.doubted & ~is_wanted]
+    set_aside = {**order.set_aside, **dict.fromkeys(trends.tolist(), TREND)}
     for_budgets = order.budget_regression
     if for_budgets is not None:  # no budget is to buy a gate for a trend
-        is_barred = np.isin(for_budgets.gates, gates[tests.doubted & ~is_wanted])
+        is_barred = np.isin(for_budgets.gates, trends)
         for_budgets = replace(for_budgets, penalties=np.where(is_barred, np.inf, for_budgets.penalties))
-    return replace(order, ranking=ranking, budget_regression=for_budgets), n_given + n_wanted
+    return replace(order, ranking=ranking, budget_regression=for_budgets, set_aside=set_aside), n_given + n_wanted
 
 
 def trend_tests(
