@@ -21,8 +21,8 @@ from gradselect._regression.model import STOPPED, GateOrder, RegressionModel, el
 from gradselect._regression.terms import slots_of
 from gradselect._regression.trends import demote_trends
 
-# So many of the best gates are checked for a stop, or all of the regression's if those are more.
-_N_CHECKED = 2000
+# So many of the best gates are checked for a stop, or the kept ones or all of the regression's if those are more.
+_N_CHECKED = 300
 # So many of the best columns are measured by period, or the kept ones if those are more.
 _N_MEASURED = 100
 # Columns are measured this many at a time, which bounds the memory.
@@ -49,7 +49,28 @@ def demote_stopped(model: RegressionModel, order: GateOrder, count: int, context
         order = eliminate(model, context, barred=stopped)
         count = choose_count(sample, model, order, (), context).count
         order, count = demote_trends(model, order, count, context)
-    return _with_gates_last(model, order, stopped), count
+    set_aside = {**order.set_aside, **dict.fromkeys(stopped.tolist(), STOPPED)}
+    return with_stopped_last(model, replace(order, set_aside=set_aside)), count
+
+
+def with_stopped_last(model: RegressionModel, order: GateOrder) -> GateOrder:
+    """Make the gates that have stopped the first of the idle ones, such as constants, which no budget buys."""
+    stopped = _set_aside_as_stopped(order)
+    if not len(stopped):
+        return order
+    ranking = order.ranking
+    working = ranking.active[~np.isin(ranking.active, stopped)]
+    fitted = working[np.isin(working, model.gates)]
+    losses = model.losses(slots_of(fitted, model.gates), len(model.prescreening.roles.kept))
+    ranking = ranking.with_leaders(np.append(working, stopped), losses, ranking.pass_records)
+    ranking = replace(ranking, widths=np.where(np.arange(len(ranking.order)) < len(working), ranking.widths, 0))
+
+    for_budgets = order.budget_regression
+    if for_budgets is not None:
+        penalties = np.where(np.isin(for_budgets.gates, stopped), np.inf, for_budgets.penalties)
+        for_budgets = replace(for_budgets, penalties=penalties)
+    n_usable = int(np.count_nonzero(~np.isin(order.ranking.order[: order.n_usable], stopped)))
+    return replace(order, ranking=ranking, n_usable=n_usable, budget_regression=for_budgets)
 
 
 def measure_drift(fit: FinishedFit) -> dict[str, Any] | None:
@@ -65,7 +86,7 @@ def measure_drift(fit: FinishedFit) -> dict[str, Any] | None:
     starts = period_starts(timeline.times)
 
     roles = fit.context.roles
-    is_set_aside = np.isin(roles.gates, [gate for gate, why in fit.order.set_aside.items() if why == STOPPED])
+    is_set_aside = np.isin(roles.gates, _set_aside_as_stopped(fit.order))
     is_measured = is_set_aside | (fit.ranks <= max(fit.count, _N_MEASURED))
     if roles.prices is not None:  # a budget may buy any of the regression's gates
         is_measured |= np.isin(roles.gates, fit.model.gates)
@@ -100,22 +121,8 @@ def _stopped_gates(timeline: Timeline, gates: np.ndarray, gate_of_column: np.nda
     return gates[np.isin(gates, gate_of_column[list(stops)]) & ~np.isin(gates, still_vary)]
 
 
-def _with_gates_last(model: RegressionModel, order: GateOrder, stopped: np.ndarray) -> GateOrder:
-    """Make these gates the first of the idle ones, such as constants, which no later step and no budget takes."""
-    ranking = order.ranking
-    working = ranking.active[~np.isin(ranking.active, stopped)]
-    fitted = working[np.isin(working, model.gates)]
-    losses = model.losses(slots_of(fitted, model.gates), len(model.prescreening.roles.kept))
-    ranking = ranking.with_leaders(np.append(working, stopped), losses, ranking.pass_records)
-    ranking = replace(ranking, widths=np.where(np.arange(len(ranking.order)) < len(working), ranking.widths, 0))
-
-    for_budgets = order.budget_regression
-    if for_budgets is not None:
-        penalties = np.where(np.isin(for_budgets.gates, stopped), np.inf, for_budgets.penalties)
-        for_budgets = replace(for_budgets, penalties=penalties)
-    n_usable = int(np.count_nonzero(~np.isin(order.ranking.order[: order.n_usable], stopped)))
-    set_aside = {**order.set_aside, **dict.fromkeys(stopped.tolist(), STOPPED)}
-    return replace(order, ranking=ranking, n_usable=n_usable, budget_regression=for_budgets, set_aside=set_aside)
+def _set_aside_as_stopped(order: GateOrder) -> np.ndarray:
+    return np.array([gate for gate, why in order.set_aside.items() if why == STOPPED], dtype=np.intp)
 
 
 def _period_labels(timeline: Timeline, starts: np.ndarray) -> list[str]:
@@ -154,7 +161,7 @@ def _notes(
     notes = []
     if moved:
         notes.append(
-            f"Moved back what has stopped, since it would say nothing about new rows: {_listed(moved, fit.data.columns)}. "
+            f"Moved back what has stopped, and so says nothing about new rows: {_listed(moved, fit.data.columns)}. "
             "If a column will work again, name it in keep."
         )
     if changing:

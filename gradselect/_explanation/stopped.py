@@ -2,7 +2,8 @@
 
 Such a column can be the best on the rows at hand, and is useless on new ones. But a false alarm loses a good column,
 and many healthy ones end on a constant stretch: a rare flag, the year, the snowfall in summer. So a column's final
-stretch must be unlike anything in its past. We call a row *quiet* if it looks like the rows of that stretch.
+stretch must be unlike anything in its past. We call a row *quiet* if it looks like the rows of that stretch, and
+otherwise *active*.
 """
 
 from typing import NamedTuple
@@ -16,13 +17,13 @@ from gradselect._explanation.timeline import Timeline
 _MIN_SHARE = 0.04
 # It has at least this many rows.
 _MIN_ROWS = 15
-# At its earlier pace, the column would have moved this many times in it. Chance then gives no move once in e^12 times.
-_MIN_EXPECTED_MOVES = 12
+# Chance gives so long a stretch at most once in e^this times, which is 160,000.
+_MIN_SURPRISE = 12
 # It is this many times as long as any quiet stretch before it, so that a season which returns is no stop.
 _MIN_LENGTH_RATIO = 2
-# The last rows before a column got stuck are this share of as many as it has been stuck for.
-_EVE_SHARE = 0.25
-# In those, it was still this share as active as ever. One that tapered off, as when all adopt a rule, tells the truth.
+# The eve of a stop has as many rows as usually hold this many active ones.
+_ACTIVE_ROWS_ON_EVE = 16
+# On its eve, a stuck column was still this share as active as usual.
 _MIN_ACTIVITY_ON_EVE = 0.5
 
 
@@ -43,10 +44,20 @@ def find_stops(timeline: Timeline, columns: np.ndarray) -> dict[int, Stop]:
     suspects = columns[are_still(timeline, columns)]
     stops = {}
     for span in spans(len(suspects), BLOCK_VALUES // len(timeline)):
-        for column, values in zip(suspects[span].tolist(), timeline.read(suspects[span]), strict=True):
-            stop = _stop_of(values, timeline)
+        values = timeline.read(suspects[span])
+        last_values = values[:, -_shortest_stretch(timeline) :]
+        final_values = np.fmax.reduce(last_values, axis=1)
+        gaps_are_quiet = np.isnan(last_values).any(axis=1, keepdims=True)
+        is_active = (values != final_values[:, None]) & ~(gaps_are_quiet & np.isnan(values))
+
+        # This bound on the surprise settles the many rare flags of a sparse table at once.
+        n_rows_in_use = len(timeline) - is_active[:, ::-1].argmax(axis=1)
+        most_surprise = is_active.sum(axis=1) * np.log(len(timeline) / n_rows_in_use)
+        for position in np.flatnonzero(most_surprise >= _MIN_SURPRISE):
+            is_empty = bool(np.isnan(final_values[position]))
+            stop = _stop_of(values[position], is_active[position], is_empty, timeline)
             if stop is not None:
-                stops[column] = stop
+                stops[int(suspects[span][position])] = stop
     return stops
 
 
@@ -60,24 +71,15 @@ def _shortest_stretch(timeline: Timeline) -> int:
     return max(_MIN_ROWS, int(_MIN_SHARE * len(timeline)))
 
 
-def _stop_of(values: np.ndarray, timeline: Timeline) -> Stop | None:
-    """Return the stop of a column that is still at the end, or None if its past makes that unremarkable."""
-    times = timeline.times
-    last_values = values[-_shortest_stretch(timeline) :]
-    final_value = np.fmax.reduce(last_values)
-    is_empty = bool(np.isnan(final_value))
-    is_active = values != final_value
-    if np.isnan(last_values).any():
-        is_active &= ~np.isnan(values)
-    if not is_active.any():
-        return None
-
+def _stop_of(values: np.ndarray, is_active: np.ndarray, is_empty: bool, timeline: Timeline) -> Stop | None:
+    """Return the stop of a column that is quiet at the end, or None if its past makes that unremarkable."""
     # Rows of one time have no order, so a stretch consists of whole times.
+    times = timeline.times
     active_times = times[is_active]
     starts = np.append(0, times.searchsorted(active_times, side="right"))
     ends = np.append(times.searchsorted(active_times, side="left"), len(times))
-    start = starts[-1]
-    if _expected_moves(values, is_active, start, timeline.subjects) < _MIN_EXPECTED_MOVES:
+    start = int(starts[-1])
+    if _surprise(values, is_active, start, timeline.subjects) < _MIN_SURPRISE:
         return None
 
     is_stretch = starts < ends
@@ -86,29 +88,48 @@ def _stop_of(values: np.ndarray, timeline: Timeline) -> Stop | None:
     for lengths in (n_rows, durations):
         if lengths[-1] < _MIN_LENGTH_RATIO * lengths[:-1].max(initial=0):
             return None
-
-    eve = slice(times.searchsorted(times[max(start - int(_EVE_SHARE * n_rows[-1]), 0)]), start)
-    if not is_empty and is_active[eve].mean() < _MIN_ACTIVITY_ON_EVE * is_active[:start].mean():
+    if not is_empty and _has_tapered_off(is_active[:start], times[:start]):
         return None
     return Stop(float(times[start]), is_empty)
 
 
-def _expected_moves(values: np.ndarray, is_active: np.ndarray, start: int, subjects: np.ndarray | None) -> float:
-    """Return how often the column would have moved to an active value from row ``start`` on, at its earlier pace.
+def _surprise(values: np.ndarray, is_active: np.ndarray, start: int, subjects: np.ndarray | None) -> float:
+    """Return −ln of the chance that a steady column would make no move from row ``start`` on.
 
-    A move is a change from the row before. With subjects, that is the subject's own row before. Each subject of the
-    final stretch then also has one chance to be active from the outset.
+    A *move* is a change to an active value. If m moves came before, and their pace would give e more, then all of them
+    fall before with the chance ``(m / (m + e))^m``. The last move doesn't count, since it only says where to look.
+
+    With subjects, a change is from the subject's own row before, and each subject may be active from the outset.
     """
     n_later = len(values) - start
     values = values[:start]
     is_active = is_active[:start]
     if subjects is None:
-        return np.count_nonzero(_are_moves(values, is_active)) * n_later / start
+        n_moves = np.count_nonzero(_are_moves(values, is_active))
+        n_expected = n_moves * n_later / start
+    else:
+        by_subject = np.argsort(subjects[:start], kind="stable")
+        is_first = np.diff(subjects[by_subject], prepend=-1) != 0
+        n_changes = np.count_nonzero(_are_moves(values[by_subject], is_active[by_subject]) & ~is_first[1:])
+        active_at_outset = is_active[by_subject[is_first]]
+        n_moves = n_changes + np.count_nonzero(active_at_outset)
+        n_expected = n_changes * n_later / start + active_at_outset.mean() * len(np.unique(subjects[start:]))
+    return float((n_moves - 1) * np.log1p(n_expected / max(n_moves, 1)))
 
-    by_subject = np.argsort(subjects[:start], kind="stable")
-    is_same_subject = np.diff(subjects[by_subject]) == 0
-    n_moves = np.count_nonzero(_are_moves(values[by_subject], is_active[by_subject]) & is_same_subject)
-    return n_moves * n_later / start + is_active.mean() * len(np.unique(subjects[start:]))
+
+def _has_tapered_off(is_active: np.ndarray, times: np.ndarray) -> bool:
+    """Tell from the rows before a stop whether the column came to rest bit by bit.
+
+    One that did, as when one state after another adopts a law, still tells the truth. A failure is sudden. It may have
+    struck in the middle of the last time, so the eve is also tried without that time's rows.
+    """
+    usual = is_active.mean()
+    n_rows = int(_ACTIVE_ROWS_ON_EVE / usual)
+    for end in (len(times), int(times.searchsorted(times[-1]))):
+        eve = is_active[times.searchsorted(times[max(end - n_rows, 0)]) : end]
+        if len(eve) and eve.mean() >= _MIN_ACTIVITY_ON_EVE * usual:
+            return False
+    return True
 
 
 def _are_moves(values: np.ndarray, is_active: np.ndarray) -> np.ndarray:
