@@ -60,9 +60,11 @@ def with_stopped_last(model: RegressionModel, order: GateOrder) -> GateOrder:
         return order
     ranking = order.ranking
     working = ranking.active[~np.isin(ranking.active, stopped)]
-    fitted = working[np.isin(working, model.gates)]
-    losses = model.losses(slots_of(fitted, model.gates), len(model.prescreening.roles.kept))
-    ranking = ranking.with_leaders(np.append(working, stopped), losses, ranking.pass_records)
+    leaders = np.append(working, stopped)
+    slots = slots_of(leaders[np.isin(leaders, model.gates)], model.gates)
+    n_fitted = np.count_nonzero(np.isin(working, model.gates))
+    losses = model.losses(slots, len(model.prescreening.roles.kept))[:n_fitted]
+    ranking = ranking.with_leaders(leaders, losses, ranking.pass_records)
     ranking = replace(ranking, widths=np.where(np.arange(len(ranking.order)) < len(working), ranking.widths, 0))
 
     for_budgets = order.budget_regression

@@ -17,9 +17,9 @@ from gradselect._utils.linalg import leading_directions
 # The verdicts, apart from that of a column which has stopped.
 MORE_GAPS = "more gaps"
 FEWER_GAPS = "fewer gaps"
+SHIFTED = "shifted"
 REVERSED = "reversed"
 FADING = "fading"
-SHIFTED = "shifted"
 
 # There are 8, 4 or 2 periods: the most that leave each this many rows.
 _PERIOD_ROWS = {8: 100, 4: 20, 2: 0}
@@ -132,8 +132,8 @@ class PeriodTotals:
         holds = {
             MORE_GAPS: gaps_changed & gaps_grew,
             FEWER_GAPS: gaps_changed,
-            REVERSED: has_reversed,
             SHIFTED: self._has_shifted(counts),
+            REVERSED: has_reversed,
             FADING: has_faded,
         }
         return [verdict or None for verdict in np.select(list(holds.values()), list(holds), "").tolist()]
@@ -213,7 +213,7 @@ class PeriodTotals:
 def stability_index(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the population stability index ``Σ (p − q) ln(p / q)`` of two sets of counts (..., bins).
 
-    A bin that is empty in either gets a finite logarithm, since both shares are raised by half a row of the smaller set.
+    Both shares are raised by half a row of the smaller set, so that an empty bin has a logarithm.
     """
     n_first = first.sum(axis=-1, keepdims=True)
     n_second = second.sum(axis=-1, keepdims=True)

@@ -30,7 +30,7 @@ class DriftMixin:
             - ``alone``: the share of the target's variance within the period that the column explains by itself.
             - ``missing``: the share of the period's rows in which the column has a gap.
             - ``shift``: the population stability index against the baseline. Over 0.25 is a major shift.
-            - ``verdict``: "stopped", "more gaps", "fewer gaps", "reversed", "shifted" or "fading". It is the same in
+            - ``verdict``: "stopped", "more gaps", "fewer gaps", "shifted", "reversed" or "fading". It is the same in
               all of a column's rows, and missing for a steady column.
 
         Raises
@@ -69,7 +69,7 @@ def drift_frame(result: Result, support: np.ndarray) -> pd.DataFrame:
     n_unmeasured = support.sum() - support[columns].sum()
     if n_unmeasured:
         raise ValueError(
-            f"The fit measured drift for its best columns only, and {n_unmeasured} of those kept now aren't among them. "
+            f"The fit measured drift only for its best columns, which lack {n_unmeasured} of those kept now. "
             f"Fit again with n_features={result.ranks[support].max()}."
         )
 

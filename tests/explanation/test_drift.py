@@ -48,10 +48,11 @@ def verdicts(selector):
 @pytest.mark.parametrize("n_features", [2, "auto"])
 def test_a_stand_in_takes_the_place_of_a_column_that_has_stopped(rng, value, n_features):
     X, y = table(rng)
+    without = fitted(X.drop(columns="best"), y, n_features)
     X.loc[LAST_QUARTER, "best"] = value
     shuffled = rng.permutation(N_ROWS)
     selector = fitted(X.iloc[shuffled], y[shuffled], n_features, DAYS[shuffled])
-    assert kept(selector) == {"spare", "second"}
+    assert kept(selector) == kept(without) >= {"spare", "second"}
     assert verdicts(selector) == {"best": "stopped"}
     assert selector.ranking_[0] == X.shape[1]
     assert any("'best'" in note and "since 2023-04-15" in note for note in selector.notes_)
@@ -76,7 +77,8 @@ def test_no_budget_buys_a_column_that_has_stopped(rng, n_features):
 def test_a_review_retires_a_column_that_has_stopped(rng):
     X, y = table(rng)
     X.loc[LAST_QUARTER, "best"] = 0
-    assert kept(fitted(X, y, "auto", current=["best", "second"])) == {"spare", "second"}
+    selector = fitted(X, y, "auto", current=["best", "second"])
+    assert kept(selector) & {"best", "spare", "second"} == {"spare", "second"}
 
 
 def test_a_column_in_keep_stays_and_is_named(rng):
