@@ -130,7 +130,7 @@ def _set_aside_as_stopped(order: GateOrder) -> np.ndarray:
 def _period_labels(timeline: Timeline, starts: np.ndarray) -> list[str]:
     """Name each period by its first and its last time."""
     prefix = "rows " if timeline.are_row_numbers else ""
-    labels = []
+    labels: list[str] = []
     for start, end in zip(starts, [*starts[1:], len(timeline)], strict=True):
         first = timeline.label(timeline.times[start])
         last = timeline.label(timeline.times[end - 1])

@@ -79,6 +79,8 @@ def _stop_of(values: np.ndarray, is_active: np.ndarray, is_empty: bool, timeline
     starts = np.append(0, times.searchsorted(active_times, side="right"))
     ends = np.append(times.searchsorted(active_times, side="left"), len(times))
     start = int(starts[-1])
+    if is_empty and is_active[: ends[-2]].all():  # it never had a gap, so each new time counts, whatever its value
+        values = times
     if _surprise(values, is_active, start, timeline.subjects) < _MIN_SURPRISE:
         return None
 
@@ -105,14 +107,14 @@ def _surprise(values: np.ndarray, is_active: np.ndarray, start: int, subjects: n
     values = values[:start]
     is_active = is_active[:start]
     if subjects is None:
-        n_moves = np.count_nonzero(_are_moves(values, is_active))
+        n_moves = int(np.count_nonzero(_are_moves(values, is_active)))
         n_expected = n_moves * n_later / start
     else:
         by_subject = np.argsort(subjects[:start], kind="stable")
         is_first = np.diff(subjects[by_subject], prepend=-1) != 0
         n_changes = np.count_nonzero(_are_moves(values[by_subject], is_active[by_subject]) & ~is_first[1:])
         active_at_outset = is_active[by_subject[is_first]]
-        n_moves = n_changes + np.count_nonzero(active_at_outset)
+        n_moves = int(n_changes + np.count_nonzero(active_at_outset))
         n_expected = n_changes * n_later / start + active_at_outset.mean() * len(np.unique(subjects[start:]))
     return float((n_moves - 1) * np.log1p(n_expected / max(n_moves, 1)))
 

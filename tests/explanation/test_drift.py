@@ -119,6 +119,12 @@ def test_a_stop_shows_in_a_hundred_rows(rng):
     assert verdicts(fitted(X, y, timestamps=np.arange(100))) == {"best": "stopped"}
 
 
+def test_a_column_that_seldom_changed_has_stopped_once_it_is_empty(rng):
+    X, y = table(rng)
+    X["tariff"] = np.where(LAST_QUARTER, np.nan, np.arange(N_ROWS) // 400 % 2)
+    assert verdicts(fitted(X, y)) == {"tariff": "stopped"}
+
+
 def test_if_all_columns_have_stopped_the_best_are_still_kept(rng):
     X, y = table(rng)
     X.loc[LAST_QUARTER] = np.nan
