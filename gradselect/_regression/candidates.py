@@ -132,7 +132,7 @@ def _run_pilot(prescreening: Prescreening, ranking: Ranking, context: FitContext
     gates, splines = _pilot_candidates(prescreening, ranking, additive)
     fit = fit_pilot(prescreening.kept_fit.terms.plus(splines), gates, sample, processes)
 
-    head_starts = np.zeros(len(gates))
+    head_starts: np.ndarray = np.zeros(len(gates))
     if context.roles.is_review:  # so that interactions are sought with the gates in use, and not with their stand-ins
         is_current = np.isin(gates, context.roles.current)
         head_starts = is_current * change_hurdle(fit, is_current, prescreening)

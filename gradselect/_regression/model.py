@@ -88,6 +88,8 @@ class RegressionModel:
         the factor ``1 − (0.75 · that / evidence)²``, which leaves a strong gate as it is. The first ``n_given`` slots
         weren't chosen. ``fits`` are the nested fits in this order, if they are at hand.
         """
+        n_wanted = len(slots)
+        slots = np.append(slots, np.delete(np.arange(len(self.gates)), slots))  # nested fits need them all
         fits = fits or NestedFits(self.fit, slots)
         own_fits = fits if self.own_fit is self.fit else NestedFits(self.own_fit, slots)
 
@@ -96,7 +98,7 @@ class RegressionModel:
         chance_levels[n_given:] = chance_level(np.maximum((len(self.candidates.active) - n_given) / ranks, 1))
         evidence = fits.evidence(self.prescreening.output_dof).clip(1e-9)
         discounts = np.square(_DISCOUNTED_SHARE * chance_levels / evidence).clip(max=1)
-        return own_fits.gains * (1 - discounts)
+        return (own_fits.gains * (1 - discounts))[:n_wanted]
 
 
 @dataclass(frozen=True)

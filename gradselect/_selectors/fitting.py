@@ -14,7 +14,7 @@ from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.dependence_search import ORDER_OF_THE_ROWS, settle_dependence
 from gradselect._dataset.validation import RawData
 from gradselect._dataset.values import NO_READINGS, Readings
-from gradselect._explanation.drift import demote_stopped, measure_drift
+from gradselect._explanation.drift import demote_stopped, measure_drift, with_stopped_last
 from gradselect._explanation.finished import FinishedFit
 from gradselect._gates.callbacks import Callback, Listeners, ProgressBar, TimeLimit
 from gradselect._gates.checkpoint import Checkpoint
@@ -215,6 +215,7 @@ def _corrected(
 
     if context.roles.is_review:
         order, count = review(model, order, count, context)
+        order = with_stopped_last(model, order)
     else:
         order = promote_spread(model, order, count, context)
     return with_cap_applied(model, order, count)

@@ -85,3 +85,23 @@ def test_the_gain_of_an_addition_is_that_of_a_refit_and_a_missing_name_is_retire
 def test_what_can_be_no_column_is_refused(planted, current, message):
     with pytest.raises(ValueError, match=f"current names.*{message}"):
         fit(*planted, current=current)
+
+
+def with_a_stopped_column(rng):
+    """The first column is the best, but is stuck at 0 in the last quarter."""
+    X = rng.normal(size=(4000, 6))
+    y = 2 * X[:, 0] + X[:, 1] + 1.5 * X[:, 2] + rng.normal(size=4000)
+    X[3000:, 0] = 0
+    return X, y
+
+
+@pytest.mark.parametrize("arguments", [{}, {"costs": np.ones(6), "budget": 3}])
+def test_a_column_in_use_that_has_stopped_is_retired(rng, arguments):
+    selector = fit(*with_a_stopped_column(rng), "auto", current=[0, 1, 2], timestamps=np.arange(4000), **arguments)
+    assert kept(selector) == [1, 2]
+
+
+def test_beside_a_stopped_column_the_cap_changes_no_loss(rng):
+    X, y = with_a_stopped_column(rng)
+    plain, capped = (fit(X, y, 2, timestamps=np.arange(4000), max_correlation=cap) for cap in (None, 0.9))
+    np.testing.assert_allclose(capped.losses_[1:3], plain.losses_[1:3], atol=0.005)
