@@ -5,7 +5,7 @@ the columns. A stream comes as one ``Dataset`` for each chunk: ``common_columns`
 ``stack`` joins them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,9 @@ from gradselect._dataset.per_row import PLAIN
 from gradselect._dataset.text_cells import DATE
 from gradselect._dataset.values import Reading, Readings
 from gradselect._utils import migrations
+
+# Further chunks add no texts to a category that has this many, which bounds the memory of a long stream.
+_MAX_LEVEL_TEXTS = 2000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Columns:
         The columns that only name rows or subjects. It is None until the dependence between rows is settled.
     target_names : tuple of str
         The names of the target's columns, if it has several with names.
+    level_texts : mapping
+        For each category, by its position, the text of its frequent levels by their codes.
     """
 
     names: list[Any] | None
@@ -54,6 +59,7 @@ class Columns:
     notes: tuple[str, ...] = ()
     identifiers: tuple[int, ...] | None = None
     target_names: tuple[str, ...] = ()
+    level_texts: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
 
     @cached_property
     def positions(self) -> dict[Any, int]:
@@ -103,6 +109,7 @@ class Columns:
             "notes": self.notes,
             "identifiers": self.identifiers,
             "target_names": self.target_names,
+            "level_texts": self.level_texts,
         }
 
     @classmethod
@@ -118,6 +125,7 @@ class Columns:
             notes=state["notes"],
             identifiers=state["identifiers"],
             target_names=state["target_names"],
+            level_texts=state.get("level_texts", {}),  # rows that were stored without them have none
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -283,8 +291,18 @@ def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], part_name: str) 
         ordered_classes = max(columns.ordered_classes, other.ordered_classes, key=len)
         distinct_notes = tuple(dict.fromkeys([*columns.notes, *other.notes]))
         columns = replace(columns, readings=readings, ordered_classes=ordered_classes, notes=distinct_notes)
+        columns = replace(columns, level_texts=_merged_level_texts(columns, other))
         blank = blank & other_blank
     return columns
+
+
+def _merged_level_texts(earlier: Columns, later: Columns) -> dict[int, Mapping[int, str]]:
+    """Return the texts of the levels that are frequent in either part."""
+    merged = dict(earlier.level_texts)
+    for column, texts in later.level_texts.items():
+        if len(merged.get(column, ())) < _MAX_LEVEL_TEXTS:
+            merged[column] = {**texts, **merged.get(column, {})}
+    return merged
 
 
 def readings_to_follow(columns: Columns, blank: np.ndarray) -> Readings:

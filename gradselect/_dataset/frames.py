@@ -9,7 +9,7 @@ read as numbers or dates, and which otherwise becomes categories.
 import datetime
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
-from gradselect._dataset.labels import level_codes, reading_of_words, tidy_level
+from gradselect._dataset.labels import frequent_levels, level_codes, reading_of_words, texts_by_code, tidy_level
 from gradselect._dataset.text_arrays import TextColumn, TextResult, read_texts
 from gradselect._dataset.text_cells import DATE, DURATION, NUMBER
 from gradselect._dataset.text_dates import OWN_OFFSETS, with_offsets
@@ -48,6 +48,7 @@ class _Converted:
     values: np.ndarray
     reading: Reading
     notes: tuple[str, ...] = ()
+    level_texts: dict[int, str] = field(default_factory=dict)  # of a category's frequent levels, by their codes
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def as_frame(X: Any) -> nw.DataFrame | None:
 
 def read_frame(
     frame: nw.DataFrame, known_readings: Readings, start: int = 0, interpret_text: bool = True
-) -> tuple[np.ndarray, dict[int, Reading], tuple[str, ...]]:
+) -> tuple[np.ndarray, dict[int, Reading], tuple[str, ...], dict[int, dict[int, str]]]:
     """Convert a frame to one matrix of numbers.
 
     Parameters
@@ -107,25 +108,30 @@ def read_frame(
         How each column that isn't plain numbers was read, by its position.
     notes : tuple of str
         Sentences for the user, on what was decided about the text.
+    level_texts : dict
+        For each category, by its position, the text of its frequent levels by their codes.
     """
     matrix = _pandas_matrix(frame.to_native())
     if matrix is not None:
-        return matrix, {}, ()
+        return matrix, {}, (), {}
     blocks, other_columns = _read_numeric_columns(frame)
     if len(blocks) == 1 and not other_columns:
-        return blocks[0].values.T, {}, ()
+        return blocks[0].values.T, {}, (), {}
 
     readings = {}
     notes: list[str] = []
+    level_texts = {}
     if other_columns:
         series = list(_take_columns(frame, other_columns).iter_columns())
         converted_columns = _convert_columns(series, known_readings, start, interpret_text)
         for column, converted in zip(other_columns, converted_columns, strict=True):
             blocks.append(_ColumnBlock([column], converted.values[None]))
             notes += converted.notes
+            if converted.level_texts:
+                level_texts[column] = converted.level_texts
             if converted.reading != Reading():
                 readings[column] = converted.reading
-    return _assemble(blocks, frame.shape), readings, tuple(notes)
+    return _assemble(blocks, frame.shape), readings, tuple(notes), level_texts
 
 
 def has_only_numbers(frame: nw.DataFrame, but: Iterable[Any] = ()) -> bool:
@@ -301,7 +307,9 @@ def _from_text(text: TextColumn, result: TextResult | None, known_readings: Read
 def _as_categories(text: TextColumn, reading: Reading) -> _Converted:
     """Give each row the code of its level."""
     codes = np.append(level_codes(text.levels), np.float32(np.nan))  # the position -1 finds this NaN
-    return _Converted(codes[text.level_of_row], reading)
+    n_rows = np.bincount(text.level_of_row + 1, minlength=1)[1:]
+    level_texts = texts_by_code(text.levels[level] for level in frequent_levels(n_rows).tolist())
+    return _Converted(codes[text.level_of_row], reading, level_texts=level_texts)
 
 
 def _by_dtype(series: Any, find_zone: bool) -> _Converted | TextColumn:

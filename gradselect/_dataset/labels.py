@@ -9,7 +9,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -33,6 +33,13 @@ _N_PROBES = 20
 _LONGEST_PROBE = 200
 # Text with this many words is a sentence, whatever digits it holds. "5 ft 11 in" has two.
 _SENTENCE_WORDS = 4
+
+# The text of at most this many of a category's levels is noted in each chunk, which is more than a table of them shows.
+_MAX_NOTED_LEVELS = 30
+# A level needs this many rows for that, so that no rare cell is held.
+_MIN_NOTED_ROWS = 10
+# In a small chunk, it needs only one row in this many, as long as it is repeated.
+_NOTED_ONE_IN = 20
 
 # Text with digits in these forms names something, and measures nothing.
 _IDENTIFIER_FORMS = (
@@ -67,6 +74,18 @@ def level_codes(levels: list[Any]) -> np.ndarray:
     """Return the float32 code of each category, or NaN where it is missing. Each distinct one is hashed once."""
     codes = {level: np.nan if is_missing(level) else level_code(str(level)) for level in dict.fromkeys(levels)}
     return np.fromiter(map(codes.__getitem__, levels), np.float32, len(levels))
+
+
+def frequent_levels(n_rows: np.ndarray) -> np.ndarray:
+    """Return the positions of the levels whose text is to be noted, given each level's number of rows."""
+    min_rows = np.clip(n_rows.sum() / _NOTED_ONE_IN, 2, _MIN_NOTED_ROWS)
+    frequent = np.flatnonzero(n_rows >= min_rows)
+    return frequent[np.argsort(-n_rows[frequent], kind="stable")[:_MAX_NOTED_LEVELS]]
+
+
+def texts_by_code(levels: Iterable[Any]) -> dict[int, str]:
+    """Return the text of each of these levels that isn't missing, by its code."""
+    return {level_code(str(level)): str(level) for level in levels if not is_missing(level)}
 
 
 def codes_by_appearance(labels: np.ndarray) -> tuple[np.ndarray, list]:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gradselect._dataset.labels import level_code
+from gradselect._dataset.labels import frequent_levels, level_code, texts_by_code
 from gradselect._dataset.text_cells import (
     DASHES,
     DATE,
@@ -106,6 +106,13 @@ class Parsed:
         texts = np.array(self.texts(distinct), dtype=object)
         texts[self.meanings.traits[GAP][distinct]] = None
         return texts[level_of_row]
+
+    def level_texts(self, column: int) -> dict[int, str]:
+        """Return the text of the frequent levels of a column of text, by their codes."""
+        no_positions = np.zeros(0, dtype=np.intp)  # a column that was cast is blank in this block
+        positions = dict(self.meaning_positions([column])).get(column, no_positions)
+        distinct, n_rows = np.unique(positions[~self.meanings.traits[GAP][positions]], return_counts=True)
+        return texts_by_code(self.texts(distinct[frequent_levels(n_rows)]))
 
     def meaning_positions(self, columns: Collection[int]) -> Iterator[tuple[int, np.ndarray]]:
         """Yield those of the columns that weren't cast, each with its cells' positions in ``meanings``."""

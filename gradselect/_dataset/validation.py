@@ -148,7 +148,7 @@ def check_dataset(
     if interpret_text:
         columns = replace(columns, ordered_classes=ordered_classes_of(y))
     else:  # Readings are found from the rows, so none may be passed on.
-        columns = replace(columns, readings={})
+        columns = replace(columns, readings={}, level_texts={})
 
     n_rows = values.shape[0]
     data = Dataset(
@@ -191,11 +191,12 @@ def _open_frame(
         frame = frame.drop(*left_out)
 
     names = frame.columns
-    values, readings_by_column, notes = read_frame(frame, known_readings, start, interpret_text)
+    values, readings_by_column, notes, level_texts = read_frame(frame, known_readings, start, interpret_text)
     categorical = np.zeros(len(names), dtype=bool)
     categorical[[column for column, reading in readings_by_column.items() if reading.is_category]] = True
     readings = {names[column]: reading for column, reading in readings_by_column.items()}
-    return _as_matrix(values), Columns(names, categorical, consumed, readings=readings, notes=notes)
+    columns = Columns(names, categorical, consumed, readings=readings, notes=notes, level_texts=level_texts)
+    return _as_matrix(values), columns
 
 
 def _named_columns(frame: nw.DataFrame, names: list[str]) -> Any:

@@ -14,8 +14,8 @@ from scipy import stats
 
 from gradselect._fdr.features import N_SPLINE_PIECES, rank_splines
 from gradselect._fdr.study import Basis, StudyDesign
+from gradselect._preprocessing.direction_words import CURVED, DIFFERS, FALLING, RISING, has_direction
 from gradselect._preprocessing.target_classes import NumberedClasses
-from gradselect._regression.directions import CURVED, DIFFERS, FALLING, RISING, has_direction
 from gradselect._utils.linalg import LeastSquares
 
 # The likelier reading gets this share of the rate. It loses little power, and the other can still find a strong effect.

@@ -186,7 +186,7 @@ class ParquetStream(Stream):
         sample = self._files.sample([name for name in self.column_names if name in needed])
         frame = as_frame(self._prepare(sample).select(text_names))
         assert frame is not None
-        _, readings, _ = read_frame(frame, NO_READINGS)
+        _, readings, _, _ = read_frame(frame, NO_READINGS)
         return {text_names[position]: reading for position, reading in readings.items()}
 
 

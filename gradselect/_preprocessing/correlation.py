@@ -57,6 +57,14 @@ class RankedColumns:
         is_known = (~is_missing).float() if has_missing else None
         return cls(stacked.nan_to_num_(), is_known, np.concatenate(owners), is_category, processes)
 
+    def first(self, n_columns: int) -> "RankedColumns":
+        """Return the first so many of these columns."""
+        is_theirs = self.owners < n_columns
+        vectors = torch.from_numpy(np.flatnonzero(is_theirs))
+        is_known = None if self.is_known is None else self.is_known[vectors]
+        is_category = self.is_category[:n_columns]
+        return RankedColumns(self.vectors[vectors], is_known, self.owners[is_theirs], is_category, self.processes)
+
     def correlations(self, other: "RankedColumns") -> np.ndarray:
         """Return the matrix (these columns, the other's) of correlations. All processes must make this call."""
         first_means, second_means, first_variances, second_variances, covariances = self._moments(other)
@@ -64,8 +72,7 @@ class RankedColumns:
         # For a level, its share p takes the place of the variance. A sum over the levels then gives η², or χ² / n.
         first_scales = _inverse(np.where(self.is_category[self.owners, None], first_means, first_variances))
         second_scales = _inverse(np.where(other.is_category[other.owners], second_means, second_variances))
-        squares = np.zeros((len(self.is_category), len(other.is_category)))
-        np.add.at(squares, np.ix_(self.owners, other.owners), covariances**2 * first_scales * second_scales)
+        squares = other._by_column(self._by_column(covariances**2 * first_scales * second_scales).T).T
 
         # Cramér's V² is χ²/n over the smaller number of levels, less one.
         dof = np.minimum(self._dof(first_scales.T)[:, None], other._dof(second_scales))
@@ -84,8 +91,15 @@ class RankedColumns:
             (self.vectors, other.vectors),
         ]
         n_rows, *sums = (self.processes.sum((left @ right.T).double().numpy()) for left, right in factors)
-        x, y, xx, yy, xy = np.broadcast_arrays(*(total / np.maximum(n_rows, 1) for total in sums))
+        x, y, xx, yy, xy = (total / np.maximum(n_rows, 1) for total in sums)
         return x, y, xx - x**2, yy - y**2, np.where(n_rows < _MIN_SHARED_ROWS, 0, xy - x * y)
+
+    def _by_column(self, values: np.ndarray) -> np.ndarray:
+        """Add up values (vectors, any) over each column's vectors."""
+        totals = torch.zeros(len(self.is_category), values.shape[1], dtype=torch.float64)
+        return totals.index_add_(
+            0, torch.from_numpy(self.owners), torch.from_numpy(np.ascontiguousarray(values))
+        ).numpy()
 
     def _known(self) -> torch.Tensor:
         """Return ``is_known``, or a single vector of ones that stands for all."""
@@ -100,16 +114,35 @@ class RankedColumns:
 def _centred_ranks(sample: EncodedData, columns: np.ndarray, processes: Processes) -> np.ndarray:
     """Return the mid-ranks (columns, rows) among all processes' rows, from −1 to 1. A missing value stays NaN."""
     cells = sample.read_columns(columns)
-    cells = np.where(sample.encoder.is_missing(cells, columns), np.nan, cells).T
-    parts = processes.gather(np.sort(cells, axis=1))  # sorted, so that no process learns another's rows
-    ordered = parts[0] if len(parts) == 1 else np.sort(np.hstack(parts), axis=1)
-    n_known = np.count_nonzero(~np.isnan(ordered), axis=1)[:, None]
+    cells = np.where(sample.encoder.is_missing(cells, columns), np.inf, cells)  # so that a missing value sorts last
+    cells = np.ascontiguousarray(cells.T)
+    order = np.argsort(cells, axis=1)
+    ordered = np.take_along_axis(cells, order, axis=1)
+    parts = processes.gather(ordered)  # sorted, so that no process learns another's rows
+    among = ordered if len(parts) == 1 else np.sort(np.hstack(parts), axis=1)
+    n_known = np.count_nonzero(among < np.inf, axis=1)[:, None]
 
-    among = torch.from_numpy(np.ascontiguousarray(np.nan_to_num(ordered, nan=np.inf)))
-    values = torch.from_numpy(np.ascontiguousarray(np.nan_to_num(cells)))
-    twice_the_ranks = torch.searchsorted(among, values) + torch.searchsorted(among, values, right=True)
-    ranks = twice_the_ranks.numpy() / np.maximum(n_known, 1) - 1
-    return np.where(np.isnan(cells), np.nan, ranks).astype(np.float32)
+    twice_the_ranks = _twice_the_ranks(ordered) if len(parts) == 1 else _twice_the_ranks_among(ordered, among)
+    ranks = np.empty(cells.shape, dtype=np.float32)
+    np.put_along_axis(ranks, order, twice_the_ranks / np.maximum(n_known, 1) - 1, axis=1)
+    ranks[cells == np.inf] = np.nan
+    return ranks
+
+
+def _twice_the_ranks(ordered: np.ndarray) -> np.ndarray:
+    """Return, for each of sorted values (columns, rows), the start of its run of equal values plus the end."""
+    starts_run = np.ones(ordered.shape, dtype=bool)
+    starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(starts_run)
+    lengths = np.diff(starts, append=ordered.size)
+    return np.repeat(2 * (starts % max(ordered.shape[1], 1)) + lengths, lengths).reshape(ordered.shape)
+
+
+def _twice_the_ranks_among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Return the same for values (columns, any) that are only some of the sorted ones."""
+    among = torch.from_numpy(ordered)
+    wanted = torch.from_numpy(values.astype(ordered.dtype))
+    return (torch.searchsorted(among, wanted) + torch.searchsorted(among, wanted, right=True)).numpy()
 
 
 def _indicators(sample: EncodedData, column: int, n_rows: int) -> np.ndarray:

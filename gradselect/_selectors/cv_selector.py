@@ -25,6 +25,8 @@ from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
 from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, over_folds, set_task_of_model
+from gradselect._selectors.drifting import DriftMixin
+from gradselect._selectors.explaining import ExplainMixin
 from gradselect._selectors.narrowing import narrow_model_and_tables, narrow_table
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import WEIGHTS, fit_on, refuse_private, warn_of_lost_weights
@@ -84,7 +86,7 @@ def _delegated(name: str) -> Any:
     return available_if(is_available)(method)
 
 
-class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator):
+class GradientFeatureSelectorCV(ExplainMixin, DriftMixin, WrapperMixin, MetaEstimatorMixin, BaseEstimator):
     """Keep the number of columns with which your own estimator cross-validates best.
 
     This does the job of scikit-learn's ``RFECV``. The columns are ranked once in each fold, on its training rows. The
@@ -345,17 +347,6 @@ class GradientFeatureSelectorCV(WrapperMixin, MetaEstimatorMixin, BaseEstimator)
         self.counts = [max(self.selector_.n_features_, 1)]
         self.__dict__.pop("estimator_", None)
         return self
-
-    def summary(self) -> Any:
-        """Return a table that describes every column, best first.
-
-        Returns
-        -------
-        pandas.DataFrame
-            The table of :meth:`GradientFeatureSelector.summary`.
-        """
-        check_is_fitted(self)
-        return self.selector_.summary()
 
     def save(self, path: archive.PathLike) -> None:
         """Write the selection and its scores to a file that :func:`gradselect.load` can open.

@@ -25,6 +25,7 @@ from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._preprocessing.training_rows import TrainingRows
 from gradselect._selectors.arguments import make_settings
+from gradselect._selectors.explaining import ExplainMixin
 from gradselect._selectors.fitting import find_dependence, fit_dataset, load_dataset, roles_of, training_rows_of
 from gradselect._selectors.identity import open_checkpoint
 from gradselect._selectors.result import Result
@@ -46,7 +47,7 @@ _FEW_SUBJECTS = 20
 _SUMMARY_COLUMNS = ("name", "columns", "p_value", "q_value", "direction", "partner", "certainty")
 
 
-class GradientFeatureSelectorFDR(WrapperMixin, BaseEstimator):
+class GradientFeatureSelectorFDR(ExplainMixin, WrapperMixin, BaseEstimator):
     """Keep the columns that pass a statistical test, at a stated false discovery rate.
 
     A column that passes is a *discovery*. The false discovery rate is the share of the discoveries that may be due to
