@@ -14,8 +14,8 @@ _INTERACTION_RATIO = 2
 def measure_pairs(fit: FinishedFit) -> dict[str, np.ndarray]:
     """Return the significant pairs, best first: their "gates" (pairs, 2), the better-ranked first, and their "losses".
 
-    The pairs enter after all terms of single gates, in the order in which the ranking completes them. So a pair of
-    kept gates loses nothing to a pair of their dropped substitutes.
+    The pairs enter after the separate terms of their own and of all significant gates, in the order in which the
+    ranking completes them. So a pair of kept gates loses nothing to a pair of their dropped substitutes.
     """
     model = fit.model
     regression = model.fit
@@ -30,7 +30,9 @@ def measure_pairs(fit: FinishedFit) -> dict[str, np.ndarray]:
     gates = model.gates[by_rank][worse_first[:, ::-1]]
     pair_of_term = pair_of_term.reshape(-1)
     in_turn = np.argsort(pair_of_term, kind="stable")
-    ordered_terms = np.append(np.flatnonzero(n_needed < 2), terms[in_turn])
+    is_left_out = ~np.isin(model.gates, np.append(gates, fit.order.ranking.order[: fit.order.n_significant]))
+    separate_terms = np.flatnonzero((n_needed < 2) & ~regression.needs[:, is_left_out].any(axis=1))
+    ordered_terms = np.append(separate_terms, terms[in_turn])
 
     # As for a column's loss, the fit of the clipped target gives the evidence, and the own target the size.
     losses, f_ratios, dof = _gains_in_turn(regression.of_terms(ordered_terms), pair_of_term[in_turn])

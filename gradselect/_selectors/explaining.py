@@ -127,7 +127,7 @@ class ExplainMixin:
 
             - ``first`` and ``second``: the columns' names, with the better-ranked first. A feature group goes by the
               name of its first column.
-            - ``loss``: the share of the target's variance that the pair adds to all columns' separate effects, and to
+            - ``loss``: the share of the target's variance that the pair adds to the columns' separate effects, and to
               the pairs of better-ranked columns.
 
         Examples

@@ -162,6 +162,6 @@ def _percent(share: float) -> str:
     """Return a share of the variance to about two digits."""
     if share < _MIN_SHOWN_SHARE:
         return f"under {_MIN_SHOWN_SHARE:.2%}"
-    if share >= 0.1:
+    if share >= 0.0995:
         return f"{share:.0%}"
-    return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
+    return f"{share:.1%}" if share >= 0.00995 else f"{share:.2%}"
