@@ -20,7 +20,7 @@ from gradselect._gates.preparation import rows_to_score, score_inputs
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.ridge import INITIAL_RIDGES, MIN_RESIDUAL_SHARE
 from gradselect._regression.sums import Sums
-from gradselect._regression.terms import JOINT, JointTerms, Terms, slots_of
+from gradselect._regression.terms import FREE, JOINT, JointTerms, Terms, slots_of
 from gradselect._utils.processes import Processes
 from gradselect._utils.significance import chance_level, evidence_of, significance_threshold
 
@@ -192,7 +192,7 @@ def _curves_of_regression(fit: FinishedFit, sums: Sums) -> _Curves:
     _, slots = np.nonzero(regression.needs[additive])
     curves = _Curves(fit.model.gates, slots, regression.kinds[additive], len(sums.yty))
 
-    weight = sums.xtx[0, 0]
+    weight = max(sums.xtx[0, 0], INITIAL_RIDGES[FREE])  # in a paired design the constant has none
     yty = float(sums.yty.sum() - np.square(sums.xty[0]).sum() / weight)
     for batch in curves.batches():
         terms = additive[batch]

@@ -44,7 +44,8 @@ def _shares_of_lines(fit: FinishedFit, columns: np.ndarray) -> np.ndarray:
     processes = fit.context.processes
     sample = fit.model.terms.additive.sample
     measures = read_measures(fit.data, sample)
-    x = sample.read_inputs(np.searchsorted(sample.encoder.input_columns, columns)).cpu().numpy().astype(np.float64)
+    inputs = np.searchsorted(sample.encoder.input_columns, columns)
+    x = sample.read_inputs(inputs, clip=False).cpu().numpy().astype(np.float64)  # a rare class lies in the tail
     w = sample.own_weights[:, None] * measures.exposures
     y = np.nan_to_num(measures.values)
 
