@@ -68,7 +68,7 @@ class _Curves:
         self.shares = np.zeros(len(gates))  # the adjusted R²
         self.f_ratios = np.zeros(len(gates))
         self.dof = np.ones(len(gates))
-        self.by_chance = np.zeros(len(gates))  # the share that a useless curve would seem to explain
+        self.noises = np.ones(len(gates))  # the share that each degree of freedom would seem to explain by chance
         # With several outputs, these describe the curve that explains the most of them.
         self.coefficients = np.zeros(len(slots))
         self.covariances = np.zeros((len(gates), n_outputs))  # with the outputs, if both have a total variance of 1
@@ -93,7 +93,7 @@ class _Curves:
         explained = (coefficients * (sums.xty + ridges[..., None] * coefficients)).sum(dim=(1, 2)).numpy() / yty
         noise = (1 - explained).clip(MIN_RESIDUAL_SHARE) / np.maximum(sums.n_rows - 1 - dof, 1)
         self.dof[slots] = dof
-        self.by_chance[slots] = noise * dof
+        self.noises[slots] = noise
         self.shares[slots] = (explained - noise * dof).clip(0, 1)
         self.f_ratios[slots] = explained / (noise * dof)
 
@@ -247,5 +247,6 @@ def _compare_curves(
         "gates": gates[chosen],
         "correlations": correlations.astype(np.float16),
         "with_target": np.concatenate([curves.covariances for curves, _ in parts])[chosen].astype(np.float32),
-        "by_chance": np.concatenate([curves.by_chance for curves, _ in parts])[chosen],
+        "noises": np.concatenate([curves.noises for curves, _ in parts])[chosen],
+        "dof": np.concatenate([curves.dof for curves, _ in parts])[chosen],
     }

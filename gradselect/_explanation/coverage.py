@@ -27,8 +27,8 @@ class Cover(NamedTuple):
     """How the kept gates relate to a dropped one."""
 
     gates: list[int]  # the few that cover the most of it, in that order
-    left_by_few: float  # the part of its gain alone that those leave
-    left_by_all: float  # the part that all kept gates leave
+    left_by_few: float  # the part of its gain alone that those may leave
+    left_by_all: float  # the part that all kept gates may leave
     gain: float  # the share of the target's variance that it adds to all kept gates, in excess of chance
     f_ratio: float  # how many times as much it adds to them as a useless gate would
 
@@ -48,12 +48,24 @@ def find_covers(curves: dict[str, Any], support: np.ndarray) -> dict[int, Cover]
 
     covers = {}
     for curve in dropped.tolist():
-        by_chance = max(curves["by_chance"][curve], 1e-12)
+        noise = curves["noises"][curve]
+        by_chance = max(noise * curves["dof"][curve], 1e-12)
         alone = max(np.square(with_target[curve]).sum() - by_chance, 1e-12)
         named, left = _best_few(correlations, with_target, curve, kept, by_chance, alone)
         gain = max(gains[curve] - by_chance, 0.0)
-        covers[int(gates[curve])] = Cover(gates[named].tolist(), left, gain / alone, gain, gains[curve] / by_chance)
+        covers[int(gates[curve])] = Cover(
+            gates=gates[named].tolist(),
+            left_by_few=_upper_bound(left * alone, noise) / alone,
+            left_by_all=_upper_bound(gain, noise) / alone,
+            gain=gain,
+            f_ratio=gains[curve] / by_chance,
+        )
     return covers
+
+
+def _upper_bound(gain: float, noise: float) -> float:
+    """Return a gain with one standard error added to its root, so that luck doesn't cover a weak gate."""
+    return float((np.sqrt(gain) + np.sqrt(noise)) ** 2)
 
 
 def _best_few(

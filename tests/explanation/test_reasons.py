@@ -10,7 +10,7 @@ from sklearn.preprocessing import SplineTransformer
 import gradselect
 from gradselect import GradientFeatureSelector
 from gradselect.exceptions import GradSelectWarning
-from tests.helpers import fit
+from tests.helpers import drifting, fit
 
 
 def reasons_of(selector):
@@ -124,8 +124,15 @@ def test_a_review_lists_what_stays_and_what_is_added_or_retired(table):
     assert "change" not in fit(frame, y, 4).summary()
 
 
-def test_a_column_that_only_trends_says_so(rng):
-    frame = pd.DataFrame({"real": rng.normal(size=1000), "walk": np.cumsum(0.2 + rng.normal(size=1000))})
-    y = np.cumsum(0.02 + 0.1 * rng.normal(size=1000)) + frame.real
-    selector = GradientFeatureSelector(1, random_state=0).fit(frame, y, timestamps=np.arange(1000))
-    assert reasons_of(selector)["walk"] == "Only shares a trend with the target"
+def test_a_column_that_only_trends_or_has_stopped_says_so(rng):
+    X, y = drifting(rng)
+    selector = GradientFeatureSelector(3, random_state=0).fit(X, y, timestamps=np.arange(len(y)))
+    reasons = selector.summary().reason.sort_index()
+    assert reasons[:3].str.startswith("Adds").all()
+    assert (reasons[3:] == "Only shares a trend with the target").sum() > 20
+
+    X = rng.normal(size=(4000, 5))
+    y = 2 * X[:, 0] + X[:, 1] + rng.normal(size=4000)
+    X[3000:, 0] = 0
+    selector = GradientFeatureSelector(1, random_state=0).fit(X, y, timestamps=np.arange(4000))
+    assert reasons_of(selector)["x0"] == "Stopped predicting in the latest rows"
