@@ -5,7 +5,7 @@ It is worded on request, from the totals that the fit has stored, so it is right
 
 import numpy as np
 
-from gradselect._explanation.coverage import COVERED_SHARE, Cover, find_covers
+from gradselect._explanation.coverage import COVERED_SHARE, find_covers
 from gradselect._regression.model import STOPPED, TREND
 from gradselect._selectors.result import Result
 
@@ -21,6 +21,8 @@ _SET_ASIDE = {TREND: "Only shares a trend with the target", STOPPED: "Stopped pr
 _CLEAR_F_RATIO = 4.0
 # Such a column still counts as covered if the kept ones leave no more than this part of its strength alone.
 _NEGLIGIBLE_PART = 0.1
+# A loss of this part of the strength alone shows a second shape, which the curves miss. A few columns won't cover it.
+_OWN_SHAPE_PART = 0.05
 # A column that has no curve counts as covered by a kept one from this correlation on, which leaves about a quarter.
 _COVERING_CORRELATION = 0.85
 # A share is shown down to this size.
@@ -118,7 +120,8 @@ class _Wording:
         if not explanation["is_related"][column]:
             return f"Adds only together with other columns, but {limit}"
         if cover is not None and cover.gates and min(cover.left_by_few, cover.left_by_all) <= COVERED_SHARE:
-            return f"Covered by {self._list(cover)}"
+            has_own_shape = self._result.losses[column] > _OWN_SHAPE_PART * alone
+            return f"Covered by {self._list(cover.gates, has_own_shape or cover.left_by_few > COVERED_SHARE)}"
         if cover is None and correlation >= _COVERING_CORRELATION:
             return f"Covered by {self._names[closest]}"
         return f"Explains {_percent(alone)} alone, but {limit}"
@@ -144,14 +147,14 @@ class _Wording:
             return f"is too dear at {prices[column]:g}"
         return "the count or the budget is reached"
 
-    def _list(self, cover: Cover) -> str:
+    def _list(self, named: list[int], needs_others: bool) -> str:
         """Name the kept columns that cover a dropped one. A feature group goes by its first column."""
         gates = self._explanation["gates"]
         words = [
             f"the group of {self._names[gate]}" if np.count_nonzero(gates == gate) > 1 else self._names[gate]
-            for gate in cover.gates
+            for gate in named
         ]
-        if cover.left_by_few > COVERED_SHARE:
+        if needs_others:
             words.append("other kept columns")
         if len(words) == 1:
             return str(words[0])
