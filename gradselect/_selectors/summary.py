@@ -168,7 +168,7 @@ def report_unread(data: Dataset) -> list[str]:
 def find_unusable(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the identifiers and columns of free text, and then the columns whose measurements couldn't be read."""
     identifiers = set(data.columns.identifiers or ())
-    unreadable = set()
+    unreadable: set[int] = set()
     for column, reading in _readings(data.columns).items():
         if reading.is_category and _count_levels(data, column)[1] >= _LOST_SHARE:
             (unreadable if reading.kind == UNREAD else identifiers).add(column)
