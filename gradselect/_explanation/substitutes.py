@@ -10,11 +10,13 @@ SUBSTITUTE_CORRELATION = 0.5
 # Correlations are measured on at least this many rows, which gives a standard error of at most 0.045.
 _MIN_ROWS = 500
 # If the columns are few, they get as many rows as make this many cells.
-_CELLS = 1 << 16
+_CELLS = 1 << 15
+# Under a cap on correlation they get this many, so that sampling doesn't seem to break the cap.
+_CELLS_UNDER_CAP = 1 << 19
 # Columns are compared with at most this many of the best, to bound the time.
 _MAX_REFERENCES = 500
 # For the same reason, only this many of the best columns are compared, and as many of the strongest alone.
-_MAX_COMPARED = 500
+_MAX_COMPARED = 300
 # The key of each pair's better-ranked column. Saved selectors store it, so it can't change.
 _BETTER = "twins"
 
@@ -57,7 +59,8 @@ def find_substitutes(
     if not len(references):
         return {"columns": references, _BETTER: references, "correlations": np.zeros(0, dtype=np.float32)}
 
-    sample = fit.encoded.subsample(max(_MIN_ROWS, _CELLS // len(compared)) // processes.size)
+    n_cells = _CELLS if fit.context.roles.max_correlation is None else _CELLS_UNDER_CAP
+    sample = fit.encoded.subsample(max(_MIN_ROWS, n_cells // len(compared)) // processes.size)
     ranked = RankedColumns.of(sample, compared, processes)
     matrix = ranked.first(len(references)).correlations(ranked).astype(np.float32)
     matrix[ranks[references, None] >= ranks[compared]] = 0
