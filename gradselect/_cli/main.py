@@ -87,6 +87,11 @@ def _check_flags(options: argparse.Namespace) -> None:
         raise ValueError("-k can't go with --fdr or --find, which decide themselves how many columns to keep.")
     if uses_fdr and options.costs is not None:
         raise ValueError("--costs can't go with --fdr or --find, where the tests alone decide what is kept.")
+    for flag, value in (("--max-correlation", options.max_correlation), ("--current", options.current)):
+        if uses_fdr and value is not None:
+            raise ValueError(f"{flag} can't go with --fdr or --find, where the tests alone decide what is kept.")
+    if options.current is not None and not options.current.is_file():
+        raise ValueError(f"--current names {options.current}, but there is no such file.")
     if options.budget is not None and options.costs is None:
         raise ValueError("--budget needs --costs, a file with a price for each column. To limit their number, use -k.")
     if options.report is not None and options.distributed:
@@ -97,7 +102,8 @@ def _check_flags(options: argparse.Namespace) -> None:
 
 def _check_destinations(options: argparse.Namespace) -> None:
     """Refuse a path to write to that is an input, is another destination, or lies in no folder."""
-    paths_in_use = {path.resolve(): "the input" for path in (options.file, options.costs) if path is not None}
+    inputs = (options.file, options.costs, options.current)
+    paths_in_use = {path.resolve(): "the input" for path in inputs if path is not None}
     for flag in ("output", "report", "checkpoint"):
         path = getattr(options, flag)
         if path is None:
@@ -146,6 +152,15 @@ def _add_main_flags(parser: argparse.ArgumentParser) -> None:
     )
     _add_list_flag(parser, "--keep", "COLUMN", "columns to keep in any case")
     _add_list_flag(parser, "--ignore", "COLUMN", "columns to leave out")
+    parser.add_argument(
+        "--max-correlation", type=_parse_correlation, metavar="R", help="keep no two columns that correlate above this"
+    )
+    parser.add_argument(
+        "--current",
+        type=Path,
+        metavar="FILE",
+        help="the columns in use, which stay unless a change clearly wins: a name on each line, or what --json wrote",
+    )
     parser.add_argument("--groups", metavar="COLUMN", help="the subject of each row, if measured more than once")
     parser.add_argument("--timestamps", metavar="COLUMN", help="the time of each row, if the noise may drift")
     parser.add_argument("--independent", action="store_true", help="infer no subjects and no order in time")
@@ -218,6 +233,18 @@ def _parse_count(text: str) -> int | float | str:
     except ValueError:
         raise refusal from None
     if number <= 0 or (is_share and number > 1):
+        raise refusal
+    return number
+
+
+def _parse_correlation(text: str) -> float:
+    """Read the value of --max-correlation."""
+    refusal = argparse.ArgumentTypeError(f"{text!r} isn't a number above 0 and at most 1, such as 0.7")
+    try:
+        number = float(text)
+    except ValueError:
+        raise refusal from None
+    if not 0 < number <= 1:
         raise refusal
     return number
 

@@ -1,6 +1,8 @@
 """What the command says on standard error, and in which words."""
 
+import os
 import re
+import stat
 import sys
 from typing import Any
 
@@ -23,6 +25,8 @@ _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"^(fdr|costs|budget) ", r"--\1 "),
     (r"\bbudget=", "--budget "),
     (r"\bn_features=", "-k "),
+    (r"\bmax_correlation=", "--max-correlation "),
+    (r"\bmax_correlation\b", "--max-correlation"),
     (r"^y\b", "The target"),
 )
 
@@ -30,6 +34,16 @@ _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
 def say(message: object) -> None:
     """Print a note, a warning or an error."""
     print(f"gradselect: {printable(message)}", file=sys.stderr)
+
+
+def is_output_a_file_of_its_own() -> bool:
+    """Tell whether standard output goes to a file, whose reader won't see what was said on standard error."""
+    try:
+        output = os.fstat(sys.stdout.fileno())
+        errors = os.fstat(sys.stderr.fileno())
+    except (OSError, ValueError):  # a stream that lives in Python alone, or is closed
+        return False
+    return stat.S_ISREG(output.st_mode) and not os.path.samestat(output, errors)
 
 
 def in_command_terms(message: object) -> str:

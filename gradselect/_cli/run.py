@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from gradselect._cli.messages import in_command_terms, say
+from gradselect._cli.current import read_current
+from gradselect._cli.messages import in_command_terms, is_output_a_file_of_its_own, say
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.validation import RawData
 from gradselect._evaluation.choices import EvaluationSetup
@@ -30,10 +31,11 @@ from gradselect._io.outputs import writer_for
 from gradselect._preprocessing.target_classes import Classes
 from gradselect._selectors.arguments import resolve_count
 from gradselect._selectors.cross_validation import CVSetup
+from gradselect._selectors.drifting import drift_frame
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
 from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
-from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns
+from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns, summary_frame
 from gradselect._utils.archive import replacing
 from gradselect._utils.display import printable
 from gradselect._utils.torch_state import usual_defaults
@@ -90,6 +92,30 @@ class Outcome:
         """What an FDR selector found. A plain selector has none."""
         return describe_discoveries(self.selector) if self.uses_fdr else []
 
+    @cached_property
+    def changes(self) -> list[dict[str, Any]]:
+        """What is added to the columns of ``--current``, and then what is retired from them."""
+        if self.ranker.current is None:
+            return []
+        frame = summary_frame(Result.of(self.ranker))
+        return [
+            {"name": row["name"], "change": change, "gain": _number_or_none(row["gain"]), "reason": row["reason"]}
+            for change in ("added", "retired")
+            for row in frame[frame["change"] == change].to_dict("records")
+        ]
+
+    @cached_property
+    def verdicts(self) -> dict[str, str] | None:
+        """The verdict on each column that ``drift`` lists and that isn't steady; ``None`` if drift wasn't measured."""
+        result = Result.of(self.ranker)
+        if result.drift is None:
+            return None
+        try:
+            frame = drift_frame(result, self.selector.support_).dropna(subset="verdict")
+        except ValueError:  # Tests may find more columns than the fit has followed over time.
+            return None
+        return dict(zip(frame["name"], frame["verdict"], strict=True))
+
     def unfitted_copy(self) -> Any:
         """Return a clone of the selector that is told the task, so that it needn't guess again from fewer rows."""
         task_argument = "selector__task" if self.uses_fdr else "task"
@@ -142,6 +168,8 @@ def _make_selector(source: InputFile, read_options: ReadOptions, options: Namesp
         keep=roles.keep or None,
         costs=None if options.costs is None else read_price_list(options.costs, roles, read_options),
         budget=options.budget,
+        max_correlation=options.max_correlation,
+        current=None if options.current is None else read_current(options.current, roles, read_options),
         model=options.model,
         effort=options.effort,
         device=options.device,
@@ -253,7 +281,9 @@ def _as_json(outcome: Outcome) -> str:
         "selected": summary["name"][summary["kept"]].tolist(),
         "ranking": summary["name"].tolist(),
         "scores": summary["score"].tolist(),
-        "losses": [None if math.isnan(loss) else loss for loss in summary["loss"].tolist()],
+        "losses": [_number_or_none(loss) for loss in summary["loss"]],
+        "alone": [_number_or_none(share) for share in summary["alone"]],
+        "reasons": summary["reason"].tolist(),
         "read_as": summary["read_as"].tolist(),
         "target": source.roles.target,
         "event": source.roles.by_flag.get("event"),
@@ -265,13 +295,27 @@ def _as_json(outcome: Outcome) -> str:
     }
     if hasattr(selector, "cost_"):
         result |= {"cost": selector.cost_, "prices": summary["price"].tolist()}
+    if outcome.ranker.current is not None:
+        result["changes"] = outcome.changes
+    if outcome.verdicts is not None:
+        result["drift"] = outcome.verdicts
     if outcome.uses_fdr:
         result |= {"fdr": selector.fdr, "find": selector.find, "discoveries": outcome.discoveries}
     return json.dumps(result, indent=2)
 
 
+def _number_or_none(number: float) -> float | None:
+    """Return a figure for JSON, which has no NaN."""
+    return None if math.isnan(number) else float(number)
+
+
+def _percentage(share: float) -> str:
+    """Return a share for the table, or nothing if it wasn't measured."""
+    return "" if math.isnan(share) else f"{share:.2%}"
+
+
 def _as_table(outcome: Outcome) -> str:
-    """Return the result as text: a headline, the warnings, and then the best columns or the discoveries."""
+    """Return the result as text: a headline, any changes and drift, and then the best columns or the discoveries."""
     selector = outcome.selector
     aim = printable(outcome.source.roles.aim)
     lines = [
@@ -280,9 +324,41 @@ def _as_table(outcome: Outcome) -> str:
     ]
     if hasattr(selector, "cost_"):
         lines.append(f"They cost {selector.cost_:,.10g}.")
-    lines += [f"Warning: {printable(warning)}" for warning in outcome.warnings]
+    if is_output_a_file_of_its_own():  # Anywhere else, they would be seen twice.
+        lines += [f"Warning: {printable(warning)}" for warning in outcome.warnings]
+    if outcome.ranker.current is not None:
+        lines += _change_lines(outcome)
+    if outcome.verdicts is not None:
+        lines += _drift_lines(outcome.verdicts)
     lines += _discovery_lines(outcome) if outcome.uses_fdr else _ranking_lines(outcome.summary)
     return "\n".join(lines)
+
+
+def _change_lines(outcome: Outcome) -> list[str]:
+    """Return how many of the columns in use stay, and a line for each change with its gain and its reason."""
+    changes = outcome.changes
+    n_staying = np.count_nonzero(outcome.summary["change"] == "stays")
+    n_added = sum(change["change"] == "added" for change in changes)
+    lines = ["", f"Against --current: {n_staying:,} staying, {n_added:,} added, {len(changes) - n_added:,} retired."]
+    if not changes:
+        return lines
+    names = [printable(change["name"]) for change in changes]
+    width = _name_width(names)
+    lines.append(f"change   {'column':<{width}}    gain  reason")
+    for name, change in zip(names, changes, strict=True):
+        gain = "" if change["gain"] is None else _percentage(change["gain"])
+        lines.append(f"{change['change']:<7}  {name:<{width}}  {gain:>6}  {printable(change['reason'])}")
+    return lines
+
+
+def _drift_lines(verdicts: dict[str, str]) -> list[str]:
+    """Return a line for each column that has changed over time, with its verdict."""
+    if not verdicts:
+        return ["", "No kept column has drifted over time."]
+    names = [printable(name) for name in verdicts]
+    width = _name_width(names)
+    lines = [f"{name:<{width}}  {verdict}" for name, verdict in zip(names, verdicts.values(), strict=True)]
+    return ["", "Drift over time:", *lines]
 
 
 def _ranking_lines(summary: dict[str, np.ndarray]) -> list[str]:
@@ -292,16 +368,17 @@ def _ranking_lines(summary: dict[str, np.ndarray]) -> list[str]:
     names = [printable(name) for name in summary["name"][:n_printed]]
     width = _name_width(names)
     has_prices = "price" in summary
-    header = f"rank  {'column':<{width}}   score    loss"
+    header = f"rank  {'column':<{width}}   score    loss   alone"
     if has_prices:
         header += "     price"
+    header += "         reason"
 
     lines = ["", header]
     for entry, name in enumerate(names):
         score = "" if summary["forced"][entry] else f"{summary['score'][entry]:.4f}"
-        loss = "" if math.isnan(summary["loss"][entry]) else f"{summary['loss'][entry]:.2%}"
+        shares = f"{_percentage(summary['loss'][entry]):>6}  {_percentage(summary['alone'][entry]):>6}"
         price = f"{summary['price'][entry]:>10,.6g}" if has_prices else ""
-        line = f"{summary['rank'][entry]:>4}  {name:<{width}}  {score:>6}  {loss:>6}{price}  {_remark(summary, entry)}"
+        line = f"{summary['rank'][entry]:>4}  {name:<{width}}  {score:>6}  {shares}{price}  {_remark(summary, entry)}"
         lines.append(line.rstrip())
     n_unprinted = len(summary["name"]) - len(names)
     if n_unprinted:
@@ -310,16 +387,17 @@ def _ranking_lines(summary: dict[str, np.ndarray]) -> list[str]:
 
 
 def _remark(summary: dict[str, np.ndarray], entry: int) -> str:
-    """Say whether a column of the summary is kept, and name any column with which it is strongly correlated."""
+    """Say whether a column of the summary is kept, and why. For a kept one, name another that it resembles."""
     status = ""
     if summary["forced"][entry]:
         status = "given"
     elif summary["kept"][entry]:
         status = "kept"
+    remark = f"{status:<7}{printable(summary['reason'][entry] or '')}"
     correlation = summary["correlation"][entry]
-    if correlation >= SUBSTITUTE_CORRELATION:
-        return f"{status:<6}like {printable(summary['resembles'][entry])} (r = {correlation:.2f})"
-    return status
+    if status and correlation >= SUBSTITUTE_CORRELATION:
+        remark += f"; like {printable(summary['resembles'][entry])} (r = {correlation:.2f})"
+    return remark
 
 
 def _discovery_lines(outcome: Outcome) -> list[str]:

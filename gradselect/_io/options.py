@@ -145,6 +145,10 @@ class FileRoles:
                 raise ValueError(f"--{second} and --{first} name the same column.")
         return columns
 
+    def has(self, name: str) -> bool:
+        """Tell whether the file has a column of this name, in any case and spacing."""
+        return plain_name(name) in self._by_plain_name
+
     def find(self, name: str, flag: str) -> str:
         """Return the file's own spelling of a name. ``flag`` says where the name was given, for an error."""
         matches = self._by_plain_name.get(plain_name(name), [])
@@ -160,7 +164,7 @@ class FileRoles:
         """Find several names. They may also be joined by commas, unless a column is named just so."""
         found = []
         for name in names:
-            parts = [name] if plain_name(name) in self._by_plain_name else name.split(",")
+            parts = [name] if self.has(name) else name.split(",")
             found += [self.find(part, flag) for part in parts]
         return found
 

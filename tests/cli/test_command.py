@@ -255,8 +255,8 @@ def test_timestamps_and_weights_name_columns(rng, tmp_path, run, suffix):
 @pytest.mark.slow
 def test_a_leak_is_shown_at_the_top(table, tmp_path, run):
     table.assign(tax=table.price / 10).to_csv(path := tmp_path / "t.csv", index=False)
-    out = run(path, "--target", "price", "--report", tmp_path / "r.html")[1]
-    assert re.match(r"Warning: Column 'tax' .* --ignore", out.splitlines()[1])
+    err = run(path, "--target", "price", "--report", tmp_path / "r.html")[2]
+    assert re.search(r"warning: Column 'tax' .* --ignore", err)
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert page.index("keeps an R²") < page.index("that is a leak") < page.index("The kept columns")
 
