@@ -1,14 +1,18 @@
 """Pictures of a fitted selector, of an evaluation and of a selection's stability.
 
-Each function draws on ``ax``, or on a new figure, and returns the axes. They need matplotlib.
+Each function draws on ``ax``, or on a new figure, and returns the axes. ``effects`` and ``drift`` have several panels,
+so they take and return several axes. All need matplotlib.
 """
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from itertools import chain, cycle
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._evaluation.choices import ALL, SELECTED
@@ -21,7 +25,18 @@ from gradselect._selectors.transform import inner_selector
 from gradselect._utils.display import shortened
 from gradselect._utils.optional import require
 
-__all__ = ["count_curve", "discoveries", "frontier", "gates", "ranking", "stability"]
+__all__ = [
+    "count_curve",
+    "discoveries",
+    "drift",
+    "effects",
+    "frontier",
+    "gates",
+    "markers",
+    "pairs",
+    "ranking",
+    "stability",
+]
 
 _KEPT = "#1f6fb2"  # blue
 _DROPPED = "#b5bcc4"  # light grey
@@ -48,6 +63,19 @@ _MIN_QVALUE = 1e-12
 _LOG_AXIS_RATIO = 12
 # From this ratio on, the axis has room for labels only at the powers of ten.
 _SPARSE_TICKS_RATIO = 300
+# The panels of ``effects`` stand this many to a row.
+_PANELS_IN_A_ROW = 3
+# The colours of a marker's direction are red and blue, as is usual for genes. Any other direction is grey.
+_DIRECTION_COLOURS = {"rising": "#b23a48", "falling": _KEPT}
+# For each figure of ``drift``: its label, its colours, and the least that the darkest colour stands for, so that a steady
+# table's noise stays pale. A population stability index of 0.25 is a major shift.
+_DRIFT_PANELS = {
+    "alone": ("Share of the variance\nthat it explains alone", "Blues", 0.01),
+    "missing": ("Share of rows\nwith a gap", "Greys", 0.1),
+    "shift": ("Shift in its values\n(population stability index)", "Oranges", 0.25),
+}
+# A larger shift is drawn as this one, or a single stuck column would turn all others white.
+_MAX_SHIFT = 1.0
 
 
 def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
@@ -108,6 +136,215 @@ def ranking(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     return ax
 
 
+def effects(
+    selector: Any, *, columns: Sequence[str] | None = None, target: Any = None, top: int = 9, ax: Any = None
+) -> Any:
+    """Draw a panel for each of the best kept columns, with the target's mean in each bin and its 95% interval.
+
+    The figures are those of the selector's ``effects``. A bin's number of rows stands in brackets.
+
+    Parameters
+    ----------
+    selector : fitted selector
+        Any of gradselect's selectors.
+    columns : list of str, default=None
+        The names of the kept columns to draw. By default they are the best ``top``.
+    target : label, default=None
+        With several classes or targets, the one to draw. By default each panel shows the one that differs most clearly
+        between its column's bins.
+    top : int, default=9
+        The most columns to draw, if ``columns`` isn't given.
+    ax : array of matplotlib.axes.Axes, default=None
+        The axes to draw on, one for each column. By default a new figure is made.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        The axes that were drawn on, one for each column.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from gradselect import GradientFeatureSelector, plot
+    >>> X, y = make_friedman1(n_samples=300, n_features=10, random_state=0)
+    >>> selector = GradientFeatureSelector(5, random_state=0).fit(X, y)
+    >>> [panel.get_title() for panel in plot.effects(selector, columns=["x3", "x2"])]
+    ['x3', 'x2']
+    """
+    _check_top(top)
+    frame = selector.effects()
+    if target is not None:
+        _check_among(
+            [target], frame.get("target", pd.Series()), "target", "classes or targets that have their own bins"
+        )
+        frame = frame[frame["target"] == target]
+    if columns is None:
+        columns = frame["name"].unique()[:top].tolist()
+    elif isinstance(columns, str):
+        columns = [columns]
+    _check_among(columns, frame["name"], "columns", "kept columns")
+    if not len(columns):
+        raise ValueError("There is no kept column to draw.")
+
+    bins_by_column = [_of_clearest_target(frame[frame["name"] == name]) for name in columns]
+    height = 1.0 + 0.19 * max(map(len, bins_by_column))
+    panels = _panels(ax, len(columns), size=(4.2, height))
+    is_survival = _fitted_ranker(selector).task_ == "survival"
+    for panel, bins in zip(panels, bins_by_column, strict=True):
+        _draw_bins(panel, bins)
+        label = "Hazard ratio" if is_survival else "Mean of the target"
+        if "target" in bins:
+            is_class = _fitted_ranker(selector).task_ == "classification"
+            label = f"{'Share' if is_class else 'Mean'} of {shortened(bins['target'].iloc[0], _MAX_NAME_LENGTH - 8)}"
+        panel.set_xlabel(label, fontsize=9, **_AS_TEXT)
+    return panels
+
+
+def markers(selector: Any, *, top: int = 30, ax: Any = None) -> Any:
+    """Draw a bar for each kept column that serves a class or a target, grouped by the one that it serves.
+
+    The figures are those of the selector's ``markers``. A bar's colour is its direction.
+
+    Parameters
+    ----------
+    selector : fitted selector
+        Any of gradselect's selectors.
+    top : int, default=30
+        The most bars to draw. Every class or target gets its best marker before any gets its second.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gradselect import GradientFeatureSelector, plot
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> selector = GradientFeatureSelector(5, random_state=0).fit(X, y)
+    >>> plot.markers(selector).get_ylabel()
+    'Class or target: column'
+    """
+    _check_top(top)
+    frame = selector.markers().reset_index(drop=True)
+    if frame.empty:
+        raise ValueError("No kept column has a clear effect by itself, so there are no markers to draw.")
+    places = frame.groupby("target", sort=False, dropna=False).cumcount()
+    chosen = np.lexsort([-frame["effect"], places])[:top]
+    shown = frame.iloc[np.sort(chosen)]
+
+    ax = _share_bars(ax, _joined(shown["target"], ": ", shown["name"]), shown["effect"].to_numpy())
+    bar_of_direction = {}
+    for bar, direction in zip(ax.containers[-1], shown["direction"], strict=True):
+        bar.set_facecolor(_DIRECTION_COLOURS.get(direction, _DROPPED))
+        bar_of_direction[direction if direction in _DIRECTION_COLOURS else "other"] = bar
+    _legend(ax, list(bar_of_direction.values()), list(bar_of_direction), loc="center left", bbox_to_anchor=(1, 0.5))
+    targets = shown["target"].astype(str).to_numpy()
+    for last_of_target in np.flatnonzero(targets[1:] != targets[:-1]):
+        ax.axhline(last_of_target + 0.5, color=_DROPPED, linewidth=0.6)
+    ax.set(xlabel="Share of its variance that the column explains", ylabel="Class or target: column")
+    ax.set_title(f"{len(shown):,} of {len(frame):,} markers")
+    return ax
+
+
+def pairs(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
+    """Draw a bar for each of the strongest interactions between kept columns, as the selector's ``pairs`` lists them.
+
+    Parameters
+    ----------
+    selector : fitted selector
+        Any of gradselect's selectors.
+    top : int, default=25
+        The most pairs to draw.
+    ax : matplotlib.axes.Axes, default=None
+        The axes to draw on. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gradselect import GradientFeatureSelector, plot
+    >>> X = np.random.default_rng(0).normal(size=(500, 6))
+    >>> y = X[:, 0] * X[:, 1] + X[:, 2]
+    >>> selector = GradientFeatureSelector(3, random_state=0).fit(X, y)
+    >>> plot.pairs(selector).get_ylabel()
+    'Pair of columns'
+    """
+    _check_top(top)
+    frame = selector.pairs()
+    if frame.empty:
+        raise ValueError("The fit found no interaction between kept columns, so there are no pairs to draw.")
+    shown = frame.head(top)
+    ax = _share_bars(ax, _joined(shown["first"], " × ", shown["second"]), shown["loss"].to_numpy())
+    ax.set(xlabel="Share of the variance that their interaction adds", ylabel="Pair of columns")
+    ax.set_title(f"{len(shown):,} of {len(frame):,} interactions")
+    return ax
+
+
+def drift(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
+    """Draw three heat maps of the columns by period: their strength alone, their share of gaps, and their shift.
+
+    The figures are those of the selector's ``drift``. Columns with a verdict come first, and have it beside their name.
+
+    Parameters
+    ----------
+    selector : fitted selector
+        Any of gradselect's selectors, fitted with ``timestamps``.
+    top : int, default=25
+        The most columns to draw.
+    ax : array of matplotlib.axes.Axes, default=None
+        The three axes to draw on, side by side. By default a new figure is made.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        The three axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from gradselect import GradientFeatureSelector, plot
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(1000, 5))
+    >>> y = 2 * X[:, 0] + X[:, 1] + rng.normal(size=1000)
+    >>> X[750:, 0] = 0  # the best sensor fails
+    >>> selector = GradientFeatureSelector(1, random_state=0).fit(X, y, timestamps=np.arange(1000))
+    >>> [label.get_text() for label in plot.drift(selector)[0].get_yticklabels()]
+    ['x0 (stopped)', 'x1']
+    """
+    _check_top(top)
+    frame = selector.drift()
+    if frame.empty:
+        raise ValueError("There is no kept column to draw.")
+    n_periods = len(frame) // frame["name"].nunique()
+    first_rows = frame.iloc[::n_periods]
+    shown = np.argsort(first_rows["verdict"].isna().to_numpy(), kind="stable")[:top]
+    labels = [
+        shortened(name, _MAX_NAME_LENGTH) + ("" if pd.isna(verdict) else f" ({verdict})")
+        for name, verdict in zip(first_rows["name"].iloc[shown], first_rows["verdict"].iloc[shown], strict=True)
+    ]
+    periods = [shortened(period, 2 * _MAX_NAME_LENGTH) for period in frame["period"].iloc[:n_periods]]
+
+    # The periods are written at a slant, which takes about 0.05 inches of height for each character.
+    height = 1.9 + 0.22 * len(shown) + 0.05 * max(map(len, periods))
+    panels = _panels(ax, len(_DRIFT_PANELS), size=(3.9, height))
+    for panel, figure in zip(panels, _DRIFT_PANELS, strict=True):
+        _draw_heat_map(panel, figure, frame[figure].to_numpy().reshape(-1, n_periods)[shown])
+        panel.set_xticks(range(n_periods), periods, rotation=50, ha="right", rotation_mode="anchor", **_AS_TEXT)
+        panel.tick_params(labelsize=8)
+        panel.set(xlabel="Period", yticks=[])
+    panels[0].set_yticks(range(len(labels)), labels, fontsize=9, **_AS_TEXT)
+    panels[0].set_ylabel(f"{len(shown):,} of {len(first_rows):,} columns")
+    return panels
+
+
 def discoveries(selector: Any, *, top: int = 25, ax: Any = None) -> Any:
     """Draw a bar for each of the smallest q-values, with a line at the false discovery rate.
 
@@ -163,8 +400,9 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
     Parameters
     ----------
     selector : fitted GradientFeatureSelector or GradientFeatureSelectorCV
-        The first must have been fitted with ``n_features="auto"``, and its curve is the error on new rows, where lower
-        is better. The curve of the second is the held-out score, where higher is better.
+        The first must have been fitted with ``n_features="auto"``, and its curve is an estimate of the error on new
+        rows, where lower is better. It follows from ``losses_``, or with ``cv`` it is measured in those folds. The curve
+        of the second is the held-out score, where higher is better.
     ax : matplotlib.axes.Axes, default=None
         The axes to draw on. By default a new figure is made.
 
@@ -180,7 +418,7 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
     >>> X, y = make_friedman1(n_samples=300, n_features=10, random_state=0)
     >>> selector = GradientFeatureSelector("auto", random_state=0).fit(X, y)
     >>> plot.count_curve(selector).get_ylabel()
-    'Held-out error'
+    'Estimated error on new rows'
     """
     check_is_fitted(selector)
     if not hasattr(selector, "count_curve_") and not hasattr(selector, "cv_results_"):
@@ -194,7 +432,7 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
         counts = selector.count_curve_["counts"]
         values = selector.count_curve_["errors"]
         ax.axhline(1, color=_DROPPED, label="guessing the mean")
-        ax.set(ylabel="Held-out error", ylim=(0, 1.08 * max(values.max(), 1)))
+        ax.set(ylabel="Estimated error on new rows", ylim=(0, 1.08 * max(values.max(), 1)))
     ax.plot(counts, values, **_CURVE_STYLE)
     ax.axvline(selector.n_features_, **_THRESHOLD_STYLE, label=f"{selector.n_features_:,} kept")
     ax.set(xscale="log", xlabel="Number of columns", title="How many columns help")
@@ -205,7 +443,7 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
 
 
 def frontier(selector_or_evaluation: Any, *, ax: Any = None) -> Any:
-    """Draw the held-out score against the number of columns, or with ``costs`` against their cost.
+    """Draw the score on new rows against the number of columns, or with ``costs`` against their cost.
 
     Parameters
     ----------
@@ -317,20 +555,65 @@ def stability(result: Stability, *, top: int = 25, ax: Any = None) -> Any:
     return ax
 
 
+def _of_clearest_target(bins: pd.DataFrame) -> pd.DataFrame:
+    """Return one column's bins. Of several targets, take the one whose means differ most for their intervals."""
+    if "target" not in bins:
+        return bins
+
+    def clarity(of_target: pd.DataFrame) -> float:
+        width = (of_target["high"] - of_target["low"]).mean()
+        return float(np.nan_to_num(of_target["mean"].std() / width)) if width > 0 else 0.0
+
+    return max((of_target for _, of_target in bins.groupby("target", sort=False)), key=clarity)
+
+
+def _draw_bins(ax: Any, bins: pd.DataFrame) -> None:
+    """Draw one column's bins from the top down, each as its mean with a line for its interval."""
+    positions = np.arange(len(bins))
+    ax.hlines(positions, bins["low"], bins["high"], color=_KEPT, linewidth=1.2)
+    ax.plot(bins["mean"], positions, "o", color=_KEPT, markersize=4)
+    labels = [f"{shortened(row.bin, _MAX_NAME_LENGTH - 8)} ({row.rows:,})" for row in bins.itertuples()]
+    ax.set_yticks(positions, labels, **_AS_TEXT)
+    ax.set_ylim(len(bins) - 0.4, -0.6)
+    ax.tick_params(labelsize=8)
+    ax.locator_params(axis="x", nbins=4)
+    ax.grid(axis="x", color=_DROPPED, linewidth=0.4)
+    ax.set_ylabel("Bin (rows)", fontsize=9)
+    ax.set_title(shortened(bins["name"].iloc[0], _MAX_NAME_LENGTH), fontsize=10, **_AS_TEXT)
+
+
+def _draw_heat_map(ax: Any, figure: str, values: np.ndarray) -> None:
+    """Draw one of the figures in ``_DRIFT_PANELS`` (columns, periods), with its scale above it."""
+    label, colours, least_end = _DRIFT_PANELS[figure]
+    end = min(np.nanmax(values, initial=least_end), _MAX_SHIFT)  # the shares can't exceed it
+    image = ax.imshow(values, cmap=colours, vmin=0, vmax=end, aspect="auto", interpolation="nearest")
+    scale = ax.figure.colorbar(
+        image,
+        cax=ax.inset_axes((0, 1.02, 1, min(0.5 / len(values), 0.15))),
+        orientation="horizontal",
+        ticklocation="top",
+        extend="max" if (values > end).any() else "neither",
+        format=None if figure == "shift" else require("matplotlib.ticker", "plot").PercentFormatter(1),
+    )
+    scale.set_label(label, fontsize=9)
+    scale.ax.tick_params(labelsize=8)
+    scale.ax.locator_params(axis="x", nbins=4)
+
+
 def _frontier_of_selector(selector: Any, ax: Any) -> Any:
-    """Draw the held-out scores by which a selector chose its count."""
+    """Draw the scores by which a selector chose its count."""
     ranker = _fitted_ranker(selector)
     is_cv_selector = hasattr(selector, "cv_results_")
     if is_cv_selector:
         counts = selector.cv_results_["n_features"]
         scores = selector.cv_results_["mean_test_score"]
-        metric = "score"
+        label = "Held-out score"
     elif hasattr(selector, "count_curve_"):
         counts = selector.count_curve_["counts"]
         scores = 1 - selector.count_curve_["errors"]
-        metric = "R²"
+        label = "Estimated R² on new rows"
     else:
-        raise ValueError("There are held-out scores only from evaluate, the CV selector, or n_features='auto'.")
+        raise ValueError("There is a curve of scores only from evaluate, the CV selector, or n_features='auto'.")
 
     sizes = counts
     kept_size = ranker.n_features_
@@ -347,7 +630,7 @@ def _frontier_of_selector(selector: Any, ax: Any) -> Any:
     ax.plot(sizes, scores, **_CURVE_STYLE)
     ax.axvline(kept_size, **_THRESHOLD_STYLE, label="selected")
     ax.legend(frameon=False)
-    return _label_frontier(ax, np.array([*sizes, kept_size]), metric, is_priced=cost_model is not None)
+    return _label_frontier(ax, np.array([*sizes, kept_size]), label, is_priced=cost_model is not None)
 
 
 def _frontier_of_comparison(comparison: Comparison, ax: Any) -> Any:
@@ -371,7 +654,8 @@ def _frontier_of_comparison(comparison: Comparison, ax: Any) -> Any:
     ax.fill_between(sizes, lows, highs, color=_KEPT, alpha=0.12, linewidth=0)
     ax.axhline(baseline, color=_DROPPED, linewidth=1, zorder=0)
     _mark_points(ax, marked)
-    return _label_frontier(ax, np.array([*curve, *marked.values()])[:, 0], comparison.metric, is_priced)
+    all_sizes = np.array([*curve, *marked.values()])[:, 0]
+    return _label_frontier(ax, all_sizes, f"Held-out {comparison.metric}", is_priced)
 
 
 def _mark_points(ax: Any, points: dict[str, tuple[float, float, float, float]]) -> None:
@@ -383,7 +667,7 @@ def _mark_points(ax: Any, points: dict[str, tuple[float, float, float, float]]) 
     _legend(ax, markers, list(points), loc="lower right")
 
 
-def _label_frontier(ax: Any, sizes: np.ndarray, metric: str, is_priced: bool) -> Any:
+def _label_frontier(ax: Any, sizes: np.ndarray, score_label: str, is_priced: bool) -> Any:
     """Give a frontier its scale, labels and title. ``sizes`` are the counts or costs of all its points."""
     if sizes.min() > 0 and sizes.max() > _LOG_AXIS_RATIO * sizes.min():
         ax.set_xscale("log")
@@ -397,7 +681,7 @@ def _label_frontier(ax: Any, sizes: np.ndarray, metric: str, is_priced: bool) ->
         ax.set(xlabel="Cost", title="What money buys")
     else:
         ax.set(xlabel="Number of columns", title="What columns bring")
-    ax.set_ylabel(f"Held-out {metric}", **_AS_TEXT)
+    ax.set_ylabel(score_label, **_AS_TEXT)
     return ax
 
 
@@ -425,6 +709,52 @@ def _axes(ax: Any, height: float) -> Any:
     if ax is None:
         _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=(7.5, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _panels(ax: Any, n_panels: int, size: tuple[float, float]) -> np.ndarray:
+    """Return this many axes: the given ones, or those of a new figure in which each has this width and height."""
+    if ax is None:
+        n_across = min(n_panels, _PANELS_IN_A_ROW)
+        n_down = math.ceil(n_panels / n_across)
+        figsize = (size[0] * n_across, size[1] * n_down)
+        figure = require("matplotlib.pyplot", "plot").figure(figsize=figsize, layout="constrained")
+        grid = figure.add_gridspec(n_down, n_across)
+        ax = [figure.add_subplot(grid[number]) for number in range(n_panels)]
+    panels = np.ravel(ax)
+    if len(panels) < n_panels:
+        raise ValueError(f"This picture has {n_panels} panels, but ax holds {len(panels)}. Pass an axes for each.")
+    for panel in panels[:n_panels]:
+        panel.spines[["top", "right"]].set_visible(False)
+    return panels[:n_panels]
+
+
+def _check_top(top: Any) -> None:
+    if not isinstance(top, Integral) or top < 1:
+        raise ValueError(f"top must be a count of at least 1, but is {top!r}.")
+
+
+def _check_among(wanted: Sequence[Any], known: pd.Series, argument: str, noun: str) -> None:
+    """Refuse a value of an argument that isn't among those of a selector's frame."""
+    choices = known.unique().tolist()
+    for value in wanted:
+        if value not in choices:
+            listed = f": {shortened(choices, 6 * _MAX_NAME_LENGTH)}" if choices else ""
+            raise ValueError(f"{argument} names {value!r}, which isn't among the {len(choices):,} {noun}{listed}.")
+
+
+def _joined(firsts: pd.Series, separator: str, seconds: pd.Series) -> list[str]:
+    """Return labels of two names each, which are shortened so that both stay readable."""
+    length = _MAX_NAME_LENGTH - 8
+    both = zip(firsts, seconds, strict=True)
+    return [f"{shortened(first, length)}{separator}{shortened(second, length)}" for first, second in both]
+
+
+def _share_bars(ax: Any, labels: list[str], shares: np.ndarray) -> Any:
+    """Draw blue bars on an axis of percentages, with labels that are already as short as they should be."""
+    ax = _bars(ax, labels, shares, np.ones(len(labels), dtype=bool))
+    ax.set_yticklabels(labels, fontsize=9, **_AS_TEXT)
+    ax.xaxis.set_major_formatter(lambda share, _: _percentage(share))
     return ax
 
 

@@ -53,3 +53,86 @@ def test_a_selector_s_frontier_is_the_share_of_the_variance_that_each_count_expl
     for count in (1, 3):
         expected = LinearRegression().fit(X[:, :count], y).score(X[:, :count], y)
         assert curve[count] == pytest.approx(expected, abs=0.05)
+
+
+def labels_of(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+@pytest.fixture
+def classes(rng):
+    """Three classes with a marker each, under names that would fail as formulas."""
+    y = np.array(["$a^$", "b", "c"])[np.arange(600) % 3]
+    X = pd.DataFrame(rng.normal(size=(600, 5)), columns=["$x^$", "long " * 30 + "end", "low in c", "d", "e"])
+    X.iloc[:, :3] += np.array([3, 3, -3]) * (y[:, None] == np.unique(y))
+    X["level"] = np.where(rng.random(600) < 0.5, "$u^$", "v")
+    return fit(X, y, 4, keep=["level"])
+
+
+@pytest.mark.filterwarnings("error:constrained_layout not applied")
+def test_effects_are_drawn_for_the_class_that_each_column_marks(classes):
+    figure = Figure(figsize=(10, 7), layout="constrained")
+    panels = {panel.get_title(): panel for panel in plot.effects(classes, ax=figure.subplots(2, 2))}
+    figure.draw_without_rendering()
+    assert panels["low in c"].get_xlabel() == "Share of c"
+    assert any(label.startswith("$u^$ (") for label in labels_of(panels["level"]))
+
+    frame = classes.effects()
+    bins = frame[(frame["name"] == "$x^$") & (frame["target"] == "$a^$")]
+    np.testing.assert_allclose(panels["$x^$"].lines[0].get_xdata(), bins["mean"])
+    intervals = [segment[:, 0] for segment in panels["$x^$"].collections[0].get_segments()]
+    np.testing.assert_allclose(intervals, bins[["low", "high"]])
+    (chosen,) = plot.effects(classes, columns="$x^$", target="b", ax=Figure().subplots())
+    assert chosen.get_xlabel() == "Share of b"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"columns": ["e"]}, "'e', which isn't among the 4 kept columns"),
+        ({"target": "z"}, "'z', which isn't among the 3 classes"),
+        ({"top": 0}, "top must be a count"),
+        ({}, "has 4 panels, but ax holds 1"),
+    ],
+)
+def test_effects_that_can_t_be_drawn_are_refused(classes, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        plot.effects(classes, ax=Figure().subplots(), **arguments)
+
+
+@pytest.mark.filterwarnings("error:constrained_layout not applied")
+def test_each_class_gets_its_best_marker_drawn_in_the_colour_of_its_direction(classes):
+    figure = Figure(figsize=(7.5, 3), layout="constrained")
+    ax = plot.markers(classes, top=3, ax=figure.subplots())
+    figure.draw_without_rendering()
+    assert labels_of(ax)[::2] == ["$a^$: $x^$", "c: low in c"]
+    assert [bar.get_width() for bar in ax.patches] == classes.markers().groupby("target")["effect"].max().tolist()
+    first, second, third = (bar.get_facecolor() for bar in ax.patches)
+    assert first == second != third
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["rising", "falling"]
+
+
+def test_a_planted_interaction_gets_the_longest_bar(rng):
+    X = pd.DataFrame(rng.normal(size=(600, 4)), columns=["$x^$", "b", "c", "d"])
+    selector = fit(X, X["$x^$"] * X.b + X.c + rng.normal(size=600), 3)
+    ax = plot.pairs(selector, ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert set(labels_of(ax)[0].split(" × ")) == {"$x^$", "b"}
+    assert ax.patches[0].get_width() == pytest.approx(1 / 3, abs=0.1)
+    with pytest.raises(ValueError, match="no pairs to draw"):
+        plot.pairs(selector.set_n_features(1))
+
+
+@pytest.mark.filterwarnings("error:constrained_layout not applied")
+def test_a_column_that_has_stopped_heads_the_picture_of_drift(rng):
+    X = pd.DataFrame(rng.normal(size=(1000, 4)), columns=["a", "$x^$", "c", "d"])
+    y = X.a + 2 * X["$x^$"] + X.c + rng.normal(size=1000)
+    X.loc[750:, "$x^$"] = np.nan
+    selector = GradientFeatureSelector(2, random_state=0).fit(X, y, timestamps=pd.date_range("2020", periods=1000))
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    alone, missing, _ = plot.drift(selector, top=2, ax=figure.subplots(1, 3))
+    figure.draw_without_rendering()
+    assert labels_of(alone)[0] == "$x^$ (stopped)"
+    gaps = missing.images[0].get_array()
+    assert gaps[:, [0, -1]].tolist() == [[0, 1], [0, 0]]
+    assert missing.get_xticklabels()[0].get_text().startswith("2020-01-01")
