@@ -67,8 +67,8 @@ _SPARSE_TICKS_RATIO = 300
 _PANELS_IN_A_ROW = 3
 # The colours of a marker's direction are red and blue, as is usual for genes. Any other direction is grey.
 _DIRECTION_COLOURS = {"rising": "#b23a48", "falling": _KEPT}
-# For each figure of ``drift``: its label, its colours, and the least that the darkest colour stands for, so that a steady
-# table's noise stays pale. A population stability index of 0.25 is a major shift.
+# For each figure of ``drift``: its label, its colours, and the least that the darkest colour stands for, so that a
+# steady table's noise stays pale. A population stability index of 0.25 is a major shift.
 _DRIFT_PANELS = {
     "alone": ("Share of the variance\nthat it explains alone", "Blues", 0.01),
     "missing": ("Share of rows\nwith a gap", "Greys", 0.1),
@@ -401,8 +401,8 @@ def count_curve(selector: Any, *, ax: Any = None) -> Any:
     ----------
     selector : fitted GradientFeatureSelector or GradientFeatureSelectorCV
         The first must have been fitted with ``n_features="auto"``, and its curve is an estimate of the error on new
-        rows, where lower is better. It follows from ``losses_``, or with ``cv`` it is measured in those folds. The curve
-        of the second is the held-out score, where higher is better.
+        rows, where lower is better. It follows from ``losses_``, or with ``cv`` it is measured in those folds. The
+        curve of the second is the held-out score, where higher is better.
     ax : matplotlib.axes.Axes, default=None
         The axes to draw on. By default a new figure is made.
 
