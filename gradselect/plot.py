@@ -189,14 +189,10 @@ def effects(
     bins_by_column = [_of_clearest_target(frame[frame["name"] == name]) for name in columns]
     height = 1.0 + 0.19 * max(map(len, bins_by_column))
     panels = _panels(ax, len(columns), size=(4.2, height))
-    is_survival = _fitted_ranker(selector).task_ == "survival"
+    result = Result.of(_fitted_ranker(selector))
     for panel, bins in zip(panels, bins_by_column, strict=True):
         _draw_bins(panel, bins)
-        label = "Hazard ratio" if is_survival else "Mean of the target"
-        if "target" in bins:
-            is_class = _fitted_ranker(selector).task_ == "classification"
-            label = f"{'Share' if is_class else 'Mean'} of {shortened(bins['target'].iloc[0], _MAX_NAME_LENGTH - 8)}"
-        panel.set_xlabel(label, fontsize=9, **_AS_TEXT)
+        panel.set_xlabel(_label_of_means(result, bins), fontsize=9, **_AS_TEXT)
     return panels
 
 
@@ -567,6 +563,19 @@ def _of_clearest_target(bins: pd.DataFrame) -> pd.DataFrame:
     return max((of_target for _, of_target in bins.groupby("target", sort=False)), key=clarity)
 
 
+def _label_of_means(result: Result, bins: pd.DataFrame) -> str:
+    """Say what the means of one column's bins are."""
+    if result.task == "survival":
+        return "Hazard ratio"
+    is_share = result.task == "classification"
+    if "target" in bins:
+        target = shortened(bins["target"].iloc[0], _MAX_NAME_LENGTH - 8)
+        return f"Share of {target}" if is_share else f"Mean of {target}"
+    if is_share and result.explanation is not None:  # of two classes, the frame describes one and doesn't name it
+        return f"Share of class {shortened(result.explanation['effects']['targets'][0], _MAX_NAME_LENGTH - 8)}"
+    return "Mean of the target"
+
+
 def _draw_bins(ax: Any, bins: pd.DataFrame) -> None:
     """Draw one column's bins from the top down, each as its mean with a line for its interval."""
     positions = np.arange(len(bins))
@@ -576,7 +585,7 @@ def _draw_bins(ax: Any, bins: pd.DataFrame) -> None:
     ax.set_yticks(positions, labels, **_AS_TEXT)
     ax.set_ylim(len(bins) - 0.4, -0.6)
     ax.tick_params(labelsize=8)
-    ax.locator_params(axis="x", nbins=4)
+    ax.locator_params(axis="x", nbins=5)
     ax.grid(axis="x", color=_DROPPED, linewidth=0.4)
     ax.set_ylabel("Bin (rows)", fontsize=9)
     ax.set_title(shortened(bins["name"].iloc[0], _MAX_NAME_LENGTH), fontsize=10, **_AS_TEXT)

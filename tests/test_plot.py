@@ -86,6 +86,12 @@ def test_effects_are_drawn_for_the_class_that_each_column_marks(classes):
     assert chosen.get_xlabel() == "Share of b"
 
 
+def test_effects_on_two_classes_say_whose_share_is_drawn(planted):
+    X, y = planted
+    (panel,) = plot.effects(fit(X, np.where(y > 0, "good", "bad"), 1), ax=Figure().subplots())
+    assert panel.get_xlabel() == "Share of class good"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -311,7 +311,9 @@ def _number_or_none(number: float) -> float | None:
 
 def _percentage(share: float) -> str:
     """Return a share for the table, or nothing if it wasn't measured."""
-    return "" if math.isnan(share) else f"{share:.2%}"
+    if math.isnan(share):
+        return ""
+    return f"{share:.2%}".replace("-0.00%", "0.00%")
 
 
 def _as_table(outcome: Outcome) -> str:
