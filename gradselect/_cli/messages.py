@@ -19,6 +19,7 @@ _TRANSLATIONS: tuple[tuple[str, Any], ...] = (
     (r"^timestamps has", "--timestamps has"),
     (r"^sample_weight is", "--weights is"),
     (r": X = X\.assign\(.*", "."),  # a line of pandas, for which there is no flag
+    (r" See drift\(\)\.", ""),  # the command lists the verdicts itself
     (r"\b(groups|timestamps)=False\b", "--independent"),
     (r"\btarget_placeholders=\[\]", "--target-placeholders none"),
     (r"\btarget_placeholders=\[(.*?)\]", lambda match: f"--target-placeholders={match[1].replace(' ', '')}"),

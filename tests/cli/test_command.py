@@ -274,8 +274,9 @@ def test_a_date_index_serves_as_the_timestamps_unless_the_rows_are_independent(r
     _, out, err = run(path, *arguments)
     found = json.loads(out)
     assert found["ranking"] == json.loads(run(tmp_path / "named.csv", *arguments, "--timestamps", "day")[1])["ranking"]
-    assert re.search("dates of the index .* --independent", found["notes"][-1])
-    assert found["notes"][-1] in err
+    (note,) = (note for note in found["notes"] if re.search("dates of the index .* --independent", note))
+    assert note in err
+    assert "drift()" not in err
     assert json.loads(run(path, *arguments, "--independent")[1])["notes"] == []
 
 
