@@ -10,7 +10,7 @@ training rows alone.
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -151,12 +151,14 @@ class Choice:
         """Return the mask that this order keeps at another count and budget. Without an order, return ``support``."""
         if self.importances is None:
             return self.support
-        if self.result is not None and self.result.cap is not None:  # more columns would break max_correlation
-            count = min(count, self.result.cap["n_allowed"])
+        result = self.result
+        # Only the first columns of the order respect max_correlation.
+        n_allowed = len(self.support) if result is None or result.cap is None else result.cap["n_allowed"]
+        count = min(count, n_allowed)
         has_budget = roles.prices is not None and budget != np.inf
-        if has_budget and self.result is not None and self.result.cost_model is not None:
-            is_forced = np.isin(roles.gates, roles.kept)
-            return self.result.cost_model.select_within_budget(self.result.ranks, is_forced, budget, count, False)
+        if has_budget and result is not None and result.cost_model is not None:
+            cost_model = replace(result.cost_model, n_useful=min(result.cost_model.n_useful, n_allowed))
+            return cost_model.select_within_budget(result.ranks, np.isin(roles.gates, roles.kept), budget, count, False)
         return _best_within(self.importances, roles, count, budget)
 
 

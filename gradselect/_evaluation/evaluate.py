@@ -1,5 +1,7 @@
 """``evaluate``: what a selection loses against all columns, and how it fares against its rivals."""
 
+import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gradselect._dataset.frames import as_frame
+from gradselect._dataset.per_row import names_in
 from gradselect._dataset.validation import RawData
 from gradselect._evaluation.choices import (
     SELECTED,
@@ -17,10 +21,10 @@ from gradselect._evaluation.choices import (
     takes_dataset,
 )
 from gradselect._evaluation.comparison import Comparison
-from gradselect._evaluation.effects import sign_changes
-from gradselect._evaluation.formatting import format_amount, format_short
+from gradselect._evaluation.formatting import format_amount, format_short, listed
 from gradselect._evaluation.report import Page
-from gradselect._selectors.cross_validation import distinct_warnings, with_warnings_held
+from gradselect._evaluation.sign_changes import sign_changes
+from gradselect._selectors.cross_validation import with_warnings_held
 from gradselect._selectors.routing import WEIGHTS, warn_of_lost_weights
 from gradselect._utils.archive import PathLike
 from gradselect._utils.display import printable
@@ -100,13 +104,16 @@ def evaluate(
     """
     named = rivals_by_name(rivals, selector)
     raw = RawData.of(X, y, sample_weight, groups, timestamps)
-    setup = EvaluationSetup.of(selector, estimator, raw, random_state, scoring)
+    # The rows are read only once, so the report must get these warnings from here.
+    setup, held = with_warnings_held(EvaluationSetup.of, selector, estimator, raw, random_state, scoring)
+    for category, text in held:
+        warnings.warn(text, category, stacklevel=2)
     selectors = [one for one in (selector, *named.values()) if is_selector(one)]
     foreign_selectors = [one for one in selectors if not takes_dataset(one)]  # the others all take weights
     if foreign_selectors:
         warn_of_lost_weights(setup.for_models.metadata.get(WEIGHTS), foreign_selectors)
     rival_functions = {name: as_rival(rival, name, setup) for name, rival in named.items()}
-    return Evaluation(Comparison.of(setup, scoring, cv, rival_functions, n_jobs))
+    return Evaluation(Comparison.of(setup, scoring, cv, rival_functions, n_jobs), [text for _, text in held])
 
 
 class Evaluation:
@@ -128,8 +135,9 @@ class Evaluation:
         Sentences on what was inferred from the data for all folds, such as the subjects, as in a selector's ``notes_``.
     """
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, reading_warnings: Sequence[str] = ()) -> None:
         self._comparison = comparison
+        self._reading_warnings = reading_warnings
         self.names = comparison.setup.names
         self.frequency = comparison.frequency
         self.verdicts = comparison.verdicts()
@@ -185,7 +193,8 @@ class Evaluation:
         require("matplotlib", "plot")
         setup = self._comparison.setup
         fitted, held = with_warnings_held(setup.fitted_clone, setup.selector)
-        return Page(setup, fitted, self._comparison, warnings=[text for _, text in distinct_warnings(held)])
+        texts = dict.fromkeys([*self._reading_warnings, *(text for _, text in held)])  # each once
+        return Page(setup, fitted, self._comparison, warnings=list(texts), aim=_aim(setup), notes=self.notes)
 
     def __repr__(self) -> str:
         comparison = self._comparison
@@ -198,3 +207,17 @@ class Evaluation:
         headline = f"Held-out {comparison.metric} {score} with {size} (means of {n_folds} folds)."
         changes = [f"The effect of {one['name']} changes sign between {one['between']}." for one in self.sign_changes]
         return "\n".join(map(printable, [headline, *self.verdicts.values(), *changes, *self.notes]))
+
+
+def _aim(setup: EvaluationSetup) -> str:
+    """Return what the columns are for, such as "predict price", with the target's name if it has one."""
+    if not setup.data.target.size:
+        return "reproduce the rest"
+    columns = setup.data.columns
+    y = setup.raw.y
+    names: Sequence[Any] = names_in(y, columns.consumed, len(setup.data)) or columns.target_names
+    if not names:
+        frame = as_frame(y)
+        names = [getattr(y, "name", None)] if frame is None else frame.columns
+    texts = [name for name in names if isinstance(name, str)]
+    return f"predict {listed(texts) or 'the target'}"

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 # A smaller share of the variance than this is of no practical use, so its digits aren't shown.
 _SMALLEST_SHARE = 0.0001
+# From this share on, two significant digits need no more than two decimals of a percentage.
+_TWO_DIGIT_SHARE = 0.001
 # A sentence names at most this many things, and counts the rest.
 _MAX_LISTED = 10
 
@@ -44,8 +46,8 @@ def format_share(share: float) -> str:
     if math.isnan(share):
         return ""
     if share < _SMALLEST_SHARE:
-        return f"<{_SMALLEST_SHARE:.2%}"
-    return f"{format_number(100 * share, 2)}%"
+        return f"under {_SMALLEST_SHARE:.2%}"
+    return f"{format_number(100 * share, 2)}%" if share >= _TWO_DIGIT_SHARE else f"{share:.2%}"
 
 
 def counted(count: int, noun: str) -> str:

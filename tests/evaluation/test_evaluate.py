@@ -354,7 +354,7 @@ def test_the_page_is_the_notebook_s_display_and_names_stay_text(planted, tmp_pat
     assert not re.search("<script|<b>|href", page)
     assert "&lt;b&gt;$today$" in page
     assert f"<strong>{found.summary()['score']['selected']:.3f}</strong>" in page
-    assert "on average 3 columns, and 3 of the 3 below" in page
+    assert "on average 3 columns, and 3 of the 3 above" in page
 
 
 @pytest.mark.parametrize(
