@@ -6,11 +6,15 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 EXTRAS = {
+    "anndata": ["anndata>=0.11"],
+    "dask": ["dask[dataframe,distributed]>=2025.1.0"],
+    "duckdb": ["duckdb>=1.2"],
     "excel": ["openpyxl>=3.1.3"],
     "nni": ["nni>=3.0"],
     "optuna": ["optuna>=3.6"],
     "parquet": [],  # pyarrow is always installed; the name stays valid
     "plot": ["matplotlib>=3.7"],
+    "polars": ["polars>=1.20"],
     "privacy": ["opacus>=1.5"],
 }
 
@@ -29,12 +33,16 @@ setup(
     extras_require={
         **EXTRAS,
         "test": [
-            *(package for extra in EXTRAS.values() for package in extra),
+            # AnnData would hold pandas back at version 2, so .ci/run installs it last, for its own tests.
+            *(package for name, extra in EXTRAS.items() for package in extra if name != "anndata"),
+            "deltalake",
             "lightgbm",
-            "polars>=1.20",
+            "onnxruntime",
             "pytest>=8",
             "pytest-xdist",
             "scikit-survival>=0.24",
+            "skl2onnx",
+            "skops",
         ],
         "benchmarks": [
             *EXTRAS["optuna"],

@@ -15,9 +15,9 @@ from gradselect._utils.processes import SINGLE_PROCESS
 from gradselect._utils.workers import Workers
 
 
-def fit(X, y=None, n_features=3, sample_weight=None, groups=None, **arguments):
+def fit(X, y=None, n_features=3, sample_weight=None, groups=None, timestamps=None, **arguments):
     selector = GradientFeatureSelector(n_features, **{"random_state": 0, **arguments})
-    return selector.fit(X, y, sample_weight=sample_weight, groups=groups)
+    return selector.fit(X, y, sample_weight=sample_weight, groups=groups, timestamps=timestamps)
 
 
 CPU = torch.device("cpu")

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,8 @@ class GridInput(InputFile):
     def chunks(self) -> Iterator[Dataset]:
         """Yield the rows that have a target. At the end, refuse a file that has none, or that ends in totals."""
         column_info = self._describe_candidates()
+        columns_read = np.flatnonzero(self._is_candidate).tolist()
+        categories = [(place, columns_read[place]) for place in np.flatnonzero(column_info.categorical).tolist()]
         totals_search = self._grid.new_totals_search()
         n_rows = 0
         n_without_target = 0
@@ -94,7 +97,8 @@ class GridInput(InputFile):
                 values = values[has_target]
             if not self._was_searched_for_totals:
                 totals_search.add(lines, values)
-            yield self._make_chunk(column_info, values, extras, lines, first_row=n_rows)
+            level_texts = {position: parsed.level_texts(column) for position, column in categories}
+            yield self._make_chunk(replace(column_info, level_texts=level_texts), values, extras, lines, n_rows)
             n_rows += len(lines)
 
         if n_rows == 0:

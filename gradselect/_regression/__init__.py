@@ -15,7 +15,7 @@ The modules, in the order in which a fit uses them:
 - ``count`` chooses how many columns to keep.
 - ``trends`` moves back those that only trend with the target, and ``spread`` moves up those that change its spread.
 - ``cap`` keeps correlated gates apart, and ``review`` compares with a set that is in use.
-- ``costs`` and ``budget_search`` select within a budget. ``directions`` describes the effects for the summary.
+- ``costs`` and ``budget_search`` select within a budget.
 
 A *term* is one predictor of the regression. A *gate* stands for a column or a feature group, and a *slot* is a gate's
 position among the regression's gates. An *output* is one dimension of the encoded target. Improvements of the squared

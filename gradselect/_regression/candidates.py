@@ -21,7 +21,7 @@ from gradselect._regression.costs import cheap_candidates
 from gradselect._regression.elimination import change_hurdle, count_significant, order_gates
 from gradselect._regression.pilot import baseline_of, fit_pilot
 from gradselect._regression.prescreening import Prescreening
-from gradselect._regression.products import ProductTerms, find_products
+from gradselect._regression.products import find_products
 from gradselect._regression.ratios import find_ratios
 from gradselect._regression.residual import Residual
 from gradselect._regression.ridge import NestedFits, Regression
@@ -67,7 +67,6 @@ class CandidateTerms:
     smooths: Block
     ridges: np.ndarray  # the pilot's penalties, to start from
     noise_correlation: float  # the intraclass correlation of what the baseline leaves
-    products: ProductTerms  # the first block of ``pairs``, which the summary reports
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,6 @@ class _Pilot:
 class _Interactions:
     """The terms of several gates that were found."""
 
-    products: ProductTerms
     pairs: list[JointTerms]  # the products, the cells and the ratios
     smooths: Block
     leading_gates: np.ndarray  # the best in training, and those in products
@@ -119,7 +117,6 @@ def find_terms(prescreening: Prescreening, ranking: Ranking, context: FitContext
         smooths=interactions.smooths,
         ridges=pilot.fit.ridges,
         noise_correlation=_noise_correlation(pilot, context),
-        products=interactions.products,
     )
 
 
@@ -223,7 +220,7 @@ def _find_interactions(
     ratios = find_ratios(_target_for_ratios(pilot, prescreening, context), paired_inputs, input_gates)
 
     smooths = find_smooths(residual, searched, len(pilot.significant_gates), layout, settings.kernel_rows)
-    return _Interactions(products, [products, cells, ratios], smooths, leading_gates)
+    return _Interactions([products, cells, ratios], smooths, leading_gates)
 
 
 def _target_for_ratios(pilot: _Pilot, prescreening: Prescreening, context: FitContext) -> Residual:

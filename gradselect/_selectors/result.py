@@ -53,7 +53,7 @@ class Result:
     auto_count: int | None = _stored_as("_auto_count")  # the count that n_features="auto" chose
     count_curve: dict[str, np.ndarray] | None = _stored_as("count_curve_")
     substitutes: dict[str, np.ndarray] | None = _stored_as("_resemblances")  # from find_substitutes
-    effects: dict[str, dict] | None = _stored_as("_effects")  # from effect_directions
+    effects: dict[str, dict] | None = _stored_as("_effects")  # each column's direction, and its partner
     read_as: dict[int, str] | None = _stored_as("_read_as")  # from readings_in_words
     notes: list[str] = _stored_as("notes_")
     explanation: dict[str, Any] | None = _stored_as("_explanation")  # totals, from with_descriptions

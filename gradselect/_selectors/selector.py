@@ -140,6 +140,8 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
     current : list of str or int, default=None
         The names or positions of the columns that are in use now. They stay, unless a change clearly wins. ``summary``
         says which were added or retired. A name that has left the table is reported as retired.
+    ignore : list of str or int, default=None
+        The names or positions of columns that are neither read nor kept, whatever they hold. They rank last.
 
     Attributes
     ----------
@@ -245,6 +247,7 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         target_placeholders: str | Sequence[Any] = "auto",
         max_correlation: float | None = None,
         current: Any = None,
+        ignore: Any = None,
     ) -> None:
         self.n_features = n_features
         self.task = task
@@ -273,6 +276,7 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         self.target_placeholders = target_placeholders
         self.max_correlation = max_correlation
         self.current = current
+        self.ignore = ignore
 
     @with_callbacks
     def fit(

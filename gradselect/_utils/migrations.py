@@ -105,7 +105,14 @@ def upgrade_tests(tests: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_pickled_selector(state: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of a pickled ``GradientFeatureSelector``, with the defaults of later arguments."""
-    defaults = {"costs": None, "budget": None, "target_placeholders": "auto", "max_correlation": None, "current": None}
+    defaults = {
+        "costs": None,
+        "budget": None,
+        "target_placeholders": "auto",
+        "max_correlation": None,
+        "current": None,
+        "ignore": None,
+    }
     return defaults | upgrade_fitted(state, state["random_state"])
 
 
