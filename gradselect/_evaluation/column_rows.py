@@ -215,7 +215,7 @@ class ColumnRows:
             if len(of_target):
                 bins_by_target.setdefault(target, {})[name] = of_target
 
-        found = {}
+        found: dict[str, Chart] = {}
         for target, bins_by_name in bins_by_target.items():
             found |= charts(bins_by_name, self._axis_label(target), is_share=self._kinds[target] == RATE)
         return found

@@ -159,7 +159,7 @@ def _score_rows(comparison: Comparison) -> list[dict[str, Any]]:
     """Return a row for each choice of columns, with how the selection compares to it. The selection comes first."""
     rows = []
     for name, figures in comparison.figures().items():
-        row = {**figures, "label": "this selection", "finding": "", "difference": ""}
+        row: dict[str, Any] = {**figures, "label": "this selection", "finding": "", "difference": ""}
         if name != SELECTED:
             difference = comparison.difference(comparison.entries[SELECTED], comparison.entries[name])
             row["label"] = comparison.label(name)

@@ -191,7 +191,7 @@ def test_the_set_in_use_is_scored_and_its_changes_are_listed(homes):
     assert found.verdicts["current"].startswith("Against the columns in use: better by")
     page = sections(found)
     assert re.match("Make the changes.* adds 1 to the columns in use, and retires 2", page["verdict"])
-    assert re.search(r"Of 4 columns in use, 2 stay\..* b added \d+% .* f retired .* gone retired", page["What changes"])
+    assert re.search(r"Of 4 columns in use, 2 stay\..* b added \d+% f retired .* gone retired", page["What changes"])
     assert "What changes" not in sections(fixed)
 
 
