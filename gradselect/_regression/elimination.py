@@ -62,7 +62,7 @@ def order_gates(
     With ``prices``, one for each slot, a significant gate is judged by what it adds for its price.
     ``head_starts`` count as improvements that the gates have anyway.
     """
-    threshold = 0.0 if prices is None else least_real_improvement(fit, prescreening)
+    thresholds = np.zeros(fit.n_gates) if prices is None else _thresholds_for_prices(fit, prescreening)
     penalties = prior_penalties(fit, prescreening, n_given) - head_starts
 
     def priority(slots: np.ndarray, improvements: np.ndarray) -> np.ndarray:
@@ -71,7 +71,8 @@ def order_gates(
         if prices is None:
             return improvements
         # A shortfall isn't divided by the price, or the dearest of the useless gates would seem the best of them.
-        return (improvements - threshold) / np.where(improvements > threshold, prices[slots], 1)
+        excess = improvements - thresholds[slots]
+        return excess / np.where(excess > 0, prices[slots], 1)
 
     # If the target is made from the columns, all of them together give it exactly. The column that best sums up some
     # others would then be the first to be eliminated.
@@ -84,7 +85,19 @@ def order_gates(
     # Elimination loses a cheap substitute, which adds nothing while the dear gate is there. Forward selection finds it,
     # but misses a pair that only acts together. We build both orders, and keep the one that gains sooner for the money.
     forward = forward_selection(fit, n_given, priority, fallback_order=backward)
-    return min(backward, forward, key=lambda order: _mean_spending(fit, order, n_given, prices, threshold))
+    return min(backward, forward, key=lambda order: _mean_spending(fit, order, n_given, prices, thresholds))
+
+
+def _thresholds_for_prices(fit: Regression, prescreening: Prescreening) -> np.ndarray:
+    """Return for each gate how much it must lower the squared error, before its price counts in its favour.
+
+    A gate that adds nothing to all others is either a substitute or noise. While dear gates are left out, noise gains
+    more by chance, so such a gate is measured against the whole variance of the target.
+    """
+    threshold = least_real_improvement(fit, prescreening)
+    n_inputs = prescreening.sample.encoder.n_inputs
+    beside_no_gate = significance_threshold(n_inputs) * fit.sums.yty.sum() / fit.sums.n_rows
+    return np.where(losses_of_dropping(fit, fit.noise) > threshold, threshold, max(beside_no_gate, threshold))
 
 
 def prior_penalties(fit: Regression, prescreening: Prescreening, n_given: int) -> np.ndarray:
@@ -152,12 +165,14 @@ def count_significant(
     return n_given + int(np.argmax(np.append(0, np.cumsum(excess))))
 
 
-def _mean_spending(fit: Regression, order: np.ndarray, n_given: int, prices: np.ndarray, threshold: float) -> float:
+def _mean_spending(
+    fit: Regression, order: np.ndarray, n_given: int, prices: np.ndarray, thresholds: np.ndarray
+) -> float:
     """Return what an order has spent when its gains arrive: the mean cumulative price, weighted by the gains.
 
-    A gate's gain is its fall in the squared error, as far as that exceeds ``threshold``.
+    A gate's gain is its fall in the squared error, as far as that exceeds its threshold.
     """
-    gains = (-np.diff(NestedFits(fit, order).errors) - threshold).clip(0)[n_given:]
+    gains = (-np.diff(NestedFits(fit, order).errors) - thresholds[order]).clip(0)[n_given:]
     spent = np.cumsum(prices[order[n_given:]])
     return gains @ spent / (gains.sum() or 1)
 
