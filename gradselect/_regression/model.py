@@ -34,8 +34,8 @@ from gradselect._utils.significance import chance_level
 _ROWS_PER_ADMITTED = 50
 # It takes no more than this many, since its memory grows with the square of the number of terms.
 _MAX_ADMITTED = 1000
-# A gain counts for nothing if its evidence is below this share of the chance level for its rank. With that share, the
-# losses agree best with cross-validation on real tables.
+# A gain counts for nothing if its evidence is below this share of the chance level for its rank. With that share, noise
+# gets about 0, and the losses on real tables agree with refits on held-out rows.
 _DISCOUNTED_SHARE = 0.75
 # If the target has this many times the variance that is left after clipping, its outliers have a say in the order.
 _MAX_VARIANCE_RATIO = 1.5
