@@ -5,9 +5,10 @@ the columns. A stream comes as one ``Dataset`` for each chunk: ``common_columns`
 ``stack`` joins them.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class Columns:
         The names of the target's columns, if it has several with names.
     level_texts : mapping
         For each category, by its position, the text of its frequent levels by their codes.
+    ignored : tuple of int
+        The columns in the selector's ``ignore``, whose values have been replaced by zeros.
     """
 
     names: list[Any] | None
@@ -60,6 +63,12 @@ class Columns:
     identifiers: tuple[int, ...] | None = None
     target_names: tuple[str, ...] = ()
     level_texts: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
+    ignored: tuple[int, ...] = ()
+
+    @classmethod
+    def named(cls, names: list[Any] | None, n_columns: int) -> "Columns":
+        """Return columns of plain numbers, with these names or none."""
+        return cls(names, np.zeros(n_columns, dtype=bool))
 
     @cached_property
     def positions(self) -> dict[Any, int]:
@@ -110,6 +119,7 @@ class Columns:
             "identifiers": self.identifiers,
             "target_names": self.target_names,
             "level_texts": self.level_texts,
+            "ignored": self.ignored,
         }
 
     @classmethod
@@ -126,6 +136,7 @@ class Columns:
             identifiers=state["identifiers"],
             target_names=state["target_names"],
             level_texts=state.get("level_texts", {}),  # rows that were stored without them have none
+            ignored=tuple(state.get("ignored", ())),
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -270,6 +281,30 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(self.from_state(migrations.upgrade_rows(state))))
+
+
+def find_columns(column_info: Columns, columns: Any, argument: str) -> list[int]:
+    """Return the positions of one or several columns, each given by name or position. Errors name the ``argument``."""
+    return list(dict.fromkeys(_find_column(column_info, column, argument) for column in as_column_list(columns)))
+
+
+def as_column_list(columns: Any) -> list[Any]:
+    """Return an argument that gives one or several columns as a list."""
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        return [columns]
+    return list(columns)
+
+
+def _find_column(column_info: Columns, column: Any, argument: str) -> int:
+    """Return the position of one column. A negative position counts from the end."""
+    n_columns = len(column_info.categorical)
+    if isinstance(column, Integral) and not isinstance(column, bool):
+        if not -n_columns <= int(column) < n_columns:
+            raise ValueError(f"{argument} names position {column}, but X has {n_columns} columns.")
+        return int(column) % n_columns
+    if isinstance(column, str) and column in column_info.positions:
+        return column_info.positions[column]
+    raise ValueError(f"{argument} names {column!r}, which is neither a column of X nor a position.")
 
 
 def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], part_name: str) -> Columns:

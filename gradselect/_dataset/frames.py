@@ -15,7 +15,6 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 
 from gradselect._dataset.labels import frequent_levels, level_codes, reading_of_words, texts_by_code, tidy_level
 from gradselect._dataset.text_arrays import TextColumn, TextResult, read_texts
@@ -62,7 +61,7 @@ class _ColumnBlock:
 def as_frame(X: Any) -> nw.DataFrame | None:
     """Wrap a pandas, polars or pyarrow table in narwhals' interface. Return None if ``X`` is anything else.
 
-    Raise ValueError for a table that isn't in memory, or in which two columns have the same name.
+    Raise ValueError for a table in which two columns have the same name.
     """
     if X is None or isinstance(X, np.ndarray):
         return None
@@ -70,8 +69,6 @@ def as_frame(X: Any) -> nw.DataFrame | None:
         X = pa.Table.from_batches([X])
     if isinstance(X, list | tuple) and X and isinstance(X[0], pa.RecordBatch):
         X = pa.Table.from_batches(X)
-    if isinstance(X, pyarrow.dataset.Dataset | pyarrow.dataset.Scanner):
-        raise ValueError("X is a pyarrow dataset. Pass the path of its Parquet files, or what its to_table() gives.")
 
     is_pandas_frame = hasattr(X, "iloc") and hasattr(X, "columns")
     if is_pandas_frame and not X.columns.is_unique:
@@ -79,8 +76,6 @@ def as_frame(X: Any) -> nw.DataFrame | None:
     refuse_repeated(getattr(X, "column_names", ()))  # those of a pyarrow table
 
     frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise ValueError("X is a lazy frame. Collect it, or pass the path of its Parquet files.")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
@@ -316,7 +311,7 @@ def _by_dtype(series: Any, find_zone: bool) -> _Converted | TextColumn:
     """Convert a column whose dtype, or whose objects' types, say what it is. Return any other as text."""
     dtype = series.dtype
     if dtype.is_nested():
-        raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack or drop it.")
+        raise ValueError(f"Column {series.name!r} holds {dtype}, not single values. Unpack it, or name it in ignore.")
     if dtype == nw.Datetime or dtype == nw.Duration:
         column = _from_times(series)
         if column is not None:
@@ -324,7 +319,9 @@ def _by_dtype(series: Any, find_zone: bool) -> _Converted | TextColumn:
     try:
         text = TextColumn(series.name, *_distinct(series))
     except TypeError as error:
-        raise ValueError(f"Column {series.name!r} holds more than single values ({error}). Drop it.") from error
+        raise ValueError(
+            f"Column {series.name!r} holds more than single values ({error}). Name it in ignore."
+        ) from error
     if dtype in (nw.Categorical, nw.Enum):
         return _as_categories(text, Reading(CATEGORY))
     if dtype == nw.String:

@@ -4,7 +4,7 @@
 after it trusts its input. Its last check refuses a frame that still holds the target, as in ``fit(frame, frame["y"])``.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +14,8 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array
 
 from gradselect._dataset.dataset import Columns, Dataset
-from gradselect._dataset.frames import as_frame, frame_index, read_frame
+from gradselect._dataset.frames import as_frame, frame_index, read_frame, refuse_repeated
+from gradselect._dataset.ignored import as_unchecked_matrix, find_ignored, zeroed_frame, zeroed_matrix
 from gradselect._dataset.labels import codes_by_appearance, level_codes, tidy_level
 from gradselect._dataset.per_row import (
     as_numpy,
@@ -108,6 +109,8 @@ def check_dataset(
     start: int = 0,
     known_readings: Readings = NO_READINGS,
     interpret_text: bool = True,
+    ignore: Any = None,
+    column_names: Sequence[Any] | None = None,
 ) -> Dataset:
     """Check the arguments of a fit, and return them as a data set.
 
@@ -123,6 +126,10 @@ def check_dataset(
         How the earlier chunks read each column, by its name.
     interpret_text : bool, default=True
         If False, all text is categories, and no cell has a say in how another is read. A private fit needs that.
+    ignore : list of str or int, optional
+        The columns that aren't read. They become zeros.
+    column_names : sequence, optional
+        The names of the columns, if ``X`` is a matrix. The other arguments can't name them, but ``ignore`` can.
 
     Returns
     -------
@@ -132,11 +139,11 @@ def check_dataset(
     arguments = [y, sample_weight, groups, timestamps]
     frame = as_frame(X)
     if frame is None:
-        values, columns = _open_array(X, arguments)
+        values, columns = _open_array(X, arguments, ignore, column_names)
         may_hold_target = False
     else:
         named = [names_in(argument, frame.columns, len(frame)) for argument in arguments]
-        values, columns = _open_frame(frame, named, known_readings, start, interpret_text)
+        values, columns = _open_frame(frame, named, ignore, known_readings, start, interpret_text)
         y, sample_weight, groups, timestamps = (
             _named_columns(frame, names) if names else argument
             for argument, names in zip(arguments, named, strict=True)
@@ -165,21 +172,30 @@ def check_dataset(
     return data
 
 
-def _open_array(X: Any, arguments: list[Any]) -> tuple[Any, Columns]:
-    """Return the values and the columns of a table without names, so that none of the ``arguments`` may be a name."""
+def _open_array(X: Any, arguments: list[Any], ignore: Any, column_names: Sequence[Any] | None) -> tuple[Any, Columns]:
+    """Return the values and the columns of a matrix, for which none of the ``arguments`` may be a name."""
     for argument in arguments:
         if isinstance(argument, str):
             raise ValueError(f"{argument!r} names a column, but X isn't a frame or a file with named columns.")
+    names = None if column_names is None else list(column_names)
+    refuse_repeated(names or ())
+    ignored: tuple[int, ...] = ()
+    if ignore is not None:
+        X = as_unchecked_matrix(X)
+        if X.ndim == 2:  # any other shape is refused below
+            ignored = find_ignored(Columns.named(names, X.shape[1]), ignore)
+            X = zeroed_matrix(X, ignored)
+
     values = _as_matrix(X)
     n_columns = values.shape[1]
     readings: dict[Any, Reading] = {}
     if isinstance(X, np.ndarray) and X.dtype.kind == "M":
-        readings = dict.fromkeys(range(n_columns), Reading(DATE))
-    return values, Columns(None, np.zeros(n_columns, dtype=bool), readings=readings)
+        readings = dict.fromkeys(names or range(n_columns), Reading(DATE))
+    return values, replace(Columns.named(names, n_columns), readings=readings, ignored=ignored)
 
 
 def _open_frame(
-    frame: nw.DataFrame, named: list[list[str]], known_readings: Readings, start: int, interpret_text: bool
+    frame: nw.DataFrame, named: list[list[str]], ignore: Any, known_readings: Readings, start: int, interpret_text: bool
 ) -> tuple[Any, Columns]:
     """Read the columns that the other arguments haven't ``named``."""
     consumed = tuple(dict.fromkeys(name for names in named for name in names))
@@ -191,12 +207,14 @@ def _open_frame(
         frame = frame.drop(*left_out)
 
     names = frame.columns
+    ignored = find_ignored(Columns.named(names, len(names)), ignore, left_out)
+    frame = zeroed_frame(frame, ignored)
     values, readings_by_column, notes, level_texts = read_frame(frame, known_readings, start, interpret_text)
     categorical = np.zeros(len(names), dtype=bool)
     categorical[[column for column, reading in readings_by_column.items() if reading.is_category]] = True
     readings = {names[column]: reading for column, reading in readings_by_column.items()}
     columns = Columns(names, categorical, consumed, readings=readings, notes=notes, level_texts=level_texts)
-    return _as_matrix(values), columns
+    return _as_matrix(values), replace(columns, ignored=ignored)
 
 
 def _named_columns(frame: nw.DataFrame, names: list[str]) -> Any:
@@ -269,7 +287,11 @@ def _refuse_copy_of_target(data: Dataset, y: Any) -> None:
     targets = [data.target] if data.target.ndim == 1 else list(data.target.T)
     for target, name in zip(targets, _names_of(y, len(targets)), strict=True):
         namesake = data.columns.positions.get(name)
-        if namesake is not None and _is_made_from(target, _values_of(data, namesake)):
+        if (
+            namesake is not None
+            and namesake not in data.columns.ignored
+            and _is_made_from(target, _values_of(data, namesake))
+        ):
             raise _copy_error(data, namesake)
         for column in _matching_at_first(data, target):
             if not _are_equal(_values_of(data, column)[:, None], target).all():
@@ -305,7 +327,7 @@ def _matching_at_first(data: Dataset, target: np.ndarray) -> list[int]:
     rows = np.union1d(np.arange(min(len(target), _FIRST_ROWS)), unlike_first[:_FIRST_ROWS])
     values = data.values[rows]
     values = values.toarray() if sparse.issparse(values) else values
-    return np.flatnonzero(_are_equal(values, target[rows])).tolist()
+    return np.setdiff1d(np.flatnonzero(_are_equal(values, target[rows])), data.columns.ignored).tolist()
 
 
 def _are_equal(values: np.ndarray, target: np.ndarray) -> np.ndarray:

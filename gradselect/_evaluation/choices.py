@@ -20,13 +20,14 @@ from sklearn.base import clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import Pipeline
 
+from gradselect._dataset.dataset import find_columns
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
 from gradselect._evaluation.models import FoldScorer, ScoredModel
 from gradselect._gates.preparation import encode
 from gradselect._gates.settings import FitContext
 from gradselect._gates.trainer import Trainer
-from gradselect._preprocessing.roles import Roles, find_columns
+from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.training_rows import build_training_rows
 from gradselect._regression.costs import cost_of, fill_budget
 from gradselect._regression.prescreening import prescreen

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradselect._dataset.dataset import Columns, Dataset
+from gradselect._dataset.dataset import Columns, Dataset, find_columns
 from gradselect._dataset.labels import level_codes, unlisted
 from gradselect._dataset.per_row import plain_labels, refuse_rows
 from gradselect._dataset.source import BLOCK_VALUES, spans
@@ -34,7 +34,7 @@ from gradselect._gates.training import count_batches, row_wise_model, row_wise_r
 from gradselect._preprocessing.column_transforms import Levels, Spread
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.encoder import Encoder
-from gradselect._preprocessing.roles import Roles, find_columns
+from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.splines import SplineBasis
 from gradselect._preprocessing.target import NumericTarget, OneHot, Standardised, Target, TargetTransform
 from gradselect._preprocessing.target_classes import Classes

@@ -26,7 +26,7 @@ from gradselect._io.formats import Contents
 from gradselect._io.grid import Grid
 from gradselect._io.input_files import InputFile, ParquetInput, SvmlightInput
 from gradselect._io.options import ReadOptions, list_names
-from gradselect._io.streams import file_identity
+from gradselect._io.parquet import file_identity
 
 # Of each kind of note on single columns, this many are given, so that a wide file doesn't flood the screen.
 _MAX_NOTES = 10

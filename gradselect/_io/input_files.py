@@ -23,8 +23,8 @@ from gradselect._dataset.validation import check_dataset
 from gradselect._io.delimited import TextFile
 from gradselect._io.formats import SvmlightFile
 from gradselect._io.options import FileRoles, ReadOptions
-from gradselect._io.parquet import ParquetFiles
-from gradselect._io.streams import ParquetStream, RowArguments, Stream, file_identity
+from gradselect._io.parquet import ParquetFiles, file_identity
+from gradselect._io.streams import ParquetStream, RowArguments, Stream
 
 # If more of an svmlight file's indices than this occur in no row, as with hashed features, those aren't ranked: they
 # would take most of the time.

@@ -9,23 +9,52 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from torch.utils.data import DataLoader
 from torch.utils.data import Dataset as TorchDataset
 
 from gradselect._dataset.dataset import Dataset, DependenceHints, WholeStream, common_columns
 from gradselect._dataset.dependence_search import index_levels_of
+from gradselect._dataset.frames import as_frame
+from gradselect._dataset.ignored import with_ignored
 from gradselect._dataset.reservoir import Reservoir
-from gradselect._dataset.validation import RawData, check_dataset
+from gradselect._dataset.validation import RawData
 from gradselect._dataset.values import NO_READINGS, Reading, Readings
 from gradselect._io.parquet import ParquetFiles
+from gradselect._io.sources import ReadRequest, TableInMemory, source_for
 from gradselect._io.streams import ParquetStream, RowArguments, Stream, TorchStream, is_path
 from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 
+# What an error lists when X is none of them.
+_ACCEPTED = (
+    "an array, a list of rows, a sparse matrix, a pandas, polars or pyarrow frame, the path or glob of Parquet files, "
+    "a DuckDB relation, a polars LazyFrame, a pyarrow dataset, a Delta table, an Arrow stream, a Dask frame or array, "
+    "an AnnData object, or a torch Dataset or DataLoader"
+)
+
 
 def is_stream(X: Any) -> bool:
-    """Tell whether ``X`` is read in chunks, as a file or a torch data set is, rather than held in memory."""
+    """Tell whether ``X`` is read in chunks, as a file, a query or a torch data set is, rather than held in memory."""
+    source = source_for(X)
+    if source is not None:
+        return source.is_streamed(X)
     return isinstance(X, Stream | TorchDataset | DataLoader) or is_path(X)
+
+
+def refuse_other_than_table(X: Any) -> None:
+    """Raise an error unless ``X``, which is no stream and no source's object, has the type of a table in memory.
+
+    NumPy would go through any object that can be indexed, item by item, which can take minutes and then fail.
+    """
+    if isinstance(X, Iterator):
+        raise ValueError("X is an iterator, which can be read only once. Pass its chunks to partial_fit.")
+    is_array = hasattr(type(X), "__array__") or hasattr(type(X), "__array_interface__") or sparse.issparse(X)
+    if is_array or isinstance(X, list | tuple | memoryview) or as_frame(X) is not None:
+        return
+    package = type(X).__module__.partition(".")[0]
+    name = type(X).__name__ if package == "builtins" else f"{package}.{type(X).__name__}"
+    raise ValueError(f"X has the type {name}, which isn't a table that can be read. Pass {_ACCEPTED}.")
 
 
 def read_dataset(
@@ -34,27 +63,13 @@ def read_dataset(
     processes: Processes,
     known_readings: Readings = NO_READINGS,
     interpret_text: bool = True,
+    ignore: Any = None,
 ) -> Dataset:
     """Read this process's rows: all of them, or a sample if they are a stream that is too large for memory.
 
     ``raw.X`` may also be a ``Dataset`` that was read before. ``workers`` load the items of a torch data set. The last
-    two arguments are those of ``check_dataset``.
+    three arguments are those of ``check_dataset``.
     """
-    data = _read_own_rows(raw, workers, processes, known_readings, interpret_text)
-    if processes.size == 1:
-        return data
-
-    if known_readings is NO_READINGS:
-        common_readings = _resolve_readings(processes.gather(dict(data.columns.readings)))
-        if common_readings:  # Every process finds the same ones, so all of them read again, or none does.
-            data = _read_own_rows(raw, workers, processes, common_readings, interpret_text)
-    return _align_with_other_processes(data, processes)
-
-
-def _read_own_rows(
-    raw: RawData, workers: Workers, processes: Processes, known_readings: Readings, interpret_text: bool
-) -> Dataset:
-    """Read ``raw``. If all processes were given the same stream, each reads only its share of it."""
     # False is no value for the rows: it only says that subjects, or an order in time, aren't to be inferred.
     row_arguments = RowArguments(
         y=raw.y,
@@ -62,41 +77,67 @@ def _read_own_rows(
         groups=None if raw.groups is False else raw.groups,
         timestamps=None if raw.timestamps is False else raw.timestamps,
     )
+    request = ReadRequest(row_arguments, ignore, known_readings, interpret_text)
+    with processes.together():
+        rows = _open(raw.X, request, workers)
+    data = _read_own_rows(rows, request, processes)
+
+    if processes.size > 1:
+        if known_readings is NO_READINGS:
+            common_readings = _resolve_readings(processes.gather(dict(data.columns.readings)))
+            if common_readings:  # Every process finds the same ones, so all of them read again, or none does.
+                rows = rows.with_readings(common_readings) if isinstance(rows, Stream) else rows
+                data = _read_own_rows(rows, replace(request, known_readings=common_readings), processes)
+        data = _align_with_other_processes(data, processes)
+
+    hints = replace(data.hints, find_subjects=raw.groups is not False, find_order=raw.timestamps is not False)
+    return replace(data, hints=hints)
+
+
+def _open(X: Any, request: ReadRequest, workers: Workers) -> Stream | TableInMemory:
+    """Return ``X`` as a stream, or else as a table in memory."""
+    if isinstance(X, Stream):
+        return X
+    source = source_for(X)
+    if source is not None:
+        return source.open_rows(X, request)
+    if is_path(X):
+        files = ParquetFiles(X)
+        return ParquetStream(files, request.row_arguments, known_readings=request.known_readings, ignore=request.ignore)
+    if isinstance(X, TorchDataset | DataLoader):
+        if any(argument is not None for argument in request.row_arguments):
+            raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass nothing else for its rows.")
+        return TorchStream(X, workers, request.ignore)
+    if not isinstance(X, Dataset):
+        refuse_other_than_table(X)
+    return TableInMemory(X, request.row_arguments)
+
+
+def _read_own_rows(rows: Stream | TableInMemory, request: ReadRequest, processes: Processes) -> Dataset:
+    """Read the rows. If all processes were given the same stream, each reads only its share of it."""
     identity = None
     with processes.together():
-        stream = _open_stream(raw.X, row_arguments, workers, known_readings)
-        if stream is not None and processes.size > 1:
-            identity = stream.identity()
+        if isinstance(rows, Stream) and processes.size > 1:
+            identity = rows.identity()
     identities = processes.gather(identity)
     is_shared = identity is not None and all(other == identity for other in identities)
 
     with processes.together():
-        if stream is not None:
-            read_chunks = partial(stream.share, processes.rank, processes.size) if is_shared else stream.chunks
-            data = _sample_stream(read_chunks)
-        elif isinstance(raw.X, Dataset):
-            data = raw.X
+        if isinstance(rows, Stream):
+            read_chunks = partial(rows.share, processes.rank, processes.size) if is_shared else rows.chunks
+            data = _sample_stream(partial(_chunks_with_ignored, read_chunks, request.ignore))
+            return replace(data, hints=DependenceHints(index=rows.index), was_streamed=True)
+        if isinstance(rows.X, Dataset):
+            data = with_ignored(rows.X, request.ignore)
         else:
-            data = check_dataset(raw.X, *row_arguments, known_readings=known_readings, interpret_text=interpret_text)
-        index = index_levels_of(raw.X) if stream is None else stream.index
-
-    hints = DependenceHints(find_subjects=raw.groups is not False, find_order=raw.timestamps is not False, index=index)
-    return replace(data, hints=hints, was_streamed=stream is not None)
+            data = replace(request, row_arguments=rows.row_arguments).check(rows.X, rows.column_names)
+        return replace(data, hints=DependenceHints(index=index_levels_of(rows.X)), was_streamed=False)
 
 
-def _open_stream(X: Any, row_arguments: RowArguments, workers: Workers, known_readings: Readings) -> Stream | None:
-    """Return ``X`` as a stream, or None if it is a table in memory."""
-    if isinstance(X, Stream):
-        return X
-    if is_path(X):
-        return ParquetStream(ParquetFiles(X), row_arguments, known_readings=known_readings)
-    if isinstance(X, TorchDataset | DataLoader):
-        if any(argument is not None for argument in row_arguments):
-            raise ValueError("A data set yields its own (x, y) or (x, y, weight). Pass nothing else for its rows.")
-        return TorchStream(X, workers)
-    if isinstance(X, Iterator):
-        raise ValueError("X is an iterator, which can be read only once. Pass its chunks to partial_fit.")
-    return None
+def _chunks_with_ignored(read_chunks: Callable[[], Iterator[Dataset]], ignore: Any) -> Iterator[Dataset]:
+    """Yield a stream's chunks with ``ignore`` applied, in case the stream hasn't done that itself."""
+    for chunk in read_chunks():
+        yield with_ignored(chunk, ignore)
 
 
 def _sample_stream(read_chunks: Callable[[], Iterator[Dataset]]) -> Dataset:

@@ -7,8 +7,10 @@ A table may be *partitioned*, as Hive, Spark and pandas do it: the file ``year=2
 ``year``, but all of its rows have the *key* 2024 there.
 """
 
+import glob
 import os
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -35,6 +37,8 @@ _SAMPLE_ROW_GROUPS = 64
 _SAMPLE_ROWS = 50_000
 # With a buffer, pyarrow reads a large row group page by page rather than whole. Each column has its own, so it's small.
 _BUFFER_BYTES = 1 << 14
+# A file's checksum covers this many bytes at its end, where Parquet keeps the statistics of its columns.
+_FOOTER_BYTES = 1 << 16
 # An error names at most this many of the paths that were given.
 _MAX_NAMED_PATHS = 3
 
@@ -46,7 +50,9 @@ _FALLBACK_TYPES = {
 
 
 class ParquetFiles:
-    """One table in a file, in a folder, or in a list of files. Only the files' metadata is read at first.
+    """One table in a file, in a folder, in the files that a glob matches, or in a list of files.
+
+    Only the files' metadata is read at first.
 
     Attributes
     ----------
@@ -65,21 +71,34 @@ class ParquetFiles:
             paths = [paths]
         given = [_local_path(path) for path in paths]
         self._label = ", ".join(given[:_MAX_NAMED_PATHS])
-        self._is_folder = len(given) == 1 and Path(given[0]).is_dir()
+        self._folder: str | None = None  # the folder that the files were sought in, unless they were listed
+        self.paths: list[str] = []
+        with self._explain_errors():
+            for path in given:
+                if not Path(path).exists():
+                    self.paths += _files_matching(path)
+                elif len(given) == 1 and Path(path).is_dir():
+                    self.paths += _files_in(path)
+                else:
+                    self.paths.append(path)
+        if not self.paths:
+            raise ValueError(f"{self._label} holds no Parquet file.")
+        if len(given) == 1 and self.paths != given:
+            self._folder = str(_fixed_part(given[0]))
+        self._read_all_metadata()
+
+    def _read_all_metadata(self) -> None:
+        """Find the table's row groups and columns."""
         self._schemas: list[pa.Schema] = []  # the distinct ones
         self._types: dict[str, pa.DataType] = {}  # cached, since finding one may read a column of every file
         self.row_groups: list[int] = []
-
         with self._explain_errors():
-            self.paths = _files_in(given[0]) if self._is_folder else given
             for path in self.paths:
                 self._read_metadata(path)
-        if not self.paths:
-            raise ValueError(f"{self._label} holds no Parquet file.")
 
         first_schema = self._schemas[0]
         self._pandas_types = _pandas_types(self._schemas)
-        keys = _partition_columns(self.paths, given[0], self._pandas_types) if self._is_folder else {}
+        keys = {} if self._folder is None else _partition_columns(self.paths, self._folder, self._pandas_types)
         # polars stores the keys in the files too, and then they are read from there.
         self._partition_keys = {name: values for name, values in keys.items() if name not in first_schema.names}
         stored_names = _names_without_index(first_schema)
@@ -94,7 +113,11 @@ class ParquetFiles:
     @property
     def is_order_in_doubt(self) -> bool:
         """Whether readers differ on the order of the files: pandas reads part.10 before part.2, and Dask after it."""
-        return self._is_folder and self.paths != sorted(self.paths)
+        return self._folder is not None and self.paths != sorted(self.paths)
+
+    def identity(self) -> Any:
+        """Return a value that is equal for the same files, or None if that is unknown."""
+        return file_identity(self.paths)
 
     def schema(self, names: Sequence[str]) -> pa.Schema:
         """Return the schema that every chunk of these columns has."""
@@ -112,7 +135,7 @@ class ParquetFiles:
         """
         schema = self.schema(names)
         stored_names = [name for name in names if name not in self._partition_keys]
-        chunk_rows = max(_CHUNK_VALUES // len(self.names), _MIN_CHUNK_ROWS)
+        chunk_rows = rows_per_chunk(len(self.names))
         with self._explain_errors():
             for file_number, file, row_group, first_row in self._locate_row_groups(offset, step):
                 # Not pyarrow.dataset's scanner, which reads ahead and so holds a whole row group.
@@ -137,9 +160,13 @@ class ParquetFiles:
         """Read all rows of these columns into memory."""
         return self._concatenate([table for _, table in self.tables(names)], names)
 
+    def _readable(self, path: str) -> Any:
+        """Return what pyarrow is to open for one of the ``paths``."""
+        return path
+
     def _read_metadata(self, path: str) -> None:
         """Note a file's row groups and schema, and check that it has the columns of the first file."""
-        file = _open(path)
+        file = _open(self._readable(path))
         for row_group in range(file.num_row_groups):
             self.row_groups.append(file.metadata.row_group(row_group).num_rows)
 
@@ -175,7 +202,7 @@ class ParquetFiles:
         types = set()
         with self._explain_errors():
             for path in self.paths:
-                column = _open(path).read([name])[0]
+                column = _open(self._readable(path)).read([name])[0]
                 if not _is_all_missing(column):
                     types.add(column.type)
         return types or {pa.null()}
@@ -185,7 +212,7 @@ class ParquetFiles:
         n_groups_before = 0
         first_row = 0
         for file_number, path in enumerate(self.paths):
-            file = _open(path)
+            file = _open(self._readable(path))
             for row_group in range(file.num_row_groups):
                 if n_groups_before % step == offset:
                     yield file_number, file, row_group, first_row
@@ -217,9 +244,25 @@ class ParquetFiles:
             raise ValueError(f"{self._label} can't be read as Parquet: {error}") from error
 
 
-def _open(path: str) -> pq.ParquetFile:
+def rows_per_chunk(n_columns: int) -> int:
+    """Return how many rows of a table with so many columns are read at once."""
+    return max(_CHUNK_VALUES // max(n_columns, 1), _MIN_CHUNK_ROWS)
+
+
+def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:
+    """Return each file's name, its size and a checksum of its end, which are the same for a copy in another folder."""
+    identities = []
+    for path in paths:
+        size = os.path.getsize(path)
+        with open(path, "rb") as file:
+            file.seek(max(size - _FOOTER_BYTES, 0))
+            identities.append((os.path.basename(path), size, zlib.crc32(file.read())))
+    return identities
+
+
+def _open(source: Any) -> pq.ParquetFile:
     """Open a file. Timestamps of the old type int96 are read in microseconds, since nanoseconds end in 2262."""
-    return pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
+    return pq.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us")
 
 
 def _names_without_index(schema: pa.Schema) -> list[str]:
@@ -272,7 +315,7 @@ def _is_all_missing(array: pa.Array | pa.ChunkedArray) -> bool:
 # These formats keep a log of the files that count. Other files stay in the folder after their rows were changed or
 # deleted, so reading them all would be wrong. Each entry is the pattern that finds a log, and what to do instead.
 _TABLE_LOGS = {
-    "_delta_log": "a Delta Lake table. Load it with deltalake.DeltaTable(path).to_pyarrow_table()",
+    "_delta_log": "a Delta Lake table. Load it with deltalake.DeltaTable(path)",
     ".hoodie": "an Apache Hudi table. Load it with a Hudi reader",
     "metadata/*.metadata.json": "an Apache Iceberg table. Load it with pyiceberg",
 }
@@ -290,17 +333,19 @@ _KEY_TYPES = (
     pa.timestamp("us", "UTC"),
 )
 _NUMBER = re.compile(r"[0-9]+")
+# A path that doesn't exist is a glob if it has one of these characters.
+_WILDCARD = re.compile(r"[*?[]")
 
 
 def _local_path(path: str | os.PathLike) -> str:
-    """Return the absolute path of a file or folder that exists. Of all URLs, only ``file://`` is accepted."""
+    """Return the absolute path of a glob, or of a file or folder that exists. A URL must begin with ``file://``."""
     is_url = isinstance(path, str) and re.match(r"\w\w+://", path)  # one letter would be a drive on Windows
     if is_url:
         match = re.fullmatch(r"file://(?:localhost)?(/.*)", str(path))
         if match is None:
             raise ValueError(f"{path} isn't on this computer's disks, and only those are read. Copy or mount it first.")
         path = url2pathname(match[1])
-    if not Path(path).exists():
+    if not Path(path).exists() and not _WILDCARD.search(str(path)):
         raise FileNotFoundError(f"There is no file or folder {Path(path).absolute()}.")
     return str(Path(path).absolute())
 
@@ -310,6 +355,28 @@ def _files_in(folder: str) -> list[str]:
     for parent in Path(folder).parents:  # The folder may be one partition of a logged table, or Iceberg's `data`.
         _refuse_logged_table(parent)
     return [str(file) for file in _walk(Path(folder))]
+
+
+def _fixed_part(pattern: str) -> Path:
+    """Return the longest start of a glob that exists. Its characters stand for themselves, whatever they are."""
+    return next(path for path in (Path(pattern), *Path(pattern).parents) if path.exists())
+
+
+def _files_matching(pattern: str) -> list[str]:
+    """List the files that a glob matches, in the order that they have in their folder. ``**`` spans subfolders."""
+    folder = _fixed_part(pattern)
+    matches = {
+        folder / name for name in glob.glob(str(Path(pattern).relative_to(folder)), root_dir=folder, recursive=True)
+    }
+    for parent in {parent for match in matches for parent in match.parents}:
+        _refuse_logged_table(parent)
+    files = []
+    for match in _sort_numbered(list(matches)):
+        if all(_holds_data(part) for part in (match, *match.parents) if folder in part.parents):
+            files += _walk(match) if match.is_dir() else [match]
+    if not files:
+        raise ValueError(f"No file matches {pattern}.")
+    return [str(file) for file in dict.fromkeys(files)]
 
 
 def _partition_columns(paths: Sequence[str], folder: str, pandas_types: Mapping[str, str]) -> dict[str, pa.Array]:
@@ -351,7 +418,7 @@ def _sort_numbered(entries: list[Path]) -> list[Path]:
     So part.2 comes before part.10, while random names, which hold digits by chance, keep the order that pandas reads.
     """
     by_text = sorted(entries, key=_text_in_path)
-    patterns = [_NUMBER.sub("0", entry.name) for entry in by_text]
+    patterns = [_NUMBER.sub("0", str(entry)) for entry in by_text]
     series = defaultdict(list)
     for pattern, entry in zip(patterns, by_text, strict=True):
         series[pattern].append(entry)
@@ -361,12 +428,12 @@ def _sort_numbered(entries: list[Path]) -> list[Path]:
 
 
 def _text_in_path(entry: Path) -> str:
-    """Return a name as it stands in its files' paths, so that names sort as the whole paths would."""
-    return f"{entry.name}/" if entry.is_dir() else entry.name
+    """Return an entry as it stands in its files' paths, so that entries sort as the whole paths would."""
+    return f"{entry}/" if entry.is_dir() else str(entry)
 
 
 def _numbers_in_name(entry: Path) -> list[int]:
-    return [int(digits) for digits in _NUMBER.findall(entry.name)]
+    return [int(digits) for digits in _NUMBER.findall(str(entry))]
 
 
 def _refuse_logged_table(folder: Path) -> None:

@@ -4,13 +4,12 @@
 for torch's data sets and loaders.
 """
 
+import copy
 import os
-import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +19,9 @@ from scipy import sparse
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, default_collate
 from torch.utils.data import Dataset as TorchDataset
 
-from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.dataset import Columns, Dataset
 from gradselect._dataset.frames import as_frame, read_frame
+from gradselect._dataset.ignored import find_ignored
 from gradselect._dataset.labels import level_codes
 from gradselect._dataset.per_row import as_numpy, names_in, ordered_classes_of
 from gradselect._dataset.source import spans
@@ -33,8 +33,6 @@ from gradselect._utils.workers import Loader, Workers
 
 # A data set's items are joined into chunks of about this many rows. Few, so that slow items spread over the workers.
 _CHUNK_ROWS = 256
-# A file's checksum covers this many bytes at its end, where Parquet keeps the statistics of its columns.
-_FOOTER_BYTES = 1 << 16
 
 # Some rows of a torch data set, as [x], [x, y] or [x, y, weight]. x has shape (rows, columns).
 _Batch = list[np.ndarray]
@@ -63,6 +61,10 @@ class Stream(ABC):
         """
         return None
 
+    def with_readings(self, readings: Readings) -> "Stream":
+        """Return the stream with its text read as all processes have agreed. One without text stays as it is."""
+        return self
+
     @property
     def index(self) -> list[np.ndarray]:
         """The levels of a stored frame's index that hold dates or repeat, each with a value for every row number."""
@@ -90,6 +92,7 @@ class ParquetStream(Stream):
 
     Each of the ``row_arguments`` names columns of the files, or holds a value for every row. ``prepare`` may change
     each chunk before it is checked. ``known_readings`` says how to read text; by default a sample of the rows decides.
+    The columns in ``ignore`` aren't read.
 
     Attributes
     ----------
@@ -103,6 +106,7 @@ class ParquetStream(Stream):
         row_arguments: RowArguments,
         prepare: Callable[[pa.Table], pa.Table] = lambda table: table,
         known_readings: Readings = NO_READINGS,
+        ignore: Any = None,
     ) -> None:
         self._files = files
         self._prepare = prepare
@@ -110,7 +114,10 @@ class ParquetStream(Stream):
         checked = {name: _check_row_argument(files, name, value) for name, value in row_arguments._asdict().items()}
         self._row_arguments = RowArguments(**checked)
         self._ordered_classes = ordered_classes_of(row_arguments.y)  # y loses their order when it becomes an array
-        self.column_names = [*files.names, *(name for name in self._named_columns() if name in files.index)]
+        self._ignore = ignore
+        self._unread = find_unread_columns(files.names, files.index, self._row_arguments, ignore)
+        self.column_names = [name for name in files.names if name not in self._unread]
+        self.column_names += [name for name in dict.fromkeys(self._named_columns()) if name in files.index]
 
     def chunks(self) -> Iterator[Dataset]:
         """Yield all rows, as the share of a single process."""
@@ -118,7 +125,13 @@ class ParquetStream(Stream):
 
     def identity(self) -> Any:
         """Return the files' names, sizes and checksums."""
-        return file_identity(self._files.paths)
+        return self._files.identity()
+
+    def with_readings(self, readings: Readings) -> "ParquetStream":
+        """Return the stream of the same files, with its text read in this way."""
+        stream = copy.copy(self)
+        stream._readings = readings
+        return stream
 
     @property
     def index(self) -> list[np.ndarray]:
@@ -164,7 +177,10 @@ class ParquetStream(Stream):
         y, weights, groups, timestamps = (
             argument[rows] if getattr(argument, "ndim", 0) > 0 else argument for argument in self._row_arguments
         )
-        data = check_dataset(self._prepare(table), y, weights, groups, timestamps, first_row, self._readings)
+        for name, position in self._unread.items():
+            table = table.add_column(position, name, pa.nulls(len(table)))
+        table = self._prepare(table)
+        data = check_dataset(table, y, weights, groups, timestamps, first_row, self._readings, ignore=self._ignore)
         ordered_classes = data.columns.ordered_classes or self._ordered_classes
         return replace(data, columns=replace(data.columns, ordered_classes=ordered_classes))
 
@@ -190,15 +206,21 @@ class ParquetStream(Stream):
         return {text_names[position]: reading for position, reading in readings.items()}
 
 
-def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:
-    """Return each file's name, its size and a checksum of its end, which are the same for a copy in another folder."""
-    identities = []
-    for path in paths:
-        size = os.path.getsize(path)
-        with open(path, "rb") as file:
-            file.seek(max(size - _FOOTER_BYTES, 0))
-            identities.append((os.path.basename(path), size, zlib.crc32(file.read())))
-    return identities
+def find_unread_columns(
+    names: Sequence[str], index: Collection[str], row_arguments: RowArguments, ignore: Any
+) -> dict[str, int]:
+    """Return the ignored columns of a table, each with its position among all ``names``, in ascending order.
+
+    ``index`` has the further columns that hold a pandas index. A misspelt name is refused, before any row is read.
+    """
+    in_other_roles = set(index)
+    for argument in row_arguments:
+        if isinstance(argument, str) and argument not in (*names, *index):
+            raise ValueError(f"X has no column {argument!r}. Its first are {list(names[:10])}.")
+        in_other_roles.update(names_in(argument, [*names, *index], n_rows=0))
+    candidates = [position for position, name in enumerate(names) if name not in in_other_roles]
+    columns = Columns.named([names[position] for position in candidates], len(candidates))
+    return {names[candidates[column]]: candidates[column] for column in find_ignored(columns, ignore, in_other_roles)}
 
 
 def _check_row_argument(files: ParquetFiles, name: str, value: Any) -> Any:
@@ -238,13 +260,14 @@ class TorchStream(Stream):
     Its items are ``(x, y)``, ``(x, y, weight)`` or ``x`` alone, and each is one row or a batch of rows.
     """
 
-    def __init__(self, source: TorchDataset | DataLoader, workers: Workers) -> None:
+    def __init__(self, source: TorchDataset | DataLoader, workers: Workers, ignore: Any = None) -> None:
         if isinstance(source, DataLoader) and _drops_rows(source):
             raise ValueError(
                 "This DataLoader or its sampler has drop_last=True, which would lose rows. Pass its dataset."
             )
         self._source = source
         self._workers = workers
+        self._ignore = ignore
 
     def chunks(self) -> Iterator[Dataset]:
         """Yield the items, checked and joined into chunks."""
@@ -252,7 +275,7 @@ class TorchStream(Stream):
         for batch in self._batches():
             y = batch[1] if len(batch) > 1 else None
             weights = batch[2] if len(batch) > 2 else None
-            data = check_dataset(batch[0], y, weights, start=first_row)
+            data = check_dataset(batch[0], y, weights, start=first_row, ignore=self._ignore)
             yield data
             first_row += len(data)
 

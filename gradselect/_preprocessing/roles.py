@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Columns
+from gradselect._dataset.dataset import Columns, as_column_list, find_columns
 
 # This share of the mean price is added to every price, so that a gain can be divided by the price of a free gate.
 _PRICE_FLOOR = 1e-6
@@ -40,7 +39,7 @@ class Roles:
         """Return the roles with the selector's ``current``, in which a name needn't be a column's any more."""
         if current is None:
             return self
-        wanted = _as_list(current)
+        wanted = as_column_list(current)
         absent = []
         if column_info.names is not None:
             absent = [str(name) for name in wanted if isinstance(name, str) and name not in column_info.positions]
@@ -73,29 +72,6 @@ def resolve_roles(column_info: Columns, keep: Any, feature_groups: Any) -> Roles
     gates = _gates_of_columns(column_info, feature_groups)
     kept = [] if keep is None else gates[find_columns(column_info, keep, "keep")].tolist()
     return Roles(gates, np.array(_without_repeats(kept), dtype=np.intp))
-
-
-def find_columns(column_info: Columns, columns: Any, argument: str) -> list[int]:
-    """Return the positions of one or several columns, each given by name or position. Errors name the ``argument``."""
-    return _without_repeats([_find_column(column_info, column, argument) for column in _as_list(columns)])
-
-
-def _as_list(columns: Any) -> list[Any]:
-    if isinstance(columns, str) or not isinstance(columns, Iterable):
-        return [columns]
-    return list(columns)
-
-
-def _find_column(column_info: Columns, column: Any, argument: str) -> int:
-    """Return the position of one column. A negative position counts from the end."""
-    n_columns = len(column_info.categorical)
-    if isinstance(column, Integral) and not isinstance(column, bool):
-        if not -n_columns <= int(column) < n_columns:
-            raise ValueError(f"{argument} names position {column}, but X has {n_columns} columns.")
-        return int(column) % n_columns
-    if isinstance(column, str) and column in column_info.positions:
-        return column_info.positions[column]
-    raise ValueError(f"{argument} names {column!r}, which is neither a column of X nor a position.")
 
 
 def _gates_of_columns(column_info: Columns, feature_groups: Any) -> np.ndarray:

@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from gradselect._dataset.dataset import Columns
+from gradselect._dataset.dataset import Columns, find_columns
 from gradselect._dataset.values import as_number
 from gradselect._gates.ranking import Ranking
 from gradselect._preprocessing.encoded import EncodedData
-from gradselect._preprocessing.roles import find_columns
 from gradselect._regression.budget_search import BudgetSearch
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import Regression

@@ -66,7 +66,7 @@ def load_dataset(
             refuse_uncovered(arguments, is_stream(raw.X), has_weights, has_groups, has_times)
 
     # A private fit doesn't interpret text. That takes all rows into account, so one row could change how all are read.
-    data = read_dataset(raw, settings.workers, processes, known_readings, interpret_text=not is_private)
+    data = read_dataset(raw, settings.workers, processes, known_readings, not is_private, arguments["ignore"])
     with processes.together():
         declared_kind(data, arguments["task"])  # a forgotten target is named before anything else
     return data

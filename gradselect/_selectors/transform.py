@@ -21,9 +21,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.frames import TOO_LONG, as_frame, frame_index
 from gradselect._dataset.per_row import as_numpy
-from gradselect._io.loading import is_stream
+from gradselect._io.loading import is_stream, refuse_other_than_table
 from gradselect._io.parquet import ParquetFiles
+from gradselect._io.sources import source_for
 from gradselect._io.streams import is_path
+from gradselect._selectors.export import ExportMixin
 from gradselect._selectors.result import Result
 
 # From here on, a float64 can't hold every whole number.
@@ -34,7 +36,7 @@ _NUMERIC_KINDS = "biuf"
 _MAX_LISTED_NAMES = 5
 
 
-class KeptColumnsMixin(SelectorMixin):
+class KeptColumnsMixin(ExportMixin, SelectorMixin):
     """scikit-learn's ``SelectorMixin``, changed to take any of our tables and to leave their values as they are."""
 
     support_: np.ndarray
@@ -178,13 +180,21 @@ def inner_selector(fitted: Any) -> Any:
 def kept_columns(result: Result, X: Any, output: str, support: np.ndarray | None = None) -> Any:
     """Return the user's own values in the kept columns, or in those of the mask ``support``.
 
-    ``output`` is the kind of table to make of a frame or a file, in the words of ``set_output``.
+    ``output`` is the kind of table to make of a frame or a file, in the words of ``set_output``. By default, the
+    object of a source, such as a lazy frame, gives another like it.
     """
     kept = np.flatnonzero(result.support if support is None else support)
+    source = source_for(X)
+    if source is not None:
+        selected = source.select_columns(X, lambda names: _positions(result, names, set(), kept))
+        if output == "default":
+            return selected
+        return _as_output(nw.from_native(source.collect(selected), eager_only=True), output)
     if is_path(X):
         return _kept_of_files(result, ParquetFiles(X), kept, output)
     if is_stream(X):
         raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
+    refuse_other_than_table(X)
     frame = as_frame(X)
     if frame is not None:
         return _kept_of_frame(result, frame, kept, output)

@@ -141,7 +141,6 @@ def test_target_weights_and_groups_may_name_columns(homes):
         (pd.DataFrame({"a": [1j, 2], "b": ["x", "y"]}), [0, 1], "Complex data"),
         (pd.DataFrame({"a": [1, 2]}), "b", "X has no column 'b'"),
         (pd.DataFrame({"a": [1, 2]}), "a", "0 feature"),
-        (pl.LazyFrame({"a": [1, 2]}), [0, 1], "lazy frame"),
         (np.array([[1, "x"], [2, "y"]], dtype=object), [0, 1], "Column 1 of an array holds text"),
         (np.eye(2), "a", "isn't a frame"),
     ],
