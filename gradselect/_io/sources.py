@@ -17,6 +17,7 @@ from gradselect._io.streams import RowArguments, Stream
 
 # The modules of this package that are sources. The first that recognises an object reads it.
 _MODULES = [
+    "anndata_source",
     "duckdb_source",
     "polars_source",
     "arrow_source",  # It is the last, since the objects of many libraries can also give an Arrow stream.

@@ -145,7 +145,7 @@ def test_the_report_is_one_page_in_which_names_stay_text(table, path, tmp_path, 
     assert page.count("<svg") == 3
     assert all(f'<td class="name">{html.escape(name)}</td>' in page for name in names.values())
     assert "3 of 5 columns were kept" in page
-    assert re.search(r"keeps an R² of <strong>0\.9\d+</strong>, against 0\.9\d+ with all", page)
+    assert re.search(r"keeps an R² of <strong>0\.9\d+</strong>\.\sAgainst all 5 columns, it could be", page)
 
 
 @pytest.mark.slow
