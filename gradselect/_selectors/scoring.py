@@ -6,7 +6,7 @@ and ``survival_concordance`` for scikit-survival's concordance, which is slow an
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
@@ -14,7 +14,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier, is_regressor
 from sklearn.metrics import check_scoring, roc_auc_score
 from sklearn.model_selection._search import BaseSearchCV
-from sklearn.pipeline import Pipeline
 
 from gradselect._dataset.validation import RawData
 from gradselect._selectors.routing import DEFAULT_SCORINGS, WEIGHTS, fit_on, last_step, score_on
@@ -33,17 +32,9 @@ _POSITIVE_WORDS = frozenset({"yes", "y", "true", "t", "positive", "pos", "1", "1
 _METRIC_NAMES = {"roc_auc": "AUC", "r2": "R²", "f1": "F1"}
 
 
-def fit_and_score(
-    model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any], fitted_steps: Sequence[tuple[str, Any]] = ()
-) -> Scores:
-    """Fit the model, which must be our own copy, and return its scores on the test rows.
-
-    If the model is the rest of a pipeline, ``fitted_steps`` are the steps before it. ``train`` has passed through them
-    already, but ``test`` hasn't, so that a scorer sees the whole pipeline.
-    """
+def fit_and_score(model: Any, train: RawData, test: RawData, scorers: Mapping[str, Any]) -> Scores:
+    """Fit the model, which must be our own copy, and return its scores on the test rows."""
     fit_on(model, train)
-    if fitted_steps:
-        model = Pipeline([*fitted_steps, *model.steps])
     return scores_of(model, test, scorers)
 
 
