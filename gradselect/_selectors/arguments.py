@@ -20,7 +20,7 @@ from gradselect._gates.privacy import Privacy
 from gradselect._gates.settings import Settings
 from gradselect._preprocessing.target_resolution import KINDS
 from gradselect._selectors.identity import check_agreement
-from gradselect._utils.processes import join_processes
+from gradselect._utils.processes import Processes, join_processes
 from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning
 
@@ -35,22 +35,22 @@ _ROUNDING = 1e-6
 _MAX_QUOTED = 200
 
 
-def make_settings(arguments: Mapping[str, Any]) -> Settings:
-    """Check the selector's arguments, join any other processes, and start the clock of ``max_time``."""
-    for name in _RULES:
-        check_argument(name, arguments[name])
-    if arguments["budget"] is not None and arguments["costs"] is None:
-        raise ValueError("budget needs costs, a price for each column. To limit their number, use n_features.")
+def make_settings(arguments: Mapping[str, Any], processes: Processes | None = None) -> Settings:
+    """Check the selector's arguments, join any other processes, and start the clock of ``max_time``.
 
+    A Dask worker passes its ``processes``, which have been joined already.
+    """
+    check_arguments(arguments)
     model = _resolve_model(arguments)
     uses_kernel = model in ("auto", "kernel")
     device = resolve_device(arguments["device"], arguments["distributed"], uses_kernel, arguments["curvature"])
-    seed = _draw_seed(arguments["random_state"])
+    seed = draw_seed(arguments["random_state"])
     deadline = math.inf if arguments["max_time"] is None else time.monotonic() + arguments["max_time"]
     workers = Workers(int(arguments["num_workers"]), float(arguments["timeout"])).allowed_here()
-    processes = join_processes(arguments["distributed"], arguments["timeout"])
-    if processes.size > 1:
-        check_agreement(arguments, processes)
+    if processes is None:
+        processes = join_processes(arguments["distributed"], arguments["timeout"])
+        if processes.size > 1:
+            check_agreement(arguments, processes)
 
     given = {name: arguments[name] for name in _TRAINING_ARGUMENTS if not _is_word(arguments[name], "auto")}
     return Settings(
@@ -63,6 +63,14 @@ def make_settings(arguments: Mapping[str, Any]) -> Settings:
         deadline=deadline,
         **given,
     )
+
+
+def check_arguments(arguments: Mapping[str, Any]) -> None:
+    """Raise a ``ValueError`` for the first of the selector's arguments that isn't valid."""
+    for name in _RULES:
+        check_argument(name, arguments[name])
+    if arguments["budget"] is not None and arguments["costs"] is None:
+        raise ValueError("budget needs costs, a price for each column. To limit their number, use n_features.")
 
 
 def check_argument(name: str, value: Any) -> None:
@@ -109,7 +117,7 @@ def _resolve_model(arguments: Mapping[str, Any]) -> Any:
     return model
 
 
-def _draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: Any) -> int:
     """Return the one whole number from which all of a fit's random draws follow."""
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))  # not from NumPy's global generator

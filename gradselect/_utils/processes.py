@@ -24,6 +24,10 @@ T = TypeVar("T")
 _SECONDS_TO_SETTLE = 0.2
 
 
+class OtherProcessError(ValueError):
+    """This process gives up because another one has failed. That one raises the error itself."""
+
+
 class Processes:
     """The processes of a fit. This base class is a process that fits alone, and so exchanges nothing."""
 
@@ -44,7 +48,7 @@ class Processes:
 
     def first(self, values: Any) -> Any:
         """Return the first process's numbers. All must pass the same shape."""
-        return values
+        return self.sum(values if self.rank == 0 else np.zeros_like(values))
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -56,7 +60,7 @@ class Processes:
             raise
         for rank, message in enumerate(self.gather(None)):
             if message is not None:
-                raise ValueError(f"Process {rank} failed: {message}")
+                raise OtherProcessError(f"Process {rank} failed: {message}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Processes, ()  # A copy goes to a worker that loads batches, which exchanges nothing.
@@ -88,9 +92,6 @@ class _Group(Processes):
         values: list[Any] = [None] * self.size
         self._exchange(dist.all_gather_object, values, value)
         return values
-
-    def first(self, values: Any) -> Any:
-        return self.sum(values if self.rank == 0 else np.zeros_like(values))
 
     def close(self) -> None:
         """End the group while the interpreter still runs. gloo's threads abort the process if they find it gone."""
