@@ -20,6 +20,7 @@ _MODULES = [
     "anndata_source",
     "duckdb_source",
     "polars_source",
+    "dask_source",
     "arrow_source",  # It is the last, since the objects of many libraries can also give an Arrow stream.
 ]
 

@@ -15,6 +15,7 @@ from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
 from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
+from gradselect._selectors.cluster import fit_on_cluster, is_on_cluster
 from gradselect._selectors.drifting import DriftMixin
 from gradselect._selectors.explaining import ExplainMixin
 from gradselect._selectors.fitting import fit_dataset, has_values, load_dataset
@@ -326,6 +327,10 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         arguments = self.get_params(deep=False)
         with _step_listeners(self, X, y) as sklearn_listeners, usual_defaults():
             listeners = [*check_callbacks(callbacks), *sklearn_listeners]
+            if is_on_cluster(X):
+                fit_on_cluster(raw, arguments, listeners).apply_to(self)
+                release_rows(self)
+                return self
             settings = make_settings(arguments)
             data = load_dataset(raw, arguments, settings)
             checkpoint = open_checkpoint(self, data, settings.processes)

@@ -25,7 +25,7 @@ _SECONDS_TO_SETTLE = 0.2
 
 
 class OtherProcessError(ValueError):
-    """This process gives up because another one has failed. That one raises the error itself."""
+    """A process gives up because another one has failed. That one raises the error itself."""
 
 
 class Processes:
