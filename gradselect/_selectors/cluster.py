@@ -201,7 +201,7 @@ def _run(client: Any, job: _Job, partitions: list[_Partition]) -> Result | Subje
     for partition in partitions:
         keys = [future.key for future in partition.futures]
         recipes.setdefault(partition.worker, []).append(_Recipe(keys, partition.assemble))
-    functions: dict[str, Callable] = {worker: partial(_fit_own_rows, job, own) for worker, own in recipes.items()}
+    functions = {worker: partial(_fit_own_rows, job, own) for worker, own in recipes.items()}
     return run_together(client, functions, job.arguments["timeout"])
 
 

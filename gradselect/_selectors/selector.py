@@ -112,7 +112,8 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         Whether to add the second derivative of the training loss in each gate to ``gradient_stats_``. The kernel model
         then takes about ten times as long.
     distributed : bool, default=False
-        Whether to fit together with the other processes that ``torchrun`` started, each on its own rows.
+        Whether to fit together with the other processes that ``torchrun`` started, each on its own rows. A Dask cluster
+        doesn't need it.
     checkpoint : str or path, default=None
         A file to which progress is written. If the same fit is started again, it resumes from there. The file is
         deleted once training has run to its end.
@@ -297,8 +298,11 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         Parameters
         ----------
         X : table of shape (n_rows, n_columns)
-            An array, a memory map, a sparse matrix, or a pandas, polars or pyarrow frame. It may also be the path of a
-            Parquet file or folder, or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``.
+            An array, a memory map, a sparse matrix, or a pandas, polars or pyarrow frame. It may also be the path or
+            glob of Parquet files, a DuckDB relation, a polars ``LazyFrame``, a pyarrow dataset, an Arrow stream, an
+            AnnData object, or a torch ``Dataset``, ``IterableDataset`` or ``DataLoader`` of ``(x, y)``. A Dask frame or
+            array is fitted on the workers that hold it, if there is a ``distributed`` client. The other arguments for
+            its rows must be column names, or Dask collections with the same partitions.
         y : array-like of shape (n_rows,) or (n_rows, n_targets), or column names, default=None
             One or several targets, or the names of the columns of ``X`` that hold them. They may be class labels or
             numbers, including decimals, durations and dates. For survival, pass scikit-survival's structured array, or
@@ -311,7 +315,7 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
             values. ``False`` says that the rows are independent. ``notes_`` says what was used.
         callbacks : list of callable, default=None
             Functions that are called with the record of each training step, as in ``history_``. One that returns
-            ``True`` stops the training.
+            ``True`` stops the training. A fit on a Dask cluster takes none.
         timestamps : array-like of shape (n_rows,), column name or False, default=None
             The time of each row, as numbers or dates, in any order. A column that changes slowly is then moved back in
             the ranking, unless it does more than share a trend with the target. With ``groups``, each subject has its
@@ -401,13 +405,14 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         Parameters
         ----------
         X : table of shape (n_rows, n_columns)
-            A table in memory or the path of a Parquet file, with the columns of the fit. Columns that served as the
+            Anything that ``fit`` takes but a torch data set, with the columns of the fit. Columns that served as the
             target, weights, groups or timestamps may be there or not. A frame may also hold just the kept columns.
 
         Returns
         -------
         array, sparse matrix or frame of shape (n_rows, n_kept)
-            The kept columns, in their original order. Call ``set_output`` to get a frame.
+            The kept columns, in their original order. Call ``set_output`` to get a frame. Without that, a lazy table,
+            such as a Dask frame, gives another of its kind, and nothing is computed.
         """
         check_is_fitted(self)
         return kept_columns(Result.of(self), X, output_choice(self))

@@ -12,7 +12,7 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -47,7 +47,7 @@ def _peer_error(what_happened: str) -> PeerError:
 # The caller's side
 
 
-def run_together(client: Any, functions: dict[str, Callable[[Processes], T]], timeout: float) -> T:
+def run_together(client: Any, functions: Mapping[str, Callable[[Processes], T]], timeout: float) -> T:
     """Run each function on the worker with that address, and return the first one's result.
 
     A function's error is raised here, and its warnings are issued here. A worker that dies, or keeps the others waiting
@@ -55,8 +55,7 @@ def run_together(client: Any, functions: dict[str, Callable[[Processes], T]], ti
     """
     addresses = list(functions)
     meeting = _Meeting(uuid.uuid4().hex, addresses, timeout)
-    # Without the lock, two fits could each take the last thread of a worker that the other one needs.
-    with _distributed().Lock(_NAME, scheduler_rpc=client.scheduler, loop=client.loop):
+    with _one_fit_at_a_time(client):
         _run_tasks(client, {address: partial(_prepare, meeting) for address in addresses}, timeout)
         tasks = {address: partial(_take_part, meeting, function) for address, function in functions.items()}
         outcomes = _run_tasks(client, tasks, timeout)
@@ -67,7 +66,18 @@ def run_together(client: Any, functions: dict[str, Callable[[Processes], T]], ti
     return outcomes[0].result
 
 
-def _run_tasks(client: Any, tasks: dict[str, Callable[[], T]], timeout: float) -> list[T]:
+@contextmanager
+def _one_fit_at_a_time(client: Any) -> Iterator[None]:
+    """Hold the cluster's lock. Two fits could otherwise each take the last thread of a worker that the other needs."""
+    lock = _distributed().Lock(_NAME, scheduler_rpc=client.scheduler, loop=client.loop)
+    try:
+        with lock:
+            yield
+    finally:  # The lock's timer would run for ever. Its close() would end the lock for other fits too.
+        client.loop.add_callback(lock.refresh_callback.stop)
+
+
+def _run_tasks(client: Any, tasks: Mapping[str, Callable[[], T]], timeout: float) -> list[T]:
     """Run each task on the worker with that address, and on no other. If one fails, the rest are cancelled."""
     futures = [
         client.submit(task, key=f"gradselect-{uuid.uuid4().hex}", workers=[address], priority=_PRIORITY, retries=0)
