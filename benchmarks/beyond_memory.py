@@ -1,20 +1,27 @@
 """Time the fit of a 4 GB Parquet file, and of the same with a tenth of the rows or of the columns.
 
 It also times a torch data set whose rows are slow to load, with and without workers.
+
+With ``--source``, it fits only the large file, through each of the given lazy sources. It also runs DuckDB and
+polars alone and throws their rows away, which shows the engines' own memory.
 """
 
+import argparse
 import multiprocessing
 import tempfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from measure import TimedCall, report
 from torch.utils.data import Dataset
 
 from gradselect import GradientFeatureSelector
+from gradselect._io.parquet import rows_per_chunk
 
 # The files' rows and columns.
 SHAPES = ((5_000_000, 200), (500_000, 200), (5_000_000, 20))
@@ -24,6 +31,8 @@ GROUP_ROWS = 100_000
 N_TRUE = 10
 # Their slope is so faint that it takes about a million rows to be sure of them.
 SLOPE = 0.006
+# The ways in which the file can be given to a fit.
+SOURCES = ("parquet", "glob", "duckdb", "polars", "dataset", "reader")
 
 
 def write_table(path: Path, n_rows: int, n_columns: int) -> None:
@@ -39,12 +48,43 @@ def write_table(path: Path, n_rows: int, n_columns: int) -> None:
             writer.write_table(pa.table([*columns, y], names=names))
 
 
-def prepare_file(path: Path) -> TimedCall:
-    """Return a call that fits the file."""
+def open_source(path: Path, source: str) -> Any:
+    """Return the file as one of the ``SOURCES``. An engine is imported only for its own, so that no other counts."""
+    if source == "duckdb":
+        import duckdb
+
+        return duckdb.read_parquet(str(path))
+    if source == "polars":
+        import polars
+
+        return polars.scan_parquet(path)
+    if source == "dataset":
+        return ds.dataset(path)
+    if source == "reader":
+        file = pq.ParquetFile(path, pre_buffer=False)
+        return pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches())
+    return path.with_name("*.parquet") if source == "glob" else path
+
+
+def prepare_file(path: Path, source: str = "parquet") -> TimedCall:
+    """Return a call that fits the file, given as this source."""
+    X = open_source(path, source)
 
     def call() -> str:
-        selector = GradientFeatureSelector(N_TRUE, random_state=0).fit(path, "y")
+        selector = GradientFeatureSelector(N_TRUE, random_state=0).fit(X, "y")
         return f"{path.stat().st_size / 1e9:.1f} GB, {selector.support_[-N_TRUE:].sum()} of {N_TRUE} found"
+
+    return call
+
+
+def prepare_scan(path: Path, source: str) -> TimedCall:
+    """Return a call that only counts the rows of DuckDB's or polars' batches, which are as large as a fit's."""
+    X = open_source(path, source)
+    batch_rows = rows_per_chunk(len(pq.read_schema(path)))
+
+    def call() -> str:
+        batches = X.to_arrow_reader(batch_rows) if source == "duckdb" else X.collect_batches(chunk_size=batch_rows)
+        return f"{sum(map(len, batches)):,} rows"
 
     return call
 
@@ -75,13 +115,30 @@ def prepare_dataset(num_workers: int) -> TimedCall:
     return call
 
 
+def report_sources(sources: list[str], n_rows: int, n_columns: int) -> None:
+    """Print the time and memory of a fit of one file, through each of these sources."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table.parquet")
+        write_table(path, n_rows, n_columns)
+        for source in sources:
+            if source in ("duckdb", "polars"):
+                report(f"{source} alone, {n_rows:,} x {n_columns}", prepare_scan, path, source)
+            report(f"{source}, {n_rows:,} x {n_columns}", prepare_file, path, source)
+
+
 def main() -> None:
     """Print each call's time and memory."""
+    most_rows, most_columns = SHAPES[0]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", nargs="+", choices=SOURCES, help="the sources to fit the large file through")
+    parser.add_argument("--rows", type=int, default=most_rows, help=f"that file's rows, a multiple of {GROUP_ROWS}")
+    options = parser.parse_args()
+    if options.source:
+        report_sources(options.source, options.rows, most_columns)
+        return
+
     for n_rows, n_columns in SHAPES:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "table.parquet")
-            write_table(path, n_rows, n_columns)
-            report(f"Parquet, {n_rows:,} x {n_columns}", prepare_file, path)
+        report_sources(["parquet"], n_rows, n_columns)
     for num_workers in (0, 2):
         report(f"slow data set, {num_workers} workers", prepare_dataset, num_workers)
 

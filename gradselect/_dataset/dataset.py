@@ -88,6 +88,11 @@ class Columns:
         readings = sorted(self.readings_by_position.items())
         return {column: reading.zone for column, reading in readings if reading.kind == DATE}
 
+    @property
+    def set_aside(self) -> list[int]:
+        """The identifiers and the ignored columns. No model sees them, and rows aren't compared in them."""
+        return sorted({*(self.identifiers or ()), *self.ignored})
+
     def label(self, column: int) -> str:
         """Return what messages call this column."""
         return repr(int(column) if self.names is None else self.names[column])

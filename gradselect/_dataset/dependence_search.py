@@ -208,7 +208,7 @@ class _DependenceSearch:
         """Return the key of the subjects that the first process found, if any did."""
         key = None
         if self._has_enough_rows:
-            exempt = {*self._kept_columns, *(self.data.columns.identifiers or ())}
+            exempt = {*self._kept_columns, *self.data.columns.set_aside}
             key = find_subject_key(self._all_rows, self._sample, index_codes, exempt)
         return next((found for found in self._processes.gather(key) if found is not None), None)
 

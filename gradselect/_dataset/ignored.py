@@ -14,6 +14,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from gradselect._dataset.dataset import Columns, Dataset, as_column_list, find_columns
+from gradselect._dataset.frames import as_frame, frame_index
 from gradselect._dataset.per_row import as_numpy
 from gradselect._dataset.source import BLOCK_VALUES, spans
 
@@ -51,6 +52,18 @@ def with_ignored(data: Dataset, ignore: Any) -> Dataset:
     return replace(data, columns=columns, values=zeroed_matrix(data.values, ignored))
 
 
+def zeroed_table(X: Any, ignored: Sequence[int]) -> Any:
+    """Return any table in memory with zeros in these columns. Positions don't count a stored index's columns."""
+    if not ignored:
+        return X
+    frame = as_frame(X)
+    if frame is None:
+        return zeroed_matrix(as_unchecked_matrix(X), ignored)
+    index = frame_index(frame)
+    positions = [position for position, name in enumerate(frame.columns) if name not in index]
+    return zeroed_frame(frame, [positions[column] for column in ignored]).to_native()
+
+
 def zeroed_frame(frame: nw.DataFrame, ignored: Sequence[int]) -> nw.DataFrame:
     """Return a frame with zeros in these columns. The others aren't copied, and the user's frame stays as it is."""
     if not ignored:
@@ -61,7 +74,10 @@ def zeroed_frame(frame: nw.DataFrame, ignored: Sequence[int]) -> nw.DataFrame:
         arrays = native.columns
         for column in ignored:
             arrays[column] = pa.array(zeros)
-        return nw.from_native(pa.Table.from_arrays(arrays, names=native.column_names), eager_only=True)
+        table = pa.Table.from_arrays(arrays, names=native.column_names)
+        if frame_index(frame):  # only pandas' notes say which columns those are
+            table = table.replace_schema_metadata(native.schema.metadata)
+        return nw.from_native(table, eager_only=True)
     if not hasattr(native, "iloc"):
         names = frame.columns
         return frame.with_columns(

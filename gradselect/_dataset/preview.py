@@ -55,9 +55,9 @@ class Preview:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        """The columns in which rows are compared: a fixed random choice among those that aren't identifiers."""
+        """The columns in which rows are compared: a fixed random choice among those that aren't set aside."""
         column_info = self.data.columns
-        columns = np.delete(np.arange(len(column_info.categorical)), list(column_info.identifiers or ()))
+        columns = np.delete(np.arange(len(column_info.categorical)), column_info.set_aside)
         if len(columns) > _COMPARED_COLUMNS:
             columns = np.sort(np.random.default_rng(0).choice(columns, _COMPARED_COLUMNS, replace=False))
         return columns

@@ -8,7 +8,6 @@ a mask of columns. It is held to the selection's count, or with prices to its co
 training rows alone.
 """
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
@@ -31,7 +30,7 @@ from gradselect._preprocessing.roles import Roles
 from gradselect._preprocessing.training_rows import build_training_rows
 from gradselect._regression.costs import cost_of, fill_budget
 from gradselect._regression.prescreening import prescreen
-from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, set_task_of_model
+from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, refuse_stream, set_task_of_model
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR
 from gradselect._selectors.fitting import roles_of
 from gradselect._selectors.result import Result
@@ -39,7 +38,6 @@ from gradselect._selectors.routing import fit_on, last_step, refuse_private
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._selectors.transform import inner_selector
 from gradselect._utils.processes import SINGLE_PROCESS
-from gradselect.exceptions import GradSelectWarning
 
 # The names of the summary's first two rows.
 SELECTED = "selected"
@@ -68,16 +66,14 @@ class EvaluationSetup(CVSetup):
         if not is_selector(selector):
             raise TypeError(f"evaluate takes a scikit-learn selector first, not a {type(selector).__name__}.")
         refuse_private("evaluate", selector, estimator)
+        if estimator is not None or not takes_dataset(selector):
+            refuse_stream(raw.X, "Your own estimator, selector or rival")
         selector = clone(selector)
         ranker = _ranker_of(selector, random_state)
         set_task_of_model(ranker, raw, estimator, scoring)
         changes = {} if random_state is None else {"random_state": random_state}
         setup = CVSetup.read(raw, ranker, **changes)
-        if setup.n_all_rows > len(setup.data):
-            message = (
-                f"The evaluation uses a sample of the stream: {len(setup.data):,} of its {setup.n_all_rows:,} rows."
-            )
-            warnings.warn(message, GradSelectWarning, stacklevel=3)
+        setup.warn_of_sample("The evaluation")
         setup.set_task_of_all_rows(ranker)
         shared = {part.name: getattr(setup, part.name) for part in fields(CVSetup)}
         roles = roles_of(setup.data.columns, ranker.get_params(deep=False))
@@ -173,7 +169,7 @@ def _best_within(importances: np.ndarray, roles: Roles, count: int, budget: floa
     ranks = np.argsort(-by_gate, kind="stable").argsort()[roles.gates]
     prices = np.zeros(len(importances)) if roles.prices is None else roles.prices
     is_forced = np.isin(roles.gates, roles.kept)
-    is_eligible = np.ones(len(ranks), dtype=bool)
+    is_eligible = ~np.isin(np.arange(len(ranks)), roles.ignored)
     return fill_budget(is_forced, ranks, is_eligible, prices, budget, count)
 
 
@@ -313,6 +309,10 @@ def as_rival(given: Any, name: str, setup: EvaluationSetup) -> Rival:
         support[np.asarray(given)] = True
     else:
         support[find_columns(setup.data.columns, given, f"The rival {name!r}")] = True
+    ignored = np.intersect1d(np.flatnonzero(support), setup.roles.ignored)
+    if len(ignored):
+        label = setup.data.columns.label(int(ignored[0]))
+        raise ValueError(f"The rival {name!r} names {label}, which the selector ignores. Take it out of one of them.")
     return partial(_fixed_columns, support)
 
 

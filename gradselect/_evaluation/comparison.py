@@ -216,7 +216,10 @@ class Comparison:
         if count == len(self.setup.names):
             return f"all {count:,} columns"
         if count == self.setup.is_candidate.sum():
-            return f"all {count:,} columns that aren't identifiers"
+            if not self.setup.data.columns.identifiers:
+                return f"all {count:,} columns that aren't ignored"
+            or_ignored = " or ignored" if self.setup.roles.ignored else ""
+            return f"all {count:,} columns that aren't identifiers{or_ignored}"
         return f"the best {count:,} columns"
 
     def label(self, name: str) -> str:
@@ -274,6 +277,9 @@ def _compare_in_fold(setup: EvaluationSetup, scorer: FoldScorer, rivals: dict[st
             supports[CURRENT] = choice.current
         for name, rival in rivals.items():
             supports[name] = rival(context)
+    # The set in use may name an ignored column, and a rival that keeps what it likes may keep its zeros.
+    is_read = ~setup.unfitted_result.is_ignored
+    supports = {name: support & is_read for name, support in supports.items()}
     known = {all_columns.tobytes(): with_all_columns.score}
     scored = _score_each(scorer, fold, list(supports.values()), known)
     return _FoldOutcome(fold, choice, dict(zip(supports, scored, strict=True)))

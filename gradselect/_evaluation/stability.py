@@ -144,6 +144,7 @@ def stability(
     if random_state is not None:
         template.random_state = random_state
     setup = CVSetup.read(RawData.of(X, y, sample_weight, groups, timestamps), template)
+    setup.warn_of_sample("stability")
     setup.set_task_of_all_rows(template)
     template.set_params(num_workers=0)  # the rows are in memory by now, where workers would gain nothing
     roles = roles_of(setup.data.columns, template.get_params(deep=False))
@@ -154,7 +155,7 @@ def stability(
     refit = partial(_refit, template, setup.data)
     supports = np.array(over_folds(refit, seeded_halves, n_jobs, noun="Refit", quiet=TABLE_WARNINGS))
     is_forced = np.isin(roles.gates, roles.kept)  # every refit keeps these, which says nothing of its stability
-    index, interval = stability_index(supports[:, ~is_forced])
+    index, interval = stability_index(supports[:, ~is_forced & ~setup.unfitted_result.is_ignored])
     return Stability(setup.names, supports.mean(axis=0), index, interval)
 
 

@@ -1,7 +1,8 @@
 """Reading tables from files and streams, and writing some of their columns back.
 
 For the library, start with ``loading.read_dataset``, which ``fit`` calls. It takes a table in memory, or one of the
-``streams``: a torch data set, or the files that ``parquet`` reads.
+``streams``: a torch data set, or the files that ``parquet`` reads. The objects of other libraries, such as a DuckDB
+relation, each have a module that ``sources`` lists. ``spool`` turns those that should run only once into a stream.
 
 For the command, start with ``formats.examine``, the first of three steps. ``options`` holds what its flags say.
 

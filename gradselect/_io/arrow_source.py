@@ -6,6 +6,7 @@ its rows through the method ``__arrow_c_stream__``.
 
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakSet
 
 import narwhals.stable.v2 as nw
 import pyarrow as pa
@@ -16,6 +17,9 @@ from gradselect._io.parquet import rows_per_chunk
 from gradselect._io.sources import ColumnChooser, ReadRequest, is_instance_of
 from gradselect._io.spool import spooled_stream
 from gradselect._io.streams import Stream
+
+# The readers that a fit has begun to read. A second use would silently get only the rows that are left, if any.
+_USED_READERS: WeakSet[pa.RecordBatchReader] = WeakSet()
 
 
 def recognises(X: Any) -> bool:
@@ -40,6 +44,7 @@ def open_rows(X: Any, request: ReadRequest) -> Stream:
         if isinstance(table, ds.Dataset):
             yield from _scan(table, names)
         else:
+            _USED_READERS.add(table)
             for batch in table:
                 yield batch.select(names)
 
@@ -55,9 +60,12 @@ def select_columns(X: Any, choose: ColumnChooser) -> Any:
     if not isinstance(table, ds.Dataset):
         return pa.RecordBatchReader.from_batches(schema, (batch.select(schema.names) for batch in table))
     try:
-        return table.replace_schema(schema)
-    except ValueError:  # A filtered dataset can't lose columns, since its filter may need them.
-        return table.scanner(columns=schema.names).to_reader()
+        selected = table.replace_schema(schema)
+        selected.scanner()  # This reads nothing, but fails if the dataset has a filter on a column that was dropped.
+    except ValueError:
+        scanner = table.scanner(columns=schema.names)
+        return pa.RecordBatchReader.from_batches(schema, _batches_on_demand(scanner))
+    return selected
 
 
 def collect(X: Any) -> pa.Table:
@@ -70,6 +78,8 @@ def _is_delta_table(X: Any) -> bool:
 
 
 def _as_dataset_or_reader(X: Any) -> ds.Dataset | pa.RecordBatchReader:
+    if isinstance(X, pa.RecordBatchReader) and X in _USED_READERS:
+        raise ValueError("X is a reader, which can be read only once, and a fit has read it. Make a new one.")
     if _is_delta_table(X):
         return X.to_pyarrow_dataset()
     if isinstance(X, ds.Dataset | pa.RecordBatchReader):
@@ -77,6 +87,11 @@ def _as_dataset_or_reader(X: Any) -> ds.Dataset | pa.RecordBatchReader:
     if isinstance(X, ds.Scanner):
         return X.to_reader()
     return pa.RecordBatchReader.from_stream(X)
+
+
+def _batches_on_demand(scanner: ds.Scanner) -> Iterator[pa.RecordBatch]:
+    """Yield a scanner's batches. Unlike its own reader, this starts only when the first is asked for."""
+    yield from scanner.to_batches()
 
 
 def _scan(dataset: ds.Dataset, names: list[str]) -> Iterator[pa.RecordBatch]:

@@ -115,10 +115,6 @@ class ParquetFiles:
         """Whether readers differ on the order of the files: pandas reads part.10 before part.2, and Dask after it."""
         return self._folder is not None and self.paths != sorted(self.paths)
 
-    def identity(self) -> Any:
-        """Return a value that is equal for the same files, or None if that is unknown."""
-        return file_identity(self.paths)
-
     def schema(self, names: Sequence[str]) -> pa.Schema:
         """Return the schema that every chunk of these columns has."""
         for name in names:

@@ -11,6 +11,9 @@ from gradselect._io.spool import spooled_stream
 from gradselect._io.streams import Stream
 from gradselect._utils.optional import require
 
+# Arrow has no type for these integers. A fit reads them as floats in any case.
+_TOO_LONG_FOR_ARROW = ("Int128", "UInt128")
+
 
 def recognises(X: Any) -> bool:
     """Tell whether ``X`` is a lazy frame of polars."""
@@ -31,6 +34,8 @@ def open_rows(X: Any, request: ReadRequest) -> Stream:
 
     def read_batches(names: list[str]) -> Iterator[pa.RecordBatch | pa.Table]:
         query = _project(X, [positions[name] for name in names])
+        too_long = [name for name, dtype in query.collect_schema().items() if str(dtype) in _TOO_LONG_FOR_ARROW]
+        query = query.cast(dict.fromkeys(too_long, require("polars", "polars").Float64))
         for frame in query.collect_batches(chunk_size=rows_per_chunk(len(names))):
             yield frame.to_arrow()
 

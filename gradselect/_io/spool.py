@@ -10,11 +10,14 @@ import tempfile
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import IO, cast
+from typing import IO, Any, cast
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.frames import index_columns, refuse_repeated
 from gradselect._io.parquet import ParquetFiles, rows_per_chunk
 from gradselect._io.sources import ReadRequest
@@ -24,6 +27,10 @@ from gradselect._io.streams import ParquetStream, find_unread_columns
 _CHUNKS_PER_ROW_GROUP = 4
 # Rows of long text are written once they take this much memory, however few they are: 128 MiB.
 _MAX_WAITING_BYTES = 128 << 20
+# Arrow's layout of a calendar interval.
+_INTERVAL = np.dtype([("months", np.int32), ("days", np.int32), ("nanoseconds", np.int64)])
+# A month of such an interval counts as this many days, as in DuckDB and PostgreSQL.
+_DAYS_PER_MONTH = 30
 
 # A generator function that takes the names of some columns, runs the source, and yields its rows with those columns.
 BatchReader = Callable[[list[str]], Iterator[pa.RecordBatch | pa.Table]]
@@ -48,8 +55,8 @@ def spooled_stream(
     try:
         with closing(cast(Generator, read_batches([name for name in names if name not in unread]))) as batches:
             row_groups = _join_batches(batches, _CHUNKS_PER_ROW_GROUP * rows_per_chunk(len(names) - len(index)))
-            _write(file, (_with_all_columns(table, names, metadata) for table in row_groups))
-        return ParquetStream(
+            _write(file, (_with_all_columns(table, names, metadata) for table in row_groups), names)
+        return _SpooledStream(
             _SpooledFile(file), request.row_arguments, known_readings=request.known_readings, ignore=request.ignore
         )
     except BaseException:
@@ -71,8 +78,25 @@ class _SpooledFile(ParquetFiles):
     def _readable(self, path: str) -> IO[bytes]:
         return self._file
 
-    def identity(self) -> None:
-        """Return None: each process of a distributed fit has run its own query, which may give any rows."""
+
+class _SpooledStream(ParquetStream):
+    """The stream of the temporary file. In a distributed fit, each process has run a query for its own rows."""
+
+    def identity(self) -> Any:
+        """Return a checksum of the rows that doesn't depend on their order, or None if there are no rows."""
+        checksum = 0
+        for _, table in self._files.tables(self.column_names):
+            checksum += int(pd.util.hash_pandas_object(table.to_pandas(ignore_metadata=True), index=False).sum())
+        return checksum % (1 << 64) if self._files.n_rows else None
+
+    def share(self, rank: int, size: int) -> Iterator[Dataset]:
+        """Yield all rows to a single process. Several can't divide them, since each may have them in another order."""
+        if size > 1:
+            raise ValueError(
+                "Every process was given a lazy table of the same rows, so each row would count several times. "
+                "Give each process a query for its own rows, or give all the path of the same Parquet files."
+            )
+        return super().share(rank, size)
 
 
 def _join_batches(batches: Iterable[pa.RecordBatch | pa.Table], n_rows: int) -> Iterator[pa.Table]:
@@ -110,7 +134,7 @@ def _storable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_nested(column.type):
         raise ValueError(f"Column {name!r} holds {column.type}, not single values. Unpack it, or name it in ignore.")
     if column.type == pa.month_day_nano_interval():
-        raise ValueError(f"Column {name!r} holds calendar intervals. Convert it to seconds, or name it in ignore.")
+        return pa.chunked_array([_as_durations(chunk) for chunk in column.chunks], pa.duration("us"))
     if str(column.type) == "string_view":
         return column.cast(pa.large_string())
     if str(column.type) == "binary_view":
@@ -118,11 +142,20 @@ def _storable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _write(file: IO[bytes], row_groups: Iterator[pa.Table]) -> None:
+def _as_durations(intervals: pa.Array) -> pa.Array:
+    """Convert calendar intervals, such as DuckDB's differences of timestamps, for which pyarrow has no cast."""
+    parts = np.frombuffer(intervals.buffers()[1], _INTERVAL, len(intervals), intervals.offset * _INTERVAL.itemsize)
+    days = _DAYS_PER_MONTH * parts["months"].astype(np.int64) + parts["days"]
+    durations = days.astype("timedelta64[D]") + (parts["nanoseconds"] // 1000).astype("timedelta64[us]")
+    return pa.array(durations, mask=intervals.is_null().to_numpy(zero_copy_only=False))
+
+
+def _write(file: IO[bytes], row_groups: Iterator[pa.Table], names: Sequence[str]) -> None:
     """Write the tables to the file. Only text is compressed, since numbers shrink little and it would take long."""
     table = next(row_groups, None)
-    if table is None:
-        raise ValueError("X yielded no rows. If it is a reader, it can be read only once, so make a new one.")
+    if table is None:  # a process of a distributed fit may have no rows
+        pq.write_table(pa.schema([(name, pa.null()) for name in names]).empty_table(), file)
+        return
     text = [field.name for field in table.schema if "string" in str(field.type)]
     compression = dict.fromkeys(text, "snappy") or "none"
     with pq.ParquetWriter(

@@ -27,7 +27,7 @@ from gradselect._dataset.per_row import as_numpy, names_in, ordered_classes_of
 from gradselect._dataset.source import spans
 from gradselect._dataset.validation import check_dataset
 from gradselect._dataset.values import NO_READINGS, Readings
-from gradselect._io.parquet import ParquetFiles
+from gradselect._io.parquet import ParquetFiles, file_identity
 from gradselect._utils.torch_state import with_own_random_state
 from gradselect._utils.workers import Loader, Workers
 
@@ -125,7 +125,7 @@ class ParquetStream(Stream):
 
     def identity(self) -> Any:
         """Return the files' names, sizes and checksums."""
-        return self._files.identity()
+        return file_identity(self._files.paths)
 
     def with_readings(self, readings: Readings) -> "ParquetStream":
         """Return the stream of the same files, with its text read in this way."""

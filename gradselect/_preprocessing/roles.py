@@ -1,4 +1,4 @@
-"""What the selector's arguments say of each column: its gate, whether it is kept or in use, and its price."""
+"""What the selector's arguments say of each column: its gate, whether it is kept, ignored or in use, and its price."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -24,6 +24,7 @@ class Roles:
     max_correlation: float | None = None
     current_columns: tuple[int, ...] | None = None  # those that are in use, if the user named any
     absent: tuple[str, ...] = ()  # the names of columns in use that have left the table
+    ignored: tuple[int, ...] = ()  # the columns in ``ignore``, each of which is a gate of its own
 
     @property
     def is_review(self) -> bool:
@@ -70,12 +71,30 @@ class Roles:
 def resolve_roles(column_info: Columns, keep: Any, feature_groups: Any) -> Roles:
     """Check the selector's ``keep`` and ``feature_groups`` against the columns, and return the roles without prices."""
     gates = _gates_of_columns(column_info, feature_groups)
-    kept = [] if keep is None else gates[find_columns(column_info, keep, "keep")].tolist()
-    return Roles(gates, np.array(_without_repeats(kept), dtype=np.intp))
+    kept_columns = [] if keep is None else find_columns(column_info, keep, "keep")
+    in_both = set(kept_columns) & set(column_info.ignored)
+    if in_both:
+        raise ValueError(f"Column {column_info.label(min(in_both))} is in both keep and ignore. Take it out of one.")
+    kept = _without_repeats(gates[kept_columns].tolist())
+    return Roles(gates, np.array(kept, dtype=np.intp), ignored=column_info.ignored)
+
+
+def with_ignored_for_free(column_info: Columns, costs: Any) -> Any:
+    """Return the selector's ``costs``, a mapping or a list, with a price of 0 for each ignored column."""
+    ignored = set(column_info.ignored)
+    if not ignored:
+        return costs
+    if not isinstance(costs, Mapping):
+        return [0 if column in ignored else price for column, price in enumerate(costs)]
+    keys = column_info.names or range(len(column_info.categorical))
+    return {**costs, **{keys[column]: 0 for column in ignored}}
 
 
 def _gates_of_columns(column_info: Columns, feature_groups: Any) -> np.ndarray:
-    """Return each column's gate: the first column of its feature group, or else the column itself."""
+    """Return each column's gate: the first column of its feature group, or else the column itself.
+
+    An ignored column leaves its feature group, so that it isn't kept along with the others.
+    """
     n_columns = len(column_info.categorical)
     gates = np.arange(n_columns)
     if feature_groups is None:
@@ -88,6 +107,7 @@ def _gates_of_columns(column_info: Columns, feature_groups: Any) -> np.ndarray:
         if isinstance(group, str) or not isinstance(group, Iterable):
             raise ValueError(f"feature_groups must hold lists of columns, but holds {group!r}.")
         columns = np.array(find_columns(column_info, group, "feature_groups"), dtype=np.intp)
+        columns = np.setdiff1d(columns, column_info.ignored).astype(np.intp)
         repeated = columns[is_grouped[columns]]
         if len(repeated):
             raise ValueError(f"feature_groups has column {column_info.label(repeated[0])} in two groups.")

@@ -29,10 +29,12 @@ from sklearn.utils import indexable
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.frames import as_frame
+from gradselect._dataset.ignored import zeroed_table
 from gradselect._dataset.per_row import RECORDS, names_in, target_type
 from gradselect._dataset.validation import RawData
 from gradselect._gates.settings import Settings
 from gradselect._io.loading import is_stream
+from gradselect._io.sources import source_for
 from gradselect._preprocessing.folds import make_outer_folds
 from gradselect._preprocessing.target import NumericTarget
 from gradselect._preprocessing.target_classes import Classes
@@ -87,12 +89,24 @@ class CVSetup:
             training = training_rows_of(in_memory, arguments, SINGLE_PROCESS)
         return CVSetup(raw, in_memory, training, settings, data.n_all_rows)
 
+    def warn_of_sample(self, subject: str) -> None:
+        """Say so if these rows are only a sample of a stream. The ``subject`` of the sentence is what uses them."""
+        if self.n_all_rows > len(self.data):
+            message = f"{subject} uses a sample of the stream: {len(self.data):,} of its {self.n_all_rows:,} rows."
+            warnings.warn(message, GradSelectWarning, stacklevel=4)
+
     @cached_property
     def for_models(self) -> RawData:
-        """All rows for the user's estimators: the user's own table, less the columns that served in another role."""
-        if is_stream(self.raw.X):
-            raise ValueError("Your own estimator, selector or rival needs X as a table in memory. Read it first.")
-        X = indexable_table(self.raw.X, without=self.data.columns.consumed)
+        """All rows for the user's estimators: the user's own table, less the columns that served in another role.
+
+        The ignored columns hold zeros, so that another library's selector can neither use them nor fail on them.
+        """
+        refuse_stream(self.raw.X, "Your own estimator, selector or rival")
+        if source_for(self.raw.X) is None:
+            X = indexable_table(self.raw.X, without=self.data.columns.consumed)
+            X = zeroed_table(X, self.data.columns.ignored)
+        else:  # an estimator couldn't read the source's own object
+            X = self.data.values
         return RawData(X, self._target_for_models(), self._metadata())
 
     @cached_property
@@ -112,8 +126,8 @@ class CVSetup:
 
     @property
     def is_candidate(self) -> np.ndarray:
-        """A mask of the columns, without those that number the rows or name the subjects."""
-        return ~np.isin(np.arange(self.data.values.shape[1]), self.data.columns.identifiers or ())
+        """A mask of the columns, without those that are ignored, number the rows or name the subjects."""
+        return ~np.isin(np.arange(self.data.values.shape[1]), self.data.columns.set_aside)
 
     @property
     def rows_with_target(self) -> np.ndarray:
@@ -160,6 +174,15 @@ class CVSetup:
         if was_one_column:  # the model gets the shape that the user gave
             return target[:, None]
         return target
+
+
+def refuse_stream(X: Any, subject: str) -> None:
+    """Raise ValueError if ``X`` is a stream. The ``subject`` of the message is what needs the rows in memory."""
+    if is_stream(X):
+        raise ValueError(
+            f"{subject} needs X as a table in memory, and can't stream it. Pass a frame of its rows, or of a sample "
+            "of them. GradientFeatureSelector itself takes X as it is."
+        )
 
 
 def set_task_of_model(ranker: GradientFeatureSelector, raw: RawData, estimator: Any, scoring: Any = None) -> None:

@@ -24,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.dependence import Fold
 from gradselect._dataset.validation import RawData
-from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, over_folds, set_task_of_model
+from gradselect._selectors.cross_validation import CVSetup, clone_for_fold, over_folds, refuse_stream, set_task_of_model
 from gradselect._selectors.drifting import DriftMixin
 from gradselect._selectors.explaining import ExplainMixin
 from gradselect._selectors.narrowing import narrow_model_and_tables, narrow_table
@@ -221,6 +221,7 @@ class GradientFeatureSelectorCV(ExplainMixin, DriftMixin, WrapperMixin, MetaEsti
             The fitted selector.
         """
         self._check_arguments()
+        refuse_stream(X, "GradientFeatureSelectorCV")
         raw = RawData.of(X, y, sample_weight, groups, timestamps)
         template = self._new_selector(raw)
         seed_of_folds = 0 if template.random_state is None else template.random_state
@@ -543,7 +544,7 @@ def _score_table(scores: list[list[Scores]]) -> dict[str, np.ndarray]:
 
 
 def _n_before_identifiers(ranks: np.ndarray, is_candidate: np.ndarray) -> int:
-    """Return the greatest count that keeps no identifier. Those rank last, among the constant columns."""
+    """Return the greatest count that keeps no identifier or ignored column. Those rank last, with the constant ones."""
     # An identifier in a feature group shares its rank with a candidate, and goes with that one.
     identifier_ranks = np.setdiff1d(ranks[~is_candidate], ranks[is_candidate])
     first_identifier_rank = identifier_ranks.min(initial=len(ranks) + 1)

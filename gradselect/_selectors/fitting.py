@@ -27,10 +27,10 @@ from gradselect._gates.training import train_gates
 from gradselect._io.loading import is_stream, read_dataset
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._preprocessing.folds import make_folds
-from gradselect._preprocessing.roles import Roles, resolve_roles
+from gradselect._preprocessing.roles import Roles, resolve_roles, with_ignored_for_free
 from gradselect._preprocessing.target_resolution import declared_kind, needs_target
 from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
-from gradselect._regression.costs import check_budget, read_prices
+from gradselect._regression.costs import check_budget, plain_costs, read_prices
 from gradselect._regression.count import CountChoice, choose_count
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression, with_cap_applied
 from gradselect._regression.prescreening import prescreen
@@ -46,6 +46,8 @@ from gradselect._utils.processes import Processes
 from gradselect._utils.workers import Workers
 from gradselect.exceptions import GradSelectWarning, NoSignalWarning, TimeOrderWarning
 
+# What ``summary`` says under "read_as" of an ignored column.
+_NOT_READ = "not read"
 _TIME_ORDER_MESSAGE = (
     "The rows look ordered in time, so columns that only trend with the target were moved back. "
     "Pass timestamps to confirm that, or timestamps=False if the order of the rows means nothing."
@@ -97,7 +99,8 @@ def roles_of(columns: Columns, arguments: Arguments) -> Roles:
     roles = replace(roles, max_correlation=arguments["max_correlation"])
     if arguments["costs"] is None:
         return roles
-    prices = read_prices(columns, roles.gates, arguments["costs"], arguments["feature_groups"])
+    costs = with_ignored_for_free(columns, plain_costs(arguments["costs"]))
+    prices = read_prices(columns, roles.gates, costs, arguments["feature_groups"])
     if arguments["budget"] is not None:
         check_budget(arguments["budget"], prices[roles.kept].sum())
     return replace(roles, prices=prices)
@@ -129,6 +132,7 @@ def fit_dataset(
     count = None
     if arguments["n_features"] != "auto":
         count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)
+        count = min(count, len(roles.gates) - len(roles.ignored))
 
     checkpoint = checkpoint or Checkpoint()
     seed = checkpoint.recall("seed", lambda: settings.seed)
@@ -197,6 +201,7 @@ def _take_four_steps(data: Dataset, arguments: Arguments, context: FitContext, e
     warn_of_leaks(encoded, data.columns, result.ranks, roles.n_kept_columns, model.terms.additive)
     finished = FinishedFit(data, encoded, model, final_order, context, result.ranks, count)
     result = with_descriptions(result, finished)
+    result = replace(result, read_as={**(result.read_as or {}), **dict.fromkeys(roles.ignored, _NOT_READ)})
     drift = measure_drift(finished)
     if drift is None:
         return result

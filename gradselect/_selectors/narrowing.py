@@ -22,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from gradselect._dataset.frames import as_frame, has_only_numbers
 from gradselect._dataset.validation import RawData
+from gradselect._io.sources import source_for
 from gradselect._selectors.result import Result
 from gradselect._selectors.routing import estimators_in, is_estimator, walk
 from gradselect._selectors.transform import kept_columns, output_choice
@@ -66,6 +67,10 @@ def narrow_model_and_tables(
 
 def narrow_table(result: Result, X: Any, model: Any, selector: Any = None, support: np.ndarray | None = None) -> Any:
     """Return the kept columns of ``X``, or those in ``support``, as the kind of table that the model is to get."""
+    if source_for(X) is not None:  # the model needs the rows in memory
+        X = kept_columns(result, X, "pandas", support)
+        output = output_for_model(result, X, model, selector)
+        return kept_columns(result, X, output, support)
     return kept_columns(result, X, output_for_model(result, X, model, selector), support)
 
 
@@ -79,7 +84,9 @@ def output_for_model(result: Result, X: Any, model: Any, selector: Any = None) -
     frame = as_frame(X)
     if output != "default" or frame is None:
         return output
-    if has_only_numbers(frame, but=result.consumed) and not _needs_names(model):
+    ignored = set(result.column_names[result.is_ignored])
+    unused = [*result.consumed, *(name for name in frame.columns if str(name) in ignored)]
+    if has_only_numbers(frame, but=unused) and not _needs_names(model):
         return output
     return "polars" if frame.implementation.is_polars() else "pandas"
 

@@ -56,6 +56,8 @@ _FIRST_CHUNKS: WeakKeyDictionary[Any, _FirstChunk] = WeakKeyDictionary()
 
 def fit_chunk(chunk: Dataset, classes: Any, earlier: Result, arguments: Arguments, settings: Settings) -> Result:
     """Add a chunk to the earlier result's sample, and rank the sample again if it has grown enough."""
+    if earlier.is_fitted:
+        _refuse_other_ignored(chunk, earlier)
     if arguments["privacy"] is not None:
         return _add_privately(chunk, earlier, arguments, settings)
 
@@ -149,6 +151,14 @@ def _new_progress() -> dict[str, Any]:
         "settings": None,  # a digest of the arguments of the last ranking
         "searches": {},  # from ``_searches_turned_off``
     }
+
+
+def _refuse_other_ignored(chunk: Dataset, earlier: Result) -> None:
+    """Refuse a chunk that ignores other columns than the earlier ones, since a column would be read in only some."""
+    differing = set(chunk.columns.ignored) ^ set(np.flatnonzero(earlier.is_ignored).tolist())
+    if differing:
+        label = chunk.columns.label(min(differing))
+        raise ValueError(f"ignore can't change between chunks, but has for column {label}. Start again with a clone.")
 
 
 def _refuse_unlisted_labels(chunk: Dataset, classes: Any, placeholders: Any) -> None:

@@ -10,6 +10,7 @@ from gradselect._regression.model import STOPPED, TREND
 from gradselect._selectors.result import Result
 
 FORCED = "Forced by keep"
+IGNORED = "Ignored"
 NO_SIGNAL = "No signal"
 CONSTANT = "Constant"
 IDENTIFIER = "An identifier or free text"
@@ -46,6 +47,7 @@ def give_reasons(result: Result, support: np.ndarray, closest: np.ndarray, corre
             reasons[column] = wording.of_kept(column)
         _note_obstacles(reasons, result, support, is_real)
     reasons[result.is_forced] = FORCED
+    reasons[result.is_ignored] = IGNORED
     return reasons
 
 

@@ -41,6 +41,7 @@ class Result:
     feature_names: np.ndarray | None = _stored_as("feature_names_in_")
     frame_columns: list[str] | None = _stored_as("_frame_columns", always=True)  # a frame's names, turned into text
     consumed: tuple[str, ...] = _stored_as("_consumed")  # the columns that held the target, weights, groups or times
+    ignored: np.ndarray | None = _stored_as("_ignored")  # the columns in ignore, if there are any
     task: str | None = _stored_as("task_", always=True)
 
     # The ranking, the selection, and what summary() says of them.
@@ -129,6 +130,14 @@ class Result:
         """A mask of the columns in ``keep``, which rank first."""
         return self.ranks <= self.n_always_kept
 
+    @property
+    def is_ignored(self) -> np.ndarray:
+        """A mask of the columns in ``ignore``, which rank last."""
+        mask = np.zeros(self.n_columns, dtype=bool)
+        if self.ignored is not None:
+            mask[self.ignored] = True
+        return mask
+
     def apply_to(self, selector: Any) -> None:
         """Make this result the selector's fitted attributes, and remove those of any earlier one."""
         for declared in fields(self):
@@ -144,6 +153,7 @@ class Result:
             feature_names=np.array(columns.names, dtype=object) if has_text_names else None,
             frame_columns=None if columns.names is None else [str(name) for name in columns.names],
             consumed=columns.consumed,
+            ignored=np.array(columns.ignored, dtype=np.intp) if columns.ignored else None,
             history=[],
             notes=[],
         )
@@ -154,6 +164,7 @@ class Result:
         With a ``budget``, the best set that it pays for is kept, and ``count`` is an upper limit. ``is_auto`` says that
         the fit chose this count, and not the user.
         """
+        count = min(count, int((~self.is_ignored).sum()))
         n_allowed = self.n_columns if self.cap is None else self.cap["n_allowed"]
         if count > n_allowed and budget is None:
             message = (
@@ -182,7 +193,7 @@ class Result:
 
         ``order`` lists the gates, best first, and ``falling_scores`` are their scores. ``first_losses`` are the losses
         of as many of the first as were measured. A feature group takes up as many ranks as it has columns, and they all
-        share the first of those.
+        share the first of those. The ignored columns go last, wherever ``order`` has them.
         """
         # These arrays are indexed by gate. ``roles.gates`` then picks each column's entry.
         n_columns = len(roles.gates)
@@ -190,17 +201,18 @@ class Result:
         scores = np.zeros(n_columns)
         losses = np.full(n_columns, np.nan)
 
+        losses[order[: len(first_losses)]] = first_losses
+        order = order[np.argsort(np.isin(order, roles.ignored), kind="stable")]
         sizes = roles.n_columns(order)
         ranks[order] = 1 + np.cumsum(sizes) - sizes
         scores[order] = falling_scores
-        losses[order[: len(first_losses)]] = first_losses
         return replace(
             self,
             ranks=ranks[roles.gates],
             scores=scores[roles.gates],
             losses=losses[roles.gates],
             n_always_kept=roles.n_kept_columns,
-            cost_model=None if roles.prices is None else CostModel(roles.prices, n_columns),
+            cost_model=None if roles.prices is None else CostModel(_offered_prices(roles), n_columns),
         )
 
     def with_ranking(
@@ -211,7 +223,7 @@ class Result:
         cost_model = None
         if roles.prices is not None:
             n_active_columns = int(roles.n_columns(ranking.active).sum())
-            cost_model = CostModel(roles.prices, n_active_columns, budget_regression)
+            cost_model = CostModel(_offered_prices(roles), n_active_columns, budget_regression)
         history: list[Record] = []
         for record in [*ranking.run.records, *ranking.pass_records]:
             previous = history[-1] if history else None
@@ -223,6 +235,14 @@ class Result:
             gradient_stats=_gradient_stats(ranking, roles, context.settings.curvature),
             gate_trace=_gate_trace(ranking),
         )
+
+
+def _offered_prices(roles: Roles) -> np.ndarray:
+    """Return each column's price. That of an ignored one is NaN, which no budget can pay."""
+    assert roles.prices is not None
+    prices = roles.prices.copy()
+    prices[list(roles.ignored)] = np.nan
+    return prices
 
 
 def _gradient_stats(ranking: Ranking, roles: Roles, with_curvature: bool) -> dict[str, np.ndarray]:

@@ -20,6 +20,7 @@ from sklearn.utils import assert_all_finite, check_array, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from gradselect._dataset.frames import TOO_LONG, as_frame, frame_index
+from gradselect._dataset.ignored import as_unchecked_matrix, zeroed_matrix
 from gradselect._dataset.per_row import as_numpy
 from gradselect._io.loading import is_stream, refuse_other_than_table
 from gradselect._io.parquet import ParquetFiles
@@ -132,12 +133,13 @@ class WrapperMixin(KeptColumnsMixin):
         ----------
         X : table of shape (n_rows, n_columns)
             A table with the columns of the fit. Columns that served as the target, weights, groups or timestamps may be
-            there or not.
+            there or not. It may be in memory, in Parquet files, or lazy, as a DuckDB relation is.
 
         Returns
         -------
-        array, sparse matrix or frame of shape (n_rows, n_kept)
-            The kept columns, in their original order. Call ``set_output`` to get a frame.
+        array, sparse matrix, frame or lazy table of shape (n_rows, n_kept)
+            The kept columns, in their original order. A lazy table gives another, and isn't read. Call ``set_output``
+            to get a frame in memory.
         """
         check_is_fitted(self)
         if isinstance(X, np.ndarray) and not get_tags(self).input_tags.allow_nan:
@@ -193,7 +195,9 @@ def kept_columns(result: Result, X: Any, output: str, support: np.ndarray | None
     if is_path(X):
         return _kept_of_files(result, ParquetFiles(X), kept, output)
     if is_stream(X):
-        raise ValueError("transform takes a table or a Parquet path. Give it a data set's batches one at a time.")
+        raise ValueError(
+            "transform takes a table, a lazy table or a Parquet path. Give it a data set's batches one at a time."
+        )
     refuse_other_than_table(X)
     frame = as_frame(X)
     if frame is not None:
@@ -247,6 +251,10 @@ def _kept_of_frame(result: Result, frame: nw.DataFrame, kept: np.ndarray, output
 
 def _kept_of_matrix(result: Result, X: Any, kept: np.ndarray) -> Any:
     """Pick the kept columns of an array, a sparse matrix or a list of rows."""
+    if result.ignored is not None and isinstance(X, list | tuple):  # an ignored cell mustn't decide the array's dtype
+        cells = as_unchecked_matrix(X)
+        if cells.shape[1:] == (result.n_columns,):
+            X = zeroed_matrix(cells, result.ignored.tolist()).tolist()
     values = _as_matrix(X)
     check_columns(result, None, values.shape[1])
     if isinstance(X, np.ma.MaskedArray):  # it keeps its mask

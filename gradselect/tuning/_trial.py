@@ -31,6 +31,7 @@ from gradselect._selectors.cross_validation import (
     clone_for_fold,
     indexable_table,
     over_folds,
+    refuse_stream,
     set_task_of_model,
 )
 from gradselect._selectors.fitting import find_dependence, load_dataset
@@ -246,6 +247,7 @@ class _Trial:
                 "Pass sample_weight, groups and timestamps to run_trial itself."
             )
         refuse_private("run_trial", pipeline)
+        refuse_stream(raw.X, "run_trial")
         set_task_of_model(pipeline[position], raw, pipeline)
 
         setup, all_rows = _read_rows(pipeline, position, raw)
@@ -289,7 +291,7 @@ def _read_rows(pipeline: Pipeline, selector_position: int, raw: RawData) -> tupl
         return setup, setup.for_models
 
     # The selector's columns are not those of X, so its arguments that name some don't apply here.
-    overrides = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None, "current": None}
+    overrides = {"random_state": _SEED_OF_FOLDS, "keep": None, "feature_groups": None, "current": None, "ignore": None}
     if _is_table(raw.X):
         setup = CVSetup.read(raw, selector, **overrides)
         return setup, setup.for_models

@@ -118,7 +118,7 @@ def test_what_isn_t_read_is_refused_with_its_cause(frame):
     table = pa.Table.from_pandas(frame)
     for X, message in (
         ("other://t.parquet", "isn't on this computer's disks"),
-        (table.to_reader(), "can be read only once"),
+        (iter(table.to_batches()), "can be read only once"),
     ):
         with pytest.raises(ValueError, match=message):
             fit(X, "y")
