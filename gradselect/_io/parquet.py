@@ -366,7 +366,7 @@ def _files_matching(pattern: str) -> list[str]:
     }
     for parent in {parent for match in matches for parent in match.parents}:
         _refuse_logged_table(parent)
-    files = []
+    files: list[Path] = []
     for match in _sort_numbered(list(matches)):
         if all(_holds_data(part) for part in (match, *match.parents) if folder in part.parents):
             files += _walk(match) if match.is_dir() else [match]
