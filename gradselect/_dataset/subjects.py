@@ -192,8 +192,9 @@ def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
     if sparse.issparse(sample.data.values):
         return np.zeros(0, dtype=np.intp)
     tried = column_info.categorical.copy()
-    tried[:_COLUMNS_AT_EACH_END] = True
-    tried[-_COLUMNS_AT_EACH_END:] = True
+    read = np.delete(np.arange(len(tried)), list(column_info.ignored))
+    tried[read[:_COLUMNS_AT_EACH_END]] = True
+    tried[read[-_COLUMNS_AT_EACH_END:]] = True
     if len(tried) <= _MAX_NAMES:
         tried |= [_is_named_as_identifier(column_info, column) for column in range(len(tried))]
     tried[[*exempt, *column_info.zones]] = False

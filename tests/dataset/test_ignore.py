@@ -142,10 +142,12 @@ def test_the_others_rank_as_if_it_were_dropped(frame):
 
 def test_it_plays_no_part_in_the_search_for_subjects(frame):
     rng = np.random.default_rng(1)
-    patients = np.arange(N_ROWS) % 100
-    frame = frame.assign(patient=[f"P{one}" for one in patients], y=frame["y"] + 5 * rng.normal(size=100)[patients])
-    assert "patient" in " ".join(selector().fit(frame, "y").notes_)
-    assert selector(ignore=["leak", "tags", "patient"]).fit(frame, "y").notes_ == []
+    patients = rng.permutation(N_ROWS) % 60
+    frame[["a", "d", "y"]] += 3 * rng.normal(size=(60, 3))[patients]  # a patient's rows are alike
+    frame["patient_id"] = [f"P{one}" for one in patients]
+    assert "patient_id" in " ".join(selector().fit(frame, "y").notes_)
+    expected = selector(ignore=None).fit(frame.drop(columns=["leak", "tags", "patient_id"]), "y")
+    assert selector(ignore=["leak", "tags", "patient_id"]).fit(frame, "y").notes_ == expected.notes_
 
 
 def test_many_ignored_columns_don_t_make_rows_look_alike(numbers):
