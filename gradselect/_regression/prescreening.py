@@ -23,6 +23,7 @@ from gradselect._regression.sums import Baseline
 from gradselect._regression.terms import AdditiveBasis
 from gradselect._utils.linalg import product
 from gradselect._utils.processes import Processes
+from gradselect._utils.significance import evidence_of
 
 # The kernel and the search for interactions draw from this many rows, so their time doesn't grow with a taller table.
 _SAMPLE_ROWS = 24_000
@@ -31,6 +32,8 @@ _SAMPLE_ROWS = 24_000
 _MANY_ROWS = 4000
 # A gate counts as related to the target alone at this false discovery rate.
 _RELATED_RATE = 0.1
+# With less evidence than this, a p-value is above that rate. It counts as 1, since a million of them take a second.
+_LEAST_EVIDENCE = 0.7
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ class Prescreening:
         """Each gate's p-value for its strength alone. A number that is no gate's gets NaN."""
         # Over several outputs, a score is a χ² divided by its degrees of freedom. A gate had the best of its inputs'.
         n_inputs = np.bincount(self.roles.gates[self.sample.encoder.input_columns], minlength=len(self.strengths))
-        of_best_input = special.chdtrc(self.output_dof, self.output_dof * self.strengths / self.design_effect)
+        f_ratios = self.strengths / self.design_effect
+        is_promising = evidence_of(f_ratios, self.output_dof) > _LEAST_EVIDENCE
+        of_best_input = np.ones(len(f_ratios))
+        of_best_input[is_promising] = special.chdtrc(self.output_dof, self.output_dof * f_ratios[is_promising])
         return np.where(n_inputs > 0, np.minimum(n_inputs * of_best_input, 1), np.nan)
 
     @cached_property
