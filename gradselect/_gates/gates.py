@@ -47,7 +47,8 @@ def make_layout(roles: Roles, encoder: Encoder, z_squared: np.ndarray) -> GateLa
     """Lay out the encoder's inputs behind their gates, given each input's squared z-score."""
     n_columns = len(roles.gates)
     input_gates = roles.gates[encoder.input_columns]
-    varies = encoder.variance > 0
+    # In a private fit the variances are noisy, so even an ignored column of zeros may seem to vary.
+    varies = (encoder.variance > 0) & ~np.isin(encoder.input_columns, roles.ignored)
     inputs = np.flatnonzero(varies & _is_chosen_copy(roles, encoder.copy_of, input_gates))
     gates = input_gates[inputs]
     n_inputs_behind = np.bincount(gates, minlength=n_columns)

@@ -25,6 +25,7 @@ _MODULES = [
 ]
 
 # Takes the names of all of a table's columns, checks them against the fit's, and returns the kept ones' positions.
+# A matrix without names passes a range.
 ColumnChooser = Callable[[Sequence[Any]], list[int]]
 
 

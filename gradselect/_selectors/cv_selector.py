@@ -311,7 +311,7 @@ class GradientFeatureSelectorCV(ExplainMixin, DriftMixin, WrapperMixin, MetaEsti
         def score_count(count: int) -> list[Scores]:
             return over_folds(partial(scorer, count), ranked_folds, self.n_jobs)
 
-        max_count = _n_before_identifiers(selector.ranking_, scorer.is_candidate)
+        max_count = min(_n_before_identifiers(selector.ranking_, scorer.is_candidate), Result.of(selector).n_allowed)
         min_count = max(self.min_features_to_select, Result.of(selector).n_always_kept)
         min_count = min(min_count, selector.n_features_in_)
         scores = _search_counts(score_count, self.counts, min_count, max_count, self.tolerance)
@@ -461,7 +461,8 @@ class _CountScorer:
 
     def __call__(self, count: int, ranked_fold: _RankedFold) -> Scores:
         """Return the fold's scores with this many columns."""
-        selector = copy(ranked_fold.selector).set_n_features(count)
+        n_allowed = Result.of(ranked_fold.selector).n_allowed  # A cap on correlation may allow fewer in this fold.
+        selector = copy(ranked_fold.selector).set_n_features(min(count, n_allowed))
         support = selector.support_ & self.is_candidate
         parts = [self.all_rows.take(rows) for rows in ranked_fold.fold]
         estimator = self.search.estimator

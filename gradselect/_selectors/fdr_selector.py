@@ -66,7 +66,8 @@ class GradientFeatureSelectorFDR(ExplainMixin, WrapperMixin, BaseEstimator):
     selector : GradientFeatureSelector, default=None
         An unfitted selector, whose ranking proposes the interactions to test. Its ``task``, ``class_weight`` and
         ``feature_groups`` hold here too. The columns in its ``keep`` are covariates: they are kept, and every test is
-        adjusted for them. It can't be private, distributed or unsupervised, or have ``costs``.
+        adjusted for them. It can't be private, distributed or unsupervised, or have ``costs``, ``max_correlation`` or
+        ``current``.
     random_state : int, default=None
         Seeds the ranking and the tests' random draws, in place of the selector's ``random_state``.
 
@@ -344,8 +345,9 @@ def _why_untestable(selector: GradientFeatureSelector) -> str | None:
         return "private selector: its p-values would be exact statistics of the rows"
     if selector.distributed:
         return "distributed selector: the tests shuffle rows, so they need them all in one process"
-    if selector.costs is not None:
-        return "selector with costs: the tests alone decide what is kept"
+    for argument in ("costs", "max_correlation", "current"):
+        if getattr(selector, argument) is not None:
+            return f"selector with {argument}: the tests alone decide what is kept"
     if not needs_target(selector.task):
         return "selector without a target: there is nothing for a column to be related to"
     return None

@@ -138,6 +138,12 @@ class Result:
             mask[self.ignored] = True
         return mask
 
+    @property
+    def n_allowed(self) -> int:
+        """The most columns that may be kept, which is fewer than all under ``max_correlation`` or ``ignore``."""
+        n_read = int((~self.is_ignored).sum())
+        return n_read if self.cap is None else min(self.cap["n_allowed"], n_read)
+
     def apply_to(self, selector: Any) -> None:
         """Make this result the selector's fitted attributes, and remove those of any earlier one."""
         for declared in fields(self):
@@ -164,9 +170,10 @@ class Result:
         With a ``budget``, the best set that it pays for is kept, and ``count`` is an upper limit. ``is_auto`` says that
         the fit chose this count, and not the user.
         """
-        count = min(count, int((~self.is_ignored).sum()))
-        n_allowed = self.n_columns if self.cap is None else self.cap["n_allowed"]
-        if count > n_allowed and budget is None:
+        n_read = int((~self.is_ignored).sum())
+        count = min(count, n_read)
+        n_allowed = self.n_allowed
+        if n_allowed < count < n_read and budget is None:  # To ask for all columns is to ask for all that are allowed.
             message = (
                 f"Only {n_allowed} columns were found that are within max_correlation of each other, so those are kept "
                 f"and not {count}."

@@ -276,8 +276,13 @@ def _positions(result: Result, names: Sequence[Any], index_names: set[Any], kept
     """Return the positions of the kept columns in a table with these column names.
 
     The table must have the columns of the fit, or exactly the kept ones in any order. Columns that served in another
-    role, such as the target, and those that hold a frame's index, are passed over.
+    role, such as the target, and those that hold a frame's index, are passed over. If the table is a matrix, its
+    ``names`` are a range, and only their number must match.
     """
+    if isinstance(names, range):
+        check_columns(result, None, len(names))
+        return kept.tolist()
+
     fitted = result.frame_columns or []
     passed_over = {*result.consumed, *(index_names - set(fitted))}
     positions = [position for position, name in enumerate(names) if name not in passed_over]

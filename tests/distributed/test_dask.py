@@ -112,6 +112,7 @@ def test_transform_computes_nothing():
         array = of_array.transform(da.from_array(values, chunks=(700, 3)))
     pd.testing.assert_frame_equal(columns.compute(), frame[TRUE])
     np.testing.assert_array_equal(array.compute(), values[:, :3])
+    np.testing.assert_array_equal(of_frame.transform(da.from_array(values)).compute(), values[:, :3])
     with pytest.raises(ValueError, match="has 7 features"):
         of_array.transform(da.from_array(values[:, :7]))
 

@@ -265,7 +265,7 @@ def test_each_kind_of_leak_is_known_by_its_words(cause):
     assert GATE.is_kept_leak(f"Column 'dose' {_MESSAGES[cause]}")
 
 
-@pytest.mark.parametrize("selector", [SelectKBest(f_regression, k=4), GradientFeatureSelectorFDR(0.001)], ids=repr)
+@pytest.mark.parametrize("selector", [SelectKBest(f_regression, k=4), GradientFeatureSelectorFDR(0.001)])
 def test_a_selector_without_explanations_lists_its_columns(homes, selector):
     page = sections(quick(homes, selector=selector, cv=2, random_state=0))
     assert {"a", "b", "c", "twin"} <= set(page["The kept columns, and why"].replace(",", "").split())

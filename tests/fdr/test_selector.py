@@ -128,6 +128,8 @@ def test_a_stream_is_tested_on_its_sample_and_says_so(rng, tmp_path, monkeypatch
         ({"privacy": Privacy(1, 0.1)}, "private selector"),
         ({"distributed": True}, "distributed selector"),
         ({"task": "unsupervised"}, "without a target"),
+        ({"max_correlation": 0.5}, "selector with max_correlation"),
+        ({"current": [0]}, "selector with current"),
         ({"fdr": 1.0}, "fdr must be"),
         ({"find": "all"}, "find must be"),
     ],

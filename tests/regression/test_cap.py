@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import RidgeClassifier
 
 import gradselect
-from gradselect import Privacy
+from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, Privacy
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 
@@ -26,10 +27,19 @@ def test_no_two_kept_columns_exceed_it_for_any_count_also_after_loading(cap, mod
     selector = gradselect.load(tmp_path / "s")
     assert highest(X, selector.support_) <= cap
     with pytest.warns(GradSelectWarning, match="within max_correlation of each other"):
-        selector.set_n_features(30)
+        selector.set_n_features(29)
     assert highest(X, selector.support_) <= cap
     others = np.flatnonzero(~selector.support_)
     assert all(highest(X, selector.support_ | (np.arange(30) == column)) > cap for column in others)
+
+
+def test_the_cv_selector_tries_only_the_counts_that_it_allows():
+    X, y = load_breast_cancer(return_X_y=True)
+    capped = GradientFeatureSelector(max_correlation=0.5)
+    search = GradientFeatureSelectorCV(RidgeClassifier(), selector=capped, cv=3, random_state=0).fit(X, y)
+    n_allowed = fit(X, y, 1.0, max_correlation=0.5).n_features_
+    assert search.cv_results_["n_features"].max() == n_allowed < 10
+    assert highest(X, search.support_) <= 0.5
 
 
 def test_it_holds_for_any_budget(rng):
