@@ -167,11 +167,11 @@ def find_subject_key(all_rows: Preview, sample: Preview, index: list[np.ndarray]
     columns = _tried_columns(sample, exempt)
     # The candidates are those columns, followed by the levels of the index.
     sampled = np.vstack([sample.read(columns).T, *(level[sample.positions] for level in index)])
-    is_plain_identifier = np.ones(len(sampled), dtype=bool)
-    is_plain_identifier[: len(columns)] = [_is_plain_identifier(column_info, column) for column in columns]
+    is_identifier = np.ones(len(sampled), dtype=bool)
+    is_identifier[: len(columns)] = [is_plain_identifier(column_info, column) for column in columns]
 
     strengths = {}
-    for candidate in _finalists(sampled, is_plain_identifier, sample.target, len(sample) / len(all_rows)):
+    for candidate in _finalists(sampled, is_identifier, sample.target, len(sample) / len(all_rows)):
         if candidate < len(columns):
             column = int(columns[candidate])
             values = all_rows.read_column(column)
@@ -201,13 +201,11 @@ def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
     return np.flatnonzero(tried)
 
 
-def _finalists(
-    values: np.ndarray, is_plain_identifier: np.ndarray, target: np.ndarray, sampled_share: float
-) -> list[int]:
+def _finalists(values: np.ndarray, is_identifier: np.ndarray, target: np.ndarray, sampled_share: float) -> list[int]:
     """Return the few candidates in ``values`` (candidates, rows) within whose levels the target is most alike."""
     is_possible, n_levels = _have_many_small_levels(values, sampled_share)
-    identifiers = np.flatnonzero(is_possible & is_plain_identifier)
-    numbers = np.flatnonzero(is_possible & ~is_plain_identifier)
+    identifiers = np.flatnonzero(is_possible & is_identifier)
+    numbers = np.flatnonzero(is_possible & ~is_identifier)
     finest_numbers = numbers[np.argsort(-n_levels[numbers], kind="stable")[:_FINALISTS]]
 
     correlations = {}
@@ -294,7 +292,7 @@ def _column_correlations(sample: Preview, key: Key, order: np.ndarray, is_same: 
     differences = _squared_differences(sample, order)
     within = differences[is_same].mean(axis=0)
     others = differences[~is_same]
-    if key.column is None or _is_plain_identifier(sample.data.columns, key.column):
+    if key.column is None or is_plain_identifier(sample.data.columns, key.column):
         # An identifier's order means nothing, so random pairs of rows serve as well as adjacent ones, and are more.
         others = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample)))
     between = others.mean(axis=0)
@@ -311,7 +309,7 @@ def _squared_differences(sample: Preview, order: np.ndarray) -> np.ndarray:
     return differences
 
 
-def _is_plain_identifier(column_info: Columns, column: int) -> bool:
+def is_plain_identifier(column_info: Columns, column: int) -> bool:
     """Tell whether a column's dtype or name shows it to be an identifier, without a look at its values."""
     return bool(column_info.categorical[column]) or _is_named_as_identifier(column_info, column)
 

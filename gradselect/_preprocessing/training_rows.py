@@ -210,9 +210,21 @@ def find_originals(training: TrainingRows) -> np.ndarray | None:
     _, first_rows, copy_sets = np.unique(_row_hashes(training), return_index=True, return_inverse=True)
     if len(first_rows) == len(training):
         return None
-    if _could_be_chance(training.take(np.sort(first_rows)), len(training)):
+    if could_be_chance(training.take(np.sort(first_rows)), len(training)):
         return None
     return first_rows[copy_sets]
+
+
+def hash_first_columns(training: TrainingRows, n_columns: int) -> np.ndarray:
+    """Return a hash of each row's target and first so many columns, which is the same in every process."""
+    if not len(training):
+        return np.zeros(0, dtype=np.uint64)
+    hashes = _hash_dense_rows(training.target_values.reshape(len(training), -1), seed=0)
+    if isinstance(training.source, SparseSource):
+        return hashes + _hash_sparse_rows(training.source.matrix[training.rows][:, :n_columns])
+    for span in spans(len(training), max(BLOCK_VALUES // n_columns, 1)):
+        hashes[span] += _hash_dense_rows(training.source.read(training.rows[span], np.arange(n_columns)), seed=1)
+    return hashes
 
 
 def _row_hashes(training: TrainingRows) -> np.ndarray:
@@ -262,7 +274,7 @@ def _hash_sparse_rows(matrix: csr_matrix) -> np.ndarray:
     return np.diff(running_sums[matrix.indptr])
 
 
-def _could_be_chance(distinct: TrainingRows, n_rows: int) -> bool:
+def could_be_chance(distinct: TrainingRows, n_rows: int) -> bool:
     """Tell whether two of ``n_rows`` independent rows could well be equal, with the frequencies of these rows' values.
 
     The expected number of equal pairs is ``n_rows² / 2``, times the chance that two rows agree in every column.

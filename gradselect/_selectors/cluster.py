@@ -1,10 +1,11 @@
 """A fit on a Dask cluster, in which each worker that holds partitions is one process of a distributed fit.
 
-``fit_on_cluster`` runs in the caller's program, and ``_fit_own_rows`` on each worker. The fit counts a subject once
-for each process that has its rows. So if subjects lie on several workers, their rows are first moved together.
+``fit_on_cluster`` runs in the caller's program, and ``_fit_own_rows`` on each worker. If a subject's rows or the
+copies of a row lie on several workers, as ``split_rows`` finds out, they are first moved together.
 """
 
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,8 +24,8 @@ from gradselect._selectors.arguments import check_arguments, draw_seed, make_set
 from gradselect._selectors.fitting import find_dependence, fit_dataset, has_values, load_dataset
 from gradselect._selectors.identity import Arguments
 from gradselect._selectors.result import Result
-from gradselect._selectors.split_subjects import SubjectKey, key_of_split_subjects
-from gradselect._utils.cluster import fetch, run_together, wait_for
+from gradselect._selectors.split_rows import RowKey, key_of_split_rows
+from gradselect._utils.cluster import Outcome, fetch, run_together, wait_for
 from gradselect._utils.processes import Processes
 from gradselect._utils.torch_state import usual_defaults
 
@@ -64,11 +65,12 @@ def fit_on_cluster(raw: RawData, arguments: Arguments, listeners: Sequence[Calla
         searches = {name: False for name, value in raw.metadata.items() if value is False}
         job = _Job(arguments, table.layout(readings), searches)
         outcome = _run(client, job, partitions)
-        if isinstance(outcome, SubjectKey):
-            moved = _move_together(client, partitions, outcome, timeout)
-            outcome = _run(client, replace(job, are_subjects_whole=True), moved)
-    assert isinstance(outcome, Result)
-    return outcome
+        if isinstance(outcome.result, RowKey):
+            moved = _move_together(client, partitions, outcome.result, timeout)
+            outcome = _run(client, replace(job, were_rows_moved=True), moved)
+    for message, category in outcome.warnings:
+        warnings.warn(message, category, stacklevel=3)
+    return outcome.result
 
 
 def _refuse_what_cannot_travel(arguments: Arguments, listeners: Sequence[Callable]) -> None:
@@ -156,8 +158,8 @@ def _assemble(names: list[str], first_row: int, *pieces: Any) -> Part:
     return Part.of(dict(zip(names, pieces, strict=True)), first_row)
 
 
-def _move_together(client: Any, partitions: list[_Partition], key: SubjectKey, timeout: float) -> list[_Partition]:
-    """Cut each partition into a share for each worker, by its subjects, and send the shares there.
+def _move_together(client: Any, partitions: list[_Partition], key: RowKey, timeout: float) -> list[_Partition]:
+    """Cut each partition into a share for each worker, by its rows' keys, and send the shares there.
 
     Dask's own shuffle would lose the order of the rows, and takes no arrays.
     """
@@ -192,10 +194,10 @@ class _Job:
     arguments: Arguments
     layout: Layout
     searches: dict[str, bool]  # groups and timestamps, if they are False
-    are_subjects_whole: bool = False  # whether each is known to lie on one worker
+    were_rows_moved: bool = False  # whether those that belong together are known to lie on one worker
 
 
-def _run(client: Any, job: _Job, partitions: list[_Partition]) -> Result | SubjectKey:
+def _run(client: Any, job: _Job, partitions: list[_Partition]) -> Outcome:
     """Start the fit on each worker that has partitions. They rank in the order of their first rows."""
     recipes: dict[str, list[_Recipe]] = {}
     for partition in partitions:
@@ -213,8 +215,8 @@ class _Recipe:
     assemble: Callable[..., Part]
 
 
-def _fit_own_rows(job: _Job, recipes: list[_Recipe], processes: Processes) -> Result | SubjectKey:
-    """Take this worker's part in the fit. If subjects must first be moved together, return their key instead."""
+def _fit_own_rows(job: _Job, recipes: list[_Recipe], processes: Processes) -> Result | RowKey:
+    """Take this worker's part in the fit. If rows must first be moved together, return their key instead."""
 
     def read_parts() -> Iterator[Part]:
         for recipe in recipes:
@@ -225,8 +227,9 @@ def _fit_own_rows(job: _Job, recipes: list[_Recipe], processes: Processes) -> Re
         raw = RawData(PartitionStream(read_parts, job.layout), metadata=job.searches)
         loaded = load_dataset(raw, job.arguments, settings)
         data = find_dependence(loaded, job.arguments, processes)
-        if data.groups is not None and processes.size > 1 and not job.are_subjects_whole:
-            key = key_of_split_subjects(loaded, data.groups, job.layout, processes)
+        if processes.size > 1 and not job.were_rows_moved:
+            are_subjects_given = loaded.groups is not None
+            key = key_of_split_rows(data, are_subjects_given, job.arguments, job.layout, processes)
             if key is not None:
                 return key
         return fit_dataset(data, job.arguments, settings)

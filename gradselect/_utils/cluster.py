@@ -44,14 +44,21 @@ def _peer_error(what_happened: str) -> PeerError:
     return PeerError(f"{what_happened} The fit has ended, and the cluster can be used again.")
 
 
+class Outcome(NamedTuple):
+    """What one task sends back, or all of them together."""
+
+    result: Any  # only from the first
+    warnings: list[tuple[str, type[Warning]]]  # each one's message and category
+
+
 # The caller's side
 
 
-def run_together(client: Any, functions: Mapping[str, Callable[[Processes], T]], timeout: float) -> T:
-    """Run each function on the worker with that address, and return the first one's result.
+def run_together(client: Any, functions: Mapping[str, Callable[[Processes], Any]], timeout: float) -> Outcome:
+    """Run each function on the worker with that address. Return the first one's result, and the warnings of all.
 
-    A function's error is raised here, and its warnings are issued here. A worker that dies, or keeps the others waiting
-    for ``timeout`` seconds, gives a ``PeerError``.
+    A function's error is raised here. A worker that dies, or keeps the others waiting for ``timeout`` seconds, gives a
+    ``PeerError``.
     """
     addresses = list(functions)
     meeting = _Meeting(uuid.uuid4().hex, addresses, timeout)
@@ -61,9 +68,7 @@ def run_together(client: Any, functions: Mapping[str, Callable[[Processes], T]],
         outcomes = _run_tasks(client, tasks, timeout)
 
     distinct = dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)
-    for message, category in distinct:
-        warnings.warn(message, category, stacklevel=4)
-    return outcomes[0].result
+    return Outcome(outcomes[0].result, list(distinct))
 
 
 @contextmanager
@@ -155,13 +160,6 @@ class _Meeting:
     timeout: float
 
 
-class _Outcome(NamedTuple):
-    """What a task sends back."""
-
-    result: Any  # only from the first
-    warnings: list[tuple[str, type[Warning]]]
-
-
 def _prepare(meeting: _Meeting) -> None:
     """Open the hub, in the place of an earlier fit's. All workers run this, so that imports hold up no exchange."""
     worker = _distributed().get_worker()
@@ -169,7 +167,7 @@ def _prepare(meeting: _Meeting) -> None:
         worker.handlers[_NAME] = _Hub(meeting).exchange
 
 
-def _take_part(meeting: _Meeting, function: Callable[[Processes], Any]) -> _Outcome:
+def _take_part(meeting: _Meeting, function: Callable[[Processes], Any]) -> Outcome:
     """Run the function as one of the meeting's processes, with the worker's threads."""
     worker = _distributed().get_worker()
     processes = _ClusterProcesses(worker, meeting)
@@ -179,10 +177,10 @@ def _take_part(meeting: _Meeting, function: Callable[[Processes], Any]) -> _Outc
         with _WARNINGS.of_this_thread() as caught:
             result = function(processes)
     except OtherProcessError:  # The task in which the error arose reports it.
-        return _Outcome(None, [])
+        return Outcome(None, [])
     finally:
         torch.set_num_threads(earlier_threads)
-    return _Outcome(result if processes.rank == 0 else None, caught)
+    return Outcome(result if processes.rank == 0 else None, caught)
 
 
 def fetch(key: Any, timeout: float) -> Any:

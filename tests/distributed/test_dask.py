@@ -17,6 +17,7 @@ import pytest
 import torch
 from distributed import Client, LocalCluster, futures_of, get_worker, wait
 from sklearn.model_selection import KFold
+from sklearn.neighbors import NearestNeighbors
 
 from gradselect import GradientFeatureSelector, Privacy
 from gradselect._utils.cluster import _NAME
@@ -236,6 +237,57 @@ def test_subjects_on_several_workers_are_counted_once(client, given_as):
 def test_subjects_that_nothing_names_are_refused(client):
     with pytest.raises(ValueError, match="Pass groups to name the subjects"):
         fit(halves(client, visits().drop(columns="patient_id")))
+
+
+def two_visits(n_patients, noise):
+    """Two tables with a row for each patient. Three of their 60 columns matter."""
+    rng = np.random.default_rng(0)
+    first = pd.DataFrame(rng.normal(size=(n_patients, 60))).add_prefix("x")
+    first["y"] = first[TRUE].sum(axis=1) + 1.5 * rng.normal(size=n_patients)
+    return first, first + noise * rng.normal(size=first.shape)
+
+
+@pytest.mark.parametrize("n_patients", [400, 15_000])
+@pytest.mark.parametrize("named_by", ["text", "number", "index"])
+def test_subjects_with_one_row_on_each_worker_are_found(client, named_by, n_patients):
+    names = np.arange(n_patients) if named_by == "number" else [f"p{number}" for number in range(n_patients)]
+    parts = [visit.assign(patient_id=names) for visit in two_visits(n_patients, noise=0.1)]
+    if named_by == "index":
+        parts = [part.set_index("patient_id") for part in parts]
+    selector = fit(placed(client, *parts))
+    assert kept(selector) == TRUE
+    assert any(f"as {n_patients:,} subjects" in note for note in selector.notes_)
+
+
+@pytest.mark.parametrize("is_array", [False, True])
+def test_copies_on_another_worker_add_no_evidence(client, is_array):
+    X = placed(client, *two_visits(400, noise=0))
+    if is_array:
+        values = X.to_dask_array(lengths=True)
+        selector = fit(values[:, :-1], values[:, -1])
+    else:
+        selector = fit(X)
+    assert kept(selector) == TRUE
+
+
+def test_lookalikes_on_different_workers_are_refused_unless_they_are_independent(client):
+    X = placed(client, *two_visits(400, noise=0.1))
+    with pytest.raises(ValueError, match="Pass groups to name the subjects"):
+        fit(X)
+    assert kept(fit(X, n_features=3, fit_arguments={"groups": False})) == TRUE
+
+
+def test_rows_made_up_from_those_of_another_worker_are_refused(client):
+    real = two_visits(600, noise=0)[0].assign(y=lambda frame: (frame["y"] > 3).astype(float))
+    rare = real[real["y"] == 1].to_numpy()
+    rng = np.random.default_rng(0)
+    starts = rng.integers(len(rare), size=450)
+    ends = (
+        NearestNeighbors(n_neighbors=5).fit(rare).kneighbors(return_distance=False)[starts, rng.integers(5, size=450)]
+    )
+    made_up = pd.DataFrame(rare[starts] + rng.random((450, 1)) * (rare[ends] - rare[starts]), columns=real.columns)
+    with pytest.raises(ValueError, match="as SMOTE makes them"):
+        fit(placed(client, real, made_up))
 
 
 def test_the_bytes_exchanged_do_not_grow_with_the_rows(client):
