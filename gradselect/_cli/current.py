@@ -34,7 +34,7 @@ def read_current(path: Path, roles: FileRoles, options: ReadOptions) -> list[str
         names = load(path).get_feature_names_out().tolist()
     else:
         # A list is too short to be sure of its encoding, so we take the one in which most names are the table's.
-        readings = [_names_in_text(text, roles) for text in _decodings(path, options.encoding)]
+        readings = [_names_in_text(text, roles) for text in delimited.possible_texts(path.read_bytes())]
         names = max(readings, key=lambda reading: sum(map(roles.has, reading)), default=[])
 
     if not names:
@@ -43,16 +43,6 @@ def read_current(path: Path, roles: FileRoles, options: ReadOptions) -> list[str
         raise ValueError(f"--current {path} has {list_names(names)}, of which none is a column of the table.")
     spelled = [roles.find(name, "--current") if roles.has(name) else name for name in names]
     return [name for name in dict.fromkeys(spelled) if name not in roles.extras]
-
-
-def _decodings(path: Path, asked: str | None) -> list[str]:
-    """Return the file's text in each encoding that it may have, the most likely first."""
-    content = path.read_bytes()
-    try:
-        return [content.decode("utf-8-sig")]
-    except UnicodeDecodeError:
-        encodings = [asked, delimited.check_size_and_encoding(path, None), "cp1252"]
-    return [content.decode(encoding, "replace").lstrip("\ufeff") for encoding in encodings if encoding is not None]
 
 
 def _names_in_text(text: str, roles: FileRoles) -> list[str]:

@@ -150,7 +150,7 @@ class Choice:
             return self.support
         result = self.result
         # Only the first columns of the order respect max_correlation.
-        n_allowed = len(self.support) if result is None or result.cap is None else result.cap["n_allowed"]
+        n_allowed = len(self.support) if result is None else result.n_allowed
         count = min(count, n_allowed)
         has_budget = roles.prices is not None and budget != np.inf
         if has_budget and result is not None and result.cost_model is not None:

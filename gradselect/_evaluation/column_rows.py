@@ -155,7 +155,7 @@ class ColumnRows:
         adds = format_share(row["loss"])
         marks = self._marks_in_words(name)
         facts = {
-            "Adds": "" if row["reason"].startswith(f"Adds {adds} to ") else adds,
+            "Adds": "" if row["reason"].startswith((f"Adds {adds} to ", f"Ranks first, and explains {adds}")) else adds,
             "Explains alone": format_share(row["alone"]),
             "q-value": _format_q_value(discovery["q_value"]) if discovery else "",
             "Marks": marks,

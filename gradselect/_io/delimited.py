@@ -228,6 +228,12 @@ def check_size_and_encoding(path: Path, asked: str | None) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")  # `TextFile` skips the byte-order mark itself.
 
 
+def possible_texts(content: bytes) -> list[str]:
+    """Return a short file's text in each encoding that chardet finds possible, the most likely first."""
+    guesses = chardet.detect_all(content, ignore_threshold=True, include_encodings=_UNICODE_ENCODINGS + _CODE_PAGES)
+    return [content.decode(guess["encoding"] or "utf-8", "replace") for guess in guesses]
+
+
 def _split_quickly(text: str, delimiter: str, width: int) -> pa.Array | None:
     """Split whole lines with pyarrow, and return their cells in one array, with ``_ROW_END`` after each row.
 

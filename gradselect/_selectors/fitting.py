@@ -155,6 +155,9 @@ def fit_dataset(
         warnings.warn(message, GradSelectWarning, stacklevel=3)
     if not trainer.stopped:
         checkpoint.discard()
+    wants_all = isinstance(arguments["n_features"], float) and arguments["n_features"] == 1
+    if wants_all:  # So the CV selector ranks all columns, and gets no warning that max_correlation bars some.
+        count = result.n_allowed
     return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
 
 

@@ -91,6 +91,8 @@ class _Wording:
         if joint_loss > explanation["alone"][column] or (joint_loss and not loss > 0):
             return f"Adds {_percent(joint_loss)} together with {self._names[partner]}"
         if loss > 0 and (explanation["is_significant"][column] or explanation["is_related"][column]):
+            if self._result.ranks[column] == 1:
+                return f"Ranks first, and explains {_percent(loss)}"
             return f"Adds {_percent(loss)} to the columns above it"
 
         review = self._result.review

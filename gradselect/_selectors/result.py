@@ -60,8 +60,8 @@ class Result:
     explanation: dict[str, Any] | None = _stored_as("_explanation")  # totals, from with_descriptions
     drift: dict[str, Any] | None = _stored_as("_drift")  # totals by period, from measure_drift
 
-    # The cap on correlation. "n_allowed" is the number of first columns that respect it. Each of the "columns" was
-    # barred for its "correlations" with the column under "partners".
+    # The cap on correlation. The best "n_allowed" columns respect it. Three arrays describe the barred ones: their
+    # "columns", the "partners" that they are too correlated with, and those "correlations".
     cap: dict[str, Any] | None = _stored_as("_cap")
     # The review of the set in use. "is_current" is a mask of its columns, and "absent" has its names that have left the
     # table. "gains" has for each column the share of the variance that adding or retiring it gains, or NaN.
@@ -170,10 +170,9 @@ class Result:
         With a ``budget``, the best set that it pays for is kept, and ``count`` is an upper limit. ``is_auto`` says that
         the fit chose this count, and not the user.
         """
-        n_read = int((~self.is_ignored).sum())
-        count = min(count, n_read)
+        count = min(count, int((~self.is_ignored).sum()))
         n_allowed = self.n_allowed
-        if n_allowed < count < n_read and budget is None:  # To ask for all columns is to ask for all that are allowed.
+        if count > n_allowed and budget is None:
             message = (
                 f"Only {n_allowed} columns were found that are within max_correlation of each other, so those are kept "
                 f"and not {count}."

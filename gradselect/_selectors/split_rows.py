@@ -23,7 +23,7 @@ from gradselect._dataset.preview import Preview
 from gradselect._dataset.subjects import is_plain_identifier
 from gradselect._io.dask_source import Layout, Part
 from gradselect._preprocessing.target_resolution import needs_target
-from gradselect._preprocessing.training_rows import TrainingRows, could_be_chance, hash_first_columns
+from gradselect._preprocessing.training_rows import could_be_chance, hash_first_columns
 from gradselect._selectors.fitting import find_dependence, training_rows_of
 from gradselect._selectors.identity import Arguments
 from gradselect._utils.hashing import hash_uniform
@@ -86,11 +86,12 @@ def key_of_split_rows(
     """
     if are_subjects_given:
         named = layout.request.row_arguments.groups
-        key = RowKey(columns=() if named is None else tuple(np.atleast_1d(named).tolist()))
-        return key if _are_split(_hash_rows(data.groups), processes) else None
+        given = RowKey(columns=() if named is None else tuple(np.atleast_1d(named).tolist()))
+        return given if _are_split(_hash_rows(data.groups), processes) else None
     if not needs_target(arguments["task"]):  # Without a target, nothing can pass for signal.
         return None
 
+    found: RowKey | None
     if data.groups is not None:
         found = _infer_key(data, processes)
     else:
@@ -232,7 +233,7 @@ def _pooled_sample(data: Dataset, priorities: np.ndarray, processes: Processes) 
 
 def _key_of_split_copies(data: Dataset, arguments: Arguments, processes: Processes) -> RowKey | None:
     """Return a key that a row shares with its copies, if rows have copies on other workers."""
-    training: TrainingRows = training_rows_of(data, arguments, processes)
+    training = training_rows_of(data, arguments, processes)
     n_columns = len(data.columns.categorical)
     for n_compared in (min(_FIRST_COLUMNS, n_columns), n_columns):
         if not _are_split(hash_first_columns(training, n_compared), processes):

@@ -247,7 +247,9 @@ class _Trial:
                 "Pass sample_weight, groups and timestamps to run_trial itself."
             )
         refuse_private("run_trial", pipeline)
-        refuse_stream(raw.X, "run_trial")
+        may_be_documents = position > 0 and isinstance(raw.X, list | tuple)  # which look like a list of paths
+        if not may_be_documents:
+            refuse_stream(raw.X, "run_trial")
         set_task_of_model(pipeline[position], raw, pipeline)
 
         setup, all_rows = _read_rows(pipeline, position, raw)

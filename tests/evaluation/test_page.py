@@ -162,7 +162,7 @@ def test_each_column_has_the_reason_and_each_kept_one_the_bins_that_the_selector
         section = page["The kept columns, and why" if row.kept else "The dropped columns"]
         assert row.reason.lower() in section.lower()
         if row.kept:
-            assert re.search(f"Adds:? {format_number(100 * row.loss, 2)}%", section)
+            assert re.search(f"(Adds:?|first, and explains) {format_number(100 * row.loss, 2)}%", section)
     assert "a and b : the effect of one depends on the other" in page["The kept columns, and why"]
 
     # A reader who takes each dot's value from the axis gets the means of effects().

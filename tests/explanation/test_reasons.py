@@ -72,7 +72,8 @@ def test_a_real_column_beyond_the_count_says_what_it_would_add_also_after_load(t
     for name in ("d", "twin"):
         share = float(re.fullmatch(r"Adds (.*)%, but the count is reached", reasons[name])[1]) / 100
         assert share == pytest.approx(refit(frame, y, [*"abc", name]) - refit(frame, y, [*"abc"]), abs=0.015)
-    assert reasons["a"].endswith("% to the columns above it")
+    assert reasons["a"].startswith("Ranks first, and explains")
+    assert reasons["b"].endswith("% to the columns above it")
 
 
 def test_reasons_follow_the_budget(table):
@@ -128,7 +129,7 @@ def test_a_column_that_only_trends_or_has_stopped_says_so(rng):
     X, y = drifting(rng)
     selector = GradientFeatureSelector(3, random_state=0).fit(X, y, timestamps=np.arange(len(y)))
     reasons = selector.summary().reason.sort_index()
-    assert reasons[:3].str.startswith("Adds").all()
+    assert reasons[:3].str.startswith(("Ranks first", "Adds")).all()
     assert (reasons[3:] == "Only shares a trend with the target").sum() > 20
 
     X = rng.normal(size=(4000, 5))

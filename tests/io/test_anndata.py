@@ -116,9 +116,13 @@ def test_a_large_matrix_never_becomes_dense(rng, tmp_path, is_backed):
     assert peak < 20_000 * 15_000 * 4 / 3  # a third of the dense matrix
 
 
-@pytest.mark.parametrize("is_backed", [False, True])
-def test_a_model_is_scored_on_its_matrix(rng, tmp_path, is_backed):
-    adata = backed(cells(rng), tmp_path) if is_backed else cells(rng)
+def test_a_backed_matrix_is_refused_where_a_model_needs_it_in_memory(rng, tmp_path):
+    with pytest.raises(ValueError, match="needs X as a table in memory"):
+        GradientFeatureSelectorCV(LogisticRegression()).fit(backed(cells(rng), tmp_path), "cell_type")
+
+
+def test_a_model_is_scored_on_its_matrix(rng):
+    adata = cells(rng)
     model = LogisticRegression()
     searched = GradientFeatureSelectorCV(model, counts=[1, 3], cv=2).fit(adata, "cell_type")
     assert searched.get_feature_names_out().tolist() == MARKERS

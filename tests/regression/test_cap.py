@@ -27,7 +27,7 @@ def test_no_two_kept_columns_exceed_it_for_any_count_also_after_loading(cap, mod
     selector = gradselect.load(tmp_path / "s")
     assert highest(X, selector.support_) <= cap
     with pytest.warns(GradSelectWarning, match="within max_correlation of each other"):
-        selector.set_n_features(29)
+        selector.set_n_features(30)
     assert highest(X, selector.support_) <= cap
     others = np.flatnonzero(~selector.support_)
     assert all(highest(X, selector.support_ | (np.arange(30) == column)) > cap for column in others)

@@ -77,7 +77,7 @@ def test_a_failed_save_leaves_the_earlier_file(planted, tmp_path):
     ("arguments", "n_rows", "step"),
     [
         ({"n_features": "auto"}, 700, 7),
-        ({"n_features": "auto", "num_workers": 1}, 700, 35),
+        ({"n_features": "auto", "num_workers": 1}, 700, 15),
         ({"model": "mlp"}, 700, 170),
         ({"model": "linear"}, 3000, 14),
         ({}, 7000, 9),
