@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from gradselect._dataset.dataset import Columns
+from gradselect._dataset.source import BLOCK_VALUES, spans
 from gradselect._dataset.text_cells import DATE, DURATION
 from gradselect._dataset.values import Reading
 from gradselect._preprocessing.column_transforms import count_known, working_dtype
@@ -113,8 +114,10 @@ def unnamed_level(slot: int) -> str:
 
 def _read(rows: EncodedData, columns: np.ndarray) -> np.ndarray:
     """Return the cells (columns, rows), with NaN in the place of placeholders."""
-    values = rows.read_columns(columns)
-    cells = np.ascontiguousarray(values.T, dtype=working_dtype(values))
+    dtype = working_dtype(rows.source.read(rows.rows[:0], columns))
+    cells = np.empty((len(columns), len(rows)), dtype)
+    for span in spans(len(rows), BLOCK_VALUES // max(len(columns), 1)):  # Reading all at once would copy them thrice.
+        cells[:, span] = rows.source.read(rows.rows[span], columns).T
     placeholders = rows.encoder.placeholders[columns]
     if np.isnan(placeholders).all():
         return cells
