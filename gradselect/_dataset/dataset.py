@@ -309,7 +309,10 @@ def _find_column(column_info: Columns, column: Any, argument: str) -> int:
         return int(column) % n_columns
     if isinstance(column, str) and column in column_info.positions:
         return column_info.positions[column]
-    raise ValueError(f"{argument} names {column!r}, which is neither a column of X nor a position.")
+    message = f"{argument} names {column!r}, which is neither a column of X nor a position."
+    if isinstance(column, bool | np.bool_):
+        message += " Turn a mask into positions with np.flatnonzero."
+    raise ValueError(message)
 
 
 def common_columns(parts: Sequence[tuple[Columns, np.ndarray]], part_name: str) -> Columns:

@@ -322,6 +322,11 @@ def _by_dtype(series: Any, find_zone: bool) -> _Converted | TextColumn:
         raise ValueError(
             f"Column {series.name!r} holds more than single values ({error}). Name it in ignore."
         ) from error
+    except OverflowError as error:
+        raise ValueError(
+            f"Column {series.name!r} holds a date outside the years 1 to 9999, such as infinity. "
+            "Make it a missing value, or name the column in ignore."
+        ) from error
     if dtype in (nw.Categorical, nw.Enum):
         return _as_categories(text, Reading(CATEGORY))
     if dtype == nw.String:

@@ -79,9 +79,8 @@ def _stop_of(values: np.ndarray, is_active: np.ndarray, is_empty: bool, timeline
     starts = np.append(0, times.searchsorted(active_times, side="right"))
     ends = np.append(times.searchsorted(active_times, side="left"), len(times))
     start = int(starts[-1])
-    if is_empty and is_active[: ends[-2]].all():  # it never had a gap, so each new time counts, whatever its value
-        values = times
-    if _surprise(values, is_active, start, timeline.subjects) < _MIN_SURPRISE:
+    is_first_gap = is_empty and is_active[: ends[-2]].all()  # That is a surprise, however seldom the values changed.
+    if not is_first_gap and _surprise(values, is_active, start, timeline.subjects) < _MIN_SURPRISE:
         return None
 
     is_stretch = starts < ends

@@ -18,6 +18,7 @@ from gradselect._dataset.values import as_number
 from gradselect._gates.ranking import Ranking
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.budget_search import BudgetSearch
+from gradselect._regression.elimination import worth_beside
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import Regression
 from gradselect._regression.terms import AdditiveBasis, slots_of
@@ -85,6 +86,18 @@ class CostModel:
             return support
         # A selection is never empty, as long as the budget buys any one column.
         return fill_budget(support, ranks, ~support, self.prices, budget, 1)
+
+    def worths(self, ranks: np.ndarray, support: np.ndarray) -> np.ndarray | None:
+        """Return the share of the variance that each column adds to the other kept ones, or NaN if that isn't known.
+
+        Without a regression, return None.
+        """
+        if self.regression is None:
+            return None
+        gates = self.regression.gates
+        by_rank = np.full(len(ranks) + 1, np.nan)  # a feature group's columns share a rank
+        by_rank[ranks[gates]] = worth_beside(self.regression.fit, support[gates])
+        return by_rank[ranks]
 
     def state(self) -> dict[str, Any]:
         """Return the model as plain data. The keys are part of the file format."""

@@ -261,6 +261,14 @@ def losses_of_dropping(fit: Regression, noise: float) -> np.ndarray:
     return _removal_costs(fit.solver.inverse, fit.coefficients, fit.needs) - by_chance
 
 
+def worth_beside(fit: Regression, is_kept: np.ndarray) -> np.ndarray:
+    """Return the share of the variance that each gate adds to the gates in a mask, or to the others of them."""
+    kept_fit = fit.of_gates(is_kept)
+    worth = np.where(is_kept, losses_of_dropping(kept_fit, kept_fit.noise), gains_of_adding(fit, is_kept))
+    total = fit.of_gates(np.zeros(len(is_kept), dtype=bool)).noise * fit.sums.n_rows
+    return worth.clip(0) / total
+
+
 @dataclass
 class _RemainingFit:
     """The regression during backward elimination. Dropping terms updates ``A⁻¹`` and ``β``, so nothing is refitted."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.roles import Roles
-from gradselect._regression.elimination import gains_of_adding, losses_of_dropping, net_evidence
+from gradselect._regression.elimination import losses_of_dropping, net_evidence, worth_beside
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate
 from gradselect._regression.ridge import NestedFits
 from gradselect._regression.terms import slots_of
@@ -66,15 +66,11 @@ def review_state(model: RegressionModel, kept_gates: np.ndarray, roles: Roles) -
     A gate's worth is the share of the variance that it adds to the other kept gates. Adding it gains that much, and
     retiring it loses that much.
     """
-    fit = model.own_fit
-    is_kept = np.isin(model.gates, kept_gates)
-    kept_fit = fit.of_gates(is_kept)
-    worth = np.where(is_kept, losses_of_dropping(kept_fit, kept_fit.noise), gains_of_adding(fit, is_kept)).clip(0)
-    total = fit.of_gates(np.zeros(len(is_kept), dtype=bool)).noise * fit.sums.n_rows
-
+    worth = worth_beside(model.own_fit, np.isin(model.gates, kept_gates))
     gains = np.full(len(roles.gates), np.nan)
     gains[roles.current] = 0  # for a constant or a copy, which the regression lacks
-    gains[model.gates] = np.where(np.isin(model.gates, roles.current), 0 - worth, worth) / total
+    gains[model.gates] = np.where(np.isin(model.gates, roles.current), 0 - worth, worth)
+    gains[list(roles.ignored)] = np.nan  # They weren't read.
     return {
         "is_current": np.isin(np.arange(len(gains)), roles.current_columns or ()),
         "absent": list(roles.absent),

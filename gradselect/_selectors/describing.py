@@ -50,7 +50,7 @@ def with_descriptions(result: Result, fit: FinishedFit) -> Result:
 
     # The keys are part of the file format.
     explanation = {
-        "alone": alone,
+        "alone": np.where(result.is_ignored, np.nan, alone),
         "is_related": strengths.is_related,
         "is_significant": is_significant,
         "gates": fit.context.roles.gates.astype(np.int32),

@@ -45,7 +45,7 @@ class ExplainMixin:
             - ``reason``: a short sentence on why it is kept or dropped.
             - ``change``: "stays", "added" or "retired", if ``current`` was given. A name in ``current`` that has left
               the table gets a last row, with the index -1.
-            - ``gain``: the share of the variance that this change gains, at the count of the fit.
+            - ``gain``: the share of the variance that this change gains, at the count of the fit or the present budget.
             - ``price``: its price, if ``costs`` was given.
         """
         return summary_frame(*self._explained())

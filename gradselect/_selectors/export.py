@@ -39,6 +39,8 @@ class ExportMixin:
         ['bmi', 's5']
         """
         check_is_fitted(self)
+        if not isinstance(sparse_output, bool | np.bool_):
+            raise ValueError(f"sparse_output must be True or False, but is {sparse_output!r}.")
         # sklearn-onnx needs positions, as plain ints. The step still finds a frame's columns by the names of its fit.
         positions = self.get_support(indices=True).tolist()
         step = ColumnTransformer([("keep", "passthrough", positions)], verbose_feature_names_out=False)

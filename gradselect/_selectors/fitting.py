@@ -100,6 +100,8 @@ def roles_of(columns: Columns, arguments: Arguments) -> Roles:
     if arguments["costs"] is None:
         return roles
     costs = with_ignored_for_free(columns, plain_costs(arguments["costs"]))
+    if isinstance(costs, dict):  # Last month's price list may name a column in use that has left the table.
+        costs = {name: price for name, price in costs.items() if name not in roles.absent}
     prices = read_prices(columns, roles.gates, costs, arguments["feature_groups"])
     if arguments["budget"] is not None:
         check_budget(arguments["budget"], prices[roles.kept].sum())
@@ -129,6 +131,9 @@ def fit_dataset(
     """
     data = find_dependence(data, arguments, settings.processes)
     roles = roles_of(data.columns, arguments)
+    if roles.absent and not roles.current_columns:
+        message = f"No name in current, such as {roles.absent[0]!r}, is a column of X, so all are reported as retired."
+        warnings.warn(message, GradSelectWarning, stacklevel=3)
     count = None
     if arguments["n_features"] != "auto":
         count = resolve_count(arguments["n_features"], len(roles.gates), roles.n_kept_columns)

@@ -82,24 +82,28 @@ class _Wording:
         self._names = result.column_names
         self._covers = find_covers(result.explanation["curves"], support)
         self._is_prefix = result.ranks[support].max(initial=0) < result.ranks[~support].min(initial=len(support) + 1)
+        # Losses go down the ranking, so they would mislead if a budget has passed over some columns.
+        worths = None if self._is_prefix else result.worths(support)
+        self._losses = result.losses if worths is None else worths
+        self._others = "the columns above it" if worths is None else "the other kept columns"
 
     def of_kept(self, column: int) -> str:
         """Say what a kept column adds, or else why it is there."""
         explanation = self._explanation
-        loss = self._result.losses[column]
+        loss = self._losses[column]
         partner, joint_loss = self._best_pair(column, among=self._support)
         if joint_loss > explanation["alone"][column] or (joint_loss and not loss > 0):
             return f"Adds {_percent(joint_loss)} together with {self._names[partner]}"
         if loss > 0 and (explanation["is_significant"][column] or explanation["is_related"][column]):
-            if self._result.ranks[column] == 1:
+            if self._result.ranks[column] == 1 and self._losses is self._result.losses:
                 return f"Ranks first, and explains {_percent(loss)}"
-            return f"Adds {_percent(loss)} to the columns above it"
+            return f"Adds {_percent(loss)} to {self._others}"
 
         review = self._result.review
         if review is not None and review["is_current"][column]:
             return "In use, and no change clearly wins"
         if explanation["is_related"][column]:
-            return f"Adds little to the columns above it, but explains {_percent(explanation['alone'][column])} alone"
+            return f"Adds little to {self._others}, but explains {_percent(explanation['alone'][column])} alone"
         if explanation["is_significant"][column]:
             return "Adds only together with the columns below it"
         return f"{NO_SIGNAL}, but there was room for it"
@@ -113,7 +117,7 @@ class _Wording:
 
         # The curves know nothing of interactions, which only the regression has measured.
         is_significant = explanation["is_significant"][column]
-        loss = np.nan_to_num(self._result.losses[column]) if is_significant else 0.0
+        loss = np.nan_to_num(self._losses[column]) if is_significant else 0.0
         partner, joint_loss = self._best_pair(column, among=np.full(len(self._support), is_significant))
         gain = cover.gain if cover is not None and cover.f_ratio > _CLEAR_F_RATIO else 0.0
         if joint_loss > max(gain, _NEGLIGIBLE_PART * alone):
@@ -124,7 +128,7 @@ class _Wording:
         if not explanation["is_related"][column]:
             return f"Adds only together with other columns, but {limit}"
         if cover is not None and cover.gates and min(cover.left_by_few, cover.left_by_all) <= COVERED_SHARE:
-            has_own_shape = self._result.losses[column] > _OWN_SHAPE_PART * alone
+            has_own_shape = self._losses[column] > _OWN_SHAPE_PART * alone
             return f"Covered by {self._list(cover.gates, has_own_shape or cover.left_by_few > COVERED_SHARE)}"
         if cover is None and correlation >= _COVERING_CORRELATION:
             return f"Covered by {self._names[closest]}"

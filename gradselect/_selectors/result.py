@@ -144,6 +144,10 @@ class Result:
         n_read = int((~self.is_ignored).sum())
         return n_read if self.cap is None else min(self.cap["n_allowed"], n_read)
 
+    def worths(self, support: np.ndarray) -> np.ndarray | None:
+        """Return what each column adds to the other kept ones. Only a fit with prices can tell, or else it is None."""
+        return None if self.cost_model is None else self.cost_model.worths(self.ranks, support)
+
     def apply_to(self, selector: Any) -> None:
         """Make this result the selector's fitted attributes, and remove those of any earlier one."""
         for declared in fields(self):

@@ -64,10 +64,10 @@ class RowKey:
     # With neither, it is the collection that was passed as groups.
 
     def ranks_of(self, part: Part, size: int) -> np.ndarray:
-        """Return for each row the rank of the worker, among ``size``, that is to hold it."""
+        """Return for each row the number of the worker, from 0 to ``size`` - 1, that is to hold it."""
         X = part.pieces["X"]
         if self.is_index:
-            labels = X.index.to_frame(index=False)
+            labels = X.index.to_frame(index=False)  # Dask's index has one level.
         elif not self.columns:
             labels = part.pieces["groups"]
         elif hasattr(X, "iloc"):
@@ -82,7 +82,7 @@ def key_of_split_rows(
 ) -> RowKey | None:
     """Return the key by which rows must be moved together, or None if they can stay. All processes must call this.
 
-    ``data`` are this worker's rows, with the dependence that it has found among them.
+    ``data`` are this worker's rows, with their dependence settled. All workers agree on whether there are subjects.
     """
     if are_subjects_given:
         named = layout.request.row_arguments.groups
@@ -168,7 +168,8 @@ def _key_from_pooled_rows(data: Dataset, arguments: Arguments, processes: Proces
     for priorities in _sampling_orders(data, processes):
         pooled = _pooled_sample(data, priorities, processes)
         searched = find_dependence(pooled, arguments, SINGLE_PROCESS)
-        if searched.weights is not pooled.weights:
+        has_made_up_rows = searched.weights is not pooled.weights  # The search gives their weight to the real rows.
+        if has_made_up_rows:
             raise ValueError(
                 "Some rows lie between two rows on other workers, as SMOTE makes them, and would count as evidence. "
                 "Pass only the real rows, or groups=False if these are real."
@@ -202,7 +203,7 @@ def _thin_identifiers(data: Dataset, processes: Processes) -> np.ndarray:
     for column in range(len(n_levels)):
         if column in (column_info.identifiers or ()) or is_plain_identifier(column_info, column):
             n_levels[column] = len(np.unique(all_rows.read_column(column)))
-    n_levels = processes.sum(n_levels)
+    n_levels = processes.sum(n_levels)  # A level counts once for each worker that has it.
     finest = np.argsort(-n_levels, kind="stable")[:_MAX_TRIED_COLUMNS]
     return finest[n_levels[finest] * _MAX_THIN_ROWS >= processes.sum(len(data))]
 
@@ -222,7 +223,7 @@ def _pooled_sample(data: Dataset, priorities: np.ndarray, processes: Processes) 
     index = [np.concatenate(levels)[order] for levels in zip(*indexes, strict=True)]
     return replace(
         pooled.take(order),
-        columns=replace(pooled.columns, identifiers=None),
+        columns=replace(pooled.columns, identifiers=None),  # which marks them as not yet searched
         row_numbers=np.arange(len(order)),
         hints=DependenceHints(find_order=False, index=index),
     )
@@ -239,7 +240,8 @@ def _key_of_split_copies(data: Dataset, arguments: Arguments, processes: Process
         if not _are_split(hash_first_columns(training, n_compared), processes):
             return None
     n_rows = int(processes.sum(len(training)))
-    if all(processes.gather(len(training) < 2 or could_be_chance(training, n_rows))):
+    may_be_equal_by_chance = len(training) < 2 or could_be_chance(training, n_rows)  # as in a few yes/no columns
+    if all(processes.gather(may_be_equal_by_chance)):
         return None
     columns = np.delete(np.arange(n_columns), data.columns.set_aside)
     sample = training.subsample(max(_COMPARED_VALUES // n_columns, _MIN_PAIRS))

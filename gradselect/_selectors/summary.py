@@ -94,21 +94,25 @@ def summary_columns(result: Result, support: np.ndarray | None = None) -> dict[s
         "reason": give_reasons(result, support, substitutes, correlations),
     }
     if result.review is not None:
-        columns |= _changes(result.review, support)
+        columns |= _changes(result.review, support, result.worths(support))
     if result.cost_model is not None:
         columns["price"] = result.cost_model.prices
     order = np.argsort(result.ranks, kind="stable")
     return {name: values[order] for name, values in columns.items()}
 
 
-def _changes(review: dict, support: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each column's "change" against the set in use, and the "gain" of those that were added or retired."""
+def _changes(review: dict, support: np.ndarray, worths: np.ndarray | None) -> dict[str, np.ndarray]:
+    """Return each column's "change" against the set in use, and the "gain" of those that were added or retired.
+
+    The review's gains are for the count of the fit. With prices, the ``worths`` serve, which hold for any budget.
+    """
     is_current = review["is_current"]
     changes = np.full(len(support), None)
     changes[is_current & support] = STAYS
     changes[is_current & ~support] = RETIRED
     changes[~is_current & support] = ADDED
-    return {"change": changes, "gain": np.where(is_current != support, review["gains"], np.nan)}
+    gains = review["gains"] if worths is None else np.where(is_current, 0 - worths, worths)
+    return {"change": changes, "gain": np.where(is_current != support, gains, np.nan)}
 
 
 def readings_in_words(data: Dataset) -> dict[int, str]:

@@ -125,6 +125,16 @@ def test_a_column_that_seldom_changed_has_stopped_once_it_is_empty(rng):
     assert verdicts(fitted(X, y)) == {"tariff": "stopped"}
 
 
+@pytest.mark.parametrize("value", [np.nan, 0])
+@pytest.mark.parametrize("n_times", [4, 16])
+def test_a_stop_shows_however_few_the_different_times(rng, n_times, value):
+    X, y = table(rng)
+    X.loc[LAST_QUARTER, "best"] = value
+    selector = fitted(X, y, timestamps=np.arange(N_ROWS) * n_times // N_ROWS)
+    assert verdicts(selector) == {"best": "stopped"}
+    assert kept(selector) == {"spare", "second"}
+
+
 def test_if_all_columns_have_stopped_the_best_are_still_kept(rng):
     X, y = table(rng)
     X.loc[LAST_QUARTER] = np.nan

@@ -288,6 +288,13 @@ def test_the_copy_is_gone_after_a_fit_that_succeeds_or_is_interrupted(table, sma
     assert are_closed(temporary_files)
 
 
+def test_an_infinite_date_is_refused_by_its_column():
+    dates = pa.array([2**31 - 1, *range(99)], pa.date32())
+    table = pa.table({"until": dates, "x": np.arange(100) % 7, "y": np.sin(np.arange(100))})
+    with pytest.raises(ValueError, match="Column 'until' holds a date outside"):
+        GradientFeatureSelector().fit(table.to_reader(), "y")
+
+
 def test_a_misspelt_name_is_refused_before_a_reader_is_used_up(table):
     reader = table.to_reader()
     with pytest.raises(ValueError, match="no column 'why'"):

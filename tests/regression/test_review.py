@@ -1,11 +1,14 @@
 """With current, the columns in use stay unless a change clearly wins."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
 from gradselect._selectors.result import Result
+from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit, kept
 from tests.regression.tables import seeds
 
@@ -81,7 +84,39 @@ def test_the_gain_of_an_addition_is_that_of_a_refit_and_a_missing_name_is_retire
     assert review["absent"] == ["gone"]
 
 
-@pytest.mark.parametrize(("current", "message"), [([99], "position 99"), (["a"], "neither a column"), ([0.5], "0.5")])
+def test_under_a_budget_gains_and_reasons_are_about_the_columns_that_it_bought(rng):
+    frame = pd.DataFrame(rng.normal(size=(3000, 3)), columns=list("abc"))
+    frame["twin"] = frame["a"] + 0.02 * rng.normal(size=3000)
+    y = frame["a"] + frame["b"] + 0.3 * frame["c"] + rng.normal(size=3000)
+    with_a, without = (LinearRegression().fit(frame[c], y).score(frame[c], y) for c in (["a", "b", "c"], ["b", "c"]))
+    costs = {"a": 10, "b": 1, "c": 1, "twin": 1, "gone": 1}
+
+    selector = fit(frame, y, "auto", current=["a", "b", "gone"], costs=costs, budget=3)
+    summary = selector.summary().set_index("name")
+    assert summary["gain"]["twin"] == pytest.approx(with_a - without, abs=0.01)
+    assert summary["gain"]["a"] == pytest.approx(0, abs=0.005)
+
+    reasons = selector.set_budget(12).summary().set_index("name")["reason"]
+    assert reasons["twin"] == "Covered by a"
+    share = re.fullmatch(r"Adds (\d+)% to the other kept columns", reasons["a"])[1]
+    assert int(share) == pytest.approx(100 * (with_a - without), abs=1)
+
+
+def test_nothing_is_claimed_of_an_ignored_column_in_use(rng):
+    summary = fit(*stand_ins(rng), 5, current=[3, 6], ignore=[6]).summary()
+    assert summary["change"][6] == "retired"
+    assert summary.loc[6, ["alone", "gain"]].isna().all()
+
+
+def test_a_warning_says_if_no_name_in_use_is_in_the_table(rng):
+    X, y = stand_ins(rng)
+    with pytest.warns(GradSelectWarning, match="No name in current, such as 'X3'"):
+        fit(pd.DataFrame(X).add_prefix("x"), y, 5, current=["X3", "X6"])
+
+
+@pytest.mark.parametrize(
+    ("current", "message"), [([True], "mask"), ([99], "position 99"), (["a"], "neither a column"), ([0.5], "0.5")]
+)
 def test_what_can_be_no_column_is_refused(planted, current, message):
     with pytest.raises(ValueError, match=f"current names.*{message}"):
         fit(*planted, current=current)
