@@ -109,8 +109,9 @@ def _count_related(model: RegressionModel, order: GateOrder) -> int:
     gates = order.ranking.order[order.n_significant : order.n_usable]
     n_related = int(prescreening.is_related[gates].sum())
     if n_related >= _MIN_RELATED:
-        # A test that finds many related columns misses about as many, so each further one counts twice.
-        return n_related + (n_related - _MIN_RELATED + 1)
+        # A test that misses related columns misses about as many as it finds, so each further one counts twice.
+        n_missed = 0 if prescreening.unrelated_look_like_noise else n_related - _MIN_RELATED + 1
+        return n_related + n_missed
 
     is_certain = prescreening.pvalues[gates] * len(order.ranking.order) < _CERTAIN_LEVEL
     is_no_copy = order.fits.f_ratios[order.n_significant : order.n_usable] > _OWN_SHARE * prescreening.strengths[gates]

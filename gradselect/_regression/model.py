@@ -279,13 +279,15 @@ def _in_order_for_own_target(model: RegressionModel, slots: np.ndarray, context:
 
 
 def _in_order_without_proof(model: RegressionModel, slots: np.ndarray) -> np.ndarray:
-    """Order the slots that aren't significant. On few rows, their order may follow the noise.
+    """Order the slots that aren't significant. Their order may follow the noise on few rows, or among much noise.
 
-    So the gates that are related to the target alone go ahead of the others. If the rows say very little, only the
+    The gates that are related to the target alone then go ahead of the others. If the rows say very little, only the
     strength alone counts.
     """
     prescreening = model.prescreening
-    if not prescreening.denoises_target or prescreening.roles.prices is not None:
+    if prescreening.has_many_rows or prescreening.roles.prices is not None:
+        return slots
+    if not (prescreening.denoises_target or prescreening.unrelated_look_like_noise):
         return slots
     priorities = prescreening.strengths if prescreening.prefers_strength_alone else prescreening.is_related.astype(int)
     return slots[np.argsort(-priorities[model.gates[slots]], kind="stable")]

@@ -34,6 +34,10 @@ _MANY_ROWS = 4000
 _RELATED_RATE = 0.1
 # With less evidence than this, a p-value is above that rate. It counts as 1, since a million of them take a second.
 _LEAST_EVIDENCE = 0.7
+# If more than this share of all gates are related, the others probably aren't noise either.
+_DENSE_SHARE = 0.1
+# Otherwise the others must show it, by having a p-value below this more often than noise does.
+_NEAR_MISS_LEVEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,17 @@ class Prescreening:
         is_related = np.zeros(len(is_gate), dtype=bool)
         is_related[is_gate] = stats.false_discovery_control(self.pvalues[is_gate]) < _RELATED_RATE
         return is_related
+
+    @cached_property
+    def unrelated_look_like_noise(self) -> bool:
+        """Whether the gates that aren't related alone are most of the table, and show no more than noise would."""
+        is_gate = ~np.isnan(self.pvalues)
+        if self.is_related[is_gate].mean() > _DENSE_SHARE:
+            return False
+        pvalues = self.pvalues[is_gate & ~self.is_related]
+        by_chance = _NEAR_MISS_LEVEL * len(pvalues)
+        two_standard_errors = 2 * np.sqrt(by_chance)
+        return bool(np.count_nonzero(pvalues <= _NEAR_MISS_LEVEL) <= by_chance + two_standard_errors)
 
     def by_strength(self, gates: np.ndarray) -> np.ndarray:
         """Return the gates by their strength alone, strongest first."""

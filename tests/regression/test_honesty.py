@@ -141,6 +141,17 @@ def test_many_noisy_views_of_one_cause_are_kept_although_few_rows_prove_only_the
     assert selector.support_[:100].sum() >= 15
 
 
+@pytest.mark.parametrize("n_rows", [300, 1500])
+def test_many_clear_views_of_one_cause_bring_hardly_any_noise_along(rng, n_rows):
+    n_noise_columns = []
+    for _ in range(3):
+        cause = rng.normal(size=n_rows)
+        X = rng.normal(size=(n_rows, 1000))
+        X[:, :30] += cause[:, None]
+        n_noise_columns.append(fit(X, cause + rng.normal(size=n_rows), "auto").support_[30:].sum())
+    assert np.median(n_noise_columns) <= 4  # a false discovery rate of 0.1 allows for about 3
+
+
 def test_on_a_tall_table_the_seed_changes_neither_the_order_of_stand_ins_nor_the_count(rng):
     X = rng.normal(size=(8000, 8)).repeat(5, axis=1) + 0.3 * rng.normal(size=(8000, 40))
     y = X[:, :30].sum(axis=1) + 8 * rng.normal(size=8000)
