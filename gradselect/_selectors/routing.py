@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import is_classifier, is_regressor
-from sklearn.feature_selection import RFECV, SequentialFeatureSelector
+from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
@@ -181,6 +181,8 @@ def _needs_routing(estimator: Any) -> bool:
         return any(_needs_routing(step) for step in members(estimator))
     if _is_ours(estimator):  # ours call fit_on themselves
         return False
+    if isinstance(estimator, SelectFromModel):  # In scikit-learn 1.6, a pipeline's routing doesn't reach its model.
+        return _needs_routing(estimator.estimator) or bool(members(estimator.estimator))
     return bool(members(estimator)) or hasattr(getattr(estimator, "cv", None), "split")
 
 
@@ -207,7 +209,7 @@ def _arguments_by_signature(estimator: Any, metadata: Mapping[str, Any]) -> dict
             for name, value in _arguments_by_signature(step, metadata).items():
                 by_step[f"{step_name}__{name}"] = value
         return by_step
-    if isinstance(estimator, BaseSearchCV):  # it passes its arguments on as they are
+    if isinstance(estimator, BaseSearchCV | SelectFromModel):  # these pass their arguments on as they are
         arguments = _arguments_by_signature(estimator.estimator, metadata)
     else:
         arguments = _accepted_by(estimator.fit, metadata)
@@ -253,7 +255,8 @@ def _unweighted(estimator: Any) -> list[str]:
         return _unweighted_steps(estimator)
     if not _takes_weights(estimator.fit):
         return [type(estimator).__name__]
-    if WEIGHTS in inspect.signature(estimator.fit).parameters:
+    is_ensemble = hasattr(estimator, "estimators")  # In scikit-learn 1.6 it names the weights, but only passes them on.
+    if WEIGHTS in inspect.signature(estimator.fit).parameters and not is_ensemble:
         return []
 
     # It takes weights only among its **kwargs, so what counts is whether its members take them.
