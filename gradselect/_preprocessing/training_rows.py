@@ -29,7 +29,7 @@ _CHANCE_MARGIN = 3.0
 # That chance needs only rough frequencies of the values, so it is estimated on this many rows.
 _SAMPLE_ROWS = 1000
 # Rows are first compared in this many columns, since in most tables a few tell all rows apart.
-_FIRST_COLUMNS = 8
+FIRST_COLUMNS = 8
 # Each further step compares this many times the columns that were compared so far, so that there are few steps.
 _GROWTH = 3
 
@@ -222,7 +222,7 @@ def hash_first_columns(training: TrainingRows, n_columns: int) -> np.ndarray:
     hashes = _hash_dense_rows(training.target_values.reshape(len(training), -1), seed=0)
     if isinstance(training.source, SparseSource):
         return hashes + _hash_sparse_rows(training.source.matrix[training.rows][:, :n_columns])
-    for span in spans(len(training), max(BLOCK_VALUES // n_columns, 1)):
+    for span in spans(len(training), BLOCK_VALUES // n_columns):
         hashes[span] += _hash_dense_rows(training.source.read(training.rows[span], np.arange(n_columns)), seed=1)
     return hashes
 
@@ -245,7 +245,7 @@ def _row_hashes(training: TrainingRows) -> np.ndarray:
         suspects = suspects[_is_repeated(hashes[suspects])]
         if not len(suspects):
             break
-        width = min(max(_GROWTH * n_compared, _FIRST_COLUMNS), BLOCK_VALUES)
+        width = min(max(_GROWTH * n_compared, FIRST_COLUMNS), BLOCK_VALUES)
         columns = np.arange(n_compared, min(n_compared + width, n_columns))
         seed = int(rng.integers(2**63))
         for span in spans(len(suspects), BLOCK_VALUES // len(columns)):

@@ -84,8 +84,9 @@ class _Wording:
         self._is_prefix = result.ranks[support].max(initial=0) < result.ranks[~support].min(initial=len(support) + 1)
         # Losses go down the ranking, so they would mislead if a budget has passed over some columns.
         worths = None if self._is_prefix else result.worths(support)
+        self._follows_ranking = worths is None
         self._losses = result.losses if worths is None else worths
-        self._others = "the columns above it" if worths is None else "the other kept columns"
+        self._others = "the columns above it" if self._follows_ranking else "the other kept columns"
 
     def of_kept(self, column: int) -> str:
         """Say what a kept column adds, or else why it is there."""
@@ -95,7 +96,7 @@ class _Wording:
         if joint_loss > explanation["alone"][column] or (joint_loss and not loss > 0):
             return f"Adds {_percent(joint_loss)} together with {self._names[partner]}"
         if loss > 0 and (explanation["is_significant"][column] or explanation["is_related"][column]):
-            if self._result.ranks[column] == 1 and self._losses is self._result.losses:
+            if self._follows_ranking and self._result.ranks[column] == 1:
                 return f"Ranks first, and explains {_percent(loss)}"
             return f"Adds {_percent(loss)} to {self._others}"
 

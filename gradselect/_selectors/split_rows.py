@@ -23,7 +23,7 @@ from gradselect._dataset.preview import Preview
 from gradselect._dataset.subjects import is_plain_identifier
 from gradselect._io.dask_source import Layout, Part
 from gradselect._preprocessing.target_resolution import needs_target
-from gradselect._preprocessing.training_rows import could_be_chance, hash_first_columns
+from gradselect._preprocessing.training_rows import FIRST_COLUMNS, could_be_chance, hash_first_columns
 from gradselect._selectors.fitting import find_dependence, training_rows_of
 from gradselect._selectors.identity import Arguments
 from gradselect._utils.hashing import hash_uniform
@@ -51,8 +51,6 @@ _MIN_POOLED_ROWS = 100
 _MAX_THIN_ROWS = 10
 # So many columns at most are tried as the names of thinly spread subjects, since each takes a pooled sample.
 _MAX_TRIED_COLUMNS = 3
-# Copies are first sought in this many columns, which settles it for most tables.
-_FIRST_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,8 @@ def _labels(key: RowKey, data: Dataset) -> np.ndarray:
     """Return the values that a key of the index or of some columns has in these rows."""
     if key.is_index:
         return data.hints.index[0][data.row_numbers]
-    positions = [_names(data).index(name) for name in key.columns]
+    names = _names(data)
+    positions = [names.index(name) for name in key.columns]
     return Preview(data, np.arange(len(data))).read(np.array(positions))
 
 
@@ -236,7 +235,7 @@ def _key_of_split_copies(data: Dataset, arguments: Arguments, processes: Process
     """Return a key that a row shares with its copies, if rows have copies on other workers."""
     training = training_rows_of(data, arguments, processes)
     n_columns = len(data.columns.categorical)
-    for n_compared in (min(_FIRST_COLUMNS, n_columns), n_columns):
+    for n_compared in sorted({min(FIRST_COLUMNS, n_columns), n_columns}):  # A narrow table is hashed only once.
         if not _are_split(hash_first_columns(training, n_compared), processes):
             return None
     n_rows = int(processes.sum(len(training)))
