@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy import sparse, stats
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.feature_selection import RFE, SelectFdr, SelectFromModel, SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
@@ -317,9 +318,12 @@ def test_a_fold_without_a_score_is_left_out_with_a_warning(planted):
 
 
 def test_an_empty_selection_scores_as_guessing(rng):
+    X = rng.normal(size=(200, 5))
+    y = rng.normal(size=200)
     with pytest.warns(NoSignalWarning):
-        found = quick(rng.normal(size=(200, 5)), rng.normal(size=200), GradientFeatureSelectorFDR(1e-6), rivals=None)
-    assert found.summary().loc["selected", ["score", "n_features"]].tolist() == pytest.approx([0, 0], abs=0.1)
+        found = quick(X, y, GradientFeatureSelectorFDR(1e-6), cv=FOLDS, rivals=None)
+    guessing = cross_val_score(DummyRegressor(), X, y, cv=FOLDS).mean()
+    assert found.summary().loc["selected", ["score", "n_features"]].tolist() == pytest.approx([guessing, 0])
 
 
 def test_a_model_s_constraints_follow_the_columns(planted):

@@ -203,6 +203,7 @@ def test_resuming_an_older_method_s_checkpoint_repeats_no_paid_step(data, older_
     assert selector._noisy_rows == before["notes"]["moments"]["n_rows"]
 
 
+@pytest.mark.system_entropy
 @pytest.mark.parametrize("make_seed", [int, np.random.RandomState, np.random.default_rng])
 def test_no_seed_repeats_the_noise(data, make_seed):
     fits = []
@@ -215,6 +216,7 @@ def test_no_seed_repeats_the_noise(data, make_seed):
 
 
 @pytest.mark.slow
+@pytest.mark.system_entropy
 def test_nothing_in_a_checkpoint_repeats_the_later_steps(data, tmp_path):
     with pytest.raises(Killed):
         GradientFeatureSelector(3, privacy=PRIVACY, checkpoint=tmp_path / "a", random_state=0).fit(
