@@ -27,15 +27,48 @@ def test_made_up_rows_give_their_weight_to_the_real_ones(rng, stored, width, n_r
     assert rows.weights[y].sum() == n_rare + n_new
 
 
+@pytest.mark.parametrize("rounded", [np.round, np.trunc])
+@pytest.mark.parametrize(("width", "spread"), [(10, 1000), (40, 15), (40, 4)])
+def test_made_up_rows_are_found_in_whole_numbers(rng, rounded, width, spread):
+    """imbalanced-learn gives a frame its dtypes back, which truncates the new rows."""
+    X = np.round(spread * rng.normal(5, size=(1000, width)))
+    X, y = smote(rng, X, np.arange(1000) < 50, 900)
+    flags_and_a_constant = np.column_stack([rng.integers(2, size=(len(X), 5)), np.zeros(len(X))])
+    rows = settled(np.hstack([rounded(X), flags_and_a_constant]), y)
+    assert (rows.weights[~y] == 1).all()
+    assert abs(np.count_nonzero(rows.weights[y]) - 50) <= 0.02 * 900
+    assert rows.weights[y].sum() == 950
+
+
+def test_codes_of_categories_need_not_be_blended(rng):
+    X, y = smote(rng, rng.normal(size=(1000, 6)), np.arange(1000) < 80, 840)
+    rows = settled(np.hstack([X, rng.integers(8, size=(len(X), 12))]), y)
+    assert abs(np.count_nonzero(rows.weights[y]) - 80) <= 0.02 * 840
+
+
+@pytest.mark.parametrize(("n_causes", "spread", "noise"), [(1, 5, 0.1), (2, 2, 0.1), (3, 2, 0), (3, 50, 0.02)])
+def test_whole_numbers_that_follow_a_few_causes_are_not_taken_for_made_up(rng, n_causes, spread, noise):
+    """The large class lies densely in few dimensions, so many of its rows fall in line by chance."""
+    y = np.arange(1000) < 50
+    X = rng.normal(size=(1000, n_causes)) @ rng.normal(size=(n_causes, 40)) + noise * rng.normal(size=(1000, 40))
+    X[y] = rng.normal(size=(50, 40))
+    assert (settled(np.round(spread * X), y).weights == 1).all()
+
+
 @pytest.mark.slow
-def test_made_up_rows_are_no_evidence():
+@pytest.mark.parametrize("in_whole_numbers", [False, True])
+def test_made_up_rows_are_no_evidence(in_whole_numbers):
     n_false = []
     counts = []
     for rng in seeds(5):
         X = rng.normal(size=(1000, 40))
         y = np.arange(1000) < 50
         X[y, :3] += 1
-        X, y = smote(rng, X, y, 900)
+        if in_whole_numbers:
+            X, y = smote(rng, np.round(15 * X + 75), y, 900)
+            X = X.astype(int)
+        else:
+            X, y = smote(rng, X, y, 900)
         found = kept(GradientFeatureSelectorFDR(random_state=0).fit(X, y))
         assert found[:3] == [0, 1, 2]
         n_false.append(len(found) - 3)
