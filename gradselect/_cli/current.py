@@ -34,7 +34,8 @@ def read_current(path: Path, roles: FileRoles, options: ReadOptions) -> list[str
         names = load(path).get_feature_names_out().tolist()
     else:
         # A list is too short to be sure of its encoding, so we take the one in which most names are the table's.
-        readings = [_names_in_text(text, roles) for text in delimited.possible_texts(path.read_bytes())]
+        texts = delimited.possible_texts(path.read_bytes(), options.encoding)
+        readings = [_names_in_text(text, roles) for text in texts]
         names = max(readings, key=lambda reading: sum(map(roles.has, reading)), default=[])
 
     if not names:

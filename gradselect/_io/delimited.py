@@ -228,10 +228,13 @@ def check_size_and_encoding(path: Path, asked: str | None) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")  # `TextFile` skips the byte-order mark itself.
 
 
-def possible_texts(content: bytes) -> list[str]:
-    """Return a short file's text in each encoding that chardet finds possible, the most likely first."""
+def possible_texts(content: bytes, asked: str | None) -> list[str]:
+    """Return a short file's text in the encoding that was asked for, and in each that chardet finds possible."""
     guesses = chardet.detect_all(content, ignore_threshold=True, include_encodings=_UNICODE_ENCODINGS + _CODE_PAGES)
-    return [content.decode(guess["encoding"] or "utf-8", "replace") for guess in guesses]
+    encodings = [guess["encoding"] or "utf-8" for guess in guesses]
+    if asked is not None:
+        encodings.insert(0, asked)
+    return [content.decode(encoding, "replace") for encoding in encodings]
 
 
 def _split_quickly(text: str, delimiter: str, width: int) -> pa.Array | None:

@@ -99,6 +99,13 @@ def test_a_list_of_names_is_read_as_people_save_it(tmp_path, text, encoding):
     assert read(path) == ["área", "rooms, all", "#floors", "old, gone"]
 
 
+@pytest.mark.parametrize("encoding", ["cp850", "utf-8", "utf-8-sig"])
+def test_a_list_of_names_may_or_may_not_have_the_encoding_that_was_named_for_the_table(tmp_path, encoding):
+    (path := tmp_path / "current.txt").write_bytes("área\ntown\n".encode(encoding))
+    options = ReadOptions(path, target="price", encoding="cp850")
+    assert read_current(path, FileRoles([*NAMES, "price"], options), options) == ["área", "town"]
+
+
 def test_a_name_in_brackets_is_no_list_and_a_workbook_is_one(tmp_path):
     (path := tmp_path / "current.txt").write_text("[a]\n")
     assert read(path) == ["[a]"]
