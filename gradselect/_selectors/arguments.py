@@ -107,6 +107,11 @@ def resolve_count(n_features: float, n_columns: int, n_always_kept: int, warn: b
     return min(max(int(n_features), n_always_kept), n_columns)
 
 
+def asks_for_all(n_features: Any) -> bool:
+    """Tell whether ``n_features`` is the share 1.0. That means all the columns that ``max_correlation`` allows."""
+    return not isinstance(n_features, Integral | str) and n_features == 1
+
+
 def _resolve_model(arguments: Mapping[str, Any]) -> Any:
     """Return the model to train. Clipping and privacy need each row's own gradient, which the kernel model lacks."""
     model = arguments["model"]

@@ -37,7 +37,7 @@ from gradselect._regression.prescreening import prescreen
 from gradselect._regression.review import review, review_state
 from gradselect._regression.spread import promote_spread
 from gradselect._regression.trends import demote_trends
-from gradselect._selectors.arguments import resolve_count
+from gradselect._selectors.arguments import asks_for_all, resolve_count
 from gradselect._selectors.describing import with_descriptions
 from gradselect._selectors.identity import Arguments
 from gradselect._selectors.leaks import warn_of_leaks
@@ -160,8 +160,7 @@ def fit_dataset(
         warnings.warn(message, GradSelectWarning, stacklevel=3)
     if not trainer.stopped:
         checkpoint.discard()
-    wants_all = isinstance(arguments["n_features"], float) and arguments["n_features"] == 1
-    if wants_all:  # So the CV selector ranks all columns, and gets no warning that max_correlation bars some.
+    if asks_for_all(arguments["n_features"]):
         count = result.n_allowed
     return result.with_count(count or result.auto_count or 1, arguments["budget"], is_auto=count is None)
 

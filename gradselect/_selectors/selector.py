@@ -14,7 +14,7 @@ from gradselect._dataset.validation import RawData
 from gradselect._gates.privacy import Privacy
 from gradselect._io.loading import is_stream
 from gradselect._preprocessing.target_resolution import needs_target
-from gradselect._selectors.arguments import check_argument, check_callbacks, make_settings, resolve_count
+from gradselect._selectors.arguments import asks_for_all, check_argument, check_callbacks, make_settings, resolve_count
 from gradselect._selectors.cluster import fit_on_cluster, is_on_cluster
 from gradselect._selectors.drifting import DriftMixin
 from gradselect._selectors.explaining import ExplainMixin
@@ -473,6 +473,8 @@ class GradientFeatureSelector(CallbackSupportMixin, ExplainMixin, DriftMixin, Ke
         is_auto = isinstance(n_features, str)
         if is_auto:
             count = result.auto_count
+        elif asks_for_all(n_features):
+            count = result.n_allowed
         else:
             count = resolve_count(n_features, result.n_columns, result.n_always_kept, warn)
         if count is None:

@@ -111,7 +111,9 @@ def _changes(review: dict, support: np.ndarray, worths: np.ndarray | None) -> di
     changes[is_current & support] = STAYS
     changes[is_current & ~support] = RETIRED
     changes[~is_current & support] = ADDED
-    gains = review["gains"] if worths is None else np.where(is_current, 0 - worths, worths)
+    gains = review["gains"]
+    if worths is not None:  # A constant or a copy has no worth, since the regression lacks it, but does have a gain.
+        gains = np.where(np.isnan(worths), gains, np.where(is_current, 0 - worths, worths))
     return {"change": changes, "gain": np.where(is_current != support, gains, np.nan)}
 
 

@@ -33,6 +33,13 @@ def test_no_two_kept_columns_exceed_it_for_any_count_also_after_loading(cap, mod
     assert all(highest(X, selector.support_ | (np.arange(30) == column)) > cap for column in others)
 
 
+def test_a_share_of_one_keeps_all_that_it_allows_without_a_warning():
+    selector = fit(*load_breast_cancer(return_X_y=True), 1.0, max_correlation=0.5)
+    allowed = kept(selector)
+    assert 2 < len(allowed) < 10
+    assert kept(selector.set_n_features(2).set_n_features(1.0)) == allowed
+
+
 def test_the_cv_selector_tries_only_the_counts_that_it_allows():
     X, y = load_breast_cancer(return_X_y=True)
     capped = GradientFeatureSelector(max_correlation=0.5)

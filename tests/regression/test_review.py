@@ -140,3 +140,11 @@ def test_beside_a_stopped_column_the_cap_changes_no_loss(rng):
     X, y = with_a_stopped_column(rng)
     plain, capped = (fit(X, y, 2, timestamps=np.arange(4000), max_correlation=cap) for cap in (None, 0.9))
     np.testing.assert_allclose(capped.losses_[1:3], plain.losses_[1:3], atol=0.005)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"costs": np.ones(12), "budget": 3}])
+def test_retiring_a_constant_gains_nothing(planted, arguments):
+    X, y = planted
+    X[:, 11] = 7
+    summary = fit(X, y, 3, current=[0, 1, 11], **arguments).summary()
+    assert summary.loc[11, ["change", "gain"]].tolist() == ["retired", 0]
