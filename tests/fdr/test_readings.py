@@ -15,7 +15,8 @@ def test_whole_numbers_are_tested_as_a_quantity_and_as_classes(rng, find):
     X = rng.normal(size=(1500, 20))
     y = np.digitize(0.2 * X[:, 0] + rng.normal(size=1500), np.linspace(-1.2, 1.2, 8))
     X[:, 1] += y == 4
-    tested = found(X, y, find)
+    tested = found(X, y + 1, find)  # Balanced numbers from 0 would be taken for classes alone.
+    assert "could be classes or a quantity" in tested.notes_[0]
     assert kept(tested) == [0, 1]
     assert tested.pvalues_[0] < found(X, y, find, task="classification").pvalues_[0]
 

@@ -33,7 +33,7 @@ def says_paired(selector):
 @pytest.mark.parametrize("spread", [0, 1, 30])
 @pytest.mark.parametrize("pattern", [(0, 1), (1, 0, 0, 0), (0.0, 0.5, 1.2)], ids=["pairs", "matched", "time points"])
 def test_the_columns_that_shift_come_first_however_the_subjects_differ(rng, spread, pattern):
-    X, y, subjects = design(rng, pattern=pattern, spread=spread)
+    X, y, subjects = design(rng, n_subjects=100, pattern=pattern, spread=spread)
     selector = fit(X, y, 5, groups=subjects)
     assert kept(selector) == FIVE
     assert selector.losses_[:5].sum() > 0.4
