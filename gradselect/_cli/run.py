@@ -33,6 +33,7 @@ from gradselect._selectors.arguments import resolve_count
 from gradselect._selectors.cross_validation import CVSetup
 from gradselect._selectors.drifting import drift_frame
 from gradselect._selectors.fdr_selector import GradientFeatureSelectorFDR, describe_discoveries
+from gradselect._selectors.reasons import ABSENT, IGNORED
 from gradselect._selectors.result import Result
 from gradselect._selectors.selector import GradientFeatureSelector
 from gradselect._selectors.summary import SUBSTITUTE_CORRELATION, summary_columns, summary_frame
@@ -98,6 +99,8 @@ class Outcome:
         if self.ranker.current is None:
             return []
         frame = summary_frame(Result.of(self.ranker))
+        # The selector never saw the columns of --ignore, and so takes them for gone.
+        frame.loc[(frame["reason"] == ABSENT) & frame["name"].isin(self.source.roles.names), "reason"] = IGNORED
         return [
             {"name": row["name"], "change": change, "gain": _number_or_none(row["gain"]), "reason": row["reason"]}
             for change in ("added", "retired")

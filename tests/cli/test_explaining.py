@@ -81,6 +81,13 @@ def test_an_earlier_result_serves_as_the_columns_in_use(frame, path, tmp_path, r
         assert (set(found["selected"]), found["changes"]) == (set(earlier["selected"]), [])
 
 
+def test_an_ignored_column_in_use_is_retired_as_ignored(path, tmp_path, result):
+    (current := tmp_path / "current.txt").write_text("a\nb\ngone\n")
+    changes = result(path, "--current", current, "--ignore", "b")["changes"]
+    retired = {change["name"]: change["reason"] for change in changes if change["change"] == "retired"}
+    assert retired == {"b": "Ignored", "gone": "No longer in the table"}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     "text",
