@@ -16,7 +16,7 @@ import numpy as np
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.preview import Preview
-from gradselect._dataset.smote import find_real_rows
+from gradselect._dataset.smote import find_made_up_rows
 from gradselect._dataset.subjects import Key, find_lookalikes, find_serial_numbers, find_subject_key
 from gradselect._dataset.values import seconds
 from gradselect._utils.processes import Processes
@@ -74,14 +74,11 @@ def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, p
     if data.times is None:  # beside timestamps, a serial number is a clock, and the test of trends judges it
         search.set_serial_numbers_aside()
     if data.hints.find_subjects:
-        search.merge_made_up_rows()
+        search.leave_out_made_up_rows()
     if data.hints.find_subjects and data.groups is None:
         search.find_subjects()
     if data.hints.find_order and data.times is None:
         search.find_order()
-    has_merged_rows = search.data.weights is not data.weights
-    if has_merged_rows:  # A stream's other rows would bring the made-up ones back.
-        return search.data.without_stream()
     return search.data
 
 
@@ -136,22 +133,28 @@ class _DependenceSearch:
             self._add_identifiers(columns)
             self._refresh_previews()
 
-    def merge_made_up_rows(self) -> None:
-        """Give the weight of each row that SMOTE made up to the nearest real row."""
-        real_rows = find_real_rows(self._all_rows, self._sample) if self._has_enough_rows else None
-        n_made_up = 0
-        if real_rows is not None:
-            positions = self._all_rows.positions
-            weights = np.bincount(positions[real_rows], self.data.weights[positions], len(self.data))
-            n_made_up = len(positions) - int(np.count_nonzero(weights))
+    def leave_out_made_up_rows(self) -> None:
+        """Give the rows that SMOTE made up a weight of 0, so that the result is that of the real rows."""
+        made_up = np.zeros(0, dtype=np.intp)
+        if self._has_enough_rows:
+            made_up = self._all_rows.positions[find_made_up_rows(self._all_rows, self._sample)]
+        n_made_up = int(self._processes.sum(len(made_up)))
+        if not n_made_up:
+            return
+        if self._processes.sum(int(self.data.stream is not None)):  # A sample lacks the ends of many lines.
+            raise ValueError(
+                "Some rows lie between two others of their class, as SMOTE makes them, and would count as evidence. "
+                "The table is too large to find them all. Pass only the real rows, or groups=False if these are real."
+            )
+        if len(made_up):
+            weights = self.data.weights.copy()
+            weights[made_up] = 0
             self.data = replace(self.data, weights=weights)
             self._refresh_previews()
-        n_made_up = int(self._processes.sum(n_made_up))
-        if n_made_up:
-            self._note(
-                f"Found {n_made_up:,} rows that lie between two others of their class, as SMOTE makes them. They add "
-                "to the weight of the real rows, and are no further evidence. Pass groups=False if they are real."
-            )
+        self._note(
+            f"Found {n_made_up:,} rows that lie between two others of their class, as SMOTE makes them. They are no "
+            "further evidence, so they were left out. Pass groups=False if they are real."
+        )
 
     def find_subjects(self) -> None:
         """Set the subjects: by a key that names them, or else by sets of lookalikes, or by a key that measures them."""

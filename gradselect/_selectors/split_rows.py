@@ -167,7 +167,7 @@ def _key_from_pooled_rows(data: Dataset, arguments: Arguments, processes: Proces
     for priorities in _sampling_orders(data, processes):
         pooled = _pooled_sample(data, priorities, processes)
         searched = find_dependence(pooled, arguments, SINGLE_PROCESS)
-        has_made_up_rows = searched.weights is not pooled.weights  # The search gives their weight to the real rows.
+        has_made_up_rows = searched.weights is not pooled.weights  # The search takes their weight away.
         if has_made_up_rows:
             raise ValueError(
                 "Some rows lie between two rows on other workers, as SMOTE makes them, and would count as evidence. "
