@@ -11,8 +11,9 @@ The modules, in the order in which a fit uses them:
   ``residual`` for interactions of four types: ``products``, ``cells``, ``ratios`` and ``smooths``.
 - ``screen`` admits further columns, whose effects only show on all rows.
 - ``sums`` adds up the sums, and ``ridge`` solves the regression from them.
-- ``elimination`` orders the gates, by backward elimination or forward selection.
-- ``count`` chooses how many columns to keep, and ``exchange`` mends a given count that cuts through a pair.
+- ``elimination`` orders the gates, by backward elimination or forward selection. ``exchange`` mends that order where
+  a given count would cut through a pair.
+- ``count`` chooses how many columns to keep.
 - ``trends`` moves back those that only trend with the target, and ``spread`` moves up those that change its spread.
 - ``cap`` keeps correlated gates apart, and ``review`` compares with a set that is in use.
 - ``costs`` and ``budget_search`` select within a budget.

@@ -22,6 +22,7 @@ from gradselect._regression.elimination import (
     order_gates,
     prior_penalties,
 )
+from gradselect._regression.exchange import exchange_idle
 from gradselect._regression.prescreening import Prescreening
 from gradselect._regression.ridge import NestedFits, Regression
 from gradselect._regression.screen import Screen
@@ -196,10 +197,14 @@ def eliminate(model: RegressionModel, context: FitContext, barred: Sequence[int]
     fits = NestedFits(model.fit, slots)
     n_gates = len(model.candidates.order)
     n_significant = processes.first(count_significant(fits, model.prescreening, n_given, n_gates, n_usable))
+    usable = slots[:n_usable]
     if is_reordered and not roles.is_review:
         leaders = _in_order_for_own_target(model, slots[:n_significant], context)
         others = _in_order_without_proof(model, slots[n_significant:n_usable])
-        final_slots = processes.first(np.concatenate([leaders, others, slots[n_usable:]]))
+        usable = np.append(leaders, others)
+    if is_reordered:
+        usable = _without_half_pairs(model, usable, n_significant)
+        final_slots = processes.first(np.append(usable, slots[n_usable:]))
         if not np.array_equal(final_slots, slots):
             slots = final_slots
             fits = NestedFits(model.fit, slots)
@@ -291,6 +296,20 @@ def _in_order_without_proof(model: RegressionModel, slots: np.ndarray) -> np.nda
         return slots
     priorities = prescreening.strengths if prescreening.prefers_strength_alone else prescreening.is_related.astype(int)
     return slots[np.argsort(-priorities[model.gates[slots]], kind="stable")]
+
+
+def _without_half_pairs(model: RegressionModel, slots: np.ndarray, n_significant: int) -> np.ndarray:
+    """Mend the order where the user's count ends among the significant slots. With prices, those decide the order."""
+    roles = model.prescreening.roles
+    if roles.count is None or roles.prices is not None:
+        return slots
+    n_given = len(roles.kept)
+    sizes = roles.n_columns(model.gates)
+    n_kept = np.count_nonzero(np.cumsum(sizes[slots]) <= roles.count)
+    if not n_given < n_kept < n_significant:
+        return slots
+    kept, dropped = np.split(slots, [n_kept])
+    return exchange_idle(model.fit, kept, dropped, n_given, sizes, model.head_starts(), model.change_hurdle)
 
 
 def _screen_other_gates(

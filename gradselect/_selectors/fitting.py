@@ -32,7 +32,6 @@ from gradselect._preprocessing.target_resolution import declared_kind, needs_tar
 from gradselect._preprocessing.training_rows import TrainingRows, build_training_rows
 from gradselect._regression.costs import check_budget, plain_costs, read_prices
 from gradselect._regression.count import CountChoice, choose_count
-from gradselect._regression.exchange import exchange_idle
 from gradselect._regression.model import GateOrder, RegressionModel, eliminate, fit_regression, with_cap_applied
 from gradselect._regression.prescreening import prescreen
 from gradselect._regression.review import review, review_state
@@ -228,9 +227,9 @@ def _corrected(
 
     if context.roles.is_review:
         order, count = review(model, order, count, context)
-        order = with_stopped_last(model, exchange_idle(model, order, context))
+        order = with_stopped_last(model, order)
     else:
-        order = promote_spread(model, exchange_idle(model, order, context), count, context)
+        order = promote_spread(model, order, count, context)
     return with_cap_applied(model, order, count)
 
 
