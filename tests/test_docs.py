@@ -25,10 +25,15 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def words_of(text):
+    """pandas 2 prints a missing text as None, and pandas 3 as NaN."""
+    return NUMBER.sub(" # ", text).replace("None", "NaN").split()
+
+
 def assert_alike(printed, shown):
     """The words and whole numbers are the same. A fraction may be off by two in its last digit, or by a tenth, since
     digits differ between machines and versions."""
-    assert NUMBER.sub(" # ", printed).split() == NUMBER.sub(" # ", shown).split(), printed
+    assert words_of(printed) == words_of(shown), printed
     for found, expected in zip(NUMBER.finditer(printed), NUMBER.finditer(shown), strict=True):
         tolerance = {"abs": 2.01 * 10 ** -len(expected[1]), "rel": 0.1} if expected[1] else {"abs": 0}
         assert float(found[0]) == pytest.approx(float(expected[0]), **tolerance), printed
