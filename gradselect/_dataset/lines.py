@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from gradselect._dataset.preview import Preview
+from gradselect._utils.linalg import LeastSquares, product
 
 # A distance counts for at most this many steps. So a row can't be shown to lie on a line by one or two columns.
 _MAX_STEPS = 200
@@ -96,7 +97,7 @@ class Points:
             values=centred / units,
             steps=np.maximum(steps, _RELATIVE_STEP * np.abs(values)) / units,
             deviations=deviations / units,
-            own_shares=_own_shares(centred, steps),
+            own_shares=_own_shares(centred, deviations, steps),
             typical_evidence=columns.typical_evidence,
         )
 
@@ -161,15 +162,15 @@ class Surroundings:
         return np.column_stack(ends)
 
 
-def _own_shares(centred: np.ndarray, steps: np.ndarray) -> np.ndarray:
+def _own_shares(centred: np.ndarray, deviations: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """Return the share of each column's standard deviation that neither the finer columns nor rounding account for.
 
     A column that follows the finer ones hits a line whenever they do, which is no further evidence.
     """
-    deviations = np.maximum(centred.std(axis=0), steps * _NO_DISTANCE)
+    deviations = np.maximum(deviations, steps * _NO_DISTANCE)
     standardised = centred / deviations
-    correlations = standardised.T @ standardised / len(centred) + _RIDGE * np.eye(len(steps))
-    unexplained = np.diag(np.linalg.cholesky(correlations)) ** 2  # 1 - R², on the columns before each
+    correlations = product(standardised.T, standardised) / len(centred)
+    unexplained = LeastSquares(correlations, _RIDGE).factor.diagonal().numpy() ** 2  # 1 - R², on the earlier columns
     return np.sqrt(np.maximum(unexplained - (_PREDICTED_STEPS * steps / deviations) ** 2, 0))
 
 

@@ -60,8 +60,10 @@ def find_made_up_rows(all_rows: Preview, sample: Preview) -> np.ndarray:
     if not (has_one_target and has_classes):
         return is_made_up
     columns = FineColumns.of(sample)
+    if columns.typical_evidence.sum() < _MIN_EVIDENCE:
+        return is_made_up
     classes, labels = codes_by_appearance(all_rows.data.target[all_rows.positions])
-    if columns.typical_evidence.sum() < _MIN_EVIDENCE or len(labels) > _MAX_CLASSES:
+    if len(labels) > _MAX_CLASSES:
         return is_made_up
 
     rows_by_class = [np.flatnonzero(classes == code) for code in range(len(labels))]
