@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from gradselect._cli.main import main
@@ -26,8 +27,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def words_of(text):
-    """pandas 2 prints a missing text as None, and pandas 3 as NaN."""
-    return NUMBER.sub(" # ", text).replace("None", "NaN").split()
+    if pd.__version__.startswith("2."):  # It prints a missing text as None, where the manual shows pandas 3's NaN.
+        text = text.replace("None", "NaN")
+    return NUMBER.sub(" # ", text).split()
 
 
 def assert_alike(printed, shown):
