@@ -37,6 +37,9 @@ UNIT = "unit"  # it names a unit or a currency
 
 # A DATE may have these.
 DURATION = "duration"  # it has no day
+TWO_PARTS = "two parts"  # it is a duration such as 10:30, which is read as hours and minutes
+OVER_A_DAY = "over a day"  # it has two parts, and would be 24 hours or more
+CLOCK_HOUR = "clock hour"  # it is another time without a day, and doesn't begin like 1:03:17, with 1 to 9 hours
 VERSION = "version"  # it could be a version, such as 1.2.10
 SHORT_YEAR = "short year"  # its year has two digits
 TIMED = "timed"  # it has a time other than midnight
@@ -54,6 +57,9 @@ _FOUND_ON_THE_WAY = (
     UNMARKED,
     HUNDREDS,
     DURATION,
+    TWO_PARTS,
+    OVER_A_DAY,
+    CLOCK_HOUR,
     VERSION,
     SHORT_YEAR,
     TIMED,
@@ -149,9 +155,16 @@ class _CellReader:
         """Read durations, and times of day that have neither am or pm nor a zone."""
         rows = self._unread_rows(_LONGEST_NUMBER)
         rows = rows[text_dates.is_duration(self._lower.take(rows))]
-        if len(rows):
-            seconds = text_dates.read_durations(self._lower.take(rows))
-            self._traits[DURATION][rows] = self._accept(rows, np.array([seconds, seconds]), DATE)
+        if not len(rows):
+            return
+        cells = self._lower.take(rows)
+        seconds = text_dates.read_durations(cells)
+        fits = self._accept(rows, np.array([seconds, seconds]), DATE)
+        has_two_parts = fits & matches(cells, r"^\d+:\d\d$")
+        self._traits[DURATION][rows] = fits
+        self._traits[TWO_PARTS][rows] = has_two_parts
+        self._traits[OVER_A_DAY][rows] = has_two_parts & (seconds >= text_dates.SECONDS_PER_DAY)
+        self._traits[CLOCK_HOUR][rows] = fits & ~has_two_parts & ~matches(cells, r"^[1-9]:\d\d:")
 
     def read_dates(self) -> None:
         """Read dates, with or without a time, and the remaining times of day."""
@@ -164,6 +177,7 @@ class _CellReader:
         fits = self._accept(rows, found.values, DATE)
         self._offsets[rows[fits]] = found.offsets[fits]
         self._traits[DURATION][rows] = fits & ~found.has_day
+        self._traits[CLOCK_HOUR][rows] = fits & ~found.has_day
         self._traits[TIMED][rows] = fits & found.has_time
         self._traits[SHORT_YEAR][rows] = fits & found.has_short_year
         self._traits[VERSION][rows] = fits & matches(cells, r"^[1-9]\d?\.[1-9]\d?\.\d\d$")

@@ -5,6 +5,7 @@ its kind (numbers, dates or text), its convention, and the century of its two-di
 cells can't settle one of these, the column gets a ``Doubt``, and the caller refuses it rather than guess.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gradselect._dataset.labels import plain_name, reading_of_words
 from gradselect._dataset.text_cells import (
     AFFIXED,
     BOUND,
+    CLOCK_HOUR,
     CONVENTIONS,
     DASH,
     DATE,
@@ -24,9 +26,11 @@ from gradselect._dataset.text_cells import (
     HUNDREDS,
     LEADING_ZERO,
     NUMBER,
+    OVER_A_DAY,
     SHORT_YEAR,
     TEXT,
     TIMED,
+    TWO_PARTS,
     UNIT,
     UNMARKED,
     VERSION,
@@ -57,6 +61,9 @@ _DECIMAL_POINT = 0
 # With a decimal comma, a point stands between thousands.
 _DECIMAL_COMMA = 1
 
+# The unit of a column of durations in which 58:49 means minutes and seconds.
+_MINUTES = "minutes"
+
 # What a note can say of a column's reading.
 _STRAYS = "Its cells that aren't {kind}s like the rest count as gaps."
 _BOUNDS = "A value beyond a limit counts as just beyond it."
@@ -64,6 +71,7 @@ _ONE_UNIT = "The unit that they share is left out."
 _EITHER_MARK = "Its mark may stand before decimals or between thousands, which gives the same order."
 _DAY_FIRST = "The pattern of its rows shows that the day comes before the month."
 _MONTH_FIRST = "The pattern of its rows shows that the month comes before the day."
+_MINUTES_FIRST = "Beside its times of an hour or more, those with one colon count as minutes and seconds."
 _CENTURY = "Its two-digit years lie in the century that keeps them together."
 
 
@@ -144,6 +152,9 @@ class ColumnKinds:
                 self._impose_convention(kind, convention)
         for column in np.flatnonzero((self.kinds == DATE) & (self.counts[SHORT_YEAR] > 0)).tolist():
             self._settle_century(column)
+        for column in np.flatnonzero((self.kinds == DATE) & (self.counts[TWO_PARTS] > 0)).tolist():
+            if column not in known:
+                self._settle_minutes(column)
         for column, earlier in known.items():
             if earlier.convention is not None:
                 self._follow(column, earlier)
@@ -155,7 +166,7 @@ class ColumnKinds:
     @property
     def is_lossy(self) -> np.ndarray:
         """A mask of the columns whose values serve for ranking, but may not be all that their cells say."""
-        lossy = (self.counts[AFFIXED] > 0) | (self.counts[SHORT_YEAR] > 0)
+        lossy = (self.counts[AFFIXED] > 0) | (self.counts[SHORT_YEAR] > 0) | (self.counts[OVER_A_DAY] > 0)
         lossy[[column for column, remarks in self._remarks.items() if remarks]] = True
         return lossy & (self.kinds != TEXT)
 
@@ -167,6 +178,8 @@ class ColumnKinds:
             if self.kinds[column] == NUMBER:
                 factors = [_factor_of(unit, self._main_units[column]) for unit in meanings.unit_names]
                 values[:, column] *= np.append(factors, 1.0)[meanings.units[positions]]  # -1, no unit, finds the 1
+            elif self._main_units[column] == _MINUTES:
+                values[meanings.traits[TWO_PARTS][positions], column] /= 60
         for column, positions in block.meaning_positions(self._first_years):
             if self.kinds[column] == DATE:
                 is_short = meanings.traits[SHORT_YEAR][positions]
@@ -181,7 +194,8 @@ class ColumnKinds:
         if self.kinds[column] == NUMBER:
             return Reading(NUMBER, convention, unit=self._main_units.get(column, ""))
         if 2 * self.counts[DURATION][column] > self.counts[DATE][column]:
-            return Reading(DURATION, convention)
+            is_in_minutes = self._main_units.get(column) == _MINUTES
+            return Reading(DURATION, convention, unit=_MINUTES if is_in_minutes else "")
         reading = Reading(DATE, convention, OWN_OFFSETS if self.counts[ZONED][column] else "")
         return reading._replace(first_year=self._first_years.get(column, reading.first_year))
 
@@ -193,6 +207,8 @@ class ColumnKinds:
         kind = self.kinds[column]
         if kind == TEXT or not self._remarks.get(column):
             return []
+        if self.reading(column).kind == DURATION:
+            kind = DURATION
         remarks = " ".join(self._remarks[column]).format(kind=kind)
         return [f"Read column {name!r} as {kind}s. {remarks} To read it as categories, {remedy}."]
 
@@ -320,7 +336,7 @@ class ColumnKinds:
         ``shown`` has the conventions that other columns need.
         """
         _, example = self._tally.examples[NUMBER, None][:, column]
-        has_point = "." in example
+        has_point = re.search(r"\d\.\d", example) is not None  # not that of a unit, such as "sq. ft."
         between_thousands = _DECIMAL_COMMA if has_point else _DECIMAL_POINT
         has_hundreds = self.counts[HUNDREDS][column] > 0
         has_many_marks = self.counts[NUMBER, None][column] >= _ENOUGH_THOUSANDS
@@ -366,6 +382,13 @@ class ColumnKinds:
         seconds = SECONDS_PER_DAY * days.astype(np.float64)
         if (in_century(seconds, first) != seconds).any():
             self._remark(column, _CENTURY)
+
+    def _settle_minutes(self, column: int) -> None:
+        """Read 58:49 as minutes if the column also has times such as 1:03:17, and none that a clock would show."""
+        counts = self.counts
+        if counts[DURATION][column] > counts[TWO_PARTS][column] and not counts[CLOCK_HOUR][column]:
+            self._main_units[column] = _MINUTES
+            self._remark(column, _MINUTES_FIRST)
 
     def _follow(self, column: int, earlier: Reading) -> None:
         """Read a column's text as that of an earlier chunk was read, whatever these rows alone would show."""

@@ -353,3 +353,27 @@ def test_a_stray_word_is_refused_among_timestamps_and_can_be_a_gap_in_a_target(a
 def test_twelve_am_is_midnight_and_twelve_pm_is_noon(day, clock, hours):
     readings = interpret(pa.array([day + clock]), []).values
     np.testing.assert_array_equal(readings, 3600 * hours)
+
+
+def read_in_a_frame(cells, **arguments):
+    return check_dataset(pd.DataFrame({"a": cells}), np.arange(len(cells)) / 7, **arguments)
+
+
+@pytest.mark.parametrize("form", ["{:,} sq. ft.", "Rs. {:,}", "{:,} lbs."])
+def test_a_point_in_the_unit_is_no_decimal_mark(rng, form):
+    numbers = rng.integers(300, 1700, N_ROWS)
+    np.testing.assert_array_equal(read_in_a_frame([form.format(n) for n in numbers]).values[:, 0], numbers)
+
+
+def test_minutes_beside_hours_are_minutes_in_later_chunks_too(rng):
+    seconds = rng.integers(3000, 4200, N_ROWS)
+    cells = np.array([str(datetime.timedelta(seconds=int(n))).removeprefix("0:") for n in seconds])
+    first = read_in_a_frame(cells)
+    np.testing.assert_array_equal(first.values[:, 0], seconds)
+    later = read_in_a_frame(cells[seconds < 3600], known_readings=first.columns.readings)
+    np.testing.assert_array_equal(later.values[:, 0], seconds[seconds < 3600])
+
+
+def test_times_of_day_without_their_seconds_stay_hours():
+    cells = ["9:30", "9:15:20", "14:45:10", "16:00"] + [f"11:{minute:02}" for minute in range(36)]
+    assert read_in_a_frame(cells).values[:4, 0].tolist() == [34_200, 33_320, 53_110, 57_600]
