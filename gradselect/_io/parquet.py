@@ -7,6 +7,7 @@ A table may be *partitioned*, as Hive, Spark and pandas do it: the file ``year=2
 ``year``, but all of its rows have the *key* 2024 there.
 """
 
+import base64
 import glob
 import os
 import re
@@ -91,6 +92,7 @@ class ParquetFiles:
         """Find the table's row groups and columns."""
         self._schemas: list[pa.Schema] = []  # the distinct ones
         self._types: dict[str, pa.DataType] = {}  # cached, since finding one may read a column of every file
+        self._categories: set[str] = set()  # the columns that were categories when a file was written
         self.row_groups: list[int] = []
         with self._explain_errors():
             for path in self.paths:
@@ -171,6 +173,7 @@ class ParquetFiles:
             return
         refuse_repeated(schema.names)
         self._schemas.append(schema)
+        self._categories |= _written_as_categories(file)
         differing = set(_names_without_index(schema)) ^ set(_names_without_index(self._schemas[0]))
         if differing:
             raise ValueError(f"{path} and {self.paths[0]} differ in the column {min(differing)!r}.")
@@ -187,8 +190,9 @@ class ParquetFiles:
         if common is None:
             raise ValueError(f"The files differ in the type of {name!r}: {' and '.join(sorted(map(str, types)))}.")
 
-        # Parquet itself remembers only categories of text. For any others, we go by pandas' note.
-        was_categorical = self._pandas_types.get(name) == "categorical"
+        common = without_views(common)
+        # Parquet itself remembers only categories of text. For any others, we go by the notes of pandas or Arrow.
+        was_categorical = self._pandas_types.get(name) == "categorical" or name in self._categories
         if was_categorical and not pa.types.is_dictionary(common) and common != pa.null():
             return pa.dictionary(pa.int32(), common)
         return common
@@ -245,6 +249,11 @@ def rows_per_chunk(n_columns: int) -> int:
     return max(_CHUNK_VALUES // max(n_columns, 1), _MIN_CHUNK_ROWS)
 
 
+def without_views(column_type: pa.DataType) -> pa.DataType:
+    """Return the type, or for a view of text or bytes the plain one. pyarrow can do little with views."""
+    return {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(column_type), column_type)
+
+
 def file_identity(paths: Sequence[str | Path]) -> list[tuple[str, int, int]]:
     """Return each file's name, its size and a checksum of its end, which are the same for a copy in another folder."""
     identities = []
@@ -264,6 +273,15 @@ def _open(source: Any) -> pq.ParquetFile:
 def _names_without_index(schema: pa.Schema) -> list[str]:
     index = index_columns(schema)
     return [name for name in schema.names if name not in index]
+
+
+def _written_as_categories(file: pq.ParquetFile) -> set[str]:
+    """Return the columns that are dictionaries in the schema that Arrow's writers store among a file's metadata."""
+    stored = (file.metadata.metadata or {}).get(b"ARROW:schema")
+    if stored is None:
+        return set()
+    schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+    return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
 
 def _pandas_types(schemas: list[pa.Schema]) -> dict[str, str]:
@@ -329,6 +347,8 @@ _KEY_TYPES = (
     pa.timestamp("us", "UTC"),
 )
 _NUMBER = re.compile(r"[0-9]+")
+# A key such as 01234 is a code. One such as 01 is more likely a month or an hour.
+_CODE = re.compile(r"0[0-9]{2,}")
 # A path that doesn't exist is a glob if it has one of these characters.
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -449,9 +469,10 @@ def _keys_in_path(path: str, folder: str) -> dict[str, str | None]:
 
 
 def _convert_keys(texts: list[str | None], pandas_type: str | None) -> pa.Array:
-    """Convert a column's keys to numbers, truth values or dates if all are such, unless pandas noted them as text."""
+    """Convert a column's keys to numbers, truth values or dates if all are such. Codes, and pandas' text, stay text."""
     keys = pa.array(texts, pa.string())
-    if pandas_type in ("unicode", "object"):
+    holds_codes = any(_CODE.fullmatch(text or "") for text in texts)
+    if holds_codes or pandas_type in ("unicode", "object"):
         return keys
     for key_type in _KEY_TYPES:
         try:

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from gradselect._dataset.dataset import Dataset
 from gradselect._dataset.frames import index_columns, refuse_repeated
-from gradselect._io.parquet import ParquetFiles, rows_per_chunk
+from gradselect._io.parquet import ParquetFiles, rows_per_chunk, without_views
 from gradselect._io.sources import ReadRequest
 from gradselect._io.streams import ParquetStream, find_unread_columns
 
@@ -135,11 +135,7 @@ def _storable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         raise ValueError(f"Column {name!r} holds {column.type}, not single values. Unpack it, or name it in ignore.")
     if column.type == pa.month_day_nano_interval():
         return pa.chunked_array([_as_durations(chunk) for chunk in column.chunks], pa.duration("us"))
-    if str(column.type) == "string_view":
-        return column.cast(pa.large_string())
-    if str(column.type) == "binary_view":
-        return column.cast(pa.large_binary())
-    return column
+    return column.cast(without_views(column.type))
 
 
 def _as_durations(intervals: pa.Array) -> pa.Array:

@@ -150,3 +150,21 @@ def test_a_stored_index_stays_with_its_rows_when_those_without_a_target_are_drop
     row_numbers = np.concatenate([chunk.row_numbers for chunk in source.chunks()])
     (dates,) = source.index
     np.testing.assert_array_equal(dates[row_numbers], frame.dropna().index)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_views_of_text_and_categories_of_numbers_are_read_as_in_memory(rng, tmp_path, is_lazy):
+    codes = rng.integers(30, size=300)
+    words = pa.array(rng.choice(list("abc"), 300).tolist(), pa.string_view())
+    table = pa.table({"word": words, "code": pa.array(codes).dictionary_encode(), "y": rng.normal(size=300)})
+    pq.write_table(table, tmp_path / "t.parquet")
+    found = dataset_of(table.to_reader() if is_lazy else tmp_path / "t.parquet", "y")
+    assert found.columns.categorical.tolist() == [True, True]
+    np.testing.assert_array_equal(found.values, dataset_of(table, "y").values)
+
+
+def test_folders_named_by_codes_give_text_and_by_months_numbers(tmp_path):
+    for folder in ("zip=01234/month=01", "zip=20000/month=12"):
+        (tmp_path / folder).mkdir(parents=True)
+        pq.write_table(pa.table({"x": [1.0]}), tmp_path / folder / "part.parquet")
+    assert ParquetFiles(tmp_path).read(["zip", "month"]).to_pydict() == {"zip": ["01234", "20000"], "month": [1, 12]}
