@@ -24,6 +24,12 @@ _MISSING_IN_FRAMES = frozenset(MISSING) - {"na"}
 _LONGEST_ABBREVIATION = 5
 # These words are no abbreviations, even in capitals.
 _ANSWERS = frozenset({"yes", "no", "true", "false"})
+# The spellings of yes and of no. They are one class each if the labels hold nothing else, and one is a whole word.
+_TRUTH_OF_ANSWERS = dict.fromkeys(["yes", "true", "y", "t", "1"], "1") | dict.fromkeys(
+    ["no", "false", "n", "f", "0"], "0"
+)
+# These come along when text is pasted: a soft hyphen, a space of no width, marks of direction, and a byte-order mark.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Once more single letters than this come in both cases, the labels are an alphabet, and not grades typed carelessly.
 _MAX_LETTERS = 10
 
@@ -148,7 +154,7 @@ def _is_na_a_class(labels: Collection[str]) -> bool:
 
 
 def respellings_of(tally: Counter) -> dict[Any, Any]:
-    """Map each label that differs from a more frequent one only in spacing, case, type or a full stop to that one."""
+    """Map each label that differs from a more frequent one only in its spelling to that one."""
     key_of = _key_for(tally)
     usual: dict[str, Any] = {}
     respellings = {}
@@ -162,6 +168,8 @@ def respellings_of(tally: Counter) -> dict[Any, Any]:
 def label_key(label: Any) -> str:
     """Return what all spellings of a label share."""
     text = plain_name(_without_spacing(label))
+    text = re.sub(r"(?<=[^\W\d_]{2})[-_](?=[^\W\d_]{2})", " ", text)  # between words, as in high_risk
+    text = re.sub(r"^(\d\d?)\.0$", r"\1", text)  # A longer number may be a code, and 250.0 another than 250.
     return text.removesuffix(".") or text
 
 
@@ -173,6 +181,10 @@ def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:
     spellings = defaultdict(set)
     for label in labels:
         spellings[label_key(label)].add(_without_spacing(label))
+    if spellings.keys() <= _TRUTH_OF_ANSWERS.keys() and spellings.keys() & _ANSWERS:
+        truths = {_TRUTH_OF_ANSWERS[key] for key in spellings}
+        if len(truths) == 2:
+            return lambda label: _TRUTH_OF_ANSWERS[label_key(label)]
     n_letters = sum(len(key) == 1 and len(cases) > 1 for key, cases in spellings.items())
     if len(spellings) < 2 or n_letters > _MAX_LETTERS:
         return _without_spacing
@@ -186,7 +198,7 @@ def _without_spacing(label: Any) -> str:
     """
     if isinstance(label, Real) and not isinstance(label, bool) and label % 1 == 0:
         label = int(label)  # type: ignore[call-overload]
-    return " ".join(str(label).split())
+    return " ".join(_INVISIBLE.sub("", str(label)).split())
 
 
 def _is_abbreviation(label: str) -> bool:

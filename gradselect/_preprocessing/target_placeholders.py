@@ -56,6 +56,8 @@ _STEPS_APART = 5.0
 _SIGNIFICANT_Z = 3.0
 # Codes beside a short scale, such as -9 beside answers from 1 to 5, lie at least this far from it.
 _BEYOND_A_SCALE = 5.0
+# A rating counts from 1 up to one of these.
+_RATING_STEPS = (4, 5, 6)
 # A near negative number in more than this share of the rows could as well be a true value, such as a lost stake.
 _MAX_SHARE_OF_NEAR_CODE = 0.3
 # A far zero in less than this share of the rows could as well be a failed reading.
@@ -165,6 +167,9 @@ def _are_codes(codes: ValueCounts, rest: ValueCounts) -> bool:
     is_repeated = codes.counts > 1
     if codes.counts.sum() < _MIN_ROWS or not (have_code_digits | is_repeated).all():
         return False
+    is_rating = len(rest.values) in _RATING_STEPS and sorted(rest.values) == list(range(1, len(rest.values) + 1))
+    if is_rating and codes.values.tolist() in ([9], [-1]):  # the usual codes for "no answer", which lie near
+        return True
     if not is_low_end and not have_code_digits.all():
         return False
     if len(rest.values) <= _FEW_VALUES:

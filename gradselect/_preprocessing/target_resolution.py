@@ -51,6 +51,8 @@ _THINNING = 3
 
 # Up to this many different whole numbers may still be codes, if they don't behave like a count.
 _MAX_CODES = 64
+# If they count up from 0 or 1 without a gap, as a label encoder's do, there may be this many.
+_MAX_CONSECUTIVE_CODES = 300
 # Among many values, one that names a class has at least this many rows.
 _MIN_CLASS_ROWS = 3
 # Many classes come in planned, equal numbers, whose variance is under this share of their mean. The frequencies of a
@@ -269,7 +271,8 @@ def _kind_of_many_whole_numbers(values: np.ndarray, counts: np.ndarray) -> type[
     is_planned = counts.min() >= _MIN_CLASS_ROWS and counts.var() < _MAX_PLANNED_DISPERSION * counts.mean()
     if _are_consecutive(values) and is_planned:
         return Classes
-    if len(values) > _MAX_CODES or np.quantile(counts, 0.25) < _MIN_CLASS_ROWS:
+    max_codes = _MAX_CONSECUTIVE_CODES if _are_consecutive(values) else _MAX_CODES
+    if len(values) > max_codes or np.quantile(counts, 0.25) < _MIN_CLASS_ROWS:
         return NumericTarget
 
     steps = np.diff(values)

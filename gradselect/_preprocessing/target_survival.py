@@ -69,7 +69,7 @@ _MAX_ABBREVIATION_LENGTH = 3
 # Values that speak of an event, but don't say plainly whether it happened.
 _STATUS_WORDS = re.compile(r"dead|died|death|deceased|alive|living|censored|event|relapsed?|churned|failed|[01]:.*")
 # A column of this name may be 1 where nothing happened.
-_NAME_OF_CENSORING = re.compile(r"censor|\b(cens|cnsr|alive|survived|active|retained)\b")
+_NAME_OF_CENSORING = re.compile(r"censor|\b(cens|cnsr|alive|living|survived|surviving|active|retained|still|ongoing)\b")
 # These names speak of a time or an event.
 _NAME_OF_SURVIVAL = re.compile(
     r"time|day|week|month|year|hour|minute|second|period|cycle|durat|tenure|life|surv|follow|wait|stay"

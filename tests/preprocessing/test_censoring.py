@@ -27,6 +27,7 @@ def test_a_plainly_coded_event_beside_a_time_is_survival(rng, codes, order):
         (("alive", "dead"), "status"),
         ((1, 0), "is_censored"),
         ((1, 0), "CNSR"),
+        ((1, 0), "still_running"),
     ],
 )
 def test_an_unclear_coding_is_refused(rng, codes, name):

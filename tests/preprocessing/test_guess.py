@@ -85,3 +85,10 @@ def test_the_outputs_for_both_readings_are_the_number_and_span_the_classes(rng):
     assert np.linalg.matrix_rank(outputs) == 4
     np.testing.assert_allclose(outputs.mean(axis=0), 0, atol=1e-12)
     assert np.square(outputs).sum(axis=1).mean() == pytest.approx(1)
+
+
+def test_many_numbered_classes_of_uneven_size_are_ranked_as_classes_too(rng):
+    labels = rng.integers(90, size=1800)
+    X = rng.normal(size=(1800, 20))
+    X[:, 5:8] += 0.6 * rng.normal(size=(90, 3))[labels]
+    assert kept(fit(X, labels)) == [5, 6, 7]

@@ -142,3 +142,12 @@ def test_processes_agree_though_one_has_only_placeholders_and_one_no_rows(rng):
 def test_a_bad_list_is_explained(given):
     with pytest.raises(ValueError, match="target_placeholders must be 'auto' or a list"):
         resolved(np.arange(9.0), placeholders=given)
+
+
+@pytest.mark.parametrize("code", [9, -1])
+def test_the_code_for_no_answer_beside_a_rating_is_a_gap(rng, code):
+    X = rng.normal(size=(800, 8))
+    rating = np.clip((3 + X[:, 0] + rng.normal(size=800) / 2).round(), 1, 5)
+    selector = fit(X, np.where(X[:, 5] > 1.3, code, rating).astype(int), 1)
+    assert kept(selector) == [0]
+    assert selector.losses_[5] < 0.02

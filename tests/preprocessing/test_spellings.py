@@ -65,3 +65,21 @@ def test_each_of_several_targets_is_cleaned():
 def test_processes_agree_though_each_has_its_own_spelling():
     y = np.array(["yes", "no"] * 20 + ["Yes", "No"] * 10 + ["?"] * 3)
     assert [kind.labels for kind in resolved_in_parts(y, [40, 40, 60])] == [["yes", "no"]] * 4
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1", "0", "1.0", "0.0"],
+        ["Yes", "No", "Y", "N"],
+        ["Yes", "No", "Yes\u200b", "\ufeffNo"],
+        ["high risk", "low risk", "high_risk", "low-risk"],
+    ],
+)
+def test_other_ways_to_type_two_classes_give_two(labels):
+    assert len(resolved(repeated(labels)).labels) == 2
+
+
+@pytest.mark.parametrize("labels", [["y", "n", "t", "f"], ["A-", "A", "A_B", "A B"], ["yes", "no", "y", "maybe"]])
+def test_letters_and_signs_that_tell_classes_apart_stay(labels):
+    assert len(resolved(repeated(labels)).labels) == 4
