@@ -75,6 +75,11 @@ class Columns:
         """Each column's position, by its name."""
         return {name: position for position, name in enumerate(self.names or ())}
 
+    @cached_property
+    def positions_by_text(self) -> dict[str, int]:
+        """Each column's position, by its name as text. That is how ``summary`` shows a name such as 2024."""
+        return {str(name): position for name, position in self.positions.items()}
+
     @property
     def readings_by_position(self) -> dict[int, Reading]:
         """The readings, in the same order, by each column's position."""
@@ -153,12 +158,13 @@ class Columns:
 
 @dataclass(frozen=True)
 class DependenceHints:
-    """What the user's arguments and frame say about how the rows depend on each other."""
+    """What the user's arguments and table say about how the rows depend on each other."""
 
     find_subjects: bool = True  # False after groups=False
     find_order: bool = True  # False after timestamps=False
     # The levels of a frame's index that hold dates (as datetime64) or repeat, each with a value for every row number.
     index: Sequence[np.ndarray] = ()
+    subjects_are_runs: bool = False  # True once the search has found them as runs of neighbouring rows
 
 
 @dataclass(frozen=True)
@@ -304,11 +310,23 @@ def _find_column(column_info: Columns, column: Any, argument: str) -> int:
     """Return the position of one column. A negative position counts from the end."""
     n_columns = len(column_info.categorical)
     if isinstance(column, Integral) and not isinstance(column, bool):
-        if not -n_columns <= int(column) < n_columns:
+        is_position = -n_columns <= int(column) < n_columns
+        by_name = column_info.positions.get(column)
+        if not is_position and by_name is None:
             raise ValueError(f"{argument} names position {column}, but X has {n_columns} columns.")
-        return int(column) % n_columns
+        by_position = int(column) % n_columns
+        if by_name is None:
+            return by_position
+        if is_position and by_position != by_name:
+            raise ValueError(
+                f"{argument} holds {column}, which is the name of one column, and the position of the column named "
+                f"{column_info.label(by_position)}. Write the name of the one that you mean as text, as in '{column}'."
+            )
+        return by_name
     if isinstance(column, str) and column in column_info.positions:
         return column_info.positions[column]
+    if isinstance(column, str) and column in column_info.positions_by_text:
+        return column_info.positions_by_text[column]
     message = f"{argument} names {column!r}, which is neither a column of X nor a position."
     if isinstance(column, bool | np.bool_):
         message += " Turn a mask into positions with np.flatnonzero."

@@ -1,9 +1,10 @@
 """Finding how the rows depend on each other, wherever the user hasn't said.
 
 Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. The search has
-four steps: serial numbers (``subjects``), rows that SMOTE made up (``smote``), subjects (``subjects``), and an order in
-time (here). What it finds is written into the data set as if the user had passed it, as ``groups``, ``timestamps`` and
-weights, with a note. It runs in every default fit, so it looks at a sample first.
+four steps: serial numbers (``subjects``), rows that SMOTE made up (``smote``), subjects (``subjects`` and
+``loose_subjects``), and an order in time (``drift``). What it finds is written into the data set as if the user had
+passed it, as ``groups``, ``timestamps`` and weights, with a note. It runs in every default fit, so it looks at a sample
+first.
 """
 
 import warnings
@@ -14,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
+from gradselect._dataset.drift import drifts, find_series_column, subjects_drift
 from gradselect._dataset.labels import codes_by_appearance
+from gradselect._dataset.loose_subjects import find_clusters, find_runs
 from gradselect._dataset.preview import Preview
 from gradselect._dataset.smote import find_made_up_rows
-from gradselect._dataset.subjects import Key, find_lookalikes, find_serial_numbers, find_subject_key
+from gradselect._dataset.subjects import Key, find_lookalikes, find_serial_numbers, find_subject_key, last_word_of_name
 from gradselect._dataset.values import seconds
 from gradselect._utils.processes import Processes
 from gradselect.exceptions import LeakWarning
@@ -30,30 +33,12 @@ _SAMPLE_FACTOR = 10
 _MIN_SAMPLE_ROWS = 1000
 # So many columns of dates are tried as the order in time.
 _MAX_DATE_COLUMNS = 2
+# A column of numbers is tried as the order in time if its name ends in one of these words.
+_WORDS_OF_TIMES = frozenset({"date", "datetime", "epoch", "time", "timestamp", "ts"})
 # A serial number goes with the target if their correlation is this many standard errors.
 _LEAK_Z_SCORE = 4.0
 # A divisor is at least this, so that constant values give a correlation of 0.
 _TINY = 1e-12
-
-# Drift can't be told from chance in fewer rows than this.
-_MIN_DRIFT_ROWS = 50
-# Drift is sought in the first so many rows of an order, which bounds the time that it takes.
-_MAX_DRIFT_ROWS = 2000
-# A table that is sorted by a column that matters has a smooth trend, and no drift around it. So a polynomial of this
-# degree in the row's position is taken off first.
-_TREND_DEGREE = 5
-# What that leaves of a sorted column is smooth too, but tiny. So it counts as at least this share of the variance.
-_MIN_RESIDUAL_SHARE = 0.02
-# The target drifts if what is left of it has this autocorrelation.
-_TARGET_AUTOCORRELATION = 0.3
-# That must also be this many standard errors, which matters below 100 rows.
-_MIN_DRIFT_Z_SCORE = 3.0
-# A column drifts if it changes in most rows and has this autocorrelation.
-_COLUMN_AUTOCORRELATION = 0.5
-# A sorted target may go the other way in this share of its steps, as where two sorted files were joined.
-_UNSORTED_SHARE = 0.05
-# A target is sorted class by class if its classes come in fewer than about this many runs each.
-_RUNS_PER_SORTED_CLASS = 3
 
 # Each note on what was found ends by saying how to overrule it.
 _OR_INDEPENDENT = "Pass groups to name the subjects yourself, or groups=False if the rows are independent."
@@ -78,7 +63,18 @@ def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, p
     if data.hints.find_subjects and data.groups is None:
         search.find_subjects()
     if data.hints.find_order and data.times is None:
-        search.find_order()
+        search.find_dates()
+    if data.hints.find_subjects and data.groups is None:
+        search.find_panel()
+
+    # The weaker signs count only while the rows still seem independent. Runs come before drift, since they drift too.
+    # Clusters come after it, since the stretches of a series are clusters too.
+    if data.hints.find_subjects and search.seem_independent:
+        search.find_runs()
+    if data.hints.find_order and search.seem_independent:
+        search.find_drift()
+    if data.hints.find_subjects and search.seem_independent:
+        search.find_clusters()
     return search.data
 
 
@@ -114,6 +110,11 @@ class _DependenceSearch:
         self._processes = processes
         self._index = [level[data.row_numbers] for level in data.hints.index]
         self._refresh_previews()
+
+    @property
+    def seem_independent(self) -> bool:
+        """Whether the rows have neither subjects nor times, so far."""
+        return self.data.groups is None and self.data.times is None
 
     def set_serial_numbers_aside(self) -> None:
         """Mark the columns that number the rows as identifiers, and warn of any that goes with the target."""
@@ -169,12 +170,9 @@ class _DependenceSearch:
         lookalikes = None
         if self._has_enough_rows and not is_identifier:
             lookalikes = find_lookalikes(self._all_rows, self._sample)
-        if any(self._processes.gather(lookalikes is not None)):
-            subjects = np.full(len(self.data), np.nan)
-            if lookalikes is not None:
-                subjects[self._all_rows.positions] = lookalikes
-            self._set_subjects(subjects, "sets of rows that repeat or closely resemble each other")
-        elif key is not None and key.index_level is not None:
+        if self._set_found_subjects(lookalikes, "sets of rows that repeat or closely resemble each other"):
+            return
+        if key is not None and key.index_level is not None:
             self._set_subjects(index_codes[key.index_level], "the levels of the index")
         elif key is not None and key.column is not None:
             label = self.data.columns.label(key.column)
@@ -182,8 +180,19 @@ class _DependenceSearch:
             if is_identifier:
                 self._add_identifiers([key.column])
 
-    def find_order(self) -> None:
-        """Set the times: by a date index, or else by a column of dates, or else by the order of the rows."""
+    def find_runs(self) -> None:
+        """Set the subjects, if the table is made of runs of rows that resemble each other."""
+        runs = find_runs(self._all_rows) if self._has_enough_rows else None
+        if self._set_found_subjects(runs, "runs of neighbouring rows that resemble each other"):
+            self.data = replace(self.data, hints=replace(self.data.hints, subjects_are_runs=True))
+
+    def find_clusters(self) -> None:
+        """Set the subjects, if the rows form small clusters that each have a target of their own."""
+        clusters = find_clusters(self._all_rows, self._sample) if self._has_enough_rows else None
+        self._set_found_subjects(clusters, "clusters of rows that resemble each other")
+
+    def find_dates(self) -> None:
+        """Set the times: by a date index, or else by a column of dates."""
         dates = [seconds(level) for level in self._index if level.dtype.kind == "M"]
         is_usable = bool(dates) and self._is_time_index(dates[0])
         if self._holds_everywhere(is_usable):
@@ -194,18 +203,78 @@ class _DependenceSearch:
         if self.data.groups is not None:  # a subject's rows may drift together as they like
             return
 
-        for column in list(self.data.columns.zones)[:_MAX_DATE_COLUMNS]:
+        for column in self._date_columns:
             times = self._read_column(column)
-            is_complete = self._holds_everywhere(not np.isnan(times).any())
-            if is_complete and any(self._processes.gather(self._drifts_in(times))):
-                self.data = replace(self.data, times=times)
-                label = self.data.columns.label(column)
-                self._note(f"Took column {label} as the timestamps, since the rows drift with it. {_OR_UNORDERED}")
+            if self._is_complete(times) and any(self._processes.gather(self._drifts_in(times))):
+                self._set_times_to_column(column, times)
                 return
+
+    def find_panel(self) -> None:
+        """Set whichever of the subjects and the times is lacking, if the rows are several series that take turns."""
+        if self.data.times is not None:
+            if self.data.groups is None:
+                self._try_as_panel(self.data.times)
+            return
+        if not self.data.hints.find_order:
+            return
+        for column in self._date_columns:
+            times = self._read_column(column)
+            if self._is_complete(times) and self._try_as_panel(times):
+                self._set_times_to_column(column, times)
+                return
+        if self.data.groups is None and self._try_as_panel(self.data.row_numbers):
+            self._set_times_to_row_order()
+
+    def find_drift(self) -> None:
+        """Set the times: by the order of the rows, or else by a column of numbers that is named like a time."""
         if any(self._processes.gather(self._drifts_in(self.data.row_numbers))):
-            # They stay integers, by which later steps tell them from real times. Those are floats.
-            self.data = replace(self.data, times=self.data.row_numbers.astype(np.int64))
-            self._note(ORDER_OF_THE_ROWS)
+            self._set_times_to_row_order()
+            return
+        column_info = self.data.columns
+        numeric = [column for column in self._all_rows.columns.tolist() if not column_info.categorical[column]]
+        named = [column for column in numeric if last_word_of_name(column_info, column) in _WORDS_OF_TIMES]
+        for column in [column for column in named if column not in column_info.zones][:_MAX_DATE_COLUMNS]:
+            times = self._read_column(column)
+            # Ties are shuffled. In the table's order, rows with one lead time would seem to drift with it.
+            shuffled = np.random.default_rng(0).permutation(len(self._all_rows))
+            order = shuffled[np.argsort(times[self._all_rows.positions[shuffled]], kind="stable")]
+            has_drift = self._has_enough_rows and drifts(self._all_rows, order)
+            if self._is_complete(times) and any(self._processes.gather(has_drift)):
+                self._set_times_to_column(column, times)
+                return
+
+    @property
+    def _date_columns(self) -> list[int]:
+        return list(self.data.columns.zones)[:_MAX_DATE_COLUMNS]
+
+    def _try_as_panel(self, times: np.ndarray) -> bool:
+        """Tell whether the rows are a panel with these times. If there are no subjects yet, its series become them."""
+        if self.data.groups is not None:
+            subjects = self.data.groups[self._all_rows.positions]
+            is_panel = self._has_enough_rows and subjects_drift(self._all_rows, self._order_of(times), subjects)
+            return any(self._processes.gather(is_panel))
+        found = None
+        if self._has_enough_rows:
+            exempt = {*self.data.columns.set_aside, *self.data.columns.zones}
+            found = find_series_column(self._all_rows, self._order_of(times), exempt)
+        column = next((column for column in self._processes.gather(found) if column is not None), None)
+        if column is None:
+            return False
+        self._set_subjects(self._read_column(column), f"the values of column {self.data.columns.label(column)}")
+        return True
+
+    def _is_complete(self, times: np.ndarray) -> bool:
+        return self._holds_everywhere(not np.isnan(times).any())
+
+    def _set_times_to_column(self, column: int, times: np.ndarray) -> None:
+        self.data = replace(self.data, times=times)
+        label = self.data.columns.label(column)
+        self._note(f"Took column {label} as the timestamps, since the rows drift with it. {_OR_UNORDERED}")
+
+    def _set_times_to_row_order(self) -> None:
+        # They stay integers, by which later steps tell them from real times. Those are floats.
+        self.data = replace(self.data, times=self.data.row_numbers.astype(np.int64))
+        self._note(ORDER_OF_THE_ROWS)
 
     def _agree_on_key(self, index_codes: list[np.ndarray]) -> Key | None:
         """Return the key of the subjects that the first process found, if any did."""
@@ -241,14 +310,24 @@ class _DependenceSearch:
         answers = [answer for answer, n_rows in self._processes.gather((holds, len(self.data))) if n_rows]
         return bool(answers) and all(answers)
 
+    def _set_found_subjects(self, found: np.ndarray | None, origin: str) -> bool:
+        """Set the subjects that were ``found`` for the rows with weight. Return whether any process found some."""
+        if not any(self._processes.gather(found is not None)):
+            return False
+        subjects = np.full(len(self.data), np.nan)
+        if found is not None:
+            subjects[self._all_rows.positions] = found
+        self._set_subjects(subjects, origin)
+        return True
+
     def _set_subjects(self, labels: np.ndarray, origin: str) -> None:
         """Take equal labels as one subject, and note their ``origin``. A row labelled NaN is a subject of its own."""
         subjects = np.unique(labels, return_inverse=True, equal_nan=False)[1]
         self.data = replace(self.data, groups=subjects)
         n_subjects = int(self._processes.sum(len(np.unique(subjects[self._all_rows.positions]))))
         self._note(
-            f"Took {origin} as {n_subjects:,} subjects, since the rows of one are alike in the target and in most "
-            f"columns. {_OR_INDEPENDENT}"
+            f"Took {origin} as {n_subjects:,} subjects, since the rows of one depend on each other in the target and "
+            f"in many columns. {_OR_INDEPENDENT}"
         )
 
     def _is_time_index(self, times: np.ndarray) -> bool:
@@ -268,7 +347,11 @@ class _DependenceSearch:
         """Tell whether the rows drift when they are sorted by these times."""
         if not self._has_enough_rows:
             return False
-        return _drifts(self._all_rows, np.argsort(times[self._all_rows.positions], kind="stable"))
+        return drifts(self._all_rows, self._order_of(times))
+
+    def _order_of(self, times: np.ndarray) -> np.ndarray:
+        """Return the order in time of the rows that have weight."""
+        return np.argsort(times[self._all_rows.positions], kind="stable")
 
 
 def _goes_with_target(sample: Preview, column: int) -> bool:
@@ -278,49 +361,3 @@ def _goes_with_target(sample: Preview, column: int) -> bool:
     norms = np.maximum(np.linalg.norm(sample.target, axis=0), _TINY)
     z_scores = ranks @ sample.target / norms  # r * sqrt(rows)
     return bool(np.abs(z_scores).max() > _LEAK_Z_SCORE)
-
-
-def _drifts(all_rows: Preview, order: np.ndarray) -> bool:
-    """Tell whether the target and some column both wander from row to row in this order, and so may seem related."""
-    order = order[:_MAX_DRIFT_ROWS]
-    if len(order) < _MIN_DRIFT_ROWS:
-        return False
-    ascending = np.sort(order)
-    preview = all_rows.take(ascending)
-    rows = np.searchsorted(ascending, order)  # the same order, as positions in that preview
-    threshold = max(_TARGET_AUTOCORRELATION, _MIN_DRIFT_Z_SCORE / np.sqrt(len(order)))
-    if _autocorrelations(preview.target[rows]).mean() < threshold:  # this settles most tables, and reads no column
-        return False
-
-    rows = rows[preview.first_copies[rows] == rows]  # drop copies, which resemble their originals in any order
-    target = preview.target[rows]
-    if len(rows) < _MIN_DRIFT_ROWS or _autocorrelations(target).mean() < threshold or _is_sorted(target):
-        return False
-    values = preview.standardised[rows][:, ~preview.categorical]
-    changes_in_most_rows = (values[1:] != values[:-1]).mean(axis=0) > 0.5
-    return bool((changes_in_most_rows & (_autocorrelations(values) > _COLUMN_AUTOCORRELATION)).any())
-
-
-def _autocorrelations(values: np.ndarray) -> np.ndarray:
-    """Return for each column of ``values`` (rows, any) the correlation of a row with the next, around the trend."""
-    basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(values)), _TREND_DEGREE)
-    residuals = values - basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
-    min_squares = _MIN_RESIDUAL_SHARE * np.square(values - values.mean(axis=0)).sum(axis=0) + _TINY
-    return (residuals[1:] * residuals[:-1]).sum(axis=0) / np.maximum(np.square(residuals).sum(axis=0), min_squares)
-
-
-def _is_sorted(target: np.ndarray) -> bool:
-    """Tell whether a target (rows, outputs) is sorted by its value, or class by class.
-
-    It may be sorted in a few parts, such as a training set and a test set.
-    """
-    steps = np.diff(target, axis=0)
-    n_changes = np.count_nonzero(steps.any(axis=1))
-    max_runs = _RUNS_PER_SORTED_CLASS * len(np.unique(target, axis=0))
-    has_classes = max_runs < len(target) / 2
-    if has_classes and n_changes < max_runs:
-        return True
-    rises = (steps > 0).sum(axis=0)
-    falls = (steps < 0).sum(axis=0)
-    is_one_way = np.minimum(rises, falls) <= _UNSORTED_SHARE * (rises + falls)
-    return bool(is_one_way[rises + falls > 0].any())

@@ -1,6 +1,6 @@
 """A quick view of some rows, from which the detectors of dependence, such as ``subjects``, tell how alike they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from gradselect._dataset.labels import codes_by_appearance
 from gradselect._dataset.source import source_of
 from gradselect._utils.hashing import hashed
 
-# Rows are compared in at most this many columns. More would cost time and say the same.
+# By default, rows are compared in at most this many columns. More would cost time and seldom say more.
 _COMPARED_COLUMNS = 64
 # A target with at most this many values is compared as classes.
 _MAX_CLASSES = 20
@@ -29,6 +29,7 @@ class Preview:
 
     data: Dataset
     positions: np.ndarray
+    max_columns: int = _COMPARED_COLUMNS
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -37,7 +38,7 @@ class Preview:
         """Return a view of some of these rows, given by distinct ascending positions."""
         if len(rows) == len(self):  # all of them, so what has been computed still holds
             return self
-        return Preview(self.data, self.positions[rows])
+        return replace(self, positions=self.positions[rows])
 
     def sample(self, size: int) -> "Preview":
         """Return at most ``size`` rows, drawn at random but always the same."""
@@ -58,8 +59,8 @@ class Preview:
         """The columns in which rows are compared: a fixed random choice among those that aren't set aside."""
         column_info = self.data.columns
         columns = np.delete(np.arange(len(column_info.categorical)), column_info.set_aside)
-        if len(columns) > _COMPARED_COLUMNS:
-            columns = np.sort(np.random.default_rng(0).choice(columns, _COMPARED_COLUMNS, replace=False))
+        if len(columns) > self.max_columns:
+            columns = np.sort(np.random.default_rng(0).choice(columns, self.max_columns, replace=False))
         return columns
 
     @cached_property
@@ -91,6 +92,14 @@ class Preview:
         return outputs - outputs.mean(axis=0)
 
     @cached_property
+    def n_classes(self) -> int:
+        """How many classes the first target may have: its number of different values, or 1 if it holds fractions."""
+        target = self.data.target[self.positions].reshape(len(self), -1)[:, 0]
+        if target.dtype.kind == "f" and (np.nan_to_num(target) % 1).any():
+            return 1
+        return len(codes_by_appearance(target)[1])
+
+    @cached_property
     def hashes(self) -> np.ndarray:
         """The hash of each of the values (rows, compared columns)."""
         return hashed(self.values)
@@ -107,6 +116,18 @@ class Preview:
         """Return these rows without copies, which count as weight and say nothing about subjects or time."""
         is_first = self.first_copies == np.arange(len(self))
         return self.take(np.flatnonzero(is_first))
+
+    def give_to_copies(self, distinct: "Preview", labels: np.ndarray) -> np.ndarray:
+        """Return a label for each of these rows, from those of the ``distinct`` ones. A copy has its original's."""
+        originals = self.positions[self.first_copies]
+        return labels[np.searchsorted(distinct.positions, originals)]
+
+
+def means_by_set(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Return the means (sets, any) of ``values`` (rows, any). ``sets`` has each row's number, with none skipped."""
+    sums = np.zeros((sets.max() + 1, values.shape[1]))
+    np.add.at(sums, sets, values)
+    return sums / np.bincount(sets)[:, None]
 
 
 def _as_numbers(target: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Finding what identifies the rows or their subjects, and so says nothing about new ones.
 
-- A *serial number* numbers the rows. Its values lie close together and never repeat.
+- A *serial number* numbers the rows. Its values never repeat, and lie close together unless its name says what it is.
 - A *key* is a column or index whose value the rows of one subject share. It is an *identifier* if it only names the
   subjects, and doesn't measure them as age does.
 - *Lookalikes* are subjects that nothing names: small sets of rows that are much closer to each other than to any other.
@@ -34,9 +34,10 @@ _TINY_VARIANCE = 1e-12
 
 # The words of a name, whether it is written as patient_id or as PatientID.
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_WORDS_OF_IDENTIFIERS = frozenset(
-    {"id", "idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "serial", "unnamed"}
-    | {"identifier", "patient", "subject", "participant"}
+_WORDS_OF_ONLY_IDENTIFIERS = frozenset({"id", "identifier", "serial"})
+_WORDS_OF_IDENTIFIERS = _WORDS_OF_ONLY_IDENTIFIERS | frozenset(
+    {"idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "unnamed"}
+    | {"patient", "subject", "participant"}
 )
 
 
@@ -66,7 +67,8 @@ def find_serial_numbers(preview: Preview) -> list[int]:
     """Return the columns that number the rows.
 
     Their values are whole and lie close together, yet never repeat. A rank does that too, so the column must also rise
-    or fall from row to row, come first, start far above 1, or be named like an identifier.
+    or fall from row to row, come first, start far above 1, or be named like an identifier. With such a name, its
+    values may also lie far apart.
     """
     column_info = preview.data.columns
     if sparse.issparse(preview.data.values) or len(preview) <= _MIN_UNIT_STEPS:
@@ -80,10 +82,18 @@ def find_serial_numbers(preview: Preview) -> list[int]:
         return []
 
     values = preview.read(suspects)
-    found = np.flatnonzero(_look_like_counters(values))
-    if len(found) > min(_MAX_SERIAL_NUMBERS, len(column_info.categorical) / 2):
+    are_counters = _look_like_counters(values)
+    if are_counters.sum() > min(_MAX_SERIAL_NUMBERS, len(column_info.categorical) / 2):
         return []
-    return [int(suspects[one]) for one in found if _is_placed_as_identifier(column_info, suspects[one], values[:, one])]
+    found = []
+    for column, column_values, is_counter in zip(suspects.tolist(), values.T, are_counters, strict=True):
+        if is_counter:
+            is_serial_number = _is_placed_as_identifier(column_info, column, column_values)
+        else:
+            is_serial_number = _is_spaced_identifier(column_info, column, column_values)
+        if is_serial_number:
+            found.append(column)
+    return found
 
 
 def _look_like_counters(values: np.ndarray) -> np.ndarray:
@@ -103,16 +113,31 @@ def _is_placed_as_identifier(column_info: Columns, column: int, values: np.ndarr
     return _is_monotone(values) or _is_named_as_identifier(column_info, column)
 
 
+def _is_spaced_identifier(column_info: Columns, column: int, values: np.ndarray) -> bool:
+    """Tell by its name whether a column of distinct whole numbers is an identifier, however far apart they lie.
+
+    A word such as "index" or "number" may also name a quantity, so then the values must rise or fall too.
+    """
+    if not _is_named_as_identifier(column_info, column):
+        return False
+    if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
+        return False
+    return _is_monotone(values) or last_word_of_name(column_info, column) in _WORDS_OF_ONLY_IDENTIFIERS
+
+
 def _is_monotone(values: np.ndarray) -> bool:
     return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
 def _is_named_as_identifier(column_info: Columns, column: int) -> bool:
     """Tell by the name's last word: PatientID and row_no name something, while patient_age measures it."""
-    if column_info.names is None:
-        return False
-    words = _WORD.findall(str(column_info.names[column]))
-    return bool(words) and words[-1].lower() in _WORDS_OF_IDENTIFIERS
+    return last_word_of_name(column_info, column) in _WORDS_OF_IDENTIFIERS
+
+
+def last_word_of_name(column_info: Columns, column: int) -> str:
+    """Return the last word of a column's name in lower case, or "" if it has none."""
+    words = [] if column_info.names is None else _WORD.findall(str(column_info.names[column]))
+    return words[-1].lower() if words else ""
 
 
 # Keys
@@ -121,8 +146,8 @@ def _is_named_as_identifier(column_info: Columns, column: int) -> bool:
 _CONSECUTIVE_SHARE = 0.4
 # Half of the columns must have this intraclass correlation. A category goes with a few, and a subject with most.
 _MIN_COLUMN_CORRELATION = 0.3
-# If the key is the index, or has a name such as patient_id, this share of the columns is enough.
-_SHARE_IF_NAMED = 0.2
+# If the key is the index, has a name such as patient_id, or fixes the target, this share of the columns is enough.
+_SHARE_IF_EVIDENT = 0.2
 # A column is constant within subjects, as a joined one is, from this intraclass correlation on.
 _CONSTANT = 0.95
 # Shops with a long history have constant columns too. Such columns count only for subjects with at most so many rows,
@@ -131,6 +156,14 @@ _FEW_ROWS = 20
 # Subjects have about equally many rows, while makes and places have very unequal ones. The mean size of a row's subject
 # may be this many times the mean size of a subject.
 _MAX_UNEVENNESS = 3.0
+# The target is balanced within levels if its intraclass correlation lies this many standard errors below 0.
+_MIN_BALANCE_Z_SCORE = 3.5
+# Measured numbers often repeat by chance. So under a plain name, this share of a key's rows must have a partner.
+_MIN_SHARE_OF_CODE = 0.9
+# A number's order means nothing if rows with adjacent values differ by this share of what any two rows do.
+_UNRELATED_SHARE = 0.85
+# The target may then have at most this correlation between such rows, which allows for chance among few subjects.
+_MAX_ADJACENT_CORRELATION = 0.35
 # An intraclass correlation needs this many pairs of rows.
 _MIN_PAIRS = 15
 # The median of the columns' correlations needs this many columns.
@@ -202,7 +235,10 @@ def _tried_columns(sample: Preview, exempt: set[int]) -> np.ndarray:
 
 
 def _finalists(values: np.ndarray, is_identifier: np.ndarray, target: np.ndarray, sampled_share: float) -> list[int]:
-    """Return the few candidates in ``values`` (candidates, rows) within whose levels the target is most alike."""
+    """Return the few candidates in ``values`` (candidates, rows) within whose levels the target is most alike.
+
+    A target that is balanced within them counts too, as in a paired design.
+    """
     is_possible, n_levels = _have_many_small_levels(values, sampled_share)
     identifiers = np.flatnonzero(is_possible & is_identifier)
     numbers = np.flatnonzero(is_possible & ~is_identifier)
@@ -212,8 +248,8 @@ def _finalists(values: np.ndarray, is_identifier: np.ndarray, target: np.ndarray
     for candidate in [*identifiers, *finest_numbers]:
         order, is_same = _neighbours(values[candidate])
         correlation = _target_correlation(target[order], is_same)
-        if correlation >= _MIN_TARGET_CORRELATION:
-            correlations[int(candidate)] = correlation
+        if correlation >= _MIN_TARGET_CORRELATION or _is_balanced(correlation, is_same):
+            correlations[int(candidate)] = abs(correlation)
     return sorted(correlations, key=lambda candidate: -correlations[candidate])[:_FINALISTS]
 
 
@@ -251,6 +287,12 @@ def _target_correlation(target: np.ndarray, is_same: np.ndarray) -> float:
     return _intraclass_correlation(within, target)
 
 
+def _is_balanced(target_correlation: float, is_same: np.ndarray) -> bool:
+    """Tell whether the rows of a level clearly differ more in the target than strangers do."""
+    standard_error = 1 / np.sqrt(is_same.sum())
+    return bool(target_correlation < -max(_MIN_TARGET_CORRELATION, _MIN_BALANCE_Z_SCORE * standard_error))
+
+
 def _level_sizes(key: np.ndarray) -> np.ndarray:
     return np.unique(key[~np.isnan(key)], return_counts=True)[1]
 
@@ -271,8 +313,11 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     repeats_target = has_many_per_class and is_target_constant
     if key.is_identifier and repeats_target:  # whatever the columns do, there is only one outcome for each level
         return float(share_with_partner)
-    if not key.is_identifier and not repeats_target:  # molecules of one weight are alike without being one subject
-        return 0.0
+    # Molecules of one weight are alike without being one subject.
+    if not key.is_identifier and not repeats_target:
+        has_partners = share_with_partner >= _MIN_SHARE_OF_CODE
+        if not has_partners or not _is_arbitrary_code(sample, values, order, is_same):
+            return 0.0
 
     correlations, by_chance = _column_correlations(sample, key, order, is_same)
     if typical_size > _FEW_ROWS and not is_target_constant:
@@ -280,11 +325,22 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     if len(correlations) < _MIN_COLUMNS:
         return 0.0
     is_named = key.column is None or _is_named_as_identifier(sample.data.columns, key.column)
-    share_of_columns = _SHARE_IF_NAMED if is_named else 0.5
+    share_of_columns = _SHARE_IF_EVIDENT if is_named or repeats_target else 0.5
     correlation = float(np.quantile(correlations, 1 - share_of_columns))
     if correlation < max(_MIN_COLUMN_CORRELATION, by_chance):
         return 0.0
     return correlation * float(share_with_partner)
+
+
+def _is_arbitrary_code(sample: Preview, values: np.ndarray, order: np.ndarray, is_same: np.ndarray) -> bool:
+    """Tell whether a key holds whole numbers whose order means nothing, as that of patients' numbers does."""
+    if (values[order] != np.round(values[order])).any():
+        return False
+    if _target_correlation(sample.target[order], ~is_same) > _MAX_ADJACENT_CORRELATION:
+        return False
+    adjacent = _squared_differences(sample, order)[~is_same].mean()
+    any_two = _squared_differences(sample, np.random.default_rng(0).permutation(len(sample))).mean()
+    return bool(adjacent > _UNRELATED_SHARE * any_two)
 
 
 def _column_correlations(sample: Preview, key: Key, order: np.ndarray, is_same: np.ndarray) -> tuple[np.ndarray, float]:
@@ -387,8 +443,7 @@ def find_lookalikes(all_rows: Preview, sample: Preview) -> np.ndarray | None:
             continue
         subjects = _linked_sets(points, distinct.target, radius)
         if subjects is not None:
-            originals = all_rows.positions[all_rows.first_copies]  # a copy has the subject of its original
-            return subjects[np.searchsorted(distinct.positions, originals)]
+            return all_rows.give_to_copies(distinct, subjects)
     return None
 
 

@@ -267,6 +267,10 @@ class Levels:
         other_folds = sums.sum(axis=0) - sums
         # effect = Σ weight · target / (Σ weight + prior), over the level's rows in the other folds
         effects = other_folds[..., 1:] / (other_folds[..., :1] + _PRIOR_ROWS)
+        # If the target is balanced within levels, the other rows' mean is a mirror image of a row's own target, and
+        # would leak it. True effects go with the target, so any that go against it are dropped.
+        covariances = (effects * sums[..., 1:]).sum(axis=(0, 1))
+        effects[..., covariances <= 0] = 0
 
         weighted_effects = (effects * np.sqrt(sums[..., :1])).reshape(-1, effects.shape[2])
         components = leading_directions(product(weighted_effects.T, weighted_effects), _MAX_EFFECTS)

@@ -90,7 +90,9 @@ def key_of_split_rows(
         return None
 
     found: RowKey | None
-    if data.groups is not None:
+    if data.hints.subjects_are_runs:  # They lie together already.
+        found = None
+    elif data.groups is not None:
         found = _infer_key(data, processes)
     else:
         found = _key_from_pooled_rows(data, arguments, processes)
@@ -173,7 +175,7 @@ def _key_from_pooled_rows(data: Dataset, arguments: Arguments, processes: Proces
                 "Some rows lie between two rows on other workers, as SMOTE makes them, and would count as evidence. "
                 "Pass only the real rows, or groups=False if these are real."
             )
-        if searched.groups is not None:
+        if searched.groups is not None and not searched.hints.subjects_are_runs:
             return _infer_key(searched, SINGLE_PROCESS)
     return None
 

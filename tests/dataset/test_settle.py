@@ -189,3 +189,46 @@ def test_independent_rows_get_no_note_however_they_are_sorted(n_rows):
             for order in (np.arange(n_rows), np.argsort(y), np.argsort(X[:, 0])):
                 for target in (y, y > np.median(y)):
                     assert settled(X[order], target[order]).columns.notes == ()
+
+
+@pytest.mark.parametrize("name", ["mrn", "mouse"])
+def test_whole_numbers_give_the_subjects_under_any_name(rng, name):
+    X, _, patients = visits(rng, 80, 8, spread=1.3)
+    y = rng.normal(size=80)[patients] + rng.normal(size=len(X)) / 2
+    rows = settled(X.assign(**{name: 7 * patients + 1001}), y)
+    assert adjusted_rand_score(rows.groups, patients) == 1
+
+
+def test_a_join_is_found_if_most_columns_are_the_orders_own(rng):
+    X, y, customers = join(rng)
+    shuffled = rng.permutation(len(X))
+    X = np.hstack([X, rng.normal(size=(len(X), 35))])
+    assert adjusted_rand_score(settled(X[shuffled], y[shuffled]).groups, customers[shuffled]) > 0.95
+
+
+def test_the_subjects_of_a_paired_design_are_found(rng):
+    patients = np.arange(60).repeat(2)
+    is_after = np.tile([0, 1], 60)
+    X = pd.DataFrame(rng.normal(size=(120, 50)) + 5 * rng.normal(size=(60, 50))[patients]).add_prefix("x")
+    X.iloc[:, :3] += 2 * is_after[:, None]
+    selector = fit(X.assign(pid=[f"P{patient}" for patient in patients]), is_after)
+    assert kept(selector) == [0, 1, 2]
+
+
+def test_a_category_in_which_the_target_is_balanced_doesnt_leak_it(rng):
+    races = np.arange(300).repeat(4)
+    frame = pd.DataFrame(rng.normal(size=(1200, 5))).add_prefix("x").assign(race=pd.Categorical(races))
+    place = (frame["x0"] + rng.normal(size=1200)).groupby(races).rank() + 0.5
+    selector = fit(frame, place, 1)
+    assert kept(selector) == [0]
+    assert selector.summary().set_index("name").loc["race", "alone"] < 0.01
+
+
+@pytest.mark.parametrize(("name", "is_shuffled"), [("order_no", False), ("id", True)])
+def test_a_serial_number_with_wide_steps_is_told_by_its_name(rng, name, is_shuffled):
+    frame = pd.DataFrame(rng.normal(size=(500, 5))).add_prefix("x")
+    numbers = rng.integers(1, 200, 500).cumsum()
+    frame[name] = rng.permutation(numbers) if is_shuffled else numbers
+    frame["revenue"] = numbers
+    frame["price_index"] = rng.permutation(numbers)
+    assert settled(frame, rng.normal(size=500)).columns.identifiers == (5,)

@@ -239,6 +239,16 @@ def test_subjects_that_nothing_names_are_refused(client):
         fit(halves(client, visits().drop(columns="patient_id")))
 
 
+def test_subjects_whose_rows_are_listed_together_need_no_name(client):
+    rng = np.random.default_rng(0)
+    patient = np.arange(200).repeat(8)
+    frame = pd.DataFrame(rng.normal(size=(200, 30))[patient] + 1.3 * rng.normal(size=(1600, 30))).add_prefix("x")
+    frame["y"] = frame["x0"] + rng.normal(size=200)[patient] + 0.5 * rng.normal(size=1600)
+    selector = fit(placed(client, frame[:800], frame[800:]))
+    assert kept(selector) == ["x0"]
+    assert any("runs of neighbouring rows" in note for note in selector.notes_)
+
+
 def two_visits(n_patients, noise):
     """Two tables with a row for each patient. Three of their 60 columns matter."""
     rng = np.random.default_rng(0)
