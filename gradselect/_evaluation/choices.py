@@ -15,12 +15,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import Pipeline
 
-from gradselect._dataset.dataset import find_columns
+from gradselect._dataset.dataset import as_column_list, find_columns
 from gradselect._dataset.dependence import Fold
+from gradselect._dataset.frames import as_frame
 from gradselect._dataset.validation import RawData
 from gradselect._evaluation.models import FoldScorer, ScoredModel
 from gradselect._gates.preparation import encode
@@ -70,6 +71,8 @@ class EvaluationSetup(CVSetup):
             refuse_stream(raw.X, "Your own estimator, selector or rival")
         selector = clone(selector)
         ranker = _ranker_of(selector, random_state)
+        if isinstance(selector, Pipeline):
+            ranker.ignore = _ignored_by_pipeline(selector, raw.X)
         set_task_of_model(ranker, raw, estimator, scoring)
         changes = {} if random_state is None else {"random_state": random_state}
         setup = CVSetup.read(raw, ranker, **changes)
@@ -102,6 +105,7 @@ class Choice:
     importances: np.ndarray | None  # for each column, higher is better; None if the selector tells only what it kept
     result: Result | None = None  # of one of our selectors, which can select within a budget itself
     current: np.ndarray | None = None  # the mask of the columns in use, if the selector reviewed such a set
+    n_absent: int = 0  # the number of columns in use that have left the table
 
     @classmethod
     def of(cls, fitted: Any, setup: EvaluationSetup) -> "Choice":
@@ -118,8 +122,9 @@ class Choice:
         worst_first = np.lexsort([-positions, np.nan_to_num(importances, nan=-np.inf), support])  # the last key leads
         places_from_worst = worst_first.argsort() + 1.0
         result = Result.of(ranker) if isinstance(ranker, GradientFeatureSelector) else None
-        current = None if result is None or result.review is None else result.review["is_current"]
-        return cls(support, places_from_worst, result, current)
+        if result is None or result.review is None:
+            return cls(support, places_from_worst, result)
+        return cls(support, places_from_worst, result, result.review["is_current"], len(result.review["absent"]))
 
     @classmethod
     def _of_pipeline(cls, fitted: Pipeline, setup: EvaluationSetup) -> "Choice":
@@ -142,7 +147,7 @@ class Choice:
         importances = np.zeros(len(column_of))
         np.maximum.at(importances, columns, inner.importances)
         current = None if inner.current is None else np.isin(np.arange(len(column_of)), columns[inner.current])
-        return cls(support, importances, current=current)
+        return cls(support, importances, current=current, n_absent=inner.n_absent)
 
     def within(self, roles: Roles, count: int, budget: float = np.inf) -> np.ndarray:
         """Return the mask that this order keeps at another count and budget. Without an order, return ``support``."""
@@ -181,6 +186,19 @@ def takes_dataset(selector: Any) -> bool:
 def is_selector(estimator: Any) -> bool:
     """Tell whether the estimator is a feature selector, or a pipeline that ends in one."""
     return hasattr(last_step(estimator), "get_support")
+
+
+def _ignored_by_pipeline(pipeline: Pipeline, X: Any) -> list[Any] | None:
+    """Return the columns of ``X`` in the ``ignore`` of a pipeline's last step, as far as they can be traced back."""
+    selector = last_step(pipeline)
+    ranker = getattr(selector, "selector", selector)
+    if not isinstance(ranker, GradientFeatureSelector) or ranker.ignore is None:
+        return None
+    ignored = as_column_list(ranker.ignore)
+    if all(isinstance(step, OneToOneFeatureMixin) for _, step in pipeline.steps[:-1]):  # The columns keep their places.
+        return ignored
+    frame = as_frame(X)
+    return None if frame is None else [name for name in ignored if isinstance(name, str) and name in frame.columns]
 
 
 def _ranker_of(selector: Any, random_state: Any) -> GradientFeatureSelector:

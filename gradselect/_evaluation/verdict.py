@@ -65,8 +65,11 @@ class Verdict:
             headline = _ON_DROPPING[finding].format(kept=kept, all=comparison.all_in_words)
             if finding == "worse" and difference.is_small_drop(other_score):
                 headline = headline.replace("worse", "only slightly worse")
-            if choice.current is not None:
+            if choice.current is not None and not choice.n_absent:
                 headline = f"No change is proposed. {headline}"
+        if choice.n_absent and not is_change:
+            absent = counted(choice.n_absent, "column")
+            headline = f"The only change is to retire {absent} that the table no longer has. {headline}"
 
         other = comparison.label(baseline)
         evidence = _evidence(difference, finding, other)

@@ -80,6 +80,7 @@ def bin_columns(
     slots = np.empty(cells.shape, dtype=np.uint8)
     counts = np.zeros((len(columns), N_SLOTS), dtype=np.int64)
     cuts: dict[int, list[_Cut]] = {}
+    dtypes: dict[int, np.dtype] = {}
     for place, column in enumerate(columns.tolist()):
         if column in encoder.levels:
             n_levels = min(len(encoder.levels[column].codes), _MAX_LEVELS)
@@ -87,8 +88,10 @@ def bin_columns(
             slots[place] = np.where(levels < n_levels, levels, _MAX_LEVELS)
         else:
             is_time = readings.get(column, Reading()).kind in (DATE, DURATION)
-            cuts[column] = _choose_cuts(ordered[place, : n_known[place]], is_time)
-            slots[place] = _slots_between(cells[place], cuts[column])
+            sample = ordered[place, : n_known[place]]
+            cuts[column] = _choose_cuts(sample, is_time)
+            dtypes[column] = _own_dtype(sample)
+            slots[place] = _slots_between(cells[place].astype(dtypes[column], copy=False), cuts[column])
         if encoder.has_missing[column] or column in encoder.levels:
             slots[place, np.isnan(cells[place])] = MISSING_SLOT
         counts[place] = np.bincount(slots[place], minlength=N_SLOTS)
@@ -98,7 +101,7 @@ def bin_columns(
         if column in encoder.levels:
             moves, of_column = _pool_levels(n_rows, encoder.levels[column].codes, texts.get(column, {}))
         else:
-            moves, of_column = _join_ranges(n_rows, cuts[column], readings.get(column, Reading()), cells.dtype)
+            moves, of_column = _join_ranges(n_rows, cuts[column], readings.get(column, Reading()), dtypes[column])
         for slot, destination in moves.items():
             slots[place, slots[place] == slot] = destination
         if n_rows[MISSING_SLOT]:
@@ -122,6 +125,16 @@ def _read(rows: EncodedData, columns: np.ndarray) -> np.ndarray:
     if np.isnan(placeholders).all():
         return cells
     return np.where(cells == placeholders[:, None], np.nan, cells)
+
+
+def _own_dtype(sample: np.ndarray) -> np.dtype:
+    """Return float32 for a column of such fractions, even if other columns made the table float64.
+
+    As float64, its 0.3 would lie above a cut at 0.3.
+    """
+    with np.errstate(over="ignore"):
+        holds_float32 = (sample.astype(np.float32) == sample).all()
+    return np.dtype(np.float32) if holds_float32 and (sample % 1).any() else sample.dtype
 
 
 def _choose_cuts(ordered: np.ndarray, is_time: bool) -> list[_Cut]:

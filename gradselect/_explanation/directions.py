@@ -23,6 +23,8 @@ MIN_Z_SCORE = 2.7
 _MIN_OPPOSITE_Z_SCORE = 2.0
 # That must also be this part of the best split's, so that a slight dip before a steep rise is still a rise.
 _MIN_OPPOSITE_SHARE = 0.4
+# A date rises or falls only if its bins show this part of all that it explains.
+_MIN_SHARE_OF_TREND = 0.2
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,13 @@ def find_shapes(totals: BinTotals, is_category: np.ndarray) -> Shapes:
     return Shapes(words, np.maximum(of_values, of_gaps), shares)
 
 
-def summarise_directions(shapes: Shapes, columns: np.ndarray, encoded: EncodedData) -> dict[int, str]:
+def summarise_directions(
+    shapes: Shapes, columns: np.ndarray, encoded: EncodedData, alone: np.ndarray
+) -> dict[int, str]:
     """Return one word for each column whose effect is clear, and for each category and date.
 
     If the target has an order, the last measure shows it. Otherwise each column goes by its clearest measure.
+    ``alone`` has the share that each of the table's columns explains by itself.
     """
     is_ordered = has_direction(encoded)
     measures = np.full(len(columns), -1) if is_ordered else shapes.z_scores.argmax(axis=1)
@@ -84,7 +89,10 @@ def summarise_directions(shapes: Shapes, columns: np.ndarray, encoded: EncodedDa
     n_tried = 1 if is_ordered else shapes.z_scores.shape[1]
     is_clear = shapes.z_scores[places, measures] ** 2 > MIN_Z_SCORE**2 + chance_level(n_tried)
 
-    words[~is_clear] = DIFFERS  # without a trend, a date may still act through its season or weekday
+    # A date may act through its weekday or its hour. Its bins then differ a little, by how many weekends each holds.
+    is_date = np.isin(columns, list(encoded.encoder.zones))
+    lacks_trend = is_date & (shapes.shares[places, measures] < _MIN_SHARE_OF_TREND * alone[columns])
+    words[~is_clear | lacks_trend] = DIFFERS
     if not is_ordered:
         words[words != MISSING] = DIFFERS
     is_named = is_clear | np.isin(columns, [*encoded.encoder.levels, *encoded.encoder.zones])

@@ -43,7 +43,8 @@ class Roles:
         wanted = as_column_list(current)
         absent = []
         if column_info.names is not None:
-            absent = [str(name) for name in wanted if isinstance(name, str) and name not in column_info.positions]
+            names = [name for name in wanted if isinstance(name, str)]
+            absent = [str(name) for name in names if name not in column_info.positions_by_text]
         columns = find_columns(column_info, [column for column in wanted if column not in absent], "current")
         return replace(self, current_columns=tuple(columns), absent=tuple(dict.fromkeys(absent)))
 

@@ -219,7 +219,7 @@ def read_prices(column_info: Columns, column_gates: np.ndarray, costs: Any, feat
     if not isinstance(costs, Mapping):
         if len(costs) != n_columns:
             raise ValueError(f"costs has {len(costs)} prices, but X has {n_columns} columns to choose from.")
-        costs = dict(enumerate(costs))
+        costs = dict(zip(column_info.names or range(n_columns), costs, strict=True))
     named_groups = feature_groups if isinstance(feature_groups, Mapping) else {}
 
     # Both arrays are indexed by gate, and hold NaN where no price is given.

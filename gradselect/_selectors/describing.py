@@ -106,7 +106,7 @@ def _describe_bins(
     totals = total_bins(data, encoded, columns, texts, processes, needs_output)
     shapes = find_shapes(totals, np.isin(columns, list(categories)))
     markers = find_markers(fit, totals, shapes, alone)
-    directions = summarise_directions(shapes, columns, encoded)
+    directions = summarise_directions(shapes, columns, encoded, alone)
 
     if encoded.dependence.is_paired:  # those rows read less their subject's level, which isn't in the user's units
         totals = total_bins(data, replace(encoded, source=source_of(data.values)), columns, texts, processes)

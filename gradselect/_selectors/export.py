@@ -26,8 +26,8 @@ class ExportMixin:
         Returns
         -------
         sklearn.compose.ColumnTransformer
-            It takes an array with the columns of the fit. If those had names, it also takes any frame that has the kept
-            ones, and finds them by name.
+            It takes an array with the columns of the fit. If those had text as names, it also takes any pandas or
+            polars frame that has the kept ones, and finds them by name.
 
         Examples
         --------

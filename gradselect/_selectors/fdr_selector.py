@@ -174,7 +174,7 @@ class GradientFeatureSelectorFDR(ExplainMixin, WrapperMixin, BaseEstimator):
 
     def _test(self, encoded: EncodedData, roles: Roles, columns: Columns, result: Result, seed: int) -> dict[str, Any]:
         """Test the columns that the inner selector has ranked, and return the results as plain data."""
-        gates = np.setdiff1d(roles.gates, [*roles.kept, *roles.ignored]).astype(np.intp)
+        gates = np.setdiff1d(roles.gates, [*roles.kept, *roles.ignored, *result.stopped_gates]).astype(np.intp)
         order = gates[np.argsort(result.ranks[gates])]
         unadjusted = StudyDesign(encoded, roles, columns.categorical, order, of_means=self.find == NECESSARY)
         # Some targets can be read in several ways. Each reading is tested, at its share of the false discovery rate.

@@ -18,6 +18,7 @@ from gradselect._gates.run import Record, cumulative_record
 from gradselect._gates.settings import FitContext
 from gradselect._preprocessing.roles import Roles
 from gradselect._regression.costs import BudgetRegression, CostModel, cost_of
+from gradselect._regression.model import STOPPED
 from gradselect.exceptions import GradSelectWarning
 
 # The widths of this many of the best gates are stored for each step. ``plot.gates`` couldn't show more lines clearly.
@@ -129,6 +130,12 @@ class Result:
     def is_forced(self) -> np.ndarray:
         """A mask of the columns in ``keep``, which rank first."""
         return self.ranks <= self.n_always_kept
+
+    @property
+    def stopped_gates(self) -> list[int]:
+        """The gates whose columns have stopped varying in the latest rows."""
+        set_aside = {} if self.explanation is None else self.explanation["set_aside"]
+        return [gate for gate, why in set_aside.items() if why == STOPPED]
 
     @property
     def is_ignored(self) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gradselect
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR
@@ -217,3 +218,36 @@ def test_stability_and_trials_ignore(frame):
     assert gradselect.stability(selector(4), frame, "y", n_subsamples=4).frequency.tolist() == [0, 1, 1, 0, 1, 1]
     score = run_trial(make_pipeline(selector(6), Ridge()), frame, "y", reporter=LocalReporter(), cv=2)
     assert 0.7 < score < 0.9
+
+
+@pytest.fixture
+def leaky(rng):
+    """Columns named 1 to 4, as after reading a file without a header. The one named 3 is a leak."""
+    frame = pd.DataFrame(rng.normal(size=(N_ROWS, 4)), columns=[1, 2, 3, 4])
+    y = 2 * frame[1] + frame[4] + rng.normal(size=N_ROWS)
+    frame[3] = y + rng.normal(size=N_ROWS) / 2
+    return frame, y
+
+
+def test_a_number_that_names_one_column_and_is_the_position_of_another_is_refused(leaky):
+    with pytest.raises(ValueError, match=r"ignore holds 3, which is the name of one column.* as in '3'"):
+        GradientFeatureSelector(ignore=[3]).fit(*leaky)
+    selector = GradientFeatureSelector(2, ignore=["3"], random_state=0).fit(*leaky)
+    assert selector.get_support().tolist() == [True, False, False, True]
+
+
+def test_a_list_of_prices_goes_by_position_whatever_the_names(leaky):
+    selector = GradientFeatureSelector(ignore=["3"], costs=[1, 9, 9, 2], budget=3, random_state=0).fit(*leaky)
+    assert selector.get_support().tolist() == [True, False, False, True]
+
+
+@pytest.mark.parametrize("ignored", ["x3", 2])
+def test_evaluate_leaves_out_what_the_selector_of_a_pipeline_ignores(leaky, ignored):
+    frame, y = leaky
+    selector = GradientFeatureSelector(2, ignore=[ignored], random_state=0)
+    pipeline = make_pipeline(StandardScaler(), selector).set_output(transform="pandas")
+    scores = [
+        gradselect.evaluate(one, frame.add_prefix("x"), y, estimator=Ridge(), rivals=[], random_state=0).summary()
+        for one in (selector, pipeline)
+    ]
+    pd.testing.assert_frame_equal(*scores)

@@ -294,3 +294,9 @@ def test_only_a_long_name_may_wrap_and_only_between_its_parts():
 )
 def test_no_number_has_an_exponent(value, text):
     assert format_difference(value) == text
+
+
+def test_a_column_in_use_that_has_left_the_table_is_a_change(homes):
+    selector = GradientFeatureSelector(3, current=["a", "b", "c", "gone"], random_state=0)
+    verdict = sections(quick(homes, selector=selector))["verdict"]
+    assert verdict.startswith("The only change is to retire 1 column that the table no longer has.")

@@ -335,3 +335,11 @@ def test_drift_says_why_it_is_not_available(rng):
     wide = fitted(np.hstack([X, rng.normal(size=(300, 150))]), y, timestamps=np.arange(300))
     with pytest.raises(ValueError, match="n_features=120"):
         wide.set_n_features(120).drift()
+
+
+def test_a_column_that_has_stopped_is_no_discovery(rng):
+    X, y = table(rng)
+    X.loc[LAST_QUARTER, "best"] = 0
+    found = gradselect.GradientFeatureSelectorFDR(random_state=0).fit(X, y, timestamps=DAYS).get_feature_names_out()
+    assert "best" not in found
+    assert {"second", "spare"} <= set(found)

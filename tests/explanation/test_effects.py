@@ -201,3 +201,19 @@ def test_without_a_target_there_are_reasons_and_no_effects(planted):
     assert selector.summary().reason.notna().all()
     with pytest.raises(ValueError, match="unsupervised"):
         selector.effects()
+
+
+def test_rounded_float32_values_lie_in_the_bins_that_name_them(rng):
+    values = pd.Series(rng.normal(size=3000).round(1))
+    frame = pd.DataFrame({"x": values.astype(np.float32), "other": rng.normal(size=3000)})
+    effects = fit(frame, values + rng.normal(size=3000), 1).effects()
+    assert effects["rows"].tolist() == [rows_in(label, values).sum() for label in effects["bin"]]
+
+
+def test_a_date_that_acts_by_its_weekday_neither_rises_nor_falls(rng):
+    for trend, direction in [(0, "differs"), (0, "differs"), (0, "differs"), (4, "rising")]:
+        share = rng.random(2000)
+        dates = pd.Timestamp("2024") + pd.to_timedelta(60 * share, unit="D")
+        y = 2 * (dates.dayofweek > 4) + trend * share + rng.normal(size=2000)
+        selector = fit(pd.DataFrame({"when": dates, "other": rng.normal(size=2000)}), y, 1)
+        assert selector.summary()["direction"].iloc[0] == direction
