@@ -29,9 +29,12 @@ _DURATION_DECIMALS = 6
 # \pZ is any space, and \p{Sc} is any currency's sign.
 _PLAIN_NUMBER = r"^[-+−(\d.,'’\s\pZ\p{Sc}]*\d[.,]?(?:[eE][-+]?\d+)?[-%)\s\pZ\p{Sc}]*$"
 _CURRENCY_SIGN = r"(?P<sign>\p{Sc})"
-_LEADING_ZERO = r"^[-+]?0\d"
+# Codes that would change as numbers: one with a leading zero, a telephone number, and one such as the well 10E1.
+_CODE = r"^[-+]?0\d|^\+\d{8,}$|^\d+E\d+$"
 # A number that could be a code such as 250.1. It has at most two decimals, since three could be thousands.
 _POSSIBLE_CODE = r"^\d+(?:[.,](?P<decimals>\d\d?))?$"
+# No one format of numbers writes both of these: 3.9, and 3.10 with its last zero. Versions have both.
+_FORMS_OF_VERSIONS = (r"^\d+\.\d$", r"^\d+\.[1-9]0$")
 
 # A time of day, such as 9:30, 9:30:15.5 or 9:30 pm.
 _CLOCK = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[\s\pZ]*[ap]m)?"
@@ -40,6 +43,8 @@ _ZONE_START = r"[\s\pZ]*(?:z\b|ut|gmt|[ecmp][sd]t|[-+]\d\d)"
 _CLOCK_WITH_ZONE = rf"(?i){_CLOCK}(?P<zone>{_ZONE_START}.*)"
 # All that could have four digits in a row without being the year: a fraction of a second, and an offset such as +0100.
 _CLOCK_AND_OFFSET = rf"(?i)\d?{_CLOCK}(?:[\s\pZ]*[-+]\d\d:?\d*)?"
+# 2003-04 is April, or the season that ended in 2004. It names no day either way.
+_MONTH_OR_SEASON = r"^\d{4}[-/]\d\d$"
 _FINER_THAN_MILLISECONDS = r":\d\d[.,]\d{4}"
 _NUMERIC_OFFSET = re.compile(r"\s*(?P<hours>[-+]\d\d):?(?P<minutes>\d\d)?")
 # In a set of time zones, this stands for the cells that name none.
@@ -90,6 +95,7 @@ class NumberConverter(Converter):
         self._has_long_numbers = False  # with more digits than a float holds, so that only their text is exact
         self._integer_types = [pa.int64(), pa.uint64()]  # those to which all text so far can be cast
         self._currencies: set[str] = set()
+        self._forms_of_versions: set[str] = set()  # those that have occurred
         self._n_decimals_of: dict[float, int] = {}  # how each value was first written
 
     def observe(self, cells: pa.Array, values: np.ndarray) -> None:
@@ -97,11 +103,13 @@ class NumberConverter(Converter):
         if not self._all_fit:
             return
         cells, values = _drop_missing(cells, values)
-        if np.isnan(values).any() or not _all_match(cells, _PLAIN_NUMBER) or _any_match(cells, _LEADING_ZERO):
+        if np.isnan(values).any() or not _all_match(cells, _PLAIN_NUMBER) or _any_match(cells, _CODE):
             self._all_fit = False
             return
         self._currencies |= _distinct_matches(cells, _CURRENCY_SIGN)
-        if len(self._currencies) > 1 or self._would_merge_codes(cells, values):
+        self._forms_of_versions |= {form for form in _FORMS_OF_VERSIONS if _any_match(cells, form)}
+        are_versions = len(self._forms_of_versions) == len(_FORMS_OF_VERSIONS)
+        if len(self._currencies) > 1 or are_versions or self._would_merge_codes(cells, values):
             self._all_fit = False
             return
 
@@ -175,7 +183,7 @@ class DateConverter(Converter):
             self._zones.add(_NO_ZONE)
         days = pc.replace_substring_regex(cells, _CLOCK_AND_OFFSET, "")
         has_full_years = _all_match(days, r"\d{4}")
-        if not has_full_years or len(self._zones) > 1 or np.isnan(values).any():
+        if not has_full_years or _any_match(cells, _MONTH_OR_SEASON) or len(self._zones) > 1 or np.isnan(values).any():
             self._all_fit = False
         if _any_match(cells, _FINER_THAN_MILLISECONDS):
             self._is_finer_than_milliseconds = True

@@ -22,8 +22,9 @@ from gradselect._dataset.text_columns import ColumnKinds
 from gradselect._dataset.text_parsing import Block, Parsed, Parser
 from gradselect._io.delimited import TextFile
 from gradselect._io.excel import Sheet
-from gradselect._io.layout import BodyReader, Header, TotalsByArithmetic
+from gradselect._io.layout import BodyReader, Header
 from gradselect._io.options import MAX_COLUMNS, FileRoles, ReadOptions
+from gradselect._io.totals import TotalsByArithmetic, add_up_to_others
 
 # The columns that name the rows have no name themselves. Ours start with this, as pyarrow's do for a frame's index.
 ROW_NAME_PREFIX = "__index_level_"
@@ -126,9 +127,12 @@ class Grid:
     def _learn_columns(self, options: ReadOptions) -> BodyReader:
         """Settle what each column holds, and return the reader of the last pass. Most files need only one pass."""
         body = self._parse_all(options)
-        if body.labelled_totals:  # Their labels and numbers must have no say in what the columns hold.
+        if body.labelled_sums and self._hold_sums(body.labelled_sums):
+            self._total_lines = sorted({*body.labelled_sums, *body.labelled_totals})
+        elif body.labelled_totals:
             self._confirm_totals(body.labelled_totals)
             self._total_lines = body.labelled_totals
+        if self._total_lines:  # Their labels and numbers must have no say in what the columns hold.
             body = self._parse_all(options)
         if self.column_kinds.misjudged.any():  # A column proved to be text after its first cells became numbers.
             body = self._parse_all(options, expected_text=self.column_kinds.kinds == TEXT)
@@ -156,6 +160,12 @@ class Grid:
         point_is_usual = isinstance(self.file, Sheet) or self.file.delimiter != ";"
         self.column_kinds.settle({NUMBER: options.decimal, DATE: options.dates}, point_is_usual)
         return body
+
+    def _hold_sums(self, lines: set[int]) -> bool:
+        """Tell whether these lines together hold the sums of all others."""
+        is_number = self.column_kinds.kinds == NUMBER
+        blocks = ((parsed.lines, self.column_kinds.values(parsed)[:, is_number]) for parsed in self.parsed_blocks())
+        return add_up_to_others(blocks, lines)
 
     def _confirm_totals(self, lines: list[int]) -> None:
         """Refuse the file unless arithmetic bears out that these lines, which are labelled as totals, hold some."""

@@ -182,3 +182,13 @@ def test_na_is_asked_about_if_the_file_also_writes_gaps_so(rng, tmp_path):
     frame.loc[4, "x"] = np.nan
     with pytest.raises(ValueError, match="Pass --na NA if it is missing"):
         opened(write(tmp_path / "t.csv", csv(frame, na_rep="NA")))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["10E1", "1E2", "3E4"], ["3.9", "3.10", "3.11"], ["+447910053442", "+4915112345"], ["2003-04", "2010-11"]],
+)
+def test_wells_versions_telephones_and_seasons_stay_text(copied, tmp_path, cells):
+    frame = beside_prices(cells)
+    output = copied(write(tmp_path / "t.csv", csv(frame)), "out.parquet")
+    assert pq.read_table(output)["x"].to_pylist() == frame["x"].tolist()

@@ -234,3 +234,27 @@ def test_many_columns_of_genotypes_get_a_few_notes(rng, tmp_path, run):
     frame = pd.DataFrame(rng.choice(["AA", "Aa", "aa"], (60, 25))).add_prefix("s").assign(price=rng.normal(size=60))
     err = run(write(tmp_path / "t.csv", csv(frame)), "--target", "price", "-k", 1)[2]
     assert (err.count("look alike"), "So do levels in 15 more columns" in err) == (10, True)
+
+
+@pytest.mark.parametrize("layout", ["above", "subtotals", "both"])
+def test_labelled_sums_are_skipped_wherever_they_stand(table, tmp_path, result, layout):
+    def sums_of(rows, label):
+        return pd.DataFrame([{"town": label, **rows[["área", "depth", "rooms", "price"]].sum().round(4)}])
+
+    frame = table.iloc[:, [1, 0, 2, 3, 4, 5]].sort_values("town")
+    with_subtotals = [part for town, rows in frame.groupby("town") for part in (rows, sums_of(rows, f"{town} Total"))]
+    parts = {
+        "above": [sums_of(frame, "Total"), frame],
+        "subtotals": with_subtotals,
+        "both": [*with_subtotals, sums_of(frame, "Grand Total")],
+    }
+    clean = result(write(tmp_path / "clean.csv", csv(frame)))
+    found = result(write(tmp_path / "t.csv", csv(pd.concat(parts[layout])[frame.columns])))
+    assert all(found[key] == clean[key] for key in ("ranking", "scores", "rows"))
+
+
+def test_a_second_header_in_another_order_is_refused(table, tmp_path, run):
+    joined = csv(table[:60]) + csv(table[60:].iloc[:, [2, 1, 0, 3, 4, 5]])
+    code, _, err = run(write(tmp_path / "t.csv", joined), "--target", "price")
+    assert code == 1
+    assert "Line 62 repeats the header with its columns in another order" in err
