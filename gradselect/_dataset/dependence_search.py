@@ -1,10 +1,15 @@
 """Finding how the rows depend on each other, wherever the user hasn't said.
 
-Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. The search has
-four steps: serial numbers (``subjects``), rows that SMOTE made up (``smote``), subjects (``subjects`` and
-``loose_subjects``), and an order in time (``drift``). What it finds is written into the data set as if the user had
-passed it, as ``groups``, ``timestamps`` and weights, with a note. It runs in every default fit, so it looks at a sample
-first.
+Rows that depend on each other hold less evidence than their number suggests, so noise passes for signal. The search
+goes from the plainest signs to the faintest:
+
+1. Serial numbers (``subjects``), and rows that SMOTE made up (``smote``).
+2. Subjects that a column names, or whose rows are nearly equal (``subjects``).
+3. Dates that order the rows, and several series that take turns (``drift``).
+4. Runs of alike rows, drift in the order of the rows, and clusters of alike rows (``loose_subjects`` and ``drift``).
+
+What it finds is written into the data set as if the user had passed it, as ``groups``, ``timestamps`` and weights, with
+a note. It runs in every default fit, so it looks at a sample first.
 """
 
 import warnings
@@ -40,6 +45,7 @@ _LEAK_Z_SCORE = 4.0
 # A divisor is at least this, so that constant values give a correlation of 0.
 _TINY = 1e-12
 
+_ARE_ALIKE = "the rows of one depend on each other in the target and in many columns"
 # Each note on what was found ends by saying how to overrule it.
 _OR_INDEPENDENT = "Pass groups to name the subjects yourself, or groups=False if the rows are independent."
 _OR_UNORDERED = "Pass timestamps to give the times yourself, or timestamps=False if the rows have no order."
@@ -49,7 +55,7 @@ ORDER_OF_THE_ROWS = f"Took the order of the rows as their order in time, since t
 def settle_dependence(data: Dataset, kept_columns: Set[int], has_target: bool, processes: Processes) -> Dataset:
     """Return the data with its identifiers, made-up rows, subjects and order in time settled.
 
-    The ``kept_columns`` are those in ``keep``, which are neither identifiers nor subjects. Without a target, nothing
+    The ``kept_columns`` are those in ``keep``, which are never set aside as identifiers. Without a target, nothing
     can pass for signal, so nothing is sought.
     """
     data = replace(data, columns=replace(data.columns, identifiers=()))
@@ -142,7 +148,9 @@ class _DependenceSearch:
         n_made_up = int(self._processes.sum(len(made_up)))
         if not n_made_up:
             return
-        if self._processes.sum(int(self.data.stream is not None)):  # A sample lacks the ends of many lines.
+        if self._processes.sum(
+            int(self.data.stream is not None)
+        ):  # A sample lacks many of the real rows that were blended.
             raise ValueError(
                 "Some rows lie between two others of their class, as SMOTE makes them, and would count as evidence. "
                 "The table is too large to find them all. Pass only the real rows, or groups=False if these are real."
@@ -158,7 +166,7 @@ class _DependenceSearch:
         )
 
     def find_subjects(self) -> None:
-        """Set the subjects: by a key that names them, or else by sets of lookalikes, or by a key that measures them."""
+        """Set the subjects: by a column such as a patient number, by nearly equal rows, or by any column they share."""
         index_codes = []
         for level in self._index:
             if level.dtype.kind != "M":
@@ -200,14 +208,10 @@ class _DependenceSearch:
             self.data = replace(self.data, times=times)
             self._note(f"Took the dates of the index as the timestamps. {_OR_UNORDERED}")
             return
-        if self.data.groups is not None:  # a subject's rows may drift together as they like
+        if self.data.groups is not None:  # Tests then count subjects, whatever order each one's rows have.
             return
 
-        for column in self._date_columns:
-            times = self._read_column(column)
-            if self._is_complete(times) and any(self._processes.gather(self._drifts_in(times))):
-                self._set_times_to_column(column, times)
-                return
+        self._try_as_times(self._date_columns)
 
     def find_panel(self) -> None:
         """Set whichever of the subjects and the times is lacking, if the rows are several series that take turns."""
@@ -233,19 +237,19 @@ class _DependenceSearch:
         column_info = self.data.columns
         numeric = [column for column in self._all_rows.columns.tolist() if not column_info.categorical[column]]
         named = [column for column in numeric if last_word_of_name(column_info, column) in _WORDS_OF_TIMES]
-        for column in [column for column in named if column not in column_info.zones][:_MAX_DATE_COLUMNS]:
-            times = self._read_column(column)
-            # Ties are shuffled. In the table's order, rows with one lead time would seem to drift with it.
-            shuffled = np.random.default_rng(0).permutation(len(self._all_rows))
-            order = shuffled[np.argsort(times[self._all_rows.positions[shuffled]], kind="stable")]
-            has_drift = self._has_enough_rows and drifts(self._all_rows, order)
-            if self._is_complete(times) and any(self._processes.gather(has_drift)):
-                self._set_times_to_column(column, times)
-                return
+        self._try_as_times([column for column in named if column not in column_info.zones][:_MAX_DATE_COLUMNS])
 
     @property
     def _date_columns(self) -> list[int]:
         return list(self.data.columns.zones)[:_MAX_DATE_COLUMNS]
+
+    def _try_as_times(self, columns: list[int]) -> None:
+        """Set the times to the first of these columns in whose order the rows drift, if there is one."""
+        for column in columns:
+            times = self._read_column(column)
+            if self._is_complete(times) and any(self._processes.gather(self._drifts_in(times))):
+                self._set_times_to_column(column, times)
+                return
 
     def _try_as_panel(self, times: np.ndarray) -> bool:
         """Tell whether the rows are a panel with these times. If there are no subjects yet, its series become them."""
@@ -260,7 +264,8 @@ class _DependenceSearch:
         column = next((column for column in self._processes.gather(found) if column is not None), None)
         if column is None:
             return False
-        self._set_subjects(self._read_column(column), f"the values of column {self.data.columns.label(column)}")
+        origin = f"the values of column {self.data.columns.label(column)}"
+        self._set_subjects(self._read_column(column), origin, reason="each is a series that drifts")
         return True
 
     def _is_complete(self, times: np.ndarray) -> bool:
@@ -320,15 +325,12 @@ class _DependenceSearch:
         self._set_subjects(subjects, origin)
         return True
 
-    def _set_subjects(self, labels: np.ndarray, origin: str) -> None:
+    def _set_subjects(self, labels: np.ndarray, origin: str, reason: str = _ARE_ALIKE) -> None:
         """Take equal labels as one subject, and note their ``origin``. A row labelled NaN is a subject of its own."""
         subjects = np.unique(labels, return_inverse=True, equal_nan=False)[1]
         self.data = replace(self.data, groups=subjects)
         n_subjects = int(self._processes.sum(len(np.unique(subjects[self._all_rows.positions]))))
-        self._note(
-            f"Took {origin} as {n_subjects:,} subjects, since the rows of one depend on each other in the target and "
-            f"in many columns. {_OR_INDEPENDENT}"
-        )
+        self._note(f"Took {origin} as {n_subjects:,} subjects, since {reason}. {_OR_INDEPENDENT}")
 
     def _is_time_index(self, times: np.ndarray) -> bool:
         """Tell whether an index's dates give the order in time.
@@ -350,8 +352,12 @@ class _DependenceSearch:
         return drifts(self._all_rows, self._order_of(times))
 
     def _order_of(self, times: np.ndarray) -> np.ndarray:
-        """Return the order in time of the rows that have weight."""
-        return np.argsort(times[self._all_rows.positions], kind="stable")
+        """Return the order in time of the rows that have weight.
+
+        Rows of one time are shuffled. Otherwise a column with few values would get the credit for the table's order.
+        """
+        shuffled = np.random.default_rng(0).permutation(len(self._all_rows))
+        return shuffled[np.argsort(times[self._all_rows.positions[shuffled]], kind="stable")]
 
 
 def _goes_with_target(sample: Preview, column: int) -> bool:

@@ -17,7 +17,8 @@ _MAX_DRIFT_ROWS = 2000
 # A table that is sorted by a column that matters has a smooth trend, and no drift around it. So a polynomial of this
 # degree in the row's position is taken off first.
 _TREND_DEGREE = 5
-# What that leaves of a sorted column is smooth too, but tiny. So it counts as at least this share of the variance.
+# What that leaves of a sorted column is smooth too, but tiny. So an autocorrelation's divisor is at least this share
+# of the column's whole sum of squares.
 _MIN_RESIDUAL_SHARE = 0.02
 # The target drifts if what is left of it has this autocorrelation.
 _TARGET_AUTOCORRELATION = 0.3
@@ -25,6 +26,10 @@ _TARGET_AUTOCORRELATION = 0.3
 _MIN_DRIFT_Z_SCORE = 3.0
 # A column drifts if it changes in most rows and has this autocorrelation.
 _COLUMN_AUTOCORRELATION = 0.5
+# A column is a sweep if this share of its steps are equal.
+_SHARE_OF_EQUAL_STEPS = 0.8
+# Steps are equal up to this share, which allows for rounding.
+_STEP_TOLERANCE = 0.01
 # A sorted target may go the other way in this share of its steps, as where two sorted files were joined.
 _UNSORTED_SHARE = 0.05
 # A target is sorted class by class if its classes come in fewer than about this many runs each.
@@ -32,7 +37,7 @@ _RUNS_PER_SORTED_CLASS = 3
 
 # Besides categories and columns named like an identifier, the table's first so many columns may name the series.
 _LEADING_COLUMNS = 4
-# Those may have this many different values. With more, they are likelier to measure something.
+# Such a leading column may have this many different values. With more, it is likelier to measure something.
 _MAX_NUMBERED_SERIES = 30
 # At most this many columns are tried as the names of the series.
 _MAX_TRIED_COLUMNS = 20
@@ -78,7 +83,7 @@ def find_series_column(all_rows: Preview, order: np.ndarray, exempt: set[int]) -
 
 
 def subjects_drift(all_rows: Preview, order: np.ndarray, subjects: np.ndarray) -> bool:
-    """Tell whether each of the rows' ``subjects`` is a series that drifts in this order of time."""
+    """Tell whether the rows drift within their ``subjects`` in this order of time, going by the first subjects."""
     is_of_first_subjects = np.zeros(len(subjects), dtype=bool)
     is_of_first_subjects[np.argsort(subjects, kind="stable")[:_MAX_DRIFT_ROWS]] = True
     order = order[is_of_first_subjects[order]]
@@ -125,13 +130,19 @@ def _in_order(all_rows: Preview, order: np.ndarray) -> tuple[Preview, np.ndarray
 
 
 def _least_autocorrelation(n_rows: int) -> float:
-    """Return the autocorrelation from which on a target of so many rows drifts."""
+    """Return the least autocorrelation at which a target of so many rows counts as drifting."""
     return max(_TARGET_AUTOCORRELATION, _MIN_DRIFT_Z_SCORE / np.sqrt(n_rows))
 
 
 def _has_drifting_column(values: np.ndarray, autocorrelations: np.ndarray) -> bool:
-    changes_in_most_rows = (values[1:] != values[:-1]).mean(axis=0) > 0.5
-    return bool((changes_in_most_rows & (autocorrelations > _COLUMN_AUTOCORRELATION)).any())
+    """Tell whether a column wanders. One that is swept through a grid in equal steps doesn't."""
+    steps = np.diff(values[:, autocorrelations > _COLUMN_AUTOCORRELATION], axis=0)
+    if not steps.size:
+        return False
+    changes_in_most_rows = (steps != 0).mean(axis=0) > 0.5
+    is_usual_step = np.isclose(steps, np.median(steps, axis=0), rtol=_STEP_TOLERANCE, atol=0)
+    is_sweep = is_usual_step.mean(axis=0) > _SHARE_OF_EQUAL_STEPS
+    return bool((changes_in_most_rows & ~is_sweep).any())
 
 
 def _autocorrelations(values: np.ndarray) -> np.ndarray:
@@ -149,7 +160,7 @@ def _without_means(values: np.ndarray, series: np.ndarray) -> np.ndarray:
 
 
 def _lag_correlations(residuals: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return for each column the correlation of a row's residual with the next. The ``values`` left those residuals."""
+    """Return for each column the correlation of a row's residual with the next. They are residuals of ``values``."""
     min_squares = _MIN_RESIDUAL_SHARE * np.square(values - values.mean(axis=0)).sum(axis=0) + _TINY
     return (residuals[1:] * residuals[:-1]).sum(axis=0) / np.maximum(np.square(residuals).sum(axis=0), min_squares)
 
@@ -162,10 +173,10 @@ def _is_sorted(target: np.ndarray) -> bool:
     steps = np.diff(target, axis=0)
     n_changes = np.count_nonzero(steps.any(axis=1))
     max_runs = _RUNS_PER_SORTED_CLASS * len(np.unique(target, axis=0))
-    has_classes = max_runs < len(target) / 2
+    has_classes = max_runs < len(target) / 2  # With more different values, even a shuffled target has so few runs.
     if has_classes and n_changes < max_runs:
         return True
     rises = (steps > 0).sum(axis=0)
     falls = (steps < 0).sum(axis=0)
     is_one_way = np.minimum(rises, falls) <= _UNSORTED_SHARE * (rises + falls)
-    return bool(is_one_way[rises + falls > 0].any())
+    return bool(is_one_way[rises + falls > 0].all())

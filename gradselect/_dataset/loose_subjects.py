@@ -22,16 +22,17 @@ from scipy.spatial.distance import squareform
 
 from gradselect._dataset.drift import drifts
 from gradselect._dataset.preview import Preview, means_by_set
+from gradselect._dataset.replicates import are_replicates
 
 # Fewer sets than this can't show that neighbouring ones are unrelated.
 _MIN_SETS = 20
 # In fewer independent columns than this, rows bunch by chance.
 _MIN_COLUMNS = 6
-# Once a first look has suggested subjects, the rows are compared in up to this many columns.
+# Each search begins with a quick first look. If that suggests subjects, rows are compared in up to this many columns.
 _COMPARED_COLUMNS = 256
 # No principal component counts for more than this many columns. Otherwise a few common factors would decide alone.
 _MAX_COMPONENT_VARIANCE = 2.0
-# This share of the rows must have a partner, or the subjects change little.
+# This share of the rows must have a partner, or allowing for subjects would make little difference.
 _MIN_SHARE_WITH_PARTNER = 0.6
 # The target's intraclass correlation must be this high, or the subjects can't mislead.
 _MIN_TARGET_CORRELATION = 0.2
@@ -39,6 +40,8 @@ _MIN_TARGET_CORRELATION = 0.2
 _CORRELATION_OF_CLASSES = 0.75
 # They are subjects all the same if there are this many for each class.
 _SETS_PER_CLASS = 5
+# A target's values may be classes if each has this many rows on average.
+_ROWS_PER_CLASS = 5
 # This is added to divisors that may be zero.
 _TINY = 1e-12
 
@@ -54,7 +57,7 @@ _MIN_AUTOCORRELATION = 0.1
 _RUN_THRESHOLD_SHARE = 0.45
 # The similarity of far rows is a mean over this many lags, since that of one is noisy.
 _N_FAR_LAGS = 8
-# Rows of different runs may have this share of that mean.
+# Rows of different runs may have this share of the mean similarity of neighbours.
 _MAX_SHARE_BEYOND_RUN = 0.25
 # Far rows of one subject have at least this share of the similarity of its neighbouring rows.
 _MIN_SHARE_WITHIN_RUN = 0.75
@@ -78,7 +81,7 @@ _MIN_Z_SCORE = 3.5
 def find_runs(all_rows: Preview) -> np.ndarray | None:
     """Return a subject's number for each row, or ``None`` if the table isn't made of runs of rows that are alike.
 
-    A table that drifts is left to be taken for a series in time, unless its runs are plainly no stretches of one.
+    If the table drifts and likeness fades within the runs, it is a series in time, and has no subjects.
     """
     if len(all_rows) > _MAX_ROWS_FOR_RUNS:
         return None
@@ -86,8 +89,8 @@ def find_runs(all_rows: Preview) -> np.ndarray | None:
     measurements = _measurements(first_rows)
     if measurements is None or not _are_neighbours_alike(measurements):
         return None
-    # Where a class comes in runs, so do its columns. Subjects are alike beyond that.
-    if not _are_neighbours_alike(_beyond_target(measurements, first_rows.target)):
+    # Neighbours are also alike if they merely share a class. Subjects are still alike once the target is allowed for.
+    if not _are_neighbours_alike(_beyond_target(measurements, first_rows)):
         return None
     first_points = _points(measurements)
     if first_points is None:
@@ -98,7 +101,8 @@ def find_runs(all_rows: Preview) -> np.ndarray | None:
     if _likeness_fades_within(first_runs, first_points) and drifts(all_rows, np.arange(len(all_rows))):
         return None
 
-    points = _points(_measurements(replace(all_rows, max_columns=_COMPARED_COLUMNS)))
+    measurements = _measurements(replace(all_rows, max_columns=_COMPARED_COLUMNS))
+    points = None if measurements is None else _points(_beyond_target(measurements, all_rows))
     if points is None:
         return None
     runs = _cut_into_runs(points)
@@ -110,14 +114,14 @@ def find_clusters(all_rows: Preview, sample: Preview) -> np.ndarray | None:
     if len(all_rows) > _MAX_ROWS_FOR_CLUSTERS:
         return None
     sampled_points = _points(_measurements(sample))
-    if sampled_points is None or _drop_beyond_nearest_row(sampled_points, sample.target) < _MIN_CORRELATION_DROP:
+    if sampled_points is None or _correlation_drop(sampled_points, sample.target) < _MIN_CORRELATION_DROP:
         return None
 
     distinct = replace(all_rows.distinct(), max_columns=_COMPARED_COLUMNS)
     points = _points(_measurements(distinct))
     if points is None:
         return None
-    clusters = _join_any(points)
+    clusters = _cluster(points)
     sizes = np.bincount(clusters)
     if not _could_be_subjects(distinct, clusters) or np.median(sizes[clusters]) > _MAX_CLUSTER_ROWS:
         return None
@@ -144,10 +148,14 @@ def _measurements(preview: Preview) -> np.ndarray | None:
     return (values - values.mean(axis=0)) / values.std(axis=0)
 
 
-def _beyond_target(measurements: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Return what a line in the target leaves of each column, with a variance of 1."""
-    slopes = np.linalg.lstsq(target, measurements, rcond=None)[0]
-    residuals = measurements - target @ slopes
+def _beyond_target(measurements: np.ndarray, preview: Preview) -> np.ndarray:
+    """Return each column's residuals from a regression on the target, with a variance of 1."""
+    classes = preview.classes
+    if 0 < classes.max() < len(classes) / _ROWS_PER_CLASS:
+        residuals = measurements - means_by_set(measurements, classes)[classes]
+    else:
+        slopes = np.linalg.lstsq(preview.target, measurements, rcond=None)[0]
+        residuals = measurements - preview.target @ slopes
     return residuals / (residuals.std(axis=0) + _TINY)
 
 
@@ -157,7 +165,7 @@ def _points(measurements: np.ndarray | None) -> np.ndarray | None:
         return None
     n_rows, n_columns = measurements.shape
     variances, components = np.linalg.eigh(measurements.T @ measurements / n_rows)
-    # With more columns than rows, every component is larger than a column.
+    # With more columns than rows, there are only so many components as rows, and they share all columns' variance.
     max_variance = _MAX_COMPONENT_VARIANCE * max(1, n_columns / n_rows)
     capped = variances.clip(0, max_variance)
     n_independent_columns = capped.sum() ** 2 / np.square(capped).sum()
@@ -186,17 +194,19 @@ def _cut_into_runs(points: np.ndarray) -> np.ndarray:
     """
     n_rows = len(points)
     threshold = _RUN_THRESHOLD_SHARE * _at_lag(points, 1).mean()
-    # A run's sum is the difference of two of these. Its square holds every pair twice, and every row with itself.
+    # The sum of a run's points is sums[end] − sums[start]. Its squared length is twice the similarity of all its pairs,
+    # plus its number of rows. Those numbers add up to the same for any cuts, so they can stay in.
     sums = np.vstack([np.zeros(points.shape[1]), points.cumsum(axis=0, dtype=np.float64)])
     squares = np.square(sums).sum(axis=1)
     lengths = np.arange(_MAX_RUN_ROWS, 0, -1)
-    costs = threshold * lengths * (lengths - 1)
+    costs = threshold * lengths * (lengths - 1)  # of twice the pairs, for the longest run first
 
     best = np.zeros(n_rows + 1)  # the most that the rows before each position can earn
     last_start = np.zeros(n_rows + 1, dtype=np.intp)  # and where their last run then starts
     for end in range(1, n_rows + 1):
         starts = slice(max(0, end - _MAX_RUN_ROWS), end)
-        earned = best[starts] + squares[starts] + squares[end] - 2 * (sums[starts] @ sums[end]) - costs[-end:]
+        squared_lengths = squares[starts] + squares[end] - 2 * (sums[starts] @ sums[end])
+        earned = best[starts] + squared_lengths - costs[-len(squared_lengths) :]
         best[end] = earned.max()
         last_start[end] = starts.start + earned.argmax()
 
@@ -216,7 +226,7 @@ def _likeness_ends_with(runs: np.ndarray, points: np.ndarray) -> bool:
     # Direct neighbours across an edge would say little, since the edge was put where they differ most.
     is_across_edge = runs[2:] != runs[:-2]
     far_lag = 1 + int(2 * np.bincount(runs)[runs].mean())
-    if not is_across_edge.any() or far_lag >= len(points) / 3:
+    if not is_across_edge.any() or 2 * (far_lag + _N_FAR_LAGS) > len(points):  # too few runs to tell
         return False
     just_across = _at_lag(points, 2)[is_across_edge].mean()
     farther_on = np.mean([_at_lag(points, lag).mean() for lag in range(far_lag, far_lag + _N_FAR_LAGS)])
@@ -238,21 +248,22 @@ def _likeness_fades_within(runs: np.ndarray, points: np.ndarray) -> bool:
     return bool(far < _MIN_SHARE_WITHIN_RUN * _at_lag(points, 1)[neighbours].mean())
 
 
-def _drop_beyond_nearest_row(points: np.ndarray, target: np.ndarray) -> float:
+def _correlation_drop(points: np.ndarray, target: np.ndarray) -> float:
     """Return the target's correlation between probes and their nearest row, less that with rows a little farther."""
     probes = np.random.default_rng(0).permutation(len(points))[:_PROBES]
     similarities = points[probes] @ points.T
     similarities[np.arange(len(probes)), probes] = -np.inf
     nearest = similarities.argmax(axis=1)
-    # These ranks lie beyond the partners in most clusters.
+    # A probe's nearest rows may be its partners, so those are skipped. The next twice as many count as farther.
     n_skipped = min(_MAX_CLUSTER_ROWS // 2, len(points) // _MIN_SETS)
-    farther = np.argpartition(-similarities, [n_skipped, 3 * n_skipped], axis=1)[:, n_skipped : 3 * n_skipped]
+    end = 3 * n_skipped
+    farther = np.argpartition(-similarities, [n_skipped, end], axis=1)[:, n_skipped:end]
     to_nearest = np.square(target[nearest] - target[probes]).sum(axis=-1).mean()
     to_farther = np.square(target[farther] - target[probes, None]).sum(axis=-1).mean()
     return _correlation(to_nearest, target) - _correlation(to_farther, target)
 
 
-def _join_any(points: np.ndarray) -> np.ndarray:
+def _cluster(points: np.ndarray) -> np.ndarray:
     """Return the number of each row's cluster."""
     similarities = points @ points.T
     np.fill_diagonal(similarities, -np.inf)
@@ -268,9 +279,9 @@ def _could_be_subjects(preview: Preview, sets: np.ndarray) -> bool:
     if n_sets < _MIN_SETS or sizes[sizes > 1].sum() < _MIN_SHARE_WITH_PARTNER * len(sets):
         return False
     correlation = _correlation_within(preview.target, sets)
-    if correlation > _CORRELATION_OF_CLASSES:
-        return bool(n_sets >= _SETS_PER_CLASS * preview.n_classes)
-    return correlation >= _MIN_TARGET_CORRELATION
+    if correlation > _CORRELATION_OF_CLASSES and n_sets < _SETS_PER_CLASS * (preview.classes.max() + 1):
+        return False
+    return correlation >= _MIN_TARGET_CORRELATION and not are_replicates(preview, sets)
 
 
 def _correlation(squared_difference: float, target: np.ndarray) -> float:
@@ -282,7 +293,7 @@ def _correlation_within(target: np.ndarray, sets: np.ndarray) -> float:
     """Return the target's intraclass correlation."""
     means = means_by_set(target, sets)
     variance_within = np.square(target - means[sets]).sum() / (len(sets) - len(means))
-    return _correlation(2 * variance_within, target)
+    return _correlation(2 * variance_within, target)  # The mean squared difference of two rows is twice that.
 
 
 def _correlation_with_nearest_set(points: np.ndarray, target: np.ndarray, sets: np.ndarray) -> float:

@@ -16,6 +16,10 @@ _COMPARED_COLUMNS = 64
 _MAX_CLASSES = 20
 # Standardised values are clipped at this many mean absolute deviations, so that no outlier decides a distance.
 _MAX_DEVIATIONS = 4.0
+# A value is wild if it lies this many interquartile ranges beyond a quartile.
+_WILD_RANGES = 20.0
+# The quartiles are taken from about this many rows.
+_QUARTILE_ROWS = 200
 # Of several targets, only the first so many are compared, since each adds up to _MAX_CLASSES outputs.
 _COMPARED_TARGETS = 4
 
@@ -69,20 +73,41 @@ class Preview:
         return self.data.columns.categorical[self.columns]
 
     @cached_property
+    def _cells(self) -> np.ndarray:
+        return self.read(self.columns)
+
+    @cached_property
     def values(self) -> np.ndarray:
         """The values (rows, compared columns), in which a missing one is 0."""
-        values = self.read(self.columns)
-        values[np.isnan(values)] = 0
-        return values
+        is_missing = np.isnan(self._cells)
+        return np.where(is_missing, 0, self._cells) if is_missing.any() else self._cells
 
     @cached_property
     def standardised(self) -> np.ndarray:
-        """The same values, centred and in units of their column's mean absolute deviation."""
+        """The values, centred and in units of their column's mean absolute deviation.
+
+        A missing value is 0, which is the mean. So is a wild one such as -9999, which would drown the others.
+        """
+        is_known = ~(np.isnan(self._cells) | self._are_wild())
+        n_known = np.maximum(is_known.sum(axis=0), 1)
+        values = np.where(is_known, self._cells, 0)
         # Dividing by the greatest size first keeps the sums from overflowing.
-        values = self.values / np.maximum(np.abs(self.values).max(axis=0), np.finfo(float).tiny)
-        values -= values.mean(axis=0)
-        values /= np.maximum(np.abs(values).mean(axis=0), 1e-14)  # A constant column stays 0.
+        values /= np.maximum(np.abs(values).max(axis=0), np.finfo(float).tiny)
+        values -= values.sum(axis=0) / n_known
+        values *= is_known
+        values /= np.maximum(np.abs(values).sum(axis=0) / n_known, 1e-14)  # A constant column stays 0.
         return values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS).astype(np.float32)
+
+    def _are_wild(self) -> np.ndarray:
+        """Return a mask of the cells that lie very far outside their column's quartiles."""
+        ordered = np.sort(self._cells[:: len(self) // _QUARTILE_ROWS + 1], axis=0)  # Missing values come last.
+        n_known = (~np.isnan(ordered)).sum(axis=0)
+        columns = np.arange(ordered.shape[1])
+        low = ordered[n_known // 4, columns]
+        high = ordered[3 * n_known // 4, columns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            reach = np.where((high > low) & ~self.categorical, _WILD_RANGES * (high - low), np.inf)
+            return (self._cells < low - reach) | (self._cells > high + reach)
 
     @cached_property
     def target(self) -> np.ndarray:
@@ -92,12 +117,14 @@ class Preview:
         return outputs - outputs.mean(axis=0)
 
     @cached_property
-    def n_classes(self) -> int:
-        """How many classes the first target may have: its number of different values, or 1 if it holds fractions."""
+    def classes(self) -> np.ndarray:
+        """Each row's class, as a number from 0, if the first target could hold classes. With fractions, all are 0."""
         target = self.data.target[self.positions].reshape(len(self), -1)[:, 0]
-        if target.dtype.kind == "f" and (np.nan_to_num(target) % 1).any():
-            return 1
-        return len(codes_by_appearance(target)[1])
+        if target.dtype.kind == "f":
+            target = np.nan_to_num(target)
+            if (target % 1).any():
+                return np.zeros(len(self), dtype=np.intp)
+        return codes_by_appearance(target)[0]
 
     @cached_property
     def hashes(self) -> np.ndarray:

@@ -18,26 +18,29 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from gradselect._dataset.dataset import Columns
+from gradselect._dataset.labels import holds_digit
 from gradselect._dataset.preview import Preview
+from gradselect._dataset.replicates import are_replicates
 from gradselect._utils.hashing import hashed
 
 # Fewer levels than this are sites or kinds, and too few to be the units of a test.
 _MIN_SUBJECTS = 10
+# Fewer levels than this are kinds too, if they are plain words.
+_MIN_SUBJECTS_WITH_NAMES = 20
 # Sets of rows that repeat the target are its classes, unless there are this many for each class.
 _SUBJECTS_PER_CLASS = 5
-# This share of the rows must have another row of their subject, or the subjects change little.
+# This share of the rows must have another row of their subject, or allowing for subjects would make little difference.
 _MIN_SHARE_WITH_PARTNER = 0.6
 # The target's intraclass correlation must be this high, or the subjects can't mislead.
 _MIN_TARGET_CORRELATION = 0.2
 # This is added to variances, so that none is divided by zero.
 _TINY_VARIANCE = 1e-12
 
-# The words of a name, whether it is written as patient_id or as PatientID.
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_WORDS_OF_ONLY_IDENTIFIERS = frozenset({"id", "identifier", "serial"})
+# The words of a name, whether it is written as patient_id or as PatientID. Digits belong to capitals, as in NO2.
+_WORD = re.compile(r"[A-Z]+\d*(?![a-z])|[A-Z]?[a-z]+")
+_WORDS_OF_ONLY_IDENTIFIERS = frozenset({"id", "identifier", "serial", "patient", "subject", "participant"})
 _WORDS_OF_IDENTIFIERS = _WORDS_OF_ONLY_IDENTIFIERS | frozenset(
     {"idx", "index", "key", "no", "nr", "num", "number", "order", "record", "row", "unnamed"}
-    | {"patient", "subject", "participant"}
 )
 
 
@@ -307,6 +310,8 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     if share_with_partner < _MIN_SHARE_WITH_PARTNER or typical_size > _MAX_UNEVENNESS * sizes.mean():
         return 0.0
 
+    if len(sizes) < _MIN_SUBJECTS_WITH_NAMES and _has_words_as_levels(sample.data.columns, key):
+        return 0.0
     order, is_same = _neighbours(values)
     has_many_per_class = len(sizes) > sample.target.shape[1] * _SUBJECTS_PER_CLASS
     is_target_constant = _target_correlation(sample.target[order], is_same) >= _CONSTANT
@@ -314,7 +319,7 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     if key.is_identifier and repeats_target:  # whatever the columns do, there is only one outcome for each level
         return float(share_with_partner)
     # Molecules of one weight are alike without being one subject.
-    if not key.is_identifier and not repeats_target:
+    if not repeats_target and _may_be_measured(sample.data.columns, key):
         has_partners = share_with_partner >= _MIN_SHARE_OF_CODE
         if not has_partners or not _is_arbitrary_code(sample, values, order, is_same):
             return 0.0
@@ -329,7 +334,26 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     correlation = float(np.quantile(correlations, 1 - share_of_columns))
     if correlation < max(_MIN_COLUMN_CORRELATION, by_chance):
         return 0.0
+    is_paired = _target_correlation(sample.target[order], is_same) < 0
+    if not is_paired and are_replicates(sample, np.unique(values, return_inverse=True, equal_nan=False)[1]):
+        return 0.0
     return correlation * float(share_with_partner)
+
+
+def _has_words_as_levels(column_info: Columns, key: Key) -> bool:
+    """Tell whether a key is a category such as species, in whose name and levels nothing speaks of an identifier."""
+    if key.column is None or _is_named_as_identifier(column_info, key.column):
+        return False
+    texts = column_info.level_texts.get(key.column, {}).values()
+    return bool(texts) and not any(map(holds_digit, texts))
+
+
+def _may_be_measured(column_info: Columns, key: Key) -> bool:
+    """Tell whether a key could be a measurement. A name such as heat_index or NO doesn't rule that out."""
+    if key.column is None or column_info.categorical[key.column]:
+        return False
+    word = last_word_of_name(column_info, key.column)
+    return not key.is_identifier or word in _WORDS_OF_IDENTIFIERS - _WORDS_OF_ONLY_IDENTIFIERS
 
 
 def _is_arbitrary_code(sample: Preview, values: np.ndarray, order: np.ndarray, is_same: np.ndarray) -> bool:
@@ -442,7 +466,7 @@ def find_lookalikes(all_rows: Preview, sample: Preview) -> np.ndarray | None:
         if radius is None:
             continue
         subjects = _linked_sets(points, distinct.target, radius)
-        if subjects is not None:
+        if subjects is not None and not are_replicates(distinct, subjects):
             return all_rows.give_to_copies(distinct, subjects)
     return None
 

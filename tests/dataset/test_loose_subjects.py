@@ -101,3 +101,9 @@ def test_classes_dummies_and_sorted_tables_are_no_subjects():
 @pytest.mark.parametrize("load", [load_breast_cancer, load_digits, load_wine])
 def test_real_tables_whose_classes_come_in_runs_have_no_subjects(load):
     assert settled(*load(return_X_y=True)).groups is None
+
+
+def test_many_numbered_classes_that_are_sorted_are_no_subjects(rng):
+    labels = np.arange(1, 27).repeat(60)
+    X = rng.normal(size=(27, 60))[labels] + 1.5 * rng.normal(size=(1560, 60))
+    assert settled(X, labels).groups is None

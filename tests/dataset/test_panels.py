@@ -66,3 +66,22 @@ def test_seconds_since_1970_order_a_shuffled_series(rng):
     frame = shops(rng, 1, 500).drop(columns=["shop", "day"]).assign(timestamp=1.6e9 + 3600 * np.arange(500))
     frame = frame.sample(frac=1, random_state=0, ignore_index=True)
     np.testing.assert_array_equal(settled(frame, "y").times, frame["timestamp"])
+
+
+@pytest.mark.parametrize("n_dates", [1, 2])
+def test_the_date_of_an_export_is_not_the_time(rng, n_dates):
+    frame = shops(rng, 1, 400).drop(columns=["shop", "day"])
+    frame["exported"] = pd.date_range("2024", periods=n_dates).repeat(400 // n_dates)
+    np.testing.assert_array_equal(settled(frame, "y").times, np.arange(400))
+
+
+@pytest.mark.parametrize("filler", [np.nan, -9999, 1.7e308])
+def test_gaps_and_wild_values_hide_no_drift(rng, filler):
+    walks = 100 + rng.normal(size=(500, 16)).cumsum(axis=0)
+    X = np.where(rng.random((500, 15)) < 0.05, filler, walks[:, 1:])
+    assert settled(X, walks[:, 0]).times is not None
+
+
+def test_a_second_target_that_switches_once_hides_no_drift(rng):
+    walks = rng.normal(size=(500, 16)).cumsum(axis=0)
+    assert settled(walks[:, 1:], np.column_stack([walks[:, 0], np.arange(500) > 250])).times is not None
