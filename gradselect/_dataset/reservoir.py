@@ -80,6 +80,11 @@ class Reservoir:
             earlier = self.parts[-1]
             if data.target.shape[1:] != earlier.target.shape[1:]:
                 raise ValueError(f"y has shape {data.target.shape}, unlike that of the earlier chunks.")
+            names = data.columns.target_names
+            if names and earlier.columns.target_names not in ((), names):
+                raise ValueError(
+                    f"y has the columns {list(names)}, but the earlier chunks had {list(earlier.columns.target_names)}."
+                )
             columns = common_columns([(earlier.columns, self.blank), (data.columns, blank)], "A later chunk")
             data = replace(data, columns=columns)
             blank = blank & self.blank

@@ -87,6 +87,11 @@ _PRIOR_ROWS = 2.0
 # With several classes or targets, levels are described by this many of them.
 _MAX_OUTPUTS = 3
 
+# The trees' loss for a numeric target.
+_USUAL_LOSS = "squared_error"
+# Metrics with one of these words need positive predictions, which Poisson's loss gives. The gamma loss can diverge.
+_WORDS_OF_POSITIVE_METRICS = ("poisson", "gamma", "log error")
+
 # How the names of the metrics begin that lie between 0 and 1.
 _SHARES = (
     "AUC",
@@ -153,6 +158,8 @@ class FoldScorer:
             model = estimator
         targets = setup.scored_targets(self._all_rows)
         self.metric = metric_name(model, _by_name(scoring), targets)
+        needs_positive = any(word in self.metric for word in _WORDS_OF_POSITIVE_METRICS)
+        self._loss = "poisson" if needs_positive else _USUAL_LOSS
         self._scorers = make_scorers(model, scoring, targets)
         warn_of_lost_weights(self._all_rows.metadata.get(WEIGHTS), [model], self._scorers.values())
 
@@ -223,7 +230,9 @@ class FoldScorer:
         train_values, test_values = np.split(inputs.values, [len(train)])
         train_bins, test_bins = binned(train_values, test_values, inputs.is_categorical)
         parts = [self._all_rows.take(train).with_table(train_bins), self._all_rows.take(test).with_table(test_bins)]
-        model = _trees_for(setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed)
+        model = _trees_for(
+            setup.training.target_kind, parts[0].y, inputs.is_categorical, setup.settings.seed, self._loss
+        )
         return model, parts, inputs.input_columns
 
 
@@ -262,8 +271,11 @@ def _target_for_trees(kind: Target, data: Dataset) -> np.ndarray:
     return target.astype(np.float64)
 
 
-def _trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int) -> Any:
-    """Return the unfitted model for ``y``, the training rows' ``_target_for_trees``, and for ``binned`` inputs."""
+def _trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: int, loss: str = _USUAL_LOSS) -> Any:
+    """Return the unfitted model for ``y``, the training rows' ``_target_for_trees``, and for ``binned`` inputs.
+
+    The ``loss`` is that of a regression.
+    """
     n_outputs = y.shape[1] if y.ndim > 1 else 1
     leaf_rows = int(np.clip(len(y) // _MIN_LEAVES, 2, _LEAF_ROWS))
     if isinstance(kind, Classes) and len(kind.labels) > _MANY_OUTPUTS:
@@ -286,7 +298,7 @@ def _trees_for(kind: Target, y: np.ndarray, is_categorical: np.ndarray, seed: in
     if isinstance(kind, Classes) or (isinstance(kind, Labels) and y.dtype.kind == "i"):
         classifier = HistGradientBoostingClassifier(**settings)
         return MultiOutputClassifier(classifier) if y.ndim > 1 else classifier
-    regressor = HistGradientBoostingRegressor(**settings)
+    regressor = HistGradientBoostingRegressor(loss=loss, **settings)
     if isinstance(kind, Survival):
         return _Risks(regressor)
     return _EachTarget(regressor) if y.ndim > 1 else regressor

@@ -21,3 +21,4 @@ class FinishedFit:
     context: FitContext
     ranks: np.ndarray  # for each column
     count: int  # the number of columns that are kept for now
+    keeps_all: bool  # whether n_features asks for all of them, as the CV and FDR selectors do before they choose

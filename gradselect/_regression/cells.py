@@ -67,7 +67,8 @@ class _Binnings:
 
         # A number's first input is its value, and the next is its flag for missing values, if it has any.
         inputs = np.flatnonzero(np.isin(encoder.input_columns, self.columns[is_number]))
-        values = encoder.transform(encoded, inputs, np.inf).T  # not clipped
+        with np.errstate(over="ignore"):  # A huge value becomes infinite, which is still beyond the last cut.
+            values = encoder.transform(encoded, inputs, np.inf).T  # not clipped
         first_inputs = np.searchsorted(encoder.input_columns[inputs], self.columns)
         for binning in np.flatnonzero(is_number).tolist():
             cuts = self.cuts[binning][np.isfinite(self.cuts[binning])]

@@ -44,7 +44,8 @@ def with_descriptions(result: Result, fit: FinishedFit) -> Result:
     is_significant = np.isin(fit.context.roles.gates, fit.order.ranking.order[: fit.order.n_significant])
     described = _described_columns(fit, strengths)
     # The text of a level is a cell, so it is stored only for a column that someone may have reason to keep.
-    may_be_quoted = (fit.ranks <= fit.count) | is_significant | strengths.is_related
+    is_chosen = fit.ranks <= (fit.context.roles.n_kept_columns if fit.keeps_all else fit.count)
+    may_be_quoted = is_chosen | is_significant | strengths.is_related
     may_be_quoted[[*identifiers, *unreadable]] = False
     directions, of_bins = _describe_bins(fit, described, may_be_quoted, alone)
 

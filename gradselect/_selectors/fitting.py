@@ -206,7 +206,9 @@ def _take_four_steps(data: Dataset, arguments: Arguments, context: FitContext, e
     result = _with_constraints(result, model, final_order, count, roles)
 
     warn_of_leaks(encoded, data.columns, result.ranks, roles.n_kept_columns, model.terms.additive)
-    finished = FinishedFit(data, encoded, model, final_order, context, result.ranks, count)
+    finished = FinishedFit(
+        data, encoded, model, final_order, context, result.ranks, count, asks_for_all(arguments["n_features"])
+    )
     result = with_descriptions(result, finished)
     result = replace(result, read_as={**(result.read_as or {}), **dict.fromkeys(roles.ignored, _NOT_READ)})
     drift = measure_drift(finished)

@@ -21,7 +21,7 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.base import is_classifier, is_regressor
 from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegressionCV, RANSACRegressor
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.model_selection._search import BaseSearchCV
@@ -57,7 +57,8 @@ def score_on(scorer: Any, model: Any, raw: RawData) -> Any:
     metadata = _without_switches(raw.metadata)
     if not metadata:
         return scorer(model, raw.X, raw.y)
-    if _is_own_score(scorer) and members(last_step(model)):
+    is_meta_estimator = members(last_step(model)) or isinstance(last_step(model), RANSACRegressor)
+    if _is_own_score(scorer) and is_meta_estimator:
         return _own_score_of_meta_estimator(model, raw, metadata)
     if _is_routing() and _is_own_score(scorer):
         arguments = _requested(model, "score", metadata)
@@ -138,6 +139,8 @@ def _own_score_of_meta_estimator(model: Any, raw: RawData, metadata: Mapping[str
     if isinstance(model, BaseSearchCV):
         scorer = model.scorer_[model.refit] if isinstance(model.scorer_, dict) else model.scorer_
         return score_on(scorer, model.best_estimator_, raw)
+    if isinstance(model, RANSACRegressor):
+        return score_on(check_scoring(model.estimator_), model.estimator_, raw)
     if isinstance(model, RFECV):
         scorer = check_scoring(model.estimator_, model.scoring)
         return score_on(scorer, model.estimator_, raw.with_table(model.transform(raw.X)))

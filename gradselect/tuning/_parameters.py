@@ -268,7 +268,11 @@ def _set_value(pipeline: Pipeline, selector_step: str, name: str, value: Any, pr
     for path in paths:
         owner_path, _, short_name = path.rpartition("__")
         owner = known.get(owner_path, pipeline)
-        pipeline.set_params(**{path: _restore_integer(value, owner, short_name)})
+        names = [short_name]
+        if _is_lightgbm(owner):  # A value that it holds under another name would win.
+            names = _lightgbm_names(owner, short_name) or names
+        for alias in names:
+            pipeline.set_params(**{path.removesuffix(short_name) + alias: _restore_integer(value, owner, alias)})
 
 
 def _matching_paths(pipeline: Pipeline, selector_step: str, name: str, prefix: str) -> list[str]:
@@ -306,7 +310,7 @@ def _keyword_paths(pipeline: Pipeline, name: str) -> list[str]:
     if not is_estimator(owner):
         return []
     if _is_lightgbm(owner):
-        return [f"{owner_path}__{alias}" for alias in _lightgbm_names(owner, short_name)]
+        return [f"{owner_path}__{short_name}"] if _lightgbm_names(owner, short_name) else []
     if named_owner and _takes_any_keyword(owner):
         return [f"{owner_path}__{short_name}"]
     return []
@@ -316,7 +320,7 @@ def _lightgbm_names(estimator: Any, name: str) -> list[str]:
     """Return the names under which a LightGBM model holds this parameter; none, if LightGBM has no such parameter.
 
     Given two names for one parameter, LightGBM ignores one of them: ``eta`` would lose to the model's own
-    ``learning_rate``. So an alias is set under the name that the model already has.
+    ``learning_rate``. So a value is set under all the names that the model already has.
     """
     # LightGBM has no public list of its aliases.
     aliases = import_module("lightgbm.basic")._ConfigAliases._get_all_param_aliases()

@@ -11,7 +11,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.feature_selection import RFE, SelectFdr, SelectFromModel, SelectKBest, f_regression
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, RANSACRegressor, Ridge
 from sklearn.metrics import f1_score, log_loss, make_scorer, r2_score
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.naive_bayes import GaussianNB
@@ -377,3 +377,22 @@ def test_with_two_folds_no_interval_leaves_the_range_of_the_metric(planted, scor
     assert f"Held-out {metric}" in str(found)
     assert (table["score"]["all"] + table["low"]).min() >= lowest
     assert (table["score"]["all"] + table["high"]).max() == pytest.approx(highest)
+
+
+@pytest.mark.parametrize("metric", ["poisson_deviance", "gamma_deviance", "squared_log_error"])
+def test_the_default_model_predicts_positive_values_for_a_metric_that_needs_them(planted, metric):
+    X, y = planted
+    y = np.exp(y / y.std())
+    scoring = f"neg_mean_{metric}"
+    of_guessing = cross_val_score(DummyRegressor(), X, y, scoring=scoring).mean()
+    assert quick(X, y, estimator=None, scoring=scoring).summary()["score"]["selected"] > of_guessing
+
+
+def test_ransac_is_scored_with_weights(planted, rng):
+    X, y = planted
+    weights = rng.uniform(1, 2, len(y))
+    robust, plain = (
+        quick(X, y, estimator=model, sample_weight=weights, random_state=0).summary()["score"]["selected"]
+        for model in (RANSACRegressor(residual_threshold=1e9), LinearRegression())
+    )
+    assert robust == pytest.approx(plain)

@@ -132,3 +132,19 @@ def test_rows_that_were_declared_independent_stay_so_in_later_chunks(rng, method
     assert notes_after(groups=False, timestamps=False) == []
     with pytest.raises(ValueError, match="only False for groups"):
         GradientFeatureSelector().partial_fit(X, y, groups=subjects)
+
+
+def test_a_chunk_whose_targets_come_in_another_order_is_refused(planted):
+    X, y = planted
+    targets = pd.DataFrame({"profit": y, "loss": X[:, 5] - y})
+    selector = GradientFeatureSelector(3, random_state=0).partial_fit(X[:200], targets[:200])
+    with pytest.raises(ValueError, match=r"y has the columns \['loss', 'profit'\], but the earlier chunks had"):
+        selector.partial_fit(X[200:], targets[200:][["loss", "profit"]])
+
+
+def test_a_selector_that_first_ranks_all_columns_stores_no_level_of_a_useless_one(planted):
+    X, y = planted
+    # Each doctor has rows from the whole range of the target.
+    doctors = [f"Dr Quill {'abcdefgh'[rank % 8]}" for rank in y.argsort().argsort()]
+    frame = pd.DataFrame(X).add_prefix("x").assign(doctor=doctors)
+    assert b"Quill" not in pickle.dumps(gradselect.GradientFeatureSelectorFDR(random_state=0).fit(frame, y))

@@ -1,6 +1,7 @@
 """A trial's weights and fit parameters, and the pipeline that ``make_model`` makes of its parameters."""
 
 import pickle
+import warnings
 
 import lightgbm
 import numpy as np
@@ -165,3 +166,11 @@ def test_a_cached_trial_keeps_what_a_fit_with_its_count_would(planted, tmp_path,
         assert seen[-1] == fresh.get_support(indices=True).tolist()
     n_entries = sum(not path.suffix for path in tmp_path.iterdir())
     assert n_entries == (3 if "current" in arguments else 1)
+
+
+def test_a_trial_s_value_replaces_one_that_lightgbm_holds_under_another_name(planted):
+    model = LGBMRegressor(num_iterations=30, n_jobs=1, verbose=-1)
+    pipeline = make_model(model, {"n_features": 3, "model__n_estimators": 2})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found `num_iterations` in params")
+        assert pipeline.fit(*planted)[-1].booster_.num_trees() == 2
