@@ -24,6 +24,9 @@ from gradselect._utils.processes import Processes
 _NEGLIGIBLE_CORRELATION = 0.1
 # From this intraclass correlation on, the target counts as fixed for each subject, as a diagnosis is.
 _FIXED_CORRELATION = 0.99
+# It also does from this correlation on, if so large a share of a subject's pairs of rows have exactly the same target.
+# The few rows that differ would otherwise count as precise comparisons within subjects, and outweigh all others.
+_NEARLY_FIXED = 0.85
 # The noise within subjects counts as at least this share of the target's variance, which float32 can still resolve.
 _MIN_VARIANCE_WITHIN = 1e-6
 # The intraclass correlation is one number, so at most this many pairs of rows are spent on it.
@@ -99,7 +102,7 @@ class Dependence:
     is_paired : bool
         Whether the target is balanced within subjects, so that only a subject's own rows are compared. ρ is then 0.
     is_fixed : bool
-        Whether each subject has one target, which then says nothing about differences among its rows.
+        Whether each subject has one target in nearly all its rows. It then says nothing about their differences.
     """
 
     keys: np.ndarray
@@ -183,11 +186,15 @@ class Dependence:
         second = second[::step]
 
         half_squares = np.square(targets[first] - targets[second]).sum(axis=1) / 2
-        within, total_weight = processes.sum([(weights[first] * half_squares).sum(), weights[first].sum()])
+        pair_weights = weights[first]
+        within, equal_weight, total_weight = processes.sum(
+            [(pair_weights * half_squares).sum(), pair_weights[half_squares == 0].sum(), pair_weights.sum()]
+        )
         if not total_weight:  # no subject has two rows
             return replace(self, intraclass_correlation=0.0, is_fixed=False)
         rho = float(max(1 - within / total_weight, 0.0))
-        return replace(self, intraclass_correlation=rho, is_fixed=rho >= _FIXED_CORRELATION)
+        seldom_changes = min(rho, equal_weight / total_weight) >= _NEARLY_FIXED
+        return replace(self, intraclass_correlation=rho, is_fixed=bool(rho >= _FIXED_CORRELATION or seldom_changes))
 
     def noise_correlation(self, residuals: np.ndarray, weights: np.ndarray, processes: Processes) -> float:
         """Return the intraclass correlation of the noise, from a fit's ``residuals`` on the scale of the targets.

@@ -47,3 +47,16 @@ def test_folds_spread_each_stratum_evenly(rng):
     strata = rng.permutation(np.repeat([0, 1, 2], [200, 40, 8]))
     for _, test in Dependence(np.arange(248)).stratified_folds(strata, 4, seed=0):
         assert np.bincount(strata[test]).tolist() == [50, 10, 2]
+
+
+def test_a_diagnosis_with_a_few_slips_is_fixed_and_a_precise_measurement_is_not(rng):
+    def is_fixed(target):
+        standardised = ((target - target.mean()) / target.std())[:, None]
+        dependence = Dependence(subjects, has_subjects=True)
+        return dependence.with_intraclass_correlation(standardised, np.ones(3000), SINGLE_PROCESS).is_fixed
+
+    subjects = np.arange(300).repeat(10)
+    is_ill = subjects % 2 == 0
+    assert is_fixed(1.0 * (is_ill ^ (rng.random(3000) < 0.01)))
+    assert not is_fixed(is_ill + rng.normal(size=3000) / 10)
+    assert not is_fixed(1.0 * (rng.random(3000) < 0.02))
