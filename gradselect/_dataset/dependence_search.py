@@ -148,9 +148,8 @@ class _DependenceSearch:
         n_made_up = int(self._processes.sum(len(made_up)))
         if not n_made_up:
             return
-        if self._processes.sum(
-            int(self.data.stream is not None)
-        ):  # A sample lacks many of the real rows that were blended.
+        # A sample lacks many of the real rows that were blended.
+        if self._processes.sum(int(self.data.stream is not None)):
             raise ValueError(
                 "Some rows lie between two others of their class, as SMOTE makes them, and would count as evidence. "
                 "The table is too large to find them all. Pass only the real rows, or groups=False if these are real."

@@ -25,9 +25,10 @@ _LONGEST_ABBREVIATION = 5
 # These words are no abbreviations, even in capitals.
 _ANSWERS = frozenset({"yes", "no", "true", "false"})
 # The spellings of yes and of no. They are one class each if the labels hold nothing else, and one is a whole word.
-_TRUTH_OF_ANSWERS = dict.fromkeys(["yes", "true", "y", "t", "1"], "1") | dict.fromkeys(
-    ["no", "false", "n", "f", "0"], "0"
-)
+_TRUTH_OF_ANSWERS = {
+    **dict.fromkeys(["yes", "true", "y", "t", "1"], "1"),
+    **dict.fromkeys(["no", "false", "n", "f", "0"], "0"),
+}
 # These come along when text is pasted: a soft hyphen, a space of no width, marks of direction, and a byte-order mark.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Once more single letters than this come in both cases, the labels are an alphabet, and not grades typed carelessly.

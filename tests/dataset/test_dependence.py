@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from gradselect._dataset.dependence import Dependence
+from gradselect._utils.processes import SINGLE_PROCESS
 from tests.helpers import table_of
 
 
