@@ -23,6 +23,8 @@ from gradselect._utils.significance import excess_over_chance
 PILOT_ROWS = 8000
 # A target is refined with the help of at most this many inputs, few enough that their fit can't learn the noise.
 _LEADING_INPUTS = 16
+# The processes' targets are alike if their means account for at most this share of the variance.
+_MAX_SHARE_BETWEEN_PROCESSES = 0.02
 
 
 def encode(training: TrainingRows, columns: Columns, settings: Settings, *, find_pairing: bool = False) -> EncodedData:
@@ -60,6 +62,23 @@ def needs_denoising(encoded: EncodedData, n_rows: int, settings: Settings) -> bo
     return settings.uses_kernel and encoded.target_kind.is_noisy and n_rows <= gaussian_process.MAX_ROWS
 
 
+def targets_differ_by_process(targets: np.ndarray, weights: np.ndarray, processes: Processes) -> bool:
+    """Tell whether the processes' means of any of the targets (rows, outputs) differ, as in a table sorted by it.
+
+    No process may then fit a model of its own. Its predictions would tell where a row lies, and so leak the target.
+    """
+    if processes.size == 1:
+        return False
+    values = targets.astype(np.float64)
+    own_weight = weights.sum(dtype=np.float64)
+    own_sums = weights @ values
+    # Over all processes: Σ w y, Σ w y², and what their own means account for of that.
+    own_parts = np.stack([own_sums, weights @ values**2, own_sums**2 / (own_weight or 1.0)])
+    sums, squares, squares_of_means = processes.sum(own_parts)
+    of_overall_mean = sums**2 / processes.sum(own_weight)
+    return bool((squares_of_means - of_overall_mean > _MAX_SHARE_BETWEEN_PROCESSES * (squares - of_overall_mean)).any())
+
+
 def rows_to_score(encoded: EncodedData, sample: EncodedData, processes: Processes) -> EncodedData:
     """Return the rows for the univariate scores: some of the sample, or all if the scores alone will drop gates."""
     if encoded.encoder.n_inputs > MAX_LIVE_GATES:
@@ -82,6 +101,8 @@ def with_standardised_targets(encoded: EncodedData, targets: np.ndarray, process
 def _with_refined_target(encoded: EncodedData, processes: Processes) -> EncodedData:
     """Estimate a target such as censored times again, with the help of the inputs that plainly matter."""
     if processes.sum(int(encoded.stream is not None)):  # A stream's other rows couldn't be refined alike.
+        return encoded
+    if targets_differ_by_process(encoded.target_values, encoded.weights, processes):
         return encoded
     inputs = np.sort(_leading_inputs(_pilot_scores(encoded, processes).slopes))
     values = encoded.target_values

@@ -57,7 +57,8 @@ def fit_encoding(training: TrainingRows, columns: Columns, device: torch.device,
     oversampled = _with_level_numbers(oversampled, levels)
     levels = _fit_effects(levels, oversampled, target_transform, processes)
 
-    encoder = Encoder.of(survey.spread.scale, survey.has_missing, survey.placeholders, levels, columns.zones)
+    placeholders = np.where(columns.categorical, np.nan, survey.placeholders)  # A level's code may lie anywhere.
+    encoder = Encoder.of(survey.spread.scale, survey.has_missing, placeholders, levels, columns.zones)
     encoder = _fit_moments(encoder, oversampled, processes)
     training = replace(training, level_numbers=oversampled.level_numbers)
     return EncodedData.of(training, encoder, target_transform, device)

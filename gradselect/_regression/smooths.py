@@ -13,6 +13,7 @@ import torch
 from gradselect._gates.batches import kish_weights
 from gradselect._gates.gates import GateLayout
 from gradselect._gates.gaussian_process import KernelSolver, gaussian_kernel
+from gradselect._gates.preparation import targets_differ_by_process
 from gradselect._preprocessing.column_transforms import N_FOLDS, folds_of
 from gradselect._preprocessing.encoded import EncodedData
 from gradselect._regression.residual import Residual
@@ -98,7 +99,8 @@ def find_smooths(
     ``n_significant`` gates are known to matter. Each process fits on ``n_rows`` rows.
     """
     layout_positions = _gate_counts_to_try(gates, n_significant, layout)
-    if not layout_positions:
+    encoded = residual.encoded
+    if not layout_positions or targets_differ_by_process(encoded.targets, encoded.weights, residual.processes):
         return SmoothTerms([], gates[:0], [])
     inputs = layout.inputs[layout_positions[max(layout_positions)]]
     train = residual.subsample(n_rows * residual.processes.size, 0)

@@ -249,6 +249,26 @@ def test_subjects_whose_rows_are_listed_together_need_no_name(client):
     assert any("runs of neighbouring rows" in note for note in selector.notes_)
 
 
+def test_a_worker_for_each_class_gives_noise_no_credit(client):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 12))).add_prefix("x")
+    frame["y"] = frame["x0"] + frame["x1"] * frame["x2"] + rng.normal(size=3000) / 2 > 0
+    selector = fit(placed(client, frame[frame["y"]], frame[~frame["y"]]), n_features=3)
+    assert kept(selector) == TRUE
+    assert selector.losses_[3:].max() < 0.01
+
+
+def test_a_worker_for_the_censored_rows_gives_the_cause_of_censoring_no_credit(client):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 12))).add_prefix("x")
+    death = rng.exponential(np.exp(-frame["x0"] - frame["x1"] / 2))
+    dropout = rng.exponential(np.exp(frame["x5"]))
+    frame = frame.assign(time=np.minimum(death, dropout), event=death < dropout)
+    selector = fit(placed(client, frame[frame["event"]], frame[~frame["event"]]), ["time", "event"], 2)
+    assert kept(selector) == ["x0", "x1"]
+    assert selector.losses_[5] < 0.02
+
+
 def two_visits(n_patients, noise):
     """Two tables with a row for each patient. Three of their 60 columns matter."""
     rng = np.random.default_rng(0)

@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 
 import gradselect
 from gradselect import GradientFeatureSelector, GradientFeatureSelectorCV, GradientFeatureSelectorFDR, Privacy
+from gradselect._dataset.labels import level_code
 from gradselect.exceptions import GradSelectWarning
 from tests.helpers import fit
 
@@ -217,3 +218,11 @@ def test_a_date_that_acts_by_its_weekday_neither_rises_nor_falls(rng):
         y = 2 * (dates.dayofweek > 4) + trend * share + rng.normal(size=2000)
         selector = fit(pd.DataFrame({"when": dates, "other": rng.normal(size=2000)}), y, 1)
         assert selector.summary()["direction"].iloc[0] == direction
+
+
+def test_no_level_is_taken_for_a_placeholder(rng):
+    by_code = sorted((f"level {number}" for number in range(500)), key=level_code)
+    levels = [*by_code[:3], by_code[-1]]  # the last one's code lies far from the others
+    codes = rng.integers(4, size=800)
+    frame = pd.DataFrame({"kind": pd.Categorical.from_codes(codes, levels), "other": rng.normal(size=800)})
+    assert set(fit(frame, codes + rng.normal(size=800), 1).effects()["bin"]) == set(levels)
