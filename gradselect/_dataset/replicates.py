@@ -9,6 +9,10 @@ import numpy as np
 
 from gradselect._dataset.preview import Preview, means_by_set
 
+# A column is shared if this share of the rows have the value of their set's first row.
+_MIN_SHARE_OF_EQUAL = 0.7
+# Replicates come in twos at least, so there are at most this many sets for each row.
+_MAX_SETS_PER_ROW = 0.5
 # A design's factors are orthogonal if no two have a greater correlation than this, which allows for a few lost rows.
 _MAX_FACTOR_CORRELATION = 0.02
 # The test of lack of fit needs this many sets beyond the number of shared columns.
@@ -22,11 +26,17 @@ def are_replicates(preview: Preview, sets: np.ndarray) -> bool:
 
     ``sets`` has a number for each row, with none skipped.
     """
-    sizes = np.bincount(sets)
     _, first_rows = np.unique(sets, return_index=True)
     numbers = preview.values[:, ~preview.categorical]
-    is_shared = (numbers == numbers[first_rows[sets]]).all(axis=0) & (numbers != numbers[0]).any(axis=0)
-    if not is_shared.any() or len(sizes) == len(sets):
+    shares_of_equal = (numbers == numbers[first_rows[sets]]).mean(axis=0)
+    is_shared = (shares_of_equal >= _MIN_SHARE_OF_EQUAL) & (numbers != numbers[0]).any(axis=0)
+    if not is_shared.any():
+        return False
+    # A search for alike rows may have joined some sets whose settings are close. Those are parted again.
+    sets_and_settings = np.column_stack([sets, numbers[:, is_shared]])
+    _, first_rows, sets = np.unique(sets_and_settings, axis=0, return_index=True, return_inverse=True)
+    sets = sets.ravel()
+    if len(first_rows) > _MAX_SETS_PER_ROW * len(sets):
         return False
     settings = preview.standardised[first_rows][:, ~preview.categorical][:, is_shared].astype(np.float64)
     return _is_orthogonal_design(settings) or _has_no_lack_of_fit(settings, preview.target, sets)
