@@ -51,7 +51,7 @@ def test_the_walks_of_a_few_shops_are_no_discoveries():
 def test_the_weekdays_of_one_series_are_no_shops(rng):
     frame = shops(rng, 1, 700).drop(columns="shop")
     frame["weekday"] = frame["day"].dt.day_name()
-    frame["y"] += 30 * (frame["day"].dt.dayofweek > 4)
+    frame["y"] += 30 * (frame["day"].dt.day_of_week > 4)
     assert settled(frame, "y").groups is None
 
 

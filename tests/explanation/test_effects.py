@@ -215,7 +215,7 @@ def test_a_date_that_acts_by_its_weekday_neither_rises_nor_falls(rng):
     for trend, direction in [(0, "differs"), (0, "differs"), (0, "differs"), (4, "rising")]:
         share = rng.random(2000)
         dates = pd.Timestamp("2024") + pd.to_timedelta(60 * share, unit="D")
-        y = 2 * (dates.dayofweek > 4) + trend * share + rng.normal(size=2000)
+        y = 2 * (dates.day_of_week > 4) + trend * share + rng.normal(size=2000)
         selector = fit(pd.DataFrame({"when": dates, "other": rng.normal(size=2000)}), y, 1)
         assert selector.summary()["direction"].iloc[0] == direction
 
