@@ -15,7 +15,7 @@ a note. It runs in every default fit, so it looks at a sample first.
 import warnings
 from collections.abc import Set
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from gradselect._dataset.subjects import Key, find_lookalikes, find_serial_numbe
 from gradselect._dataset.values import seconds
 from gradselect._utils.processes import Processes
 from gradselect.exceptions import LeakWarning
+
+T = TypeVar("T")
 
 # Fewer rows than this show no dependence.
 _MIN_ROWS = 20
@@ -260,7 +262,7 @@ class _DependenceSearch:
         if self._has_enough_rows:
             exempt = {*self.data.columns.set_aside, *self.data.columns.zones}
             found = find_series_column(self._all_rows, self._order_of(times), exempt)
-        column = next((column for column in self._processes.gather(found) if column is not None), None)
+        column = self._first_found(found)
         if column is None:
             return False
         origin = f"the values of column {self.data.columns.label(column)}"
@@ -286,7 +288,11 @@ class _DependenceSearch:
         if self._has_enough_rows:
             exempt = {*self._kept_columns, *self.data.columns.set_aside}
             key = find_subject_key(self._all_rows, self._sample, index_codes, exempt)
-        return next((found for found in self._processes.gather(key) if found is not None), None)
+        return self._first_found(key)
+
+    def _first_found(self, own: T | None) -> T | None:
+        """Return the finding of the first process that has one, or None."""
+        return next((found for found in self._processes.gather(own) if found is not None), None)
 
     def _read_column(self, column: int) -> np.ndarray:
         """Return a column's value in every row, even in those without weight."""
@@ -355,8 +361,11 @@ class _DependenceSearch:
 
         Rows of one time are shuffled. Otherwise a column with few values would get the credit for the table's order.
         """
-        shuffled = np.random.default_rng(0).permutation(len(self._all_rows))
-        return shuffled[np.argsort(times[self._all_rows.positions[shuffled]], kind="stable")]
+        times = times[self._all_rows.positions]
+        if (times[1:] > times[:-1]).all():  # as row numbers are, which every default fit tries
+            return np.arange(len(times))
+        shuffled = np.random.default_rng(0).permutation(len(times))
+        return shuffled[np.argsort(times[shuffled], kind="stable")]
 
 
 def _goes_with_target(sample: Preview, column: int) -> bool:

@@ -7,7 +7,7 @@ several whose rows take turns, as the days of a few shops do (``find_series_colu
 import numpy as np
 from scipy import sparse
 
-from gradselect._dataset.preview import Preview, means_by_set
+from gradselect._dataset.preview import Preview, without_set_means
 from gradselect._dataset.subjects import is_plain_identifier
 
 # Drift can't be told from chance in fewer rows than this.
@@ -103,13 +103,13 @@ def _drift_within_series(preview: Preview, rows: np.ndarray, labels: np.ndarray)
         return 0.0
     by_series = np.argsort(series, kind="stable")
     target = preview.target[rows]
-    deviations = _without_means(_without_trend(target), series)
+    deviations = without_set_means(_without_trend(target), series)
     within = _lag_correlations(deviations[by_series], target).mean()
     from_row_to_row = _lag_correlations(deviations, target).mean()
     if within < max(_least_autocorrelation(len(rows)), from_row_to_row + _MIN_GAIN_WITHIN_SERIES):
         return 0.0
     values = preview.standardised[rows][:, ~preview.categorical]
-    of_columns = _lag_correlations(_without_means(_without_trend(values), series)[by_series], values)
+    of_columns = _lag_correlations(without_set_means(_without_trend(values), series)[by_series], values)
     return float(within) if _has_drifting_column(values[by_series], of_columns) else 0.0
 
 
@@ -153,10 +153,6 @@ def _autocorrelations(values: np.ndarray) -> np.ndarray:
 def _without_trend(values: np.ndarray) -> np.ndarray:
     basis = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(values)), _TREND_DEGREE)
     return values - basis @ np.linalg.solve(basis.T @ basis, basis.T @ values)
-
-
-def _without_means(values: np.ndarray, series: np.ndarray) -> np.ndarray:
-    return values - means_by_set(values, series)[series]
 
 
 def _lag_correlations(residuals: np.ndarray, values: np.ndarray) -> np.ndarray:

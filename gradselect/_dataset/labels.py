@@ -24,11 +24,8 @@ _MISSING_IN_FRAMES = frozenset(MISSING) - {"na"}
 _LONGEST_ABBREVIATION = 5
 # These words are no abbreviations, even in capitals.
 _ANSWERS = frozenset({"yes", "no", "true", "false"})
-# The spellings of yes and of no. They are one class each if the labels hold nothing else, and one is a whole word.
-_TRUTH_OF_ANSWERS = {
-    **dict.fromkeys(["yes", "true", "y", "t", "1"], "1"),
-    **dict.fromkeys(["no", "false", "n", "f", "0"], "0"),
-}
+# The plain spellings of yes and of no, by their ``label_key``.
+TRUTH_OF_ANSWERS = dict.fromkeys(["1", "true", "yes", "t", "y"], 1) | dict.fromkeys(["0", "false", "no", "f", "n"], 0)
 # These come along when text is pasted: a soft hyphen, a space of no width, marks of direction, and a byte-order mark.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Once more single letters than this come in both cases, the labels are an alphabet, and not grades typed carelessly.
@@ -182,10 +179,11 @@ def _key_for(labels: Collection[Any]) -> Callable[[Any], str]:
     spellings = defaultdict(set)
     for label in labels:
         spellings[label_key(label)].add(_without_spacing(label))
-    if spellings.keys() <= _TRUTH_OF_ANSWERS.keys() and spellings.keys() & _ANSWERS:
-        truths = {_TRUTH_OF_ANSWERS[key] for key in spellings}
+    # Yes and no are one class each if the labels hold nothing else, and one of them is a whole word.
+    if spellings.keys() <= TRUTH_OF_ANSWERS.keys() and spellings.keys() & _ANSWERS:
+        truths = {TRUTH_OF_ANSWERS[key] for key in spellings}
         if len(truths) == 2:
-            return lambda label: _TRUTH_OF_ANSWERS[label_key(label)]
+            return lambda label: str(TRUTH_OF_ANSWERS[label_key(label)])
     n_letters = sum(len(key) == 1 and len(cases) > 1 for key, cases in spellings.items())
     if len(spellings) < 2 or n_letters > _MAX_LETTERS:
         return _without_spacing

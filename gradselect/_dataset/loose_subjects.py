@@ -21,8 +21,9 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from gradselect._dataset.drift import drifts
-from gradselect._dataset.preview import Preview, means_by_set
+from gradselect._dataset.preview import Preview, means_by_set, variance_within_sets, without_set_means
 from gradselect._dataset.replicates import are_replicates
+from gradselect._dataset.subjects import MIN_SHARE_WITH_PARTNER, MIN_TARGET_CORRELATION, SUBJECTS_PER_CLASS
 
 # Fewer sets than this can't show that neighbouring ones are unrelated.
 _MIN_SETS = 20
@@ -32,14 +33,8 @@ _MIN_COLUMNS = 6
 _COMPARED_COLUMNS = 256
 # No principal component counts for more than this many columns. Otherwise a few common factors would decide alone.
 _MAX_COMPONENT_VARIANCE = 2.0
-# This share of the rows must have a partner, or allowing for subjects would make little difference.
-_MIN_SHARE_WITH_PARTNER = 0.6
-# The target's intraclass correlation must be this high, or the subjects can't mislead.
-_MIN_TARGET_CORRELATION = 0.2
 # Above this intraclass correlation, the sets may just be the target's classes.
 _CORRELATION_OF_CLASSES = 0.75
-# They are subjects all the same if there are this many for each class.
-_SETS_PER_CLASS = 5
 # A target's values may be classes if each has this many rows on average.
 _ROWS_PER_CLASS = 5
 # This is added to divisors that may be zero.
@@ -152,7 +147,7 @@ def _beyond_target(measurements: np.ndarray, preview: Preview) -> np.ndarray:
     """Return each column's residuals from a regression on the target, with a variance of 1."""
     classes = preview.classes
     if 0 < classes.max() < len(classes) / _ROWS_PER_CLASS:
-        residuals = measurements - means_by_set(measurements, classes)[classes]
+        residuals = without_set_means(measurements, classes)
     else:
         slopes = np.linalg.lstsq(preview.target, measurements, rcond=None)[0]
         residuals = measurements - preview.target @ slopes
@@ -276,12 +271,12 @@ def _could_be_subjects(preview: Preview, sets: np.ndarray) -> bool:
     """Tell whether the sets are many, hold most rows, and are alike in the target without simply being its classes."""
     sizes = np.bincount(sets)
     n_sets = np.count_nonzero(sizes > 1)
-    if n_sets < _MIN_SETS or sizes[sizes > 1].sum() < _MIN_SHARE_WITH_PARTNER * len(sets):
+    if n_sets < _MIN_SETS or sizes[sizes > 1].sum() < MIN_SHARE_WITH_PARTNER * len(sets):
         return False
     correlation = _correlation_within(preview.target, sets)
-    if correlation > _CORRELATION_OF_CLASSES and n_sets < _SETS_PER_CLASS * (preview.classes.max() + 1):
+    if correlation > _CORRELATION_OF_CLASSES and n_sets < SUBJECTS_PER_CLASS * (preview.classes.max() + 1):
         return False
-    return correlation >= _MIN_TARGET_CORRELATION and not are_replicates(preview, sets)
+    return correlation >= MIN_TARGET_CORRELATION and not are_replicates(preview, sets)
 
 
 def _correlation(squared_difference: float, target: np.ndarray) -> float:
@@ -291,9 +286,8 @@ def _correlation(squared_difference: float, target: np.ndarray) -> float:
 
 def _correlation_within(target: np.ndarray, sets: np.ndarray) -> float:
     """Return the target's intraclass correlation."""
-    means = means_by_set(target, sets)
-    variance_within = np.square(target - means[sets]).sum() / (len(sets) - len(means))
-    return _correlation(2 * variance_within, target)  # The mean squared difference of two rows is twice that.
+    mean_squared_difference = 2 * variance_within_sets(target, sets)  # of two rows of one set
+    return _correlation(mean_squared_difference, target)
 
 
 def _correlation_with_nearest_set(points: np.ndarray, target: np.ndarray, sets: np.ndarray) -> float:

@@ -157,6 +157,17 @@ def means_by_set(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return sums / np.bincount(sets)[:, None]
 
 
+def without_set_means(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Return ``values`` (rows, any), less the means of each row's set."""
+    return values - means_by_set(values, sets)[sets]
+
+
+def variance_within_sets(values: np.ndarray, sets: np.ndarray) -> float:
+    """Return the variance of ``values`` (rows, any) around their sets' means, added up over their columns."""
+    n_sets = sets.max() + 1
+    return float(np.square(without_set_means(values, sets)).sum() / (len(sets) - n_sets))
+
+
 def _as_numbers(target: np.ndarray) -> np.ndarray:
     """Return one target as (rows, outputs): its mid-ranks in (0, 1) if it is numeric, or else class indicators.
 

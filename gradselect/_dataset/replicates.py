@@ -7,7 +7,7 @@ beyond that. Taking replicates for subjects would throw away evidence, and with 
 
 import numpy as np
 
-from gradselect._dataset.preview import Preview, means_by_set
+from gradselect._dataset.preview import Preview, means_by_set, variance_within_sets
 
 # A column is shared if this share of the rows have the value of their set's first row.
 _MIN_SHARE_OF_EQUAL = 0.7
@@ -63,6 +63,6 @@ def _has_no_lack_of_fit(settings: np.ndarray, target: np.ndarray, sets: np.ndarr
     design = root_sizes * np.column_stack([np.ones(len(sizes)), settings])
     coefficients = np.linalg.lstsq(design, root_sizes * means, rcond=None)[0]
     between = np.square(root_sizes * means - design @ coefficients).sum() / dof
-    within = np.square(target - means[sets]).sum() / (len(sets) - len(sizes))
+    within = variance_within_sets(target, sets)
     # The intraclass correlation is (between − within) / (between + (size − 1) · within).
     return bool(between - within < _MAX_RESIDUAL_CORRELATION * (between + (sizes.mean() - 1) * within))

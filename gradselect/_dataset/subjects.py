@@ -28,11 +28,11 @@ _MIN_SUBJECTS = 10
 # Fewer levels than this are kinds too, if they are plain words.
 _MIN_SUBJECTS_WITH_NAMES = 20
 # Sets of rows that repeat the target are its classes, unless there are this many for each class.
-_SUBJECTS_PER_CLASS = 5
+SUBJECTS_PER_CLASS = 5
 # This share of the rows must have another row of their subject, or allowing for subjects would make little difference.
-_MIN_SHARE_WITH_PARTNER = 0.6
+MIN_SHARE_WITH_PARTNER = 0.6
 # The target's intraclass correlation must be this high, or the subjects can't mislead.
-_MIN_TARGET_CORRELATION = 0.2
+MIN_TARGET_CORRELATION = 0.2
 # This is added to variances, so that none is divided by zero.
 _TINY_VARIANCE = 1e-12
 
@@ -251,7 +251,7 @@ def _finalists(values: np.ndarray, is_identifier: np.ndarray, target: np.ndarray
     for candidate in [*identifiers, *finest_numbers]:
         order, is_same = _neighbours(values[candidate])
         correlation = _target_correlation(target[order], is_same)
-        if correlation >= _MIN_TARGET_CORRELATION or _is_balanced(correlation, is_same):
+        if correlation >= MIN_TARGET_CORRELATION or _is_balanced(correlation, is_same):
             correlations[int(candidate)] = abs(correlation)
     return sorted(correlations, key=lambda candidate: -correlations[candidate])[:_FINALISTS]
 
@@ -266,7 +266,7 @@ def _have_many_small_levels(values: np.ndarray, sampled_share: float) -> tuple[n
     max_size = 2 * n_rows // _MIN_SUBJECTS
     # Once sorted, such a level shows as two equal values that lie so many rows apart.
     has_large_level = (ordered[:, max_size:] == ordered[:, :-max_size]).any(axis=1)
-    min_pairs = max(_MIN_PAIRS, _MIN_SHARE_OF_PAIRS * _MIN_SHARE_WITH_PARTNER * sampled_share * n_rows)
+    min_pairs = max(_MIN_PAIRS, _MIN_SHARE_OF_PAIRS * MIN_SHARE_WITH_PARTNER * sampled_share * n_rows)
     return (n_pairs >= min_pairs) & (n_levels >= _MIN_SUBJECTS) & ~has_large_level, n_levels
 
 
@@ -293,7 +293,7 @@ def _target_correlation(target: np.ndarray, is_same: np.ndarray) -> float:
 def _is_balanced(target_correlation: float, is_same: np.ndarray) -> bool:
     """Tell whether the rows of a level clearly differ more in the target than strangers do."""
     standard_error = 1 / np.sqrt(is_same.sum())
-    return bool(target_correlation < -max(_MIN_TARGET_CORRELATION, _MIN_BALANCE_Z_SCORE * standard_error))
+    return bool(target_correlation < -max(MIN_TARGET_CORRELATION, _MIN_BALANCE_Z_SCORE * standard_error))
 
 
 def _level_sizes(key: np.ndarray) -> np.ndarray:
@@ -307,14 +307,15 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     """
     share_with_partner = sizes[sizes > 1].sum() / sizes.sum()
     typical_size = (sizes @ sizes) / sizes.sum()  # of a random row's subject
-    if share_with_partner < _MIN_SHARE_WITH_PARTNER or typical_size > _MAX_UNEVENNESS * sizes.mean():
+    if share_with_partner < MIN_SHARE_WITH_PARTNER or typical_size > _MAX_UNEVENNESS * sizes.mean():
         return 0.0
 
     if len(sizes) < _MIN_SUBJECTS_WITH_NAMES and _has_words_as_levels(sample.data.columns, key):
         return 0.0
     order, is_same = _neighbours(values)
-    has_many_per_class = len(sizes) > sample.target.shape[1] * _SUBJECTS_PER_CLASS
-    is_target_constant = _target_correlation(sample.target[order], is_same) >= _CONSTANT
+    has_many_per_class = len(sizes) > sample.target.shape[1] * SUBJECTS_PER_CLASS
+    target_correlation = _target_correlation(sample.target[order], is_same)
+    is_target_constant = target_correlation >= _CONSTANT
     repeats_target = has_many_per_class and is_target_constant
     if key.is_identifier and repeats_target:  # whatever the columns do, there is only one outcome for each level
         return float(share_with_partner)
@@ -334,7 +335,7 @@ def _strength(sample: Preview, key: Key, values: np.ndarray, sizes: np.ndarray) 
     correlation = float(np.quantile(correlations, 1 - share_of_columns))
     if correlation < max(_MIN_COLUMN_CORRELATION, by_chance):
         return 0.0
-    is_paired = _target_correlation(sample.target[order], is_same) < 0
+    is_paired = target_correlation < 0
     if not is_paired and are_replicates(sample, np.unique(values, return_inverse=True, equal_nan=False)[1]):
         return 0.0
     return correlation * float(share_with_partner)
@@ -564,7 +565,7 @@ def _linked_sets(points: torch.Tensor, target: np.ndarray, radius: float) -> np.
     n_subjects, subjects = connected_components(graph, directed=False)
 
     sizes = np.bincount(subjects)
-    if sizes.max() > n_rows / _MIN_SUBJECTS or n_subjects < _SUBJECTS_PER_CLASS * target.shape[1]:
+    if sizes.max() > n_rows / _MIN_SUBJECTS or n_subjects < SUBJECTS_PER_CLASS * target.shape[1]:
         return None
     return subjects if _are_subjects(target, pairs, sizes[sizes > 1].sum() / n_rows) else None
 
@@ -575,4 +576,4 @@ def _are_subjects(target: np.ndarray, pairs: np.ndarray, share_with_partner: flo
     correlation = _intraclass_correlation(within, target)
     if correlation > _SAME_TARGET_CORRELATION:
         return share_with_partner >= _MIN_SHARE_OF_COPIES
-    return share_with_partner >= _MIN_SHARE_WITH_PARTNER and correlation >= _MIN_TARGET_CORRELATION
+    return share_with_partner >= MIN_SHARE_WITH_PARTNER and correlation >= MIN_TARGET_CORRELATION

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gradselect._dataset import text_numbers
 from gradselect._dataset.text_cells import trimmed
 from gradselect._dataset.text_parsing import Block
 
@@ -63,7 +64,7 @@ class TotalsByLabel:
         lower_case = pc.utf8_lower(trimmed(block.column(self._place)))
         labels = pc.utf8_rtrim(lower_case, ":")
         self._n_total_labels += pc.sum(pc.is_in(labels, pa.array(_TOTAL_LABELS))).as_py()
-        self._lines_of_sums += block.lines[np.asarray(pc.match_substring_regex(labels, _LABEL_OF_SUMS))].tolist()
+        self._lines_of_sums += block.lines[text_numbers.matches(labels, _LABEL_OF_SUMS)].tolist()
 
         n_kept = len(_FOOTER_LABELS)
         self._last_rows += zip(block.lines[-n_kept:], labels[-n_kept:].to_pylist(), strict=True)

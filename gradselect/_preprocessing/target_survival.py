@@ -19,7 +19,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradselect._dataset.dataset import Dataset
-from gradselect._dataset.labels import codes_by_appearance, label_key, recoded
+from gradselect._dataset.labels import TRUTH_OF_ANSWERS, codes_by_appearance, label_key, recoded
 from gradselect._dataset.per_row import refuse_rows
 from gradselect._dataset.text_arrays import numbers_in
 from gradselect._dataset.values import missing_mask
@@ -37,8 +37,6 @@ _COX_RIDGE = 10.0
 # Its log hazard ratios are clipped here, so that no single row dominates the rows at risk.
 _MAX_LOG_RISK = 6.0
 
-# The spellings that plainly say whether the event happened, by their ``label_key``.
-_EVENT_WORDS = dict.fromkeys(["1", "true", "yes", "t", "y"], 1) | dict.fromkeys(["0", "false", "no", "f", "n"], 0)
 _DELAYED_ENTRY_ADVICE = (
     "Delayed entry isn't handled. For survival pass task='survival' with two columns, the time from entry to exit and "
     "the event, and keep the time of entry as a column."
@@ -251,7 +249,7 @@ def _read_events(cells: np.ndarray, row_numbers: np.ndarray) -> np.ndarray:
     """Return 1.0 for each event and 0.0 for each censored row, and refuse any cell that doesn't plainly say which."""
     events = cells
     if cells.dtype.kind not in "biuf":
-        events = recoded(cells, lambda cell: _EVENT_WORDS.get(label_key(cell), -1))
+        events = recoded(cells, lambda cell: TRUTH_OF_ANSWERS.get(label_key(cell), -1))
     is_unclear = ~np.isin(events, (0, 1))
     if is_unclear.any():
         message = (
@@ -393,12 +391,14 @@ def _is_flag(keys: frozenset[str]) -> bool:
     """Tell whether the values could say whether an event happened, plainly or not."""
     if not 2 <= len(keys) <= _MAX_CAUSES + 1:
         return False
-    return keys in ({"1", "2"}, {"-1", "1"}) or keys <= _EVENT_WORDS.keys() or any(map(_STATUS_WORDS.fullmatch, keys))
+    return (
+        keys in ({"1", "2"}, {"-1", "1"}) or keys <= TRUTH_OF_ANSWERS.keys() or any(map(_STATUS_WORDS.fullmatch, keys))
+    )
 
 
 def _doubt_of_coding(times: _ColumnProfile, events: _ColumnProfile, names: Sequence[str]) -> str | None:
     """Return why a time and a flag can't safely be read as censored times, as part of a sentence; or else None."""
-    if not events.keys <= _EVENT_WORDS.keys():
+    if not events.keys <= TRUTH_OF_ANSWERS.keys():
         return f"it doesn't say which of {' and '.join(sorted(events.keys))} is the event"
     if times.n_missing or events.n_missing:
         return "some rows have a gap or a placeholder in one of them, and must be dropped first"
@@ -411,6 +411,6 @@ def _doubt_of_coding(times: _ColumnProfile, events: _ColumnProfile, names: Seque
         if len(times.keys) <= _FEW_TIMES:
             return f"the time has only {len(times.keys)} different values"
     is_end_of_study = times.at_greatest.total() >= _MIN_ROWS_AT_THE_END
-    if is_end_of_study and all(_EVENT_WORDS[key] for key in times.at_greatest):
+    if is_end_of_study and all(TRUTH_OF_ANSWERS[key] for key in times.at_greatest):
         return "all rows with the longest time have the event, so 1 may mark the censored rows"
     return None

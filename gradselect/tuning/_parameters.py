@@ -265,14 +265,14 @@ def _set_value(pipeline: Pipeline, selector_step: str, name: str, value: Any, pr
         advice = f" Did you mean {closest[0]!r}?" if closest else ""
         raise ValueError(f"Unknown parameter {name!r}.{advice}")
 
-    for path in paths:
-        owner_path, _, short_name = path.rpartition("__")
-        owner = known.get(owner_path, pipeline)
-        names = [short_name]
-        if _is_lightgbm(owner):  # A value that it holds under another name would win.
-            names = _lightgbm_names(owner, short_name) or names
-        for alias in names:
-            pipeline.set_params(**{path.removesuffix(short_name) + alias: _restore_integer(value, owner, alias)})
+    (path,) = paths
+    owner_path, _, short_name = path.rpartition("__")
+    owner = known.get(owner_path, pipeline)
+    names = [short_name]
+    if _is_lightgbm(owner):  # A value that it holds under another name would win.
+        names = _lightgbm_names(owner, short_name) or names
+    for alias in names:
+        pipeline.set_params(**{path.removesuffix(short_name) + alias: _restore_integer(value, owner, alias)})
 
 
 def _matching_paths(pipeline: Pipeline, selector_step: str, name: str, prefix: str) -> list[str]:
